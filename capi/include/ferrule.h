@@ -1,0 +1,294 @@
+/* Ferrule: call machine-learned models from C, C++ and Fortran, in process.
+ *
+ * Rules for the whole interface:
+ * - Every function returns a status, except the two that return constant or thread-local text.
+ *   After a failure, ferrule_error_message() says what went wrong. Nothing is printed.
+ * - Any function may be called from any thread.
+ * - Handles start as {0}. A function that stores a handle through a pointer releases the live
+ *   handle that it finds there, on success only. A stale or foreign handle is an error.
+ * - Strings are UTF-8 and end in NUL. Flags are int32_t: zero is false.
+ * - Text that comes back through `const char **` belongs to Ferrule, ends in NUL, and lasts until
+ *   the same thread next asks for text. Its `size`, without the NUL, may be NULL.
+ */
+#ifndef FERRULE_H
+#define FERRULE_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Statuses ---- */
+
+typedef int32_t ferrule_status;
+
+enum {
+  FERRULE_OK = 0,
+  FERRULE_ERROR_ARGUMENT = 1, /* a bad value, or a wrong number of arguments */
+  FERRULE_ERROR_HANDLE = 2,   /* a null, stale or wrong-type handle */
+  FERRULE_ERROR_SHAPE = 3,
+  FERRULE_ERROR_DTYPE = 4, /* a wrong element type, or a value that overflows in a cast */
+  FERRULE_ERROR_KEY = 5,   /* no such key, attribute or method */
+  FERRULE_ERROR_FILE = 6,  /* a file that cannot be read, understood or written */
+  FERRULE_ERROR_DEVICE = 7,
+  FERRULE_ERROR_ENGINE = 8,   /* the engine cannot run this model or call */
+  FERRULE_ERROR_MODEL = 9,    /* the model's own code failed */
+  FERRULE_ERROR_RUNTIME = 10, /* Python or a package that the model needs cannot start */
+  FERRULE_ERROR_MEMORY = 11
+};
+
+/* The message of this thread's last failure. It lasts until the thread's next call. */
+const char *ferrule_error_message(void);
+
+/* The library's version, as "major.minor.patch". */
+const char *ferrule_version(void);
+
+/* ---- Arrays: the caller's memory ---- */
+
+enum {
+  FERRULE_REAL32 = 1,
+  FERRULE_REAL64 = 2,
+  FERRULE_INT8 = 3,
+  FERRULE_INT16 = 4,
+  FERRULE_INT32 = 5,
+  FERRULE_INT64 = 6,
+  FERRULE_UINT8 = 7,
+  FERRULE_BOOL = 8, /* one byte, 0 or 1 */
+  FERRULE_REAL16 = 9,
+  FERRULE_COMPLEX64 = 10, /* two real32 */
+  FERRULE_COMPLEX128 = 11 /* two real64 */
+};
+
+enum { FERRULE_CPU = 0, FERRULE_CUDA = 1 };
+
+enum { FERRULE_MAX_RANK = 15 };
+
+/* Describes memory and owns none. Entries of `shape` and `strides` beyond `rank` are never read. */
+typedef struct ferrule_array {
+  void *data;      /* the element whose indices are all zero; may be NULL if there is none */
+  const char *key; /* names a model's input or output; NULL or "" matches by position */
+  int32_t dtype;
+  int32_t rank;
+  int32_t device_type;
+  int32_t device_index;
+  int64_t shape[FERRULE_MAX_RANK];
+  int64_t strides[FERRULE_MAX_RANK]; /* in bytes; may be negative */
+} ferrule_array;
+
+/* Describes a contiguous row-major array in host memory, with no key. */
+ferrule_status ferrule_array_init(ferrule_array *array, void *data, int32_t dtype, int32_t rank,
+                                  const int64_t *shape);
+
+/* ---- Tensors: arrays that outlive a call and take part in autograd ----
+ * Their axes are always in torch's order. */
+
+typedef struct ferrule_tensor {
+  uint64_t id;
+} ferrule_tensor;
+
+/* Aliases the caller's memory, which must be there whenever the tensor's values are used. */
+ferrule_status ferrule_tensor_borrow(const ferrule_array *array, int32_t requires_grad,
+                                     ferrule_tensor *tensor);
+
+/* Copies a host array into contiguous memory that the tensor owns. A live `tensor` that this
+ * function made, with the same shape and dtype, keeps its memory if nothing else uses it. */
+ferrule_status ferrule_tensor_copy(const ferrule_array *array, int32_t requires_grad,
+                                   ferrule_tensor *tensor);
+
+/* Fills in `array` with the tensor's own memory, which lasts while a handle or dict holds it. */
+ferrule_status ferrule_tensor_describe(ferrule_tensor tensor, ferrule_array *array);
+
+/* Copies the values into `array`, whose shape must match exactly. Real kinds convert. */
+ferrule_status ferrule_tensor_read(ferrule_tensor tensor, const ferrule_array *array);
+
+/* The value of a tensor with one element. */
+ferrule_status ferrule_tensor_item(ferrule_tensor tensor, double *value);
+
+/* The same values, contiguous and in host memory, still in the autograd graph. Copies only if it
+ * must. */
+ferrule_status ferrule_tensor_to_host(ferrule_tensor tensor, ferrule_tensor *result);
+
+/* The same values outside any graph, on `device` (see ferrule_load_options). Copies only to change
+ * device. */
+ferrule_status ferrule_tensor_detach(ferrule_tensor tensor, const char *device,
+                                     int32_t requires_grad, ferrule_tensor *result);
+
+/* A view of `length` entries of `axis` from `start`, both zero-based. It stays in the graph. */
+ferrule_status ferrule_tensor_narrow(ferrule_tensor tensor, int64_t axis, int64_t start,
+                                     int64_t length, ferrule_tensor *result);
+
+/* A view that repeats an axis of size 1 `extent` times. It stays in the graph. */
+ferrule_status ferrule_tensor_expand(ferrule_tensor tensor, int64_t axis, int64_t extent,
+                                     ferrule_tensor *result);
+
+/* The differentiable scalar sum(values * weights). */
+ferrule_status ferrule_tensor_weighted_sum(ferrule_tensor values, ferrule_tensor weights,
+                                           ferrule_tensor *result);
+
+/* Adds to the gradients of all that `tensor` was computed from. `outer_gradient` has the tensor's
+ * shape, and may be {0} for a scalar. `retain_graph` allows another pass through the same graph. */
+ferrule_status ferrule_tensor_backward(ferrule_tensor tensor, ferrule_tensor outer_gradient,
+                                       int32_t retain_graph);
+
+/* An independent, contiguous host copy of the accumulated gradient; an error if there is none. */
+ferrule_status ferrule_tensor_gradient(ferrule_tensor tensor, ferrule_tensor *gradient);
+
+/* Releases and clears the handle. Releasing {0} does nothing. */
+ferrule_status ferrule_tensor_release(ferrule_tensor *tensor);
+
+/* ---- Dicts: tensors by key, in order of insertion ---- */
+
+typedef struct ferrule_dict {
+  uint64_t id;
+} ferrule_dict;
+
+/* An empty dict. */
+ferrule_status ferrule_dict_create(ferrule_dict *dict);
+
+/* A new dict that shares the tensors of `source`. */
+ferrule_status ferrule_dict_clone(ferrule_dict source, ferrule_dict *result);
+
+/* The dict keeps its own reference to the tensor. A key that is already there keeps its first
+ * value unless `replace` is set. */
+ferrule_status ferrule_dict_insert(ferrule_dict dict, const char *key, ferrule_tensor tensor,
+                                   int32_t replace);
+
+/* A new handle to the tensor under `key`, which outlives the dict. The caller releases it. */
+ferrule_status ferrule_dict_get(ferrule_dict dict, const char *key, ferrule_tensor *tensor);
+
+/* The number of entries. */
+ferrule_status ferrule_dict_size(ferrule_dict dict, int64_t *size);
+
+/* The key of the entry at the zero-based `index`. */
+ferrule_status ferrule_dict_key(ferrule_dict dict, int64_t index, const char **key, int64_t *size);
+
+/* Releases and clears the handle. Releasing {0} does nothing. */
+ferrule_status ferrule_dict_release(ferrule_dict *dict);
+
+/* ---- Models ---- */
+
+typedef struct ferrule_model {
+  uint64_t id;
+} ferrule_model;
+
+/* Start from {0}: NULL, "" and 0 mean the default. */
+typedef struct ferrule_load_options {
+  /* "cpu", "cuda", "cuda:N" or "ipu". Default: FERRULE_DEVICE, else the CPU. "auto" is like the
+   * default, but ends on CUDA where there is one. */
+  const char *device;
+  /* "auto" or an engine's name, such as "native" or "torch". Default: FERRULE_ENGINE, else "auto".
+   */
+  const char *engine;
+  /* How the axes of a ferrule_array map to the model's: "same" (default) or "reversed". */
+  const char *axes;
+  /* Python modules, .py files or shared libraries to load first, separated by commas. Those in
+   * FERRULE_PRELOAD are loaded too. */
+  const char *preload;
+  /* Which model to take from a file that holds several. */
+  const char *name;
+  /* The Fortran handle of an MPI communicator. One rank reads the file for all. */
+  const int32_t *comm;
+  /* The most threads that one call uses. Default: FERRULE_THREADS, else chosen for each call. */
+  int32_t threads;
+  /* Permits a format that needs unrestricted unpickling. */
+  int32_t allow_pickle;
+  int64_t reserved[8];
+} ferrule_load_options;
+
+/* Loads the model in the file at `path`, in evaluation mode. `options` may be NULL. */
+ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *options,
+                                  ferrule_model *model);
+
+/* Runs the model on the caller's arrays, which are borrowed for this call only.
+ *
+ * An input with a key fills the parameter or dict entry of that name; the others fill parameters in
+ * order. An array of rank 0 fills an int, float or bool parameter. Outputs without keys take all
+ * results in order; outputs with keys take just those results (see ferrule_model_call). Shapes must
+ * match exactly, and real kinds convert. Inputs never change, nor do outputs if the call fails. */
+ferrule_status ferrule_model_forward(ferrule_model model, const ferrule_array *inputs,
+                                     int32_t input_count, const ferrule_array *outputs,
+                                     int32_t output_count);
+
+/* Runs `method` (NULL for "forward") on tensors, and replaces the entries of the live dict
+ * `results`.
+ *
+ * `positional` fills parameters in order, where {0} stands for None. `named`, which may be {0},
+ * fills parameters by name or is the model's dict parameter. A lone tensor comes back under
+ * "output", the members of a tuple or list under "output_0", "output_1" and so on, and the entries
+ * of a dict under their own keys. Results stay in the autograd graph. */
+ferrule_status ferrule_model_call(ferrule_model model, const char *method,
+                                  const ferrule_tensor *positional, int32_t positional_count,
+                                  ferrule_dict named, ferrule_dict results);
+
+/* Writes to `gradients` the derivative of sum(weights * outputs) with respect to inputs.
+ *
+ * `weights` are matched to the model's results as ferrule_model_forward matches outputs.
+ * `gradients` are matched to `inputs` by key, or else to the real inputs in order, and have their
+ * shapes. */
+ferrule_status ferrule_model_gradient(ferrule_model model, const ferrule_array *inputs,
+                                      int32_t input_count, const ferrule_array *weights,
+                                      int32_t weight_count, const ferrule_array *gradients,
+                                      int32_t gradient_count);
+
+/* Folds weights and attributes into the code of `forward` and of `method`, which may be NULL. It
+ * may be called again. Attributes stay readable. */
+ferrule_status ferrule_model_freeze(ferrule_model model, const char *method);
+
+/* Stops autograd from tracking the model's weights, which is how a model is loaded. */
+ferrule_status ferrule_model_disable_parameter_gradients(ferrule_model model);
+
+/* Rewrites devices that are baked into the model's attributes and code to the one that it is on. */
+ferrule_status ferrule_model_remap_devices(ferrule_model model);
+
+/* A fact about the model, by `key`: "engine" (the one that ran last, or will run first), "reason"
+ * (why that is not the native engine, or ""), "device", "format", "hash" (the file's SHA-256),
+ * "kernels" (the native kernel set), or "provenance" (one line for a run's log). */
+ferrule_status ferrule_model_info(ferrule_model model, const char *key, const char **text,
+                                  int64_t *size);
+
+/* The metadata stored under `key`, which may hold any bytes. FERRULE_ERROR_KEY if there is none. */
+ferrule_status ferrule_model_metadata(ferrule_model model, const char *key, const char **text,
+                                      int64_t *size);
+
+/* The same from a file, without loading the model or running any of its code. */
+ferrule_status ferrule_file_metadata(const char *path, const char *key, const char **text,
+                                     int64_t *size);
+
+/* An integer or boolean attribute. A `key` such as "encoder.width" reaches into submodules. */
+ferrule_status ferrule_model_attribute_int(ferrule_model model, const char *key, int64_t *value);
+
+/* A real or integer attribute. */
+ferrule_status ferrule_model_attribute_real(ferrule_model model, const char *key, double *value);
+
+/* A string attribute if `index` is -1, else the zero-based entry of a list of strings. */
+ferrule_status ferrule_model_attribute_text(ferrule_model model, const char *key, int64_t index,
+                                            const char **text, int64_t *size);
+
+/* The length of a list attribute. */
+ferrule_status ferrule_model_attribute_length(ferrule_model model, const char *key,
+                                              int64_t *length);
+
+/* A contiguous host copy of a tensor attribute or of a list of numbers. The caller releases it. */
+ferrule_status ferrule_model_attribute_tensor(ferrule_model model, const char *key,
+                                              ferrule_tensor *tensor);
+
+/* Releases and clears the handle. Calls under way on other threads finish first. */
+ferrule_status ferrule_model_release(ferrule_model *model);
+
+/* ---- Devices and diagnostics ---- */
+
+/* The number of CUDA devices that torch can use. */
+ferrule_status ferrule_cuda_count(int32_t *count);
+
+/* Allows or forbids TF32 arithmetic in cuBLAS and cuDNN, for the whole process. */
+ferrule_status ferrule_cuda_allow_tf32(int32_t allow);
+
+/* The number of live handles of all types, for finding leaks. */
+ferrule_status ferrule_handle_count(int64_t *count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,8 @@
+/* How many threads a call may use. */
+#pragma once
+
+#include <stdint.h>
+
+/* `requested` is the model's setting, or 0 to choose: 1 inside a parallel region or under MPI, else
+ * the host's OpenMP count. The result never exceeds the affinity mask. */
+int32_t threads_for_call(int32_t requested);

@@ -1,0 +1,148 @@
+/* Says why a plan does not cover a call. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "array.h"
+#include "call.h"
+#include "error.h"
+
+typedef struct {
+  char text[512];
+} phrase;
+
+/* The keys of the inputs that a variant needs. */
+static phrase input_names(const call *call) {
+  phrase names = {""};
+  for (uint32_t i = 0; i < call->variant->spec.input_count; i++) {
+    const plan_port *port = &call->variant->inputs[i];
+    if (!(port->flags & PORT_ABSENT)) list_key(names.text, sizeof names.text, call->plan, port);
+  }
+  return names;
+}
+
+static shape_text port_shape(const plan_port *port, bool reversed) {
+  int64_t shape[FERRULE_MAX_RANK];
+  for (uint32_t i = 0; i < port->rank; i++) {
+    shape[i] = port->axes[i].batch_axes ? -1 : (int64_t)port->axes[i].extent;
+  }
+  return format_shape(port->rank, shape, reversed);
+}
+
+/* Leaves `call` matched as far as it goes to the variant that comes nearest. */
+static miss nearest_miss(call *call, const ferrule_array *inputs, int32_t count) {
+  const variant *nearest = call->plan->variants;
+  miss_kind best = MISS_DEVICE;
+  for (int32_t i = 0; i < call->plan->variant_count; i++) {
+    miss_kind kind = match_variant(call, &call->plan->variants[i], inputs, count).kind;
+    /* A variant without batch axes is there for a special case: its shapes would mislead. */
+    if (kind > best && (call->batch_rank > 0 || kind != MISS_SHAPE || inputs->rank < 2)) {
+      best = kind;
+      nearest = call->variant;
+    }
+  }
+  return match_variant(call, nearest, inputs, count);
+}
+
+static const char *axes_hint(call call, const ferrule_array *inputs, int32_t count) {
+  call.reversed = !call.reversed;
+  if (!match_inputs(&call, inputs, count)) return "";
+  return call.reversed ? " If the batch is your last index, load with axes=\"reversed\"."
+                       : " If the batch is your first index, load with axes=\"same\".";
+}
+
+static ferrule_status explain_shape(call *call, const char *name, miss miss,
+                                    const ferrule_array *inputs, int32_t count) {
+  int32_t number = miss.array - inputs + 1;
+  const char *order = call->reversed ? "Fortran " : "";
+  shape_text found = format_shape(miss.array->rank, miss.array->shape, false);
+  shape_text expected = port_shape(miss.port, call->reversed);
+  shape_text batch = format_shape(call->batch_rank, call->batch, call->reversed);
+  const char *hint = axes_hint(*call, inputs, count);
+  if (miss.kind == MISS_BATCH_DIFFERS) {
+    return fail(FERRULE_ERROR_SHAPE,
+                "%s: input %d has %sshape %s, but the model takes %s and an earlier input has a "
+                "batch of shape %s.%s",
+                name, number, order, found.text, expected.text, batch.text, hint);
+  }
+  if (miss.kind == MISS_JOINED_WIDTH || miss.port->flags & PORT_JOINED) {
+    return fail(FERRULE_ERROR_SHAPE,
+                "%s: input %d has %sshape %s, but the model concatenates it with other inputs, and "
+                "together they must make %s.%s",
+                name, number, order, found.text, expected.text, hint);
+  }
+  return fail(FERRULE_ERROR_SHAPE, "%s: input %d has %sshape %s, but the model takes %s.%s", name,
+              number, order, found.text, expected.text, hint);
+}
+
+static ferrule_status not_on_host(const char *name, const char *role, int32_t number) {
+  return fail(FERRULE_ERROR_ENGINE,
+              "%s: %s %d is in device memory, but the native engine runs on the CPU. Pass host "
+              "arrays, or load with engine=\"torch\".",
+              name, role, number);
+}
+
+ferrule_status native_explain(const native_plan *plan, const native_settings *settings,
+                              const ferrule_array *inputs, int32_t input_count,
+                              const ferrule_array *outputs, int32_t output_count) {
+  const char *name = settings->name;
+  call call;
+  TRY(begin_call(&call, &thread_workspace, plan, settings->reversed, inputs, input_count, 0));
+  miss miss = nearest_miss(&call, inputs, input_count);
+  int32_t number = miss.array ? miss.array - inputs + 1 : 0;
+  switch (miss.kind) {
+    case MISS_DEVICE:
+      return not_on_host(name, "input", number);
+    case MISS_TOO_MANY:
+      if (miss.port && !(miss.port->flags & PORT_ABSENT)) {
+        return fail(FERRULE_ERROR_KEY,
+                    "%s: input %d has no key, but the model reads its inputs from a dict. Give "
+                    "them the keys %s.",
+                    name, number, input_names(&call).text);
+      }
+      return fail(FERRULE_ERROR_ARGUMENT,
+                  "%s: the call has %d inputs, but the model takes only %s.", name, input_count,
+                  input_names(&call).text);
+    case MISS_UNKNOWN_KEY:
+      return fail(FERRULE_ERROR_KEY, "%s: input %d has the key \"%s\", but the model takes %s.",
+                  name, number, miss.array->key, input_names(&call).text);
+    case MISS_REPEATED_KEY:
+      return fail(FERRULE_ERROR_KEY, "%s: input %d repeats the key \"%s\". Give each input once.",
+                  name, number, miss.array->key);
+    case MISS_LACKING:
+      return fail(
+          call.variant->spec.flags & VARIANT_IGNORES_KEYS || miss.port->flags & PORT_NEEDS_KEY
+              ? FERRULE_ERROR_KEY
+              : FERRULE_ERROR_ARGUMENT,
+          "%s: the call has no input for \"%s\". The model takes %s.", name,
+          port_key(plan, miss.port), input_names(&call).text);
+    case MISS_OPTIONAL:
+      return fail(FERRULE_ERROR_ENGINE,
+                  "%s: input %d fills \"%s\", but the native plan takes exactly %s, in that order. "
+                  "Pass those, or load with engine=\"auto\".",
+                  name, number, port_key(plan, miss.port), input_names(&call).text);
+    case MISS_DTYPE:
+      return fail(FERRULE_ERROR_DTYPE,
+                  "%s: input %d is %s, but the model takes %s. Convert it first.", name, number,
+                  dtype_name(miss.array->dtype), dtype_name(miss.port->dtype));
+    case MISS_BATCH_RANGE:
+      return fail(FERRULE_ERROR_ENGINE,
+                  "%s: the native plan does not cover a batch of shape %s, because the model "
+                  "treats that size differently. Load with engine=\"auto\".",
+                  name, format_shape(call.batch_rank, call.batch, call.reversed).text);
+    case MISS_NONE:
+      break;
+    default:
+      return explain_shape(&call, name, miss, inputs, input_count);
+  }
+  for (int32_t i = 0; i < output_count; i++) {
+    if (outputs[i].device_type != FERRULE_CPU) return not_on_host(name, "output", i + 1);
+  }
+  return fail(FERRULE_ERROR_ENGINE,
+              "%s: the native engine cannot run this call. Load with engine=\"auto\".", name);
+}
+
+void list_key(char *text, size_t size, const native_plan *plan, const plan_port *port) {
+  size_t used = strlen(text);
+  snprintf(text + used, size - used, "%s\"%s\"", used ? ", " : "", port_key(plan, port));
+}

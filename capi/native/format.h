@@ -1,0 +1,114 @@
+/* The serialised plan, which ferrule/_native/format.py writes and docs/native-engine.md describes.
+ *
+ * A plan is a header, its variants, ports and steps, and then a data section. Every field is
+ * little-endian. Nothing in it depends on the CPU that runs it.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "ferrule.h"
+
+#define PLAN_MAGIC "FRULPLAN"
+
+enum {
+  PLAN_VERSION = 1,
+  PLAN_ALIGNMENT = 64, /* of the data section, and the widest vector */
+  PANEL_BYTES = 64,    /* a dense layer's weights come in panels of outputs this wide */
+  MAX_ROW_BYTES = 1 << 24
+};
+
+typedef struct {
+  char magic[8];
+  uint64_t checksum; /* the sum of all later 64-bit words */
+  uint32_t version;
+  uint32_t variant_count, port_count, step_count;
+  uint32_t result_count; /* the same in every variant */
+  uint32_t row_bytes;    /* scratch memory for one row */
+  uint64_t data_bytes;
+} plan_header;
+
+enum {
+  VARIANT_SKIPS_ONE = 1,    /* no batch axis may have extent 1 */
+  VARIANT_IGNORES_KEYS = 2, /* inputs with unknown keys are left unread */
+  VARIANT_ORDERED = 4       /* inputs must come in the order of the ports */
+};
+
+/* The steps for one signature of inputs. Its ports are its inputs and then its results. */
+typedef struct {
+  uint32_t flags;
+  uint32_t batch_rank;
+  uint32_t least_batch, most_batch; /* bound each batch axis; UINT32_MAX is no bound */
+  uint32_t first_port, input_count;
+  uint32_t first_step, step_count;
+} plan_variant;
+
+enum {
+  PORT_NEEDS_KEY = 1,  /* never filled by position */
+  PORT_EXACT_KIND = 2, /* the other real kind does not convert */
+  PORT_UNREAD = 4,     /* must be given, but may be any array */
+  PORT_ABSENT = 8,     /* must not be given */
+  PORT_JOINED = 16     /* ports with one offset share their last axis, split as the caller likes */
+};
+
+/* The axis runs over the batch axes whose bits are set, in order, and then over `extent`. */
+typedef struct {
+  uint32_t batch_axes, extent;
+} plan_axis;
+
+/* An input or result. One row of it lies in scratch memory at `offset`, in row-major order. */
+typedef struct {
+  uint32_t key; /* where the text starts in the data section */
+  uint32_t flags;
+  uint32_t dtype;
+  uint32_t offset;
+  uint32_t place; /* among joined ports */
+  uint32_t rank;
+  plan_axis axes[FERRULE_MAX_RANK];
+} plan_port;
+
+enum { STEP_DENSE, STEP_MAP, STEP_REDUCE, STEP_CAST, STEP_KINDS };
+
+enum { DENSE_PLAIN, DENSE_RELU, DENSE_LEAKY_RELU, DENSE_OPS };
+
+enum { REDUCE_SUM, REDUCE_PRODUCT, REDUCE_MAX, REDUCE_MIN, REDUCE_OPS };
+
+/* clang-format off */
+/* Elementwise functions of up to three operands that have vector code, */
+#define VECTOR_MAPS(X)                                                                           \
+  X(add) X(sub) X(mul) X(div) X(maximum) X(minimum) X(less) X(less_equal) X(equal) X(not_equal)  \
+  X(multiply_add) X(where) X(neg) X(abs) X(sqrt) X(floor) X(round) X(exp) X(expm1) X(log)        \
+  X(log1p) X(sin) X(cos) X(tanh) X(sigmoid) X(erf) X(erfc) X(relu) X(leaky_relu) X(elu) X(silu)  \
+  X(gelu) X(gelu_tanh) X(softplus)
+/* and those that call the C library for each element. */
+#define SCALAR_MAPS(X)                                                                           \
+  X(pow) X(fmod) X(atan2) X(hypot) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(asinh)       \
+  X(acosh) X(atanh) X(log2) X(log10)
+/* clang-format on */
+
+#define MAP_CODE(name) MAP_##name,
+enum { VECTOR_MAPS(MAP_CODE) SCALAR_MAPS(MAP_CODE) MAP_OPS };
+#undef MAP_CODE
+
+enum {
+  OPERAND_CONSTANT = 1, /* in the data section, not in scratch memory */
+  OPERAND_REPEATED = 2  /* one element that stands for all */
+};
+
+typedef struct {
+  uint32_t flags, offset;
+} plan_operand;
+
+/* Writes `count` elements to scratch memory at `target`, `repeats` times over for a dense step.
+ *
+ * dense:  target[r][i] = op(bias[i] + sum of weight[i][k] * a[r * stride + k] for k < depth).
+ *         `b` is panels of a row of biases and `depth` rows of weights; `c` is the leaky slope.
+ * map:    target[i] = op(a[i], b[i], c[i]).
+ * reduce: target[i] = op over k < depth of the element at offset b[i][k]. At depth 1 it gathers.
+ * cast:   target[i] = a[i], which is of the other real kind.
+ */
+typedef struct {
+  uint32_t kind, op, dtype, target;
+  uint32_t count, depth, repeats, stride;
+  plan_operand a, b, c;
+} plan_step;

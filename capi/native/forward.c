@@ -1,0 +1,210 @@
+/* A forward call: binds the outputs, and keeps them unchanged unless the call succeeds. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "array.h"
+#include "call.h"
+#include "error.h"
+#include "fpguard.h"
+
+static ferrule_status refuse_outputs(const call *call, const char *name, const char *key,
+                                     int32_t count) {
+  char keys[512] = "";
+  for (int32_t i = 0; i < call->plan->result_count; i++) {
+    list_key(keys, sizeof keys, call->plan, &call->variant->results[i]);
+  }
+  if (key) {
+    return fail(FERRULE_ERROR_KEY, "%s: an output has the key \"%s\", but the model returns %s.",
+                name, key, keys);
+  }
+  return fail(FERRULE_ERROR_ARGUMENT,
+              "%s: the call has %d outputs, but the model returns %d: %s. Pass them all in order, "
+              "or give every output a key.",
+              name, count, call->plan->result_count, keys);
+}
+
+static ferrule_status bind_outputs(call *call, const char *name, const ferrule_array *outputs,
+                                   int32_t count) {
+  const plan_port *results = call->variant->results, *end = results + call->plan->result_count;
+  if (!count) return refuse_outputs(call, name, NULL, count);
+  if (!outputs) return fail_null("outputs");
+  for (int32_t i = 0; i < count; i++) {
+    const ferrule_array *output = &outputs[i];
+    const plan_port *port = results;
+    TRY(array_validate(output, "output", i));
+    if (output->device_type != FERRULE_CPU) return NATIVE_NOT_COVERED;
+    if (array_has_key(output)) {
+      while (port < end && strcmp(output->key, port_key(call->plan, port)) != 0) port++;
+      if (port == end) return refuse_outputs(call, name, output->key, count);
+    } else {
+      if (count != call->plan->result_count) return refuse_outputs(call, name, NULL, count);
+      port += i;
+    }
+    int64_t shape[FERRULE_MAX_RANK];
+    result_shape(call, port, shape);
+    TRY(array_check_output(name, call->reversed, i, output, port->dtype, port->rank, shape));
+    binding *bound = &call->bindings[call->input_count + i];
+    bound->port = port;
+    bound->array = output;
+    bound->offset = port->offset;
+  }
+  call->output_count = count;
+  return FERRULE_OK;
+}
+
+/* ---- Values that real32 cannot hold ---- */
+
+static bool lines_overflow(const kernels *kernels, const char *data, int32_t rank,
+                           const int64_t *shape, const int64_t *strides) {
+  if (rank == 1) return kernels->overflows(data, shape[0], strides[0]);
+  for (int64_t i = 0; i < shape[0]; i++) {
+    if (lines_overflow(kernels, data + i * strides[0], rank - 1, shape + 1, strides + 1))
+      return true;
+  }
+  return false;
+}
+
+/* Scans a real64 array in the order of memory, in lines as long as can be. */
+static bool overflows(const native_plan *plan, const ferrule_array *array) {
+  int64_t shape[FERRULE_MAX_RANK + 1] = {1}, strides[FERRULE_MAX_RANK + 1];
+  int32_t rank = 0;
+  strides[0] = 0;
+  for (int32_t i = 0; i < array->rank; i++) {
+    if (array->shape[i] == 0) return false;
+    if (array->shape[i] == 1) continue;
+    int32_t at = rank++;
+    for (; at > 0 && llabs(strides[at - 1]) < llabs(array->strides[i]); at--) {
+      shape[at] = shape[at - 1];
+      strides[at] = strides[at - 1];
+    }
+    shape[at] = array->shape[i];
+    strides[at] = array->strides[i];
+  }
+  for (; rank > 1 && strides[rank - 2] == shape[rank - 1] * strides[rank - 1]; rank--) {
+    shape[rank - 2] *= shape[rank - 1];
+    strides[rank - 2] = strides[rank - 1];
+  }
+  return lines_overflow(plan->kernels->of_kind[kind_of(FERRULE_REAL64)], array->data,
+                        rank ? rank : 1, shape, strides);
+}
+
+static ferrule_status check_inputs_fit(const call *call, const char *name,
+                                       const ferrule_array *inputs) {
+  for (const binding *bound = call->bindings; bound < call->bindings + call->input_count; bound++) {
+    if (bound->array->dtype == FERRULE_REAL64 && bound->port->dtype == FERRULE_REAL32 &&
+        overflows(call->plan, bound->array)) {
+      return fail(FERRULE_ERROR_DTYPE,
+                  "%s: input %d has a real64 value that overflows the model's real32, whose limit "
+                  "is 3.4e38. Scale the input, or save the model in float64.",
+                  name, (int)(bound->array - inputs) + 1);
+    }
+  }
+  return FERRULE_OK;
+}
+
+static bool narrows(const ferrule_array *output, const plan_port *port) {
+  return output->dtype == FERRULE_REAL32 && port->dtype == FERRULE_REAL64;
+}
+
+/* ---- Outputs that cannot be written block by block ---- */
+
+typedef struct {
+  uintptr_t first, end;
+} address_range;
+
+static address_range range_of(const ferrule_array *array) {
+  address_range range = {(uintptr_t)array->data, (uintptr_t)array->data + real_size(array->dtype)};
+  for (int32_t i = 0; i < array->rank; i++) {
+    int64_t reach = (array->shape[i] - 1) * array->strides[i];
+    *(reach < 0 ? &range.first : &range.end) += reach;
+  }
+  return range;
+}
+
+/* A later block may overflow, or read what an earlier block would have overwritten. */
+static bool needs_staging(const call *call) {
+  const binding *outputs = call->bindings + call->input_count;
+  for (const binding *output = outputs; output < outputs + call->output_count; output++) {
+    if (narrows(output->array, output->port)) return true;
+    if (call->rows == 1) continue;
+    address_range written = range_of(output->array);
+    for (const binding *input = call->bindings; input < outputs; input++) {
+      address_range read = range_of(input->array);
+      if (read.first < written.end && written.first < read.end) return true;
+    }
+  }
+  return false;
+}
+
+static size_t staged_bytes(const ferrule_array *output) {
+  return array_elements(output) * sizeof(double);
+}
+
+/* Describes a contiguous stand-in for `output`, whose rows are adjacent. */
+static void describe_stand_in(const call *call, ferrule_array *stand_in, int32_t dtype) {
+  int64_t stride = real_size(stand_in->dtype = dtype);
+  for (int32_t i = stand_in->rank - 1; i >= 0; i--) {
+    int32_t axis = caller_axis(call, stand_in, i);
+    stand_in->strides[axis] = stride;
+    stride *= stand_in->shape[axis];
+  }
+}
+
+static ferrule_status execute_staged(call *call, workspace *space, const native_settings *settings,
+                                     const ferrule_array *outputs) {
+  const int32_t count = call->output_count;
+  binding *bound = call->bindings + call->input_count;
+  size_t size = count * sizeof(ferrule_array);
+  for (int32_t i = 0; i < count; i++) {
+    if (__builtin_add_overflow(size, staged_bytes(&outputs[i]), &size)) return fail_memory();
+  }
+  ferrule_array *stand_ins = workspace_buffer(space, BUFFER_STAGING, size);
+  if (!stand_ins) return fail_memory();
+  char *free_space = (char *)(stand_ins + count);
+  for (int32_t i = 0; i < count; i++) {
+    stand_ins[i] = outputs[i];
+    stand_ins[i].data = free_space;
+    describe_stand_in(call, &stand_ins[i],
+                      narrows(&outputs[i], bound[i].port) ? FERRULE_REAL64 : outputs[i].dtype);
+    bound[i].array = &stand_ins[i];
+    free_space += staged_bytes(&outputs[i]);
+  }
+  TRY(execute(call, space, settings->threads));
+
+  for (int32_t i = 0; i < count; i++) {
+    if (!narrows(&outputs[i], bound[i].port)) continue;
+    if (overflows(call->plan, &stand_ins[i])) {
+      return fail(FERRULE_ERROR_DTYPE,
+                  "%s: output %d is real32, but the model's real64 result has a value that "
+                  "overflows it. Pass a real64 array.",
+                  settings->name, i + 1);
+    }
+    for (int64_t e = 0, elements = array_elements(&outputs[i]); e < elements; e++) {
+      float narrow = (float)((const double *)stand_ins[i].data)[e];
+      memcpy((char *)stand_ins[i].data + e * sizeof narrow, &narrow, sizeof narrow);
+    }
+    describe_stand_in(call, &stand_ins[i], FERRULE_REAL32);
+  }
+  for (int32_t i = 0; i < count; i++) array_copy(&outputs[i], &stand_ins[i]);
+  return FERRULE_OK;
+}
+
+ferrule_status native_forward(const native_plan *plan, const native_settings *settings,
+                              const ferrule_array *inputs, int32_t input_count,
+                              const ferrule_array *outputs, int32_t output_count) {
+  workspace *space = &thread_workspace;
+  call call;
+  TRY(begin_call(&call, space, plan, settings->reversed, inputs, input_count, output_count));
+  if (!match_inputs(&call, inputs, input_count)) return NATIVE_NOT_COVERED;
+  TRY(bind_outputs(&call, settings->name, outputs, output_count));
+  if (call.rows == 0) return FERRULE_OK;
+
+  fp_state host = fp_enter();
+  ferrule_status status = check_inputs_fit(&call, settings->name, inputs);
+  if (status == FERRULE_OK) {
+    status = needs_staging(&call) ? execute_staged(&call, space, settings, outputs)
+                                  : execute(&call, space, settings->threads);
+  }
+  fp_leave(host);
+  return status;
+}

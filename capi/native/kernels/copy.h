@@ -1,0 +1,138 @@
+/* Copies between the caller's arrays and scratch memory, converting real kinds on the way. */
+#pragma once
+
+#include "functions.h"
+#include "kernels.h"
+
+/* Each body is written once, for constant values of these two. */
+typedef struct {
+  int storing;    /* from scratch memory to the caller */
+  int converting; /* the caller has the other real kind */
+} route;
+
+INLINE ptrdiff_t caller_size(route way) { return way.converting ? sizeof(other_real) : SIZE; }
+
+/* Which NaN an instruction passes on depends on the order of its operands, and that differs between
+ * the layouts. So all NaNs leave as the same one. */
+INLINE vec with_plain_nans(vec x) { return choose(x == x, x, splat(NAN)); }
+
+INLINE vec load_caller(route way, const char *from) {
+  if (!way.converting) return load(from);
+  other_vec x;
+  memcpy(&x, from, sizeof x);
+  return __builtin_convertvector(x, vec);
+}
+
+INLINE void store_caller(route way, char *to, vec x) {
+  x = with_plain_nans(x);
+  if (way.converting) {
+    other_vec converted = __builtin_convertvector(x, other_vec);
+    memcpy(to, &converted, sizeof converted);
+  } else {
+    store(to, x);
+  }
+}
+
+INLINE void copy_vector(route way, char *scratch, char *caller) {
+  if (way.storing) {
+    store_caller(way, caller, load(scratch));
+  } else {
+    store(scratch, load_caller(way, caller));
+  }
+}
+
+INLINE void copy_element(route way, char *scratch, char *caller) {
+  other_real other;
+  if (way.storing) {
+    real x = load_real(scratch);
+    if (__builtin_expect(x != x, 0)) x = NAN;
+    other = (other_real)x;
+    memcpy(caller, way.converting ? (void *)&other : (void *)&x, caller_size(way));
+  } else if (way.converting) {
+    memcpy(&other, caller, sizeof other);
+    store_real(scratch, (real)other);
+  } else {
+    store_real(scratch, load_real(caller));
+  }
+}
+
+/* The elements are adjacent in scratch memory. A last, partial vector overlaps the one before. */
+INLINE void copy_line(route way, char *scratch, char *caller, ptrdiff_t count, ptrdiff_t stride) {
+  if (stride == caller_size(way) && count >= LANES) {
+    ptrdiff_t last = count - LANES;
+    for (ptrdiff_t i = 0; i < last; i += LANES) {
+      copy_vector(way, scratch + i * SIZE, caller + i * stride);
+    }
+    copy_vector(way, scratch + last * SIZE, caller + last * stride);
+  } else {
+    for (ptrdiff_t i = 0; i < count; i++)
+      copy_element(way, scratch + i * SIZE, caller + i * stride);
+  }
+}
+
+/* LANES rows by LANES features, of which the caller has the features adjacent. */
+INLINE void copy_square(route way, char *scratch, ptrdiff_t line, char *caller,
+                        ptrdiff_t row_stride) {
+  vec square[LANES];
+  UNROLLED for (int i = 0; i < LANES; i++) {
+    square[i] = way.storing ? load(scratch + i * line) : load_caller(way, caller + i * row_stride);
+  }
+  transpose(square);
+  UNROLLED for (int i = 0; i < LANES; i++) {
+    if (way.storing) {
+      store_caller(way, caller + i * row_stride, square[i]);
+    } else {
+      store(scratch + i * line, square[i]);
+    }
+  }
+}
+
+INLINE void copy_sheet(route way, char *scratch, ptrdiff_t width, const sheet *shared) {
+  const sheet s = *shared;
+  const ptrdiff_t line = width * SIZE;
+  ptrdiff_t done = 0;
+  if (s.stride == caller_size(way) && s.count >= LANES) {
+    for (; done + LANES <= s.rows; done += LANES) {
+      for (ptrdiff_t next = 0; next < s.count; next += LANES) {
+        ptrdiff_t i = next + LANES > s.count ? s.count - LANES : next;
+        copy_square(way, scratch + i * line + done * SIZE, line,
+                    s.data + done * s.row_stride + i * s.stride, s.row_stride);
+      }
+    }
+    if (done == s.rows) return;
+  }
+  for (ptrdiff_t i = 0; i < s.count; i++) {
+    copy_line(way, scratch + i * line + done * SIZE, s.data + done * s.row_stride + i * s.stride,
+              s.rows - done, s.row_stride);
+  }
+}
+
+#define DEFINE_COPIES(name, storing, converting)                                          \
+  static void name##_sheet(char *scratch, ptrdiff_t width, const sheet *sheet) {          \
+    copy_sheet((route){storing, converting}, scratch, width, sheet);                      \
+  }                                                                                       \
+  static void name##_line(char *scratch, char *data, ptrdiff_t count, ptrdiff_t stride) { \
+    copy_line((route){storing, converting}, scratch, data, count, stride);                \
+  }
+DEFINE_COPIES(load_same, 0, 0)
+DEFINE_COPIES(load_other, 0, 1)
+DEFINE_COPIES(store_same, 1, 0)
+DEFINE_COPIES(store_other, 1, 1)
+
+static int line_overflows(const char *data, ptrdiff_t count, ptrdiff_t stride) {
+  /* The least value that rounds to infinity in real32. */
+  const real least = BY_KIND(INFINITY, 0x1.ffffffp127);
+  bits found = {0};
+  ptrdiff_t i = 0;
+  if (stride == SIZE) {
+    for (; i + LANES <= count; i += LANES) {
+      vec size = magnitude(load(data + i * SIZE));
+      found |= (bits)(size >= least) & (bits)(size < (real)INFINITY);
+    }
+  }
+  for (; i < count; i++) {
+    double size = fabs(load_real(data + i * stride));
+    if (size >= least && size < INFINITY) return 1;
+  }
+  return any(found);
+}

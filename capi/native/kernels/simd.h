@@ -1,0 +1,154 @@
+/* Vectors of `real`, and all that differs between instruction sets.
+ *
+ * The build defines REAL_BITS and one of SIMD_AVX512, SIMD_AVX2, SIMD_NEON and SIMD_PORTABLE. It
+ * also turns off contraction, so that the only fused multiply-adds are those written here.
+ */
+#pragma once
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 32")
+
+#if REAL_BITS == 32
+typedef float real;
+typedef double other_real;
+typedef uint32_t real_bits;
+#define BY_KIND(real32, real64) real32
+#else
+typedef double real;
+typedef float other_real;
+typedef uint64_t real_bits;
+#define BY_KIND(real32, real64) real64
+#endif
+
+#if defined(SIMD_AVX512)
+#include <immintrin.h>
+#define VECTOR_BYTES 64
+#define REGISTERS 32
+#define X86(name) BY_KIND(_mm512_##name##_ps, _mm512_##name##_pd)
+#elif defined(SIMD_AVX2)
+#include <immintrin.h>
+#define VECTOR_BYTES 32
+#define REGISTERS 16
+#define X86(name) BY_KIND(_mm256_##name##_ps, _mm256_##name##_pd)
+#elif defined(SIMD_NEON)
+#include <arm_neon.h>
+#define VECTOR_BYTES 16
+#define REGISTERS 32
+#define NEON(name) BY_KIND(name##_f32, name##_f64)
+#else
+#define VECTOR_BYTES 16
+#define REGISTERS 16
+#endif
+
+enum { SIZE = sizeof(real), LANES = VECTOR_BYTES / SIZE };
+
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef real_bits bits __attribute__((vector_size(VECTOR_BYTES)));
+typedef other_real other_vec __attribute__((vector_size(LANES * sizeof(other_real))));
+
+INLINE vec splat(real x) { return x - (vec){0}; }
+
+INLINE real load_real(const char *from) {
+  real x;
+  memcpy(&x, from, sizeof x);
+  return x;
+}
+
+INLINE void store_real(char *to, real x) { memcpy(to, &x, sizeof x); }
+
+INLINE vec load(const char *from) {
+  vec x;
+  memcpy(&x, from, sizeof x);
+  return x;
+}
+
+INLINE void store(char *to, vec x) { memcpy(to, &x, sizeof x); }
+
+/* `yes` in the lanes where a comparison holds, and `no` in the others. */
+#define choose(comparison, yes, no) choose_bits((bits)(comparison), yes, no)
+INLINE vec choose_bits(bits mask, vec yes, vec no) {
+  return (vec)((mask & (bits)yes) | (~mask & (bits)no));
+}
+
+#define any(comparison) any_bits((bits)(comparison))
+INLINE int any_bits(bits mask) {
+#if defined(SIMD_AVX512)
+  return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0;
+#elif defined(SIMD_AVX2)
+  return _mm256_movemask_epi8((__m256i)mask) != 0;
+#else
+  real_bits all = 0;
+  for (int lane = 0; lane < LANES; lane++) all |= mask[lane];
+  return all != 0;
+#endif
+}
+
+INLINE vec multiply_add(vec a, vec b, vec c) {
+#if defined(X86)
+  return X86(fmadd)(a, b, c);
+#elif defined(NEON)
+  return NEON(vfmaq)(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+/* These two let a NaN in `x` through. The x86 instructions return their second operand then. */
+INLINE vec at_least(vec x, vec bound) {
+#if defined(X86)
+  return X86(max)(bound, x);
+#else
+  return choose(bound > x, bound, x);
+#endif
+}
+
+INLINE vec at_most(vec x, vec bound) {
+#if defined(X86)
+  return X86(min)(bound, x);
+#else
+  return choose(bound < x, bound, x);
+#endif
+}
+
+INLINE vec square_root(vec x) {
+#if defined(X86)
+  return X86(sqrt)(x);
+#elif defined(NEON)
+  return NEON(vsqrtq)(x);
+#else
+  for (int lane = 0; lane < LANES; lane++) x[lane] = BY_KIND(sqrtf, sqrt)(x[lane]);
+  return x;
+#endif
+}
+
+/* Interleaves the lanes of `a` and `b`: their first halves into `low`, the rest into `high`. */
+INLINE void zip(vec a, vec b, vec *low, vec *high) {
+#if defined(SIMD_AVX512)
+  const bits order = BY_KIND(((bits){0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23}),
+                             ((bits){0, 8, 1, 9, 2, 10, 3, 11}));
+  *low = X86(permutex2var)(a, (__m512i)order, b);
+  *high = X86(permutex2var)(a, (__m512i)(order + LANES / 2), b);
+#elif defined(SIMD_AVX2)
+  vec even = X86(unpacklo)(a, b), odd = X86(unpackhi)(a, b);
+  *low = X86(permute2f128)(even, odd, 0x20);
+  *high = X86(permute2f128)(even, odd, 0x31);
+#else
+  *low = BY_KIND(((vec){a[0], b[0], a[1], b[1]}), ((vec){a[0], b[0]}));
+  *high = BY_KIND(((vec){a[2], b[2], a[3], b[3]}), ((vec){a[1], b[1]}));
+#endif
+}
+
+INLINE void transpose(vec square[LANES]) {
+  UNROLLED for (int span = 1; span < LANES; span *= 2) {
+    vec next[LANES];
+    UNROLLED for (int i = 0; i < LANES / 2; i++) {
+      zip(square[i], square[i + LANES / 2], &next[2 * i], &next[2 * i + 1]);
+    }
+    UNROLLED for (int i = 0; i < LANES; i++) square[i] = next[i];
+  }
+}

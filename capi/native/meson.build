@@ -1,0 +1,46 @@
+# The kernel source is compiled for each instruction set and real kind. select.c picks at run time.
+kernel_sets = {'portable': []}
+if host_machine.cpu_family() == 'x86_64'
+  kernel_sets += {
+    'avx2': ['-mavx2', '-mfma'],
+    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512vl', '-mfma'],
+  }
+elif host_machine.cpu_family() == 'aarch64'
+  kernel_sets += {'neon': []}
+endif
+
+kernel_libraries = []
+foreach name, flags : kernel_sets
+  foreach bits : ['32', '64']
+    table = 'kernels_' + name + '_' + bits
+    kernel_libraries += static_library(
+      table,
+      'kernels/table.c',
+      # A compiler that fused or reordered arithmetic would break the bit-for-bit promise.
+      c_args: flags + ['-fno-fast-math', '-ffp-contract=off', '-fno-math-errno'] + [
+        '-DSIMD_' + name.to_upper(),
+        '-DREAL_BITS=' + bits,
+        '-DTABLE_NAME=' + table,
+      ],
+      include_directories: capi_includes,
+      gnu_symbol_visibility: 'hidden',
+      pic: true,
+    )
+  endforeach
+endforeach
+
+native_dep = declare_dependency(
+  sources: files(
+    'execute.c',
+    'explain.c',
+    'forward.c',
+    'match.c',
+    'plan.c',
+    'pool.c',
+    'probe.c',
+    'select.c',
+    'workspace.c',
+  ),
+  link_with: kernel_libraries,
+  dependencies: [dependency('threads'), meson.get_compiler('c').find_library('m', required: false)],
+)

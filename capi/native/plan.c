@@ -1,0 +1,241 @@
+/* Opens a serialised plan. Whatever passes here runs without leaving its own memory. */
+#include "plan.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "error.h"
+
+enum { MAX_PORTS = 4096 };
+
+/* The sections of a plan whose size has been checked. */
+typedef struct {
+  plan_header header;
+  const plan_variant *variants;
+  const plan_port *ports;
+  const plan_step *steps;
+  const char *data;
+} sections;
+
+static ferrule_status corrupt(const char *part) {
+  return fail(FERRULE_ERROR_FILE,
+              "The native plan is corrupt (%s). Compile the model again with `ferrule compile`.",
+              part);
+}
+
+static bool fits(uint64_t offset, uint64_t count, uint64_t size, uint64_t limit) {
+  return offset % size == 0 && offset <= limit && count <= (limit - offset) / size;
+}
+
+static bool in_scratch(const sections *plan, uint64_t offset, uint64_t count, uint64_t size) {
+  return fits(offset, count, size, plan->header.row_bytes);
+}
+
+static bool in_data(const sections *plan, uint64_t offset, uint64_t count, uint64_t size) {
+  return fits(offset, count, size, plan->header.data_bytes);
+}
+
+static bool valid_operand(const sections *plan, const plan_step *step, plan_operand operand) {
+  uint64_t count = operand.flags & OPERAND_REPEATED ? 1 : step->count;
+  return (operand.flags & OPERAND_CONSTANT ? in_data : in_scratch)(plan, operand.offset, count,
+                                                                   real_size(step->dtype));
+}
+
+static bool valid_dense(const sections *plan, const plan_step *step) {
+  uint64_t size = real_size(step->dtype);
+  uint64_t panels = (step->count * size + PANEL_BYTES - 1) / PANEL_BYTES;
+  uint64_t span = (step->repeats - (uint64_t)1) * step->stride + step->depth;
+  return step->op < DENSE_OPS && in_scratch(plan, step->a.offset, span, size) &&
+         in_data(plan, step->b.offset, panels * (step->depth + (uint64_t)1), PANEL_BYTES) &&
+         in_data(plan, step->c.offset, 1, size);
+}
+
+static bool valid_reduce(const sections *plan, const plan_step *step) {
+  uint64_t entries = (uint64_t)step->count * step->depth;
+  if (step->op >= REDUCE_OPS || !in_data(plan, step->b.offset, entries, sizeof(uint32_t))) {
+    return false;
+  }
+  const uint32_t *offsets = (const uint32_t *)(plan->data + step->b.offset);
+  for (uint64_t i = 0; i < entries; i++) {
+    if (!in_scratch(plan, offsets[i], 1, real_size(step->dtype))) return false;
+  }
+  return true;
+}
+
+static bool valid_step(const sections *plan, const plan_step *step) {
+  uint64_t size = real_size(step->dtype);
+  if (!is_real(step->dtype) || !step->count || !step->depth || !step->repeats ||
+      !in_scratch(plan, step->target, (uint64_t)step->count * step->repeats, size)) {
+    return false;
+  }
+  switch (step->kind) {
+    case STEP_DENSE:
+      return valid_dense(plan, step);
+    case STEP_MAP:
+      return step->op < MAP_OPS && valid_operand(plan, step, step->a) &&
+             valid_operand(plan, step, step->b) && valid_operand(plan, step, step->c);
+    case STEP_REDUCE:
+      return valid_reduce(plan, step);
+    case STEP_CAST:
+      return in_scratch(plan, step->a.offset, step->count, size == 4 ? 8 : 4);
+    default:
+      return false;
+  }
+}
+
+/* Also gives the batch axes that the port runs over. */
+static bool valid_port(const sections *plan, const plan_port *port, bool is_input,
+                       uint32_t *batch_axes) {
+  uint64_t data_bytes = plan->header.data_bytes, elements = 1;
+  *batch_axes = 0;
+  if (port->key >= data_bytes || !memchr(plan->data + port->key, 0, data_bytes - port->key) ||
+      port->rank > FERRULE_MAX_RANK || !is_real(port->dtype)) {
+    return false;
+  }
+  if (port->flags && !is_input) return false;
+  if (port->flags & (PORT_UNREAD | PORT_ABSENT)) return !(port->flags & PORT_JOINED);
+  for (uint32_t i = 0; i < port->rank; i++) {
+    plan_axis axis = port->axes[i];
+    elements *= axis.extent;
+    if (!elements || elements > MAX_ROW_BYTES || (*batch_axes & axis.batch_axes)) return false;
+    bool compound = (axis.batch_axes & (axis.batch_axes - 1)) || axis.extent != 1;
+    if (is_input && axis.batch_axes && compound) return false;
+    *batch_axes |= axis.batch_axes;
+  }
+  if (port->flags & PORT_JOINED) {
+    if (!port->rank) return false;
+    plan_axis last = port->axes[port->rank - 1];
+    if (last.batch_axes || last.extent != elements) return false;
+  }
+  return in_scratch(plan, port->offset, elements, real_size(port->dtype));
+}
+
+static bool valid_variant(const sections *plan, const plan_variant *spec) {
+  uint64_t port_count = (uint64_t)spec->input_count + plan->header.result_count;
+  if (spec->batch_rank > FERRULE_MAX_RANK || port_count > MAX_PORTS ||
+      !fits(spec->first_port, port_count, 1, plan->header.port_count) ||
+      !fits(spec->first_step, spec->step_count, 1, plan->header.step_count)) {
+    return false;
+  }
+  /* The inputs give every batch axis its extent, and every result runs over them all. */
+  uint32_t all = (1u << spec->batch_rank) - 1, given = 0;
+  for (uint32_t i = 0; i < port_count; i++) {
+    bool is_input = i < spec->input_count;
+    uint32_t batch_axes;
+    if (!valid_port(plan, &plan->ports[spec->first_port + i], is_input, &batch_axes)) return false;
+    if (is_input) given |= batch_axes;
+    if (!is_input && batch_axes != all) return false;
+  }
+  return given == all;
+}
+
+static ferrule_status find_sections(const char *bytes, size_t size, sections *plan) {
+  const plan_header *header = &plan->header;
+  if (size < sizeof *header || memcmp(bytes, PLAN_MAGIC, sizeof header->magic) != 0) {
+    return corrupt("no header");
+  }
+  memcpy(&plan->header, bytes, sizeof *header);
+  if (header->version != PLAN_VERSION) {
+    return fail(FERRULE_ERROR_FILE,
+                "The native plan has format version %u, but this Ferrule reads version %d. Compile "
+                "the model again with this Ferrule's `ferrule compile`.",
+                header->version, PLAN_VERSION);
+  }
+  uint64_t ports = sizeof *header + (uint64_t)header->variant_count * sizeof(plan_variant);
+  uint64_t steps = ports + (uint64_t)header->port_count * sizeof(plan_port);
+  uint64_t end = steps + (uint64_t)header->step_count * sizeof(plan_step);
+  uint64_t data = (end + PLAN_ALIGNMENT - 1) / PLAN_ALIGNMENT * PLAN_ALIGNMENT;
+  if (size % PLAN_ALIGNMENT || data > size || header->data_bytes != size - data) {
+    return corrupt("wrong size");
+  }
+  uint64_t checksum = 0;
+  for (size_t at = offsetof(plan_header, version); at < size; at += sizeof checksum) {
+    uint64_t word;
+    memcpy(&word, bytes + at, sizeof word);
+    checksum += word;
+  }
+  if (checksum != header->checksum) return corrupt("wrong checksum");
+  plan->variants = (const plan_variant *)(bytes + sizeof *header);
+  plan->ports = (const plan_port *)(bytes + ports);
+  plan->steps = (const plan_step *)(bytes + steps);
+  plan->data = bytes + data;
+  return FERRULE_OK;
+}
+
+static ferrule_status validate(const sections *plan) {
+  const plan_header *header = &plan->header;
+  if (!header->variant_count || header->variant_count > INT16_MAX || !header->result_count ||
+      header->row_bytes > MAX_ROW_BYTES || header->row_bytes % PLAN_ALIGNMENT) {
+    return corrupt("bad header");
+  }
+  for (uint32_t i = 0; i < header->variant_count; i++) {
+    if (!valid_variant(plan, &plan->variants[i])) return corrupt("bad signature");
+  }
+  for (uint32_t i = 0; i < header->step_count; i++) {
+    if (!valid_step(plan, &plan->steps[i])) return corrupt("bad step");
+  }
+  return FERRULE_OK;
+}
+
+static variant prepare_variant(const sections *plan, const plan_variant *spec,
+                               const kernel_set *kernels) {
+  enum { ELEMENT_COST = 8 }; /* of copying or mapping one element, in multiply-adds */
+  variant prepared = {.spec = *spec,
+                      .inputs = plan->ports + spec->first_port,
+                      .results = plan->ports + spec->first_port + spec->input_count,
+                      .steps = plan->steps + spec->first_step,
+                      .row_cost = ELEMENT_COST};
+  bool has_real32 = false;
+  for (uint32_t i = 0; i < spec->input_count + plan->header.result_count; i++) {
+    has_real32 |= prepared.inputs[i].dtype == FERRULE_REAL32;
+  }
+  for (uint32_t i = 0; i < spec->step_count; i++) {
+    const plan_step *step = &prepared.steps[i];
+    has_real32 |= step->dtype == FERRULE_REAL32;
+    prepared.row_cost += (int64_t)step->count * step->repeats * (real_size(step->dtype) / 4) *
+                         ((int64_t)step->depth + ELEMENT_COST);
+  }
+  prepared.lanes = kernels->of_kind[!has_real32]->lanes;
+  return prepared;
+}
+
+static ferrule_status open_copy(char *copy, size_t size, native_plan **opened) {
+  const kernel_set *kernels;
+  sections found = {0};
+  TRY(kernels_select(&kernels));
+  TRY(find_sections(copy, size, &found));
+  TRY(validate(&found));
+  native_plan *plan = malloc(sizeof *plan + found.header.variant_count * sizeof(variant));
+  if (!plan) return fail_memory();
+  *plan = (native_plan){.kernels = kernels,
+                        .data = found.data,
+                        .row_bytes = found.header.row_bytes,
+                        .result_count = found.header.result_count,
+                        .variant_count = found.header.variant_count,
+                        .bytes = copy};
+  for (int32_t i = 0; i < plan->variant_count; i++) {
+    plan->variants[i] = prepare_variant(&found, &found.variants[i], kernels);
+    int32_t ports = found.variants[i].input_count + plan->result_count;
+    if (ports > plan->most_ports) plan->most_ports = ports;
+  }
+  *opened = plan;
+  return FERRULE_OK;
+}
+
+ferrule_status native_open(const void *bytes, size_t size, native_plan **plan) {
+  /* A kernel may read a whole vector where the last constant starts. */
+  void *copy;
+  if (posix_memalign(&copy, PLAN_ALIGNMENT, size + PLAN_ALIGNMENT) != 0) return fail_memory();
+  if (size) memcpy(copy, bytes, size);
+  memset((char *)copy + size, 0, PLAN_ALIGNMENT);
+  ferrule_status status = open_copy(copy, size, plan);
+  if (status != FERRULE_OK) free(copy);
+  return status;
+}
+
+void native_close(native_plan *plan) {
+  if (plan) free(plan->bytes);
+  free(plan);
+}
+
+int32_t native_result_count(const native_plan *plan) { return plan->result_count; }

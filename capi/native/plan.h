@@ -1,0 +1,41 @@
+/* A plan in memory, after validation. Nothing in it changes while it is open. */
+#pragma once
+
+#include "kernels.h"
+#include "native.h"
+
+/* A variant, with what calls need of it worked out. */
+typedef struct {
+  plan_variant spec;
+  const plan_port *inputs, *results;
+  const plan_step *steps;
+  int32_t lanes;    /* the width of a block is a multiple of this */
+  int64_t row_cost; /* roughly, in real32 multiply-adds */
+} variant;
+
+struct native_plan {
+  const kernel_set *kernels;
+  const char *data;
+  ptrdiff_t row_bytes;
+  int32_t result_count, variant_count;
+  int32_t most_ports; /* of any variant */
+  char *bytes;
+  variant variants[];
+};
+
+static inline const char *port_key(const native_plan *plan, const plan_port *port) {
+  return plan->data + port->key;
+}
+
+/* Scratch memory for so many rows, and for the vector that may run over the last one's end. */
+static inline size_t scratch_bytes(const native_plan *plan, int64_t rows) {
+  return plan->row_bytes * rows + PLAN_ALIGNMENT;
+}
+
+static inline void run_steps_on_rows(const native_plan *plan, const variant *variant,
+                                     const frame *frame) {
+  const plan_step *step = variant->steps, *end = step + variant->spec.step_count;
+  for (; step < end; step++) {
+    plan->kernels->of_kind[kind_of(step->dtype)]->on_rows[step->kind](step, frame);
+  }
+}

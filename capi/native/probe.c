@@ -1,0 +1,23 @@
+#include "probe.h"
+
+#include "error.h"
+#include "native.h"
+
+ferrule_status ferrule_internal_plan_open(const void *bytes, int64_t size, void **plan) {
+  native_plan *opened;
+  TRY(native_open(bytes, (size_t)size, &opened));
+  *plan = opened;
+  return FERRULE_OK;
+}
+
+ferrule_status ferrule_internal_plan_forward(void *plan, const ferrule_array *inputs,
+                                             int32_t input_count, const ferrule_array *outputs,
+                                             int32_t output_count) {
+  const native_settings settings = {.name = "plan", .threads = 1};
+  ferrule_status status =
+      native_forward(plan, &settings, inputs, input_count, outputs, output_count);
+  if (status != NATIVE_NOT_COVERED) return status;
+  return native_explain(plan, &settings, inputs, input_count, outputs, output_count);
+}
+
+void ferrule_internal_plan_close(void *plan) { native_close(plan); }

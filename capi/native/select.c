@@ -1,0 +1,64 @@
+/* Picks the kernel set for this process. */
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "error.h"
+#include "kernels.h"
+#include "native.h"
+
+#if defined(__x86_64__)
+#define KERNEL_SETS(X)                                                                 \
+  X(avx512, __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && \
+                __builtin_cpu_supports("avx512vl"))                                    \
+  X(avx2, __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))             \
+  X(portable, true)
+#elif defined(__aarch64__)
+#define KERNEL_SETS(X) X(neon, true) X(portable, true)
+#else
+#define KERNEL_SETS(X) X(portable, true)
+#endif
+
+#define DEFINE_SET(name, supported)                              \
+  extern const kernels kernels_##name##_32, kernels_##name##_64; \
+  static const kernel_set name##_set = {#name, {&kernels_##name##_32, &kernels_##name##_64}};
+KERNEL_SETS(DEFINE_SET)
+
+static const kernel_set *chosen;
+static char wanted[32], available[64];
+
+static void consider(const kernel_set *set) {
+  size_t used = strlen(available);
+  snprintf(available + used, sizeof available - used, "%s%s", used ? ", " : "", set->name);
+  if (!chosen && (!*wanted || strcmp(wanted, set->name) == 0)) chosen = set;
+}
+
+static void choose(void) {
+  const char *setting = getenv("FERRULE_KERNELS");
+  snprintf(wanted, sizeof wanted, "%s", setting ? setting : "");
+#define CONSIDER(name, supported) \
+  if (supported) consider(&name##_set);
+  KERNEL_SETS(CONSIDER)
+}
+
+static const kernel_set *chosen_set(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, choose);
+  return chosen;
+}
+
+ferrule_status kernels_select(const kernel_set **set) {
+  *set = chosen_set();
+  if (*set) return FERRULE_OK;
+  return fail(FERRULE_ERROR_ENGINE,
+              "FERRULE_KERNELS is \"%s\", but the kernel sets that this CPU runs are: %s. Name one "
+              "of those, or unset it.",
+              wanted, available);
+}
+
+const char *native_kernel_set(void) {
+  const kernel_set *set = chosen_set();
+  return set ? set->name : "none";
+}

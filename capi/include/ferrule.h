@@ -210,6 +210,11 @@ ferrule_status ferrule_model_forward(ferrule_model model, const ferrule_array *i
                                      int32_t input_count, const ferrule_array *outputs,
                                      int32_t output_count);
 
+/* The same for any method of the model. NULL means "forward". */
+ferrule_status ferrule_model_forward_method(ferrule_model model, const char *method,
+                                            const ferrule_array *inputs, int32_t input_count,
+                                            const ferrule_array *outputs, int32_t output_count);
+
 /* Runs `method` (NULL for "forward") on tensors, and replaces the entries of the live dict
  * `results`.
  *
@@ -243,7 +248,8 @@ ferrule_status ferrule_model_remap_devices(ferrule_model model);
 
 /* A fact about the model, by `key`: "engine" (the one that ran last, or will run first), "reason"
  * (why that is not the native engine, or ""), "device", "format", "hash" (the file's SHA-256),
- * "kernels" (the native kernel set), or "provenance" (one line for a run's log). */
+ * "returns" ("dict" if `forward` returns one, else ""), "kernels" (the native kernel set), or
+ * "provenance" (one line for a run's log). */
 ferrule_status ferrule_model_info(ferrule_model model, const char *key, const char **text,
                                   int64_t *size);
 

@@ -1,7 +1,10 @@
 /* How many threads a call may use. */
 #pragma once
 
-#include <stdint.h>
+#include "ferrule.h"
+
+/* FERRULE_THREADS, or 0 if it is not set. */
+ferrule_status threads_from_environment(int32_t *threads);
 
 /* `requested` is the model's setting, or 0 to choose: 1 inside a parallel region or under MPI, else
  * the host's OpenMP count. The result never exceeds the affinity mask. */

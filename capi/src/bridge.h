@@ -1,0 +1,66 @@
+/* What the C library and the Python runtime offer each other. cffi reads this file. None of it is
+ * part of the ABI: the two sides always come from one build. */
+#pragma once
+
+#include <stddef.h>
+
+#include "ferrule.h"
+
+#pragma GCC visibility push(default)
+
+/* One argument or result of a runtime call. runtime.h lists which fields each kind uses. */
+typedef struct {
+  int64_t integer;
+  double real;
+  void *pointer;
+} ferrule_internal_value;
+
+/* A tensor object, or NULL for None, with its key or NULL. */
+typedef struct {
+  const char *key;
+  void *tensor;
+} ferrule_internal_entry;
+
+typedef ferrule_status (*ferrule_internal_dispatch)(const char *name, const char *signature,
+                                                    ferrule_internal_value *values);
+
+/* The runtime announces its dispatcher, and withdraws it when its interpreter shuts down. */
+void ferrule_internal_connect(ferrule_internal_dispatch dispatch);
+void ferrule_internal_disconnect(void);
+
+/* Call after torch is first imported: calls made once exit() has begun to unload it are refused. */
+void ferrule_internal_watch_exit(void);
+
+/* Bracket code that imports modules, which may install signal handlers or bring in OpenMP. */
+void *ferrule_internal_imports_begin(void);
+void ferrule_internal_imports_end(void *saved);
+
+ferrule_status ferrule_internal_fail(ferrule_status status, const char *message);
+
+ferrule_status ferrule_internal_check_output(const char *model, int32_t reversed, int32_t index,
+                                             const ferrule_array *output, int32_t dtype,
+                                             int32_t rank, const int64_t *shape);
+
+/* A new object of a kind that lives wholly in Python, or NULL. */
+void *ferrule_internal_object_new(int32_t kind);
+
+/* A new tensor object over memory that its Python peer owns, or NULL. */
+void *ferrule_internal_tensor_new(const ferrule_array *array, int32_t requires_grad);
+
+/* Marks the tensor as having a peer, which takes over `*owned` (or NULL) and must free() it. */
+const ferrule_array *ferrule_internal_tensor_adopt(void *tensor, int32_t *requires_grad,
+                                                   void **owned);
+
+/* Appends to a dict object, taking over the reference to `tensor`. */
+ferrule_status ferrule_internal_dict_append(void *dict, const char *key, void *tensor);
+
+/* Sets what ferrule_model_info reports for `key`. */
+ferrule_status ferrule_internal_model_set_fact(void *model, const char *key, const char *value);
+
+/* Gives the model a plan, or takes it away if `size` is 0. */
+ferrule_status ferrule_internal_model_set_plan(void *model, const void *plan, size_t size);
+
+/* Asks for a `model_lower` call with the inputs of the model's next forward call. */
+void ferrule_internal_model_await_examples(void *model);
+
+#pragma GCC visibility pop

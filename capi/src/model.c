@@ -1,0 +1,230 @@
+/* Loading a model, and all that can be asked of one except to run. */
+#include "model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "bridge.h"
+#include "devices.h"
+#include "error.h"
+#include "runtime.h"
+#include "threads.h"
+
+/* A replaced plan, which a call on another thread may still be running. */
+struct retired_plan {
+  native_plan *plan;
+  retired_plan *next;
+};
+
+static const char *const fact_keys[FACTS] = {"engine", "reason", "device",
+                                             "format", "hash",   "returns"};
+
+static void close_retired(model *self) {
+  while (self->retired) {
+    retired_plan *first = self->retired;
+    self->retired = first->next;
+    native_close(first->plan);
+    free(first);
+  }
+}
+
+static void clear(object *base) {
+  model *self = (model *)base;
+  if (self->plan) native_close(self->plan);
+  close_retired(self);
+  for (int fact = 0; fact < FACTS; fact++) free(self->facts[fact]);
+  free((char *)self->settings.name);
+  pthread_mutex_destroy(&self->lock);
+}
+
+ferrule_status ferrule_internal_model_set_plan(void *pointer, const void *bytes, size_t size) {
+  model *self = pointer;
+  native_plan *plan = NULL;
+  if (size > 0) TRY(native_open(bytes, size, &plan));
+  retired_plan *old = malloc(sizeof *old);
+  if (!old) {
+    if (plan) native_close(plan);
+    return fail_memory();
+  }
+  pthread_mutex_lock(&self->lock);
+  *old = (retired_plan){atomic_exchange(&self->plan, plan), self->retired};
+  self->awaits_examples = false;
+  if (old->plan) {
+    self->retired = old;
+  } else {
+    free(old);
+  }
+  /* Calls that enter from now on see the new plan. */
+  if (handle_is_idle(self->id)) close_retired(self);
+  pthread_mutex_unlock(&self->lock);
+  return FERRULE_OK;
+}
+
+void ferrule_internal_model_await_examples(void *self) { ((model *)self)->awaits_examples = true; }
+
+static int find_fact(const char *key) {
+  int fact = 0;
+  while (fact < FACTS && strcmp(key, fact_keys[fact]) != 0) fact++;
+  return fact;
+}
+
+ferrule_status ferrule_internal_model_set_fact(void *pointer, const char *key, const char *value) {
+  model *self = pointer;
+  int fact = find_fact(key);
+  if (fact == FACTS) return fail(FERRULE_ERROR_KEY, "A model has no fact \"%s\".", key);
+  char *copy = strdup(value);
+  if (!copy) return fail_memory();
+  pthread_mutex_lock(&self->lock);
+  free(self->facts[fact]);
+  self->facts[fact] = copy;
+  pthread_mutex_unlock(&self->lock);
+  return FERRULE_OK;
+}
+
+static const char *read_fact(const model *self, int fact) {
+  bool native = self->native_only || (self->plan && !self->left_plan);
+  if (fact == FACT_ENGINE && native) return "native";
+  if (fact == FACT_REASON && native) return "";
+  if (fact == FACT_REASON && self->plan) {
+    return "the last call needed gradients, another method, or inputs that the plan does not cover";
+  }
+  return self->facts[fact] ? self->facts[fact] : "";
+}
+
+static ferrule_status return_info(const model *self, const char *key, const char **text,
+                                  int64_t *size) {
+  int fact = find_fact(key);
+  if (fact < FACTS || strcmp(key, "kernels") == 0) {
+    const char *value = fact < FACTS ? read_fact(self, fact) : native_kernel_set();
+    return return_text(value, strlen(value), text, size);
+  }
+  if (strcmp(key, "provenance") != 0) {
+    return fail(
+        FERRULE_ERROR_KEY,
+        "A model has no fact \"%s\". Ask for engine, reason, device, format, hash, returns, "
+        "kernels or provenance.",
+        key);
+  }
+  char *line;
+  int length =
+      asprintf(&line, "ferrule %s model=%s sha256=%s engine=%s device=%s kernels=%s",
+               ferrule_version(), self->settings.name, read_fact(self, FACT_HASH),
+               read_fact(self, FACT_ENGINE), read_fact(self, FACT_DEVICE), native_kernel_set());
+  if (length < 0) return fail_memory();
+  ferrule_status status = return_text(line, (size_t)length, text, size);
+  free(line);
+  return status;
+}
+
+ferrule_status ferrule_model_info(ferrule_model handle, const char *key, const char **text,
+                                  int64_t *size) {
+  if (!key) return fail_null("key");
+  model *self;
+  TRY(handle_enter(handle.id, KIND_MODEL, &self));
+  pthread_mutex_lock(&self->lock);
+  ferrule_status status = return_info(self, key, text, size);
+  pthread_mutex_unlock(&self->lock);
+  handle_leave(handle.id);
+  return status;
+}
+
+const char *ferrule_version(void) { return FERRULE_VERSION; }
+
+static const char *first_set(const char *value, const char *fallback) {
+  return value && *value ? value : fallback;
+}
+
+/* Fills in the defaults and the environment's settings, so that no string is NULL. */
+static ferrule_status resolve(ferrule_load_options *options) {
+  options->device = device_requested(options->device);
+  options->engine = first_set(options->engine, first_set(getenv("FERRULE_ENGINE"), "auto"));
+  options->axes = first_set(options->axes, "same");
+  options->preload = first_set(options->preload, "");
+  options->name = first_set(options->name, "");
+  if (strcmp(options->axes, "same") != 0 && strcmp(options->axes, "reversed") != 0) {
+    return fail(FERRULE_ERROR_ARGUMENT, "axes is \"%s\". Use \"reversed\" or \"same\".",
+                options->axes);
+  }
+  if (options->threads < 0) {
+    return fail(FERRULE_ERROR_ARGUMENT,
+                "threads is %d. Use a positive number, or 0 to let Ferrule choose.",
+                options->threads);
+  }
+  return options->threads ? FERRULE_OK : threads_from_environment(&options->threads);
+}
+
+ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *given,
+                                  ferrule_model *result) {
+  if (!path) return fail_null("path");
+  if (!result) return fail_null("model");
+  ferrule_load_options options = given ? *given : (ferrule_load_options){0};
+  TRY(resolve(&options));
+  model *self = object_new(KIND_MODEL, sizeof(model), clear);
+  if (!self) return fail_memory();
+  pthread_mutex_init(&self->lock, NULL);
+  self->settings = (native_settings){.name = strdup(path),
+                                     .reversed = strcmp(options.axes, "reversed") == 0,
+                                     .threads = options.threads};
+  self->native_only = strcmp(options.engine, "native") == 0;
+  ferrule_status status = self->settings.name ? runtime_call("model_load", "psp#", self, path,
+                                                             &options, options.threads)
+                                              : fail_memory();
+  if (status != FERRULE_OK) {
+    object_release(self);
+    return status;
+  }
+  self->base.has_peer = true;
+  TRY(handle_store(self, &result->id));
+  self->id = result->id;
+  return FERRULE_OK;
+}
+
+ferrule_status ferrule_model_release(ferrule_model *handle) {
+  return handle_release((uint64_t *)handle, KIND_MODEL);
+}
+
+ferrule_status ferrule_model_freeze(ferrule_model handle, const char *method) {
+  return runtime_call("model_freeze", "Ms", handle, first_set(method, "forward"));
+}
+
+ferrule_status ferrule_model_disable_parameter_gradients(ferrule_model handle) {
+  return runtime_call("model_disable_parameter_gradients", "M", handle);
+}
+
+ferrule_status ferrule_model_remap_devices(ferrule_model handle) {
+  return runtime_call("model_remap_devices", "M", handle);
+}
+
+ferrule_status ferrule_model_metadata(ferrule_model handle, const char *key, const char **text,
+                                      int64_t *size) {
+  return runtime_call("model_metadata", "Ms>s", handle, key, text, size);
+}
+
+ferrule_status ferrule_file_metadata(const char *path, const char *key, const char **text,
+                                     int64_t *size) {
+  return runtime_call("file_metadata", "ss>s", path, key, text, size);
+}
+
+ferrule_status ferrule_model_attribute_int(ferrule_model handle, const char *key, int64_t *value) {
+  return runtime_call("attribute_int", "Ms>i", handle, key, value);
+}
+
+ferrule_status ferrule_model_attribute_real(ferrule_model handle, const char *key, double *value) {
+  return runtime_call("attribute_real", "Ms>d", handle, key, value);
+}
+
+ferrule_status ferrule_model_attribute_text(ferrule_model handle, const char *key, int64_t index,
+                                            const char **text, int64_t *size) {
+  return runtime_call("attribute_text", "Msi>s", handle, key, index, text, size);
+}
+
+ferrule_status ferrule_model_attribute_length(ferrule_model handle, const char *key,
+                                              int64_t *length) {
+  return runtime_call("attribute_length", "Ms>i", handle, key, length);
+}
+
+ferrule_status ferrule_model_attribute_tensor(ferrule_model handle, const char *key,
+                                              ferrule_tensor *result) {
+  return runtime_call("attribute_tensor", "Ms>T", handle, key, result);
+}

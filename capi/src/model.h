@@ -1,0 +1,24 @@
+/* Model objects: a plan that C can run, a Python peer for all else, or both. */
+#pragma once
+
+#include <pthread.h>
+
+#include "handle.h"
+#include "native.h"
+
+enum { FACT_ENGINE, FACT_REASON, FACT_DEVICE, FACT_FORMAT, FACT_HASH, FACT_RETURNS, FACTS };
+
+typedef struct retired_plan retired_plan;
+
+typedef struct {
+  object base;
+  uint64_t id; /* its one handle */
+  native_settings settings;
+  bool native_only; /* the native engine was asked for by name */
+  _Atomic(native_plan *) plan;
+  atomic_bool awaits_examples; /* it can only be lowered once the shapes of its inputs are known */
+  atomic_bool left_plan;       /* the last call went to the peer's engine */
+  pthread_mutex_t lock;        /* guards the members below */
+  char *facts[FACTS];
+  retired_plan *retired;
+} model;

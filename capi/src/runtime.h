@@ -1,0 +1,26 @@
+/* The one way from C into the Python runtime. */
+#pragma once
+
+#include "ferrule.h"
+
+/* Calls the runtime's entry point `name`, starting Python if need be and guarding the host.
+ *
+ * Each letter of `signature` stands for C arguments, which are checked here, and for one Python
+ * argument. Handles stay alive for the call.
+ *
+ *   i  int64_t                       d  double
+ *   s  a string, not NULL            p  any pointer
+ *   T  ferrule_tensor                t  ferrule_tensor or {0}
+ *   M  ferrule_model                 R  a trainer's handle        O  an optimizer's handle
+ *   A  ferrule_array *, int32_t: arrays to read                   W  the same, to write
+ *   E  dict *: its entries           #  int32_t: the threads setting, which Python does not see
+ *
+ * A ">" and one more letter give the result, which is stored through the last arguments:
+ *
+ *   i  int64_t *                     d  double *                  s  const char **, int64_t *
+ *   T  ferrule_tensor *              R, O  a pointer to that handle
+ */
+ferrule_status runtime_call(const char *name, const char *signature, ...);
+
+/* Drops the Python peer of an object that is being destroyed. */
+void runtime_forget(void *self);

@@ -1,0 +1,14 @@
+/* Tensor objects. They need no Python until torch first sees them. */
+#pragma once
+
+#include "handle.h"
+
+typedef struct {
+  object base;
+  ferrule_array array;   /* never changes */
+  _Atomic(void *) owned; /* the memory under `array`, until a peer takes it over */
+  bool requires_grad;    /* the caller wants gradients, so only torch may compute with it */
+} tensor;
+
+/* A new tensor with contiguous, uninitialised memory of the dtype and shape of `like`. */
+ferrule_status tensor_allocate(const ferrule_array *like, tensor **result);

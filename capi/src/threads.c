@@ -1,0 +1,64 @@
+#include "threads.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "error.h"
+#include "openmp.h"
+
+static pthread_once_t first_look = PTHREAD_ONCE_INIT;
+static bool launched_as_rank;
+static int (*mpi_initialized)(int *);
+static int threads_without_openmp;
+
+static int environment_number(const char *name) {
+  const char *text = getenv(name);
+  return text ? atoi(text) : 0;
+}
+
+static void look_at_process(void) {
+  launched_as_rank = getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMI_RANK") || getenv("PMIX_RANK") ||
+                     environment_number("SLURM_STEP_NUM_TASKS") > 1;
+  mpi_initialized = dlsym(RTLD_DEFAULT, "MPI_Initialized");
+  threads_without_openmp = environment_number("OMP_NUM_THREADS");
+}
+
+static bool under_mpi(void) {
+  int initialized = 0;
+  if (!launched_as_rank && mpi_initialized) mpi_initialized(&initialized);
+  return launched_as_rank || initialized;
+}
+
+static int allowed_cores(void) {
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof mask, &mask) == 0) return CPU_COUNT(&mask);
+  return (int)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+int32_t threads_for_call(int32_t requested) {
+  if (requested == 0) {
+    pthread_once(&first_look, look_at_process);
+    const openmp_runtime *openmp = openmp_current();
+    if (under_mpi() || (openmp && openmp->in_parallel())) return 1;
+    requested = openmp ? openmp->get_max_threads() : threads_without_openmp;
+  }
+  if (requested == 1) return 1;
+  int cores = allowed_cores();
+  return requested > 0 && requested < cores ? requested : cores;
+}
+
+ferrule_status threads_from_environment(int32_t *threads) {
+  const char *text = getenv("FERRULE_THREADS");
+  char *end = "";
+  long value = text ? strtol(text, &end, 10) : 0;
+  if (*end || value < 0 || value > INT32_MAX) {
+    return fail(FERRULE_ERROR_ARGUMENT,
+                "FERRULE_THREADS is \"%s\". Set it to a positive number, or unset it.", text);
+  }
+  *threads = (int32_t)value;
+  return FERRULE_OK;
+}

@@ -1,0 +1,205 @@
+"""Between the C ABI's array descriptors, NumPy arrays and torch tensors.
+
+A *value* is a NumPy array or a torch tensor. Engines take and give either, so that those which do
+not need torch never import it.
+"""
+
+from __future__ import annotations
+
+import functools
+import struct
+from typing import TYPE_CHECKING, Any, Sequence
+
+import numpy as np
+
+from ferrule import _host
+from ferrule._errors import Error, Status
+from ferrule.capi import ffi, lib
+
+if TYPE_CHECKING:
+    import torch
+
+Value = Any
+
+DTYPES: dict[int, np.dtype[Any]] = {
+    lib.FERRULE_REAL32: np.dtype("float32"),
+    lib.FERRULE_REAL64: np.dtype("float64"),
+    lib.FERRULE_INT8: np.dtype("int8"),
+    lib.FERRULE_INT16: np.dtype("int16"),
+    lib.FERRULE_INT32: np.dtype("int32"),
+    lib.FERRULE_INT64: np.dtype("int64"),
+    lib.FERRULE_UINT8: np.dtype("uint8"),
+    lib.FERRULE_BOOL: np.dtype("bool"),
+    lib.FERRULE_REAL16: np.dtype("float16"),
+    lib.FERRULE_COMPLEX64: np.dtype("complex64"),
+    lib.FERRULE_COMPLEX128: np.dtype("complex128"),
+}
+_CODES = {dtype.name: code for code, dtype in DTYPES.items()}
+
+_MAX_RANK: int = lib.FERRULE_MAX_RANK
+_DESCRIPTOR = struct.Struct(f"@PP4i{2 * _MAX_RANK}q")
+
+
+class _HostMemory:
+    def __init__(self, interface: dict[str, Any], owner: object) -> None:
+        self.__array_interface__ = interface
+        self.owner = owner
+
+
+class _DeviceMemory:
+    def __init__(self, interface: dict[str, Any]) -> None:
+        self.__cuda_array_interface__ = interface
+
+
+@functools.lru_cache(maxsize=None)
+def dtype_name(dtype: Any) -> str:
+    """The NumPy name of a NumPy or torch dtype."""
+    return str(dtype).rpartition(".")[2]
+
+
+def dtype_code(dtype: Any) -> int:
+    """The ABI's constant for a NumPy or torch dtype, or 0 if it has none."""
+    return _CODES.get(dtype_name(dtype), 0)
+
+
+def is_real(value: Value) -> bool:
+    return "float" in dtype_name(value.dtype)
+
+
+def _interface(
+    data: int, dtype: int, shape: Sequence[int], strides: Sequence[int]
+) -> dict[str, Any]:
+    typestr = DTYPES[dtype].str
+    return dict(version=3, data=(data, False), typestr=typestr, shape=shape, strides=strides)
+
+
+def _host_view(
+    data: int, dtype: int, shape: Sequence[int], strides: Sequence[int], owner: object = None
+) -> np.ndarray[Any, Any]:
+    if 0 in shape:
+        return np.empty(shape, DTYPES[dtype])
+    return np.asarray(_HostMemory(_interface(data, dtype, shape, strides), owner))
+
+
+# A time loop passes the same few arrays over and over. A view owns nothing, so keeping it is free.
+_recent_host_view = functools.lru_cache(maxsize=256)(_host_view)
+
+
+def _device_view(
+    data: int, dtype: int, shape: Sequence[int], strides: Sequence[int], index: int
+) -> torch.Tensor:
+    torch = _host.require_torch()
+    if not 0 <= index < torch.cuda.device_count():
+        raise Error(
+            Status.DEVICE,
+            f"an array is on CUDA device {index}, but torch sees {torch.cuda.device_count()}. "
+            "Pass a host array, or install a CUDA build of torch.",
+        )
+    if any(stride < 0 for stride in strides):
+        raise Error(Status.ARGUMENT, "a device array has a negative stride. Pass a forward copy.")
+    memory = _DeviceMemory(_interface(data, dtype, shape, strides))
+    return torch.as_tensor(memory, device=f"cuda:{index}")
+
+
+def view(descriptor: Any, reverse: bool = False, owner: object = None) -> tuple[str | None, Value]:
+    """The key of a `ferrule_array *`, and a value over its memory that keeps `owner` alive."""
+    fields = _DESCRIPTOR.unpack(ffi.buffer(descriptor))
+    data, key, dtype, rank, device_type, device_index = fields[:6]
+    shape = fields[6 : 6 + rank]
+    strides = fields[6 + _MAX_RANK : 6 + _MAX_RANK + rank]
+    if reverse:
+        shape, strides = shape[::-1], strides[::-1]
+    if device_type != lib.FERRULE_CPU:
+        value: Value = _device_view(data, dtype, shape, strides, device_index)
+    elif owner is None:
+        value = _recent_host_view(data, dtype, shape, strides)
+    else:
+        value = _host_view(data, dtype, shape, strides, owner)
+    return (text(descriptor.key) or None if key else None), value
+
+
+def text(pointer: Any) -> str:
+    """A C string, which may be NULL. Bytes that are not UTF-8 survive, as paths need."""
+    return ffi.string(pointer).decode(errors="surrogateescape") if pointer else ""
+
+
+def descriptor(value: Value) -> Any:
+    """A new `ferrule_array *` for `value`, with dtype 0 if none can describe it. Reads no data."""
+    data = dtype = device_type = device_index = 0
+    shape: Sequence[int] = ()
+    strides: Sequence[int] = ()
+    if isinstance(value, np.ndarray):
+        data, dtype = value.__array_interface__["data"][0], dtype_code(value.dtype)
+        shape, strides = value.shape, value.strides
+    elif not (value.is_sparse or value.is_sparse_csr or value.is_nested):
+        data, dtype, shape = value.data_ptr(), dtype_code(value.dtype), value.shape
+        size = value.element_size()
+        strides = [stride * size for stride in value.stride()]
+        if value.is_cuda:
+            device_type, device_index = lib.FERRULE_CUDA, value.get_device()
+    if len(shape) > _MAX_RANK:
+        dtype, shape, strides = 0, (), ()
+    unused = (0,) * (_MAX_RANK - len(shape))
+    result = ffi.new("ferrule_array *")
+    _DESCRIPTOR.pack_into(
+        ffi.buffer(result),
+        0,
+        *(data, 0, dtype, len(shape), device_type, device_index),
+        *(*shape, *unused, *strides, *unused),
+    )
+    return result
+
+
+def to_numpy(value: Value) -> np.ndarray[Any, Any]:
+    """The value in host memory, outside any graph. Copies only if it must."""
+    if isinstance(value, np.ndarray):
+        return value
+    try:
+        return value.numpy()
+    except (RuntimeError, TypeError):
+        dense = value.detach().to_dense()
+        return (dense.float() if dtype_name(dense.dtype) == "bfloat16" else dense).numpy(force=True)
+
+
+def to_torch(value: Value) -> torch.Tensor:
+    """The value as a tensor. Copies only a layout that torch cannot alias."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if not value.flags.carray and not torch_can_alias(value):
+        value = value.copy()
+    return _host.require_torch().from_numpy(value)
+
+
+def torch_can_alias(array: np.ndarray[Any, Any]) -> bool:
+    regular = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
+    return regular and array.flags.aligned and array.flags.writeable
+
+
+def copy(value: Value) -> Value:
+    """An independent, contiguous copy outside any graph."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return value.detach().clone(memory_format=_host.require_torch().contiguous_format)
+
+
+def cast_real(value: Value, dtype: str, what: str) -> Value:
+    """`value` as another real kind. A value that overflows is an error that starts with `what`."""
+    if dtype_name(value.dtype) == dtype:
+        return value
+    if isinstance(value, np.ndarray):
+        with np.errstate(all="ignore"):
+            result = value.astype(dtype, order="C")
+        infinite, finite = np.isinf(result), np.isfinite
+    else:
+        torch = _host.require_torch()
+        result = value.to(getattr(torch, dtype))
+        infinite, finite = result.isinf(), torch.isfinite
+    if infinite.any() and finite(value[infinite]).any():
+        culprit = float(value[infinite & finite(value)][0])
+        kind = dtype.replace("float", "real")
+        raise Error(
+            Status.DTYPE,
+            f"{what} holds {culprit:g}, which overflows {kind}. Rescale it, or use real64 "
+            "throughout.",
+        )
+    return result

@@ -1,0 +1,31 @@
+"""What the C library runs first, in a Python that it has started or found running."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import warnings
+
+import ferrule
+from ferrule import _host
+from ferrule.capi import lib
+
+
+def start(embedded: bool, version: str) -> None:
+    """Connect the runtime to the library. `embedded` says that the library started this Python."""
+    if version != ferrule.__version__:
+        raise ImportError(f"the library is {version}, but the package is {ferrule.__version__}")
+    _host.embedded = embedded
+    if embedded:
+        # Last, so that it can add packages such as the Poplar SDK's but never hide our own.
+        sys.path += filter(os.path.isabs, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        warnings.simplefilter("ignore")
+        # Its first import takes over SIGINT. Here the library is about to undo that.
+        import signal  # noqa: F401
+    else:
+        atexit.register(lib.ferrule_internal_disconnect)
+
+    from ferrule._runtime import connect
+
+    connect()

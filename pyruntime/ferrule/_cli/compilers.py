@@ -1,0 +1,122 @@
+"""`ferrule fc` and `ferrule cc`: the user's compiler, with Ferrule's flags added."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Sequence
+
+from ferrule._errors import Error, Status
+from ferrule._files import cache_folder
+
+PACKAGE = Path(__file__).resolve().parent.parent
+INCLUDE = PACKAGE / "include"
+LIBRARY = PACKAGE / "lib"
+FORTRAN = PACKAGE / "fortran"
+
+C_FLAGS = [f"-I{INCLUDE}"]
+LINK_FLAGS = [f"-L{LIBRARY}", "-lferrule", f"-Wl,-rpath,{LIBRARY}"]
+
+_CANDIDATES = {
+    "FC": ("gfortran", "flang", "flang-new", "ifx", "nvfortran"),
+    "CC": ("cc", "gcc", "clang"),
+    "CXX": ("c++", "g++", "clang++"),
+}
+_NO_LINK = {"-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"}
+# These change the modules' interfaces or symbol names, so the modules are built with them too.
+_INTERFACE_FLAG = re.compile(
+    r"-fdefault-\w+-\d+|-f(real|integer)-\d+-\w+-\d+|-[ir]8|-f(no-)?(second-)?underscor\w+"
+)
+
+
+def find_compiler(variable: str) -> list[str]:
+    """The command in $FC, $CC or $CXX. FERRULE_FC and its like come first."""
+    for setting in (f"FERRULE_{variable}", variable):
+        command = shlex.split(os.environ.get(setting, ""))
+        # `make FC="ferrule fc"` passes that setting on to us.
+        if command and "ferrule" not in map(os.path.basename, command):
+            if not shutil.which(command[0]):
+                raise Error(
+                    Status.RUNTIME,
+                    f'{setting} is "{command[0]}", which is not on PATH. Correct it.',
+                )
+            return command
+    for name in _CANDIDATES[variable]:
+        if shutil.which(name):
+            return [name]
+    raise Error(
+        Status.RUNTIME,
+        f"no compiler was found. Install {_CANDIDATES[variable][0]}, or set {variable} to yours.",
+    )
+
+
+def fortran_sources() -> list[Path]:
+    """In the order in which they must be compiled."""
+    return [FORTRAN / name for name in (FORTRAN / "sources.txt").read_text().split()]
+
+
+def _fingerprint(command: Sequence[str]) -> str:
+    version = subprocess.run([*command, "--version"], capture_output=True).stdout
+    digest = hashlib.sha256(repr((command, shutil.which(command[0]), version)).encode())
+    for path in sorted(FORTRAN.rglob("*.*")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def build_modules(compiler: Sequence[str], flags: Sequence[str] = ()) -> Path:
+    """The folder with this compiler's module files and `libferrule_fortran.a`, built once."""
+    command = [*compiler, *sorted(filter(_INTERFACE_FLAG.fullmatch, flags))]
+    folder = cache_folder("fortran") / _fingerprint(command)
+    if folder.exists():
+        return folder
+    # Built aside and renamed, since `make -j` starts several of us at once.
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        build = Path(scratch, "build")
+        build.mkdir()
+        sources = fortran_sources()
+        command[0] = os.path.abspath(shutil.which(command[0]) or command[0])
+        for step in (
+            [*command, "-O2", "-fPIC", f"-I{FORTRAN}", "-c", *map(str, sources)],
+            ["ar", "rcs", "libferrule_fortran.a", *(f"{source.stem}.o" for source in sources)],
+        ):
+            done = subprocess.run(step, cwd=build, capture_output=True, text=True)
+            if done.returncode:
+                raise Error(
+                    Status.RUNTIME,
+                    f"{step[0]} could not build Ferrule's modules, which need Fortran 2018 "
+                    f"(gfortran 12 or later, for instance):\n{done.stdout}{done.stderr}",
+                )
+        try:
+            build.rename(folder)
+        except OSError:
+            if not folder.exists():
+                raise
+    return folder
+
+
+def fortran_link_flags(modules: Path) -> list[str]:
+    return [f"-L{modules}", "-lferrule_fortran", *LINK_FLAGS]
+
+
+def _links(arguments: Sequence[str]) -> bool:
+    return not _NO_LINK.intersection(arguments) and any(not a.startswith("-") for a in arguments)
+
+
+def run_fortran(arguments: Sequence[str]) -> int:
+    compiler = find_compiler("FC")
+    modules = build_modules(compiler, arguments)
+    link = fortran_link_flags(modules) if _links(arguments) else []
+    return subprocess.call([*compiler, *arguments, f"-I{modules}", *link])
+
+
+def run_c(arguments: Sequence[str]) -> int:
+    is_cpp = any(argument.endswith((".cpp", ".cc", ".cxx", ".C")) for argument in arguments)
+    compiler = find_compiler("CXX" if is_cpp else "CC")
+    link = LINK_FLAGS if _links(arguments) else []
+    return subprocess.call([*compiler, *arguments, *C_FLAGS, *link])

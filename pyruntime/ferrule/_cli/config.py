@@ -1,0 +1,47 @@
+"""`ferrule config`"""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from pathlib import Path
+from typing import Callable, Sequence
+
+from ferrule._cli import compilers
+
+
+def _modules() -> Path:
+    return compilers.build_modules(compilers.find_compiler("FC"))
+
+
+_SETTINGS: dict[str, tuple[str, Callable[[], Sequence[object]]]] = {
+    "cflags": ("flags that compile C and C++", lambda: compilers.C_FLAGS),
+    "libs": ("flags that link C and C++", lambda: compilers.LINK_FLAGS),
+    "fflags": ("flags that compile Fortran with $FC", lambda: [f"-I{_modules()}"]),
+    "flibs": ("flags that link Fortran with $FC", lambda: compilers.fortran_link_flags(_modules())),
+    "fortran-sources": ("the modules' sources, in build order", compilers.fortran_sources),
+    "includedir": ("the folder of ferrule.h", lambda: [compilers.INCLUDE]),
+    "libdir": ("the folder of libferrule.so", lambda: [compilers.LIBRARY]),
+}
+# These run the Fortran compiler, so they are shown only when asked for.
+_NEED_COMPILER = ("fflags", "flibs")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    for name, (summary, _) in _SETTINGS.items():
+        parser.add_argument(
+            f"--{name}", dest="wanted", action="append_const", const=name, help=summary
+        )
+
+
+def _value(name: str) -> str:
+    words = map(str, _SETTINGS[name][1]())
+    return next(words) if name.endswith("dir") else shlex.join(words)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.wanted:
+        print(*map(_value, arguments.wanted))
+        return
+    for name, (summary, _) in _SETTINGS.items():
+        print(f"--{name:16}", f"({summary})" if name in _NEED_COMPILER else _value(name))

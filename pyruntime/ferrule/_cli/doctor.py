@@ -1,0 +1,107 @@
+"""`ferrule doctor`"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Callable
+
+import ferrule
+from ferrule import _host
+from ferrule._cli import compilers
+from ferrule._errors import Error, Status
+
+# A host of the user's own kind: only it shows whether Python and torch start inside one.
+_HOST = """
+#include <stdio.h>
+#include <ferrule.h>
+int main(void) {
+  int32_t count;
+  ferrule_status status = ferrule_cuda_count(&count);
+  if (status) fputs(ferrule_error_message(), stderr);
+  return status;
+}
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It has no options."""
+
+
+def _torch() -> str:
+    torch = _host.require_torch()
+    return f"{torch.__version__}, {torch.cuda.device_count()} CUDA devices"
+
+
+def _fortran() -> str:
+    compiler = compilers.find_compiler("FC")
+    return f"{' '.join(compiler)}, modules in {compilers.build_modules(compiler)}"
+
+
+def _host_program() -> str:
+    compiler = compilers.find_compiler("CC")
+    with tempfile.TemporaryDirectory() as folder:
+        source, program = Path(folder, "host.c"), os.path.join(folder, "host")
+        source.write_text(_HOST)
+        build = [*compiler, str(source), "-o", program, *compilers.C_FLAGS, *compilers.LINK_FLAGS]
+        for command in (build, [program]):
+            done = subprocess.run(command, capture_output=True, text=True)
+            if done.returncode:
+                raise Error(Status.RUNTIME, done.stderr.strip() or f"status {done.returncode}")
+    return "a C program starts Python and torch"
+
+
+def _library() -> str:
+    """The loader looks in LD_LIBRARY_PATH before it looks where a program was linked."""
+    ours = compilers.LIBRARY / "libferrule.so"
+    for folder in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)):
+        other = Path(folder, ours.name)
+        if other.exists() and not other.samefile(ours):
+            raise Error(Status.RUNTIME, f"{other} hides {ours}. Take it out of LD_LIBRARY_PATH.")
+    return str(ours)
+
+
+def _package(name: str, remedy: str = "") -> Callable[[], str]:
+    def version() -> str:
+        if not importlib.util.find_spec(name):
+            raise Error(Status.RUNTIME, remedy or _host.install_hint(name))
+        try:
+            return importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            return "found"
+
+    return version
+
+
+# Each has a name, a check, and whether Ferrule is broken without it.
+_CHECKS: list[tuple[str, Callable[[], str], bool]] = [
+    ("ferrule", lambda: ferrule.__version__, True),
+    ("python", lambda: f"{sys.version.split()[0]}, {sys.executable}", True),
+    ("library", _library, True),
+    ("cffi", _package("cffi"), True),
+    ("numpy", _package("numpy"), True),
+    ("torch", _torch, True),
+    ("embedding", _host_program, True),
+    ("fortran", _fortran, False),
+]
+
+
+def run(arguments: argparse.Namespace) -> int:
+    healthy = True
+    for name, check, essential in _CHECKS:
+        try:
+            verdict, detail = "ok", check()
+        except Error as error:
+            verdict, detail = "FAILED" if essential else "missing", str(error)
+            healthy = healthy and not essential
+        print(f"{verdict:8}{name:14}{detail}", flush=True)
+    for name in sorted(os.environ):
+        if name.startswith("FERRULE_"):
+            print(f"{'set':8}{name}={os.environ[name]}")
+    return 0 if healthy else 1

@@ -1,0 +1,69 @@
+"""Engines run models. Each is a module with a subclass of `Engine`, which a format opens."""
+
+from __future__ import annotations
+
+import abc
+from typing import Any, Collection, Dict, List, Optional, Sequence, Tuple
+
+from ferrule._arrays import Value
+from ferrule._errors import Error, Status
+
+#: What `engine=` and FERRULE_ENGINE accept. The native engine is in C; see `Engine.lower`.
+NAMES = ("auto", "native", "torch")
+
+#: Values in the model's axis order, each with its key or None. A value of None is Python's None.
+Inputs = List[Tuple[Optional[str], Value]]
+#: Values by the keys that `ferrule_model_call` documents, in the model's order.
+Results = Dict[str, Value]
+#: The key, dtype name and shape of each input of one call.
+Examples = Sequence[Tuple[Optional[str], str, Tuple[int, ...]]]
+
+
+class Engine(abc.ABC):
+    """One loaded model. Only `run` is required. Errors need not name the model."""
+
+    name: str
+    device = "cpu"
+    #: Whether `forward` returns a dict, as opposed to results that merely have names.
+    returns_dict = False
+
+    @abc.abstractmethod
+    def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
+        """Call a method, and return at least those of the results in `wanted` (None: all) it has.
+
+        Inputs have any strides, and may be the caller's memory: never change or keep them. Results
+        may alias them, but not anything that a later call changes. Several threads may be here at
+        once, unless `keeps_state` is true.
+        """
+
+    def keeps_state(self, method: str = "forward") -> bool:
+        """Whether a call changes what later calls return."""
+        return False
+
+    def get_state(self) -> dict[str, Any]:
+        """A copy of all that calls change: values, numbers, strings, and containers of those."""
+        return {}
+
+    def set_state(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Go back to a result of `get_state`, which stays independent."""
+
+    def lower(self, examples: Examples | None = None) -> bytes:
+        """A checked plan for the native engine. Raises `ferrule._native.NotLowerable`."""
+        from ferrule._native import NotLowerable
+
+        raise NotLowerable(f"models on the {self.name} engine do not lower")
+
+    def attribute(self, key: str) -> Any:
+        raise Error(Status.KEY, f'there is no attribute "{key}": this kind of model has none.')
+
+    def freeze(self, method: str) -> None:  # noqa: B027
+        """Optimise for inference, with no change to results."""
+
+    def disable_parameter_gradients(self) -> None:  # noqa: B027
+        """Stop autograd from tracking the weights."""
+
+    def remap_devices(self) -> None:  # noqa: B027
+        """Rewrite devices that are baked into the model to `device`."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of anything that must not wait for the garbage collector."""

@@ -1,0 +1,162 @@
+"""What all engines that compute with torch share: preparing inputs, and explaining failures."""
+
+from __future__ import annotations
+
+import abc
+import re
+from dataclasses import dataclass, field
+from typing import Any, Callable, Collection
+
+import numpy as np
+import torch
+
+from ferrule._arrays import Value, cast_real, copy, dtype_name, is_real, to_torch
+from ferrule._engines import Engine, Inputs, Results
+from ferrule._engines.calling import Signature, flatten
+from ferrule._errors import Error, Status, describe, listing
+
+_REAL_KINDS = (torch.float32, torch.float64)
+
+
+@dataclass
+class Method:
+    function: Callable[..., Any]
+    signature: Signature
+    #: It may write to an input or keep one, so it gets copies.
+    touches_inputs: bool = True
+    keeps_state: bool = False
+    #: The real kind to convert inputs to ("" for none), by the dtypes that calls have come with.
+    conversions: dict[tuple[Any, ...], str] = field(default_factory=dict)
+
+
+class TorchEngine(Engine):
+    """Runs the methods of a module, on the CPU or on CUDA."""
+
+    name = "torch"
+
+    def __init__(self, module: torch.nn.Module, device: str) -> None:
+        self.module = module
+        self.device = device
+        self._methods: dict[str, Method] = {}
+        self.disable_parameter_gradients()
+
+    @abc.abstractmethod
+    def find_method(self, name: str) -> Method:
+        """Look the method up and analyse it. The result is kept."""
+
+    def method(self, name: str) -> Method:
+        return self._methods.get(name) or self._methods.setdefault(name, self.find_method(name))
+
+    def keeps_state(self, method: str = "forward") -> bool:
+        return self.method(method).keeps_state
+
+    def disable_parameter_gradients(self) -> None:
+        # Not no_grad: potentials differentiate inside forward. This keeps other models graph-free.
+        for tensor in (*self.module.parameters(), *self.module.buffers()):
+            tensor.detach_() if not tensor.is_leaf else tensor.requires_grad_(False)
+
+    def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
+        target = self.method(method)
+        dtypes = tuple([getattr(value, "dtype", None) for _, value in inputs])
+        conversion = target.conversions.get(dtypes)
+        if conversion is not None:
+            return self._call(target, inputs, conversion)
+        *attempts, last = self._conversions_to_try(inputs)
+        state = self.get_state() if attempts and target.keeps_state else None
+        for conversion in attempts:
+            try:
+                results = self._call(target, inputs, conversion)
+                break
+            except Error as error:
+                if not re.search(r"dtype|[Ss]calar ?[Tt]ype|Double|Float|double", str(error)):
+                    raise
+                if state is not None:
+                    self.set_state(state)
+        else:
+            conversion, results = last, self._call(target, inputs, last)
+        target.conversions[dtypes] = conversion
+        return results
+
+    def _conversions_to_try(self, inputs: Inputs) -> list[str]:
+        """Narrowing comes last: a float32 model may well do its own work on float64 inputs."""
+        given = {dtype_name(v.dtype) for _, v in inputs if v is not None and is_real(v)}
+        weights = {tensor.dtype for tensor in self.module.parameters()} or {
+            tensor.dtype for tensor in self.module.buffers()
+        }
+        others = [kind for kind in ("float64", "float32") if given - {kind}]
+        if weights & set(_REAL_KINDS) == {torch.float64} and "float64" in others:
+            return ["float64", ""]
+        return ["", *others]
+
+    def _call(self, target: Method, inputs: Inputs, conversion: str) -> Results:
+        prepared: Inputs = [
+            (key, None if value is None else self._prepare(value, target, conversion, index))
+            for index, (key, value) in enumerate(inputs)
+        ]
+        arguments = target.signature.bind(prepared)
+        try:
+            if torch.is_grad_enabled():
+                returned = target.function(*arguments)
+            else:
+                with torch.enable_grad():
+                    returned = target.function(*arguments)
+        except Exception as error:
+            raise _explain(error, inputs) from error
+        results = flatten(returned)
+        if target.keeps_state:
+            # The next call may change these in place.
+            return {key: to_torch(value).clone() for key, value in results.items()}
+        return results
+
+    def _prepare(self, value: Value, target: Method, conversion: str, index: int) -> torch.Tensor:
+        """A contiguous tensor on the device, which the method may do with as it will."""
+        given = value
+        if conversion and is_real(value):
+            value = cast_real(value, conversion, f"input {index + 1}")
+        must_copy = target.touches_inputs and value is given
+        if isinstance(value, np.ndarray):
+            tensor = torch.from_numpy(
+                value.copy() if must_copy or not value.flags.carray else value
+            )
+        else:
+            tensor = value.contiguous()
+            if must_copy and tensor is value:
+                tensor = value.clone()
+        return tensor if self.device == "cpu" and not tensor.is_cuda else tensor.to(self.device)
+
+
+def copy_state(state: Any, device: str | None = None) -> Any:
+    """A deep copy of an attribute's value, outside any graph, with its tensors on `device`."""
+    if isinstance(state, (torch.Tensor, np.ndarray)):
+        return to_torch(copy(state)).to(device)
+    if isinstance(state, dict):
+        return {key: copy_state(member, device) for key, member in state.items()}
+    if isinstance(state, (list, tuple)):
+        members = [copy_state(member, device) for member in state]
+        return members if isinstance(state, list) else tuple(members)
+    return state
+
+
+def _explain(error: Exception, inputs: Inputs) -> Error:
+    """torch's message with the cause first: TorchScript puts pages of traceback before it."""
+    text = describe(error)
+    causes = list(re.finditer(r"^[\w.]*(?:Error|Exception): (?!The following op)", text, re.M))
+    cause = text[causes[-1].start() :] if causes else text
+    missing = re.match(r"(?:RuntimeError: )?KeyError: '?(.*?)'?$", cause)
+    if missing:
+        keys = listing(key for key, _ in inputs if key is not None)
+        return Error(
+            Status.KEY,
+            f'it needs an input with the key "{missing[1]}", but got {keys}. Add that one.',
+        )
+    given = "; ".join(
+        f"{key or index + 1}: {'None' if v is None else f'{dtype_name(v.dtype)} {list(v.shape)}'}"
+        for index, (key, v) in enumerate(inputs)
+    )
+    places = re.findall(r'File "(.*?)", line (\d+)', text)
+    place = " at {}:{}".format(*places[-1]) if places else ""
+    return Error(
+        Status.MODEL,
+        f"the model failed{place}: {cause.rstrip('.')}. Check its inputs, which in torch's axis "
+        f"order are ({given}).",
+    )

@@ -1,0 +1,45 @@
+"""Model formats. Each is a module that follows `Format` and is listed in `_FORMATS`."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any, Mapping, Protocol
+
+from ferrule._engines import Engine
+from ferrule._errors import Error, Status, listing
+from ferrule._formats.diagnosis import diagnose
+from ferrule._options import Options
+from ferrule._source import Source
+
+# Asked in this order. Importing one must not import torch or any optional package.
+_FORMATS = ("torchscript",)
+
+
+class Format(Protocol):
+    NAME: str
+
+    def recognises(self, source: Source) -> bool:
+        """Whether the content is of this format."""
+
+    def describe(self, source: Source) -> dict[str, Any]:
+        """JSON for `ferrule inspect`, such as the signature. Runs none of the model's code."""
+
+    def metadata(self, source: Source, name: str = "") -> Mapping[str, bytes]:
+        """Of the model called `name`, if the file holds several. Runs none of its code."""
+
+    def open_engine(self, source: Source, options: Options) -> Engine:
+        """Load the model onto the engine that suits it and `options`."""
+
+
+def recognise(source: Source) -> Format:
+    for name in _FORMATS:
+        candidate: Any = importlib.import_module(f"{__name__}.{name}")
+        if candidate.recognises(source):
+            return candidate
+    raise Error(Status.FILE, f"{source.name}: {diagnose(source)}")
+
+
+def look_up(metadata: Mapping[str, bytes], key: str) -> bytes:
+    if key not in metadata:
+        raise Error(Status.KEY, f'there is no metadata "{key}". Its keys are: {listing(metadata)}.')
+    return metadata[key]

@@ -1,0 +1,115 @@
+"""Importing code into a process that belongs to somebody else."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import os
+import re
+import sys
+import threading
+import warnings
+from pathlib import Path
+from types import ModuleType
+from typing import Iterator
+
+from ferrule._errors import Error, Status, describe
+from ferrule.capi import lib
+
+#: Whether the C library started this interpreter, so that no Python program shares it.
+embedded = False
+
+_importing = threading.RLock()
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Run code that may import modules: one thread at a time, quietly, keeping signal handlers."""
+    with _importing, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        saved = lib.ferrule_internal_imports_begin()
+        try:
+            yield
+        finally:
+            lib.ferrule_internal_imports_end(saved)
+
+
+def require(name: str, remedy: str) -> ModuleType:
+    """Import a package that may be missing or broken, in which case the error gives `remedy`."""
+    try:
+        with undisturbed():
+            return importlib.import_module(name)
+    except Exception as error:
+        raise Error(
+            Status.RUNTIME, f"{name} cannot be imported ({describe(error)}). {remedy}"
+        ) from error
+
+
+def install_hint(requirement: str) -> str:
+    return f"Install it with: {sys.executable} -m pip install {requirement}"
+
+
+_torch: ModuleType | Error | None = None
+
+
+def require_torch() -> ModuleType:
+    """Import torch. A failure is remembered, since a second try at half a torch can crash."""
+    global _torch
+    if _torch is None:
+        with _importing:
+            if _torch is None:
+                try:
+                    _torch = require("torch", install_hint("torch"))
+                    lib.ferrule_internal_watch_exit()
+                except Error as error:
+                    _torch = error
+    if isinstance(_torch, Error):
+        raise Error(_torch.status, str(_torch))
+    return _torch
+
+
+def require_torch_version(oldest: tuple[int, int], feature: str) -> None:
+    found = require_torch().__version__
+    if tuple(map(int, re.findall(r"\d+", found)[:2])) < oldest:
+        wanted = ".".join(map(str, oldest))
+        raise Error(
+            Status.RUNTIME,
+            f"{feature} needs torch {wanted} or later, but {found} is installed. Upgrade torch.",
+        )
+
+
+def import_file(path: str) -> ModuleType:
+    """Import a .py file, once however often it is named."""
+    return _import_file(os.path.realpath(path))
+
+
+@functools.lru_cache(maxsize=None)
+def _import_file(path: str) -> ModuleType:
+    name = f"_ferrule_file_{Path(path).stem}_{abs(hash(path))}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError(f"{path} is not a Python file")
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def preload(names: str) -> None:
+    """Load the modules, .py files and libraries in `names` and in FERRULE_PRELOAD."""
+    listed = f"{os.environ.get('FERRULE_PRELOAD', '')},{names}".split(",")
+    for name in filter(None, map(str.strip, listed)):
+        try:
+            if name.endswith(".py"):
+                import_file(name)
+            elif re.search(r"\.so(\.\d+)*$", name):
+                require_torch().ops.load_library(name)
+            else:
+                importlib.import_module(name)
+        except BaseException as error:
+            raise Error(
+                Status.RUNTIME,
+                f'"{name}" could not be preloaded ({describe(error)}). Check `preload` and '
+                "FERRULE_PRELOAD: they list modules, .py files or .so files, separated by commas.",
+            ) from error

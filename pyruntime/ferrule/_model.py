@@ -1,0 +1,78 @@
+"""A loaded model, whatever its format and engine."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from typing import Any, Collection, Iterator, Mapping
+
+from ferrule import _engines, _formats, _host
+from ferrule._engines import Engine, Inputs, Results
+from ferrule._errors import Error, Status, listing
+from ferrule._options import Options
+from ferrule._source import Source
+
+
+class LoadedModel:
+    def __init__(self, source: Source, options: Options) -> None:
+        if options.engine not in _engines.NAMES:
+            raise Error(
+                Status.ENGINE,
+                f'there is no engine "{options.engine}". Set engine or FERRULE_ENGINE to one of: '
+                f"{listing(_engines.NAMES)}.",
+            )
+        self.name = source.name
+        self.options = options
+        with _host.undisturbed():
+            model_format = _formats.recognise(source)
+            self.format = model_format.NAME
+            self.sha256 = source.sha256()
+            self.metadata: Mapping[str, bytes] = model_format.metadata(source, options.name)
+            _host.preload(options.preload)
+            self.engine: Engine = model_format.open_engine(source, options)
+        if options.engine not in ("auto", "native", self.engine.name):
+            self.engine.close()
+            raise Error(
+                Status.ENGINE,
+                f"the {options.engine} engine cannot run a {self.format} model. Load it with "
+                'engine="auto".',
+            )
+        #: Held by whatever reads or changes the model's state.
+        self.turn = threading.RLock()
+        self._last_good_call: object = None
+
+    def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None = None) -> Results:
+        if not self.engine.keeps_state(method):
+            return self.engine.run(method, inputs, wanted)
+        with self.transaction(method, inputs, []):
+            return self.engine.run(method, inputs, wanted)
+
+    @contextlib.contextmanager
+    def transaction(self, method: str, inputs: Inputs, outputs: Inputs) -> Iterator[None]:
+        """Take a turn at a model with state, and undo the call if it is refused.
+
+        A call shaped like the last good one will not be refused, so it is spared the snapshot.
+        """
+        call = [method] + [(k, v is None or (v.dtype, v.shape)) for k, v in (*inputs, *outputs)]
+        with self.turn:
+            state: Any = None if call == self._last_good_call else self.engine.get_state()
+            try:
+                yield
+            except BaseException:
+                if state is not None:
+                    self.engine.set_state(state)
+                raise
+            self._last_good_call = call
+
+    @contextlib.contextmanager
+    def without_advancing(self) -> Iterator[None]:
+        """Leave any state as it was before the block."""
+        if not self.engine.keeps_state():
+            yield
+            return
+        with self.turn:
+            state = self.engine.get_state()
+            try:
+                yield
+            finally:
+                self.engine.set_state(state)

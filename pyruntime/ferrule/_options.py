@@ -1,0 +1,75 @@
+"""How a model is to be loaded."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule import _host
+from ferrule._arrays import text
+from ferrule._errors import Error, Status
+
+
+@dataclass(frozen=True)
+class Options:
+    """`ferrule_load_options`, after the library has applied the environment's settings."""
+
+    device: str = ""
+    engine: str = "auto"
+    reversed_axes: bool = False
+    preload: str = ""
+    name: str = ""
+    comm: int | None = None
+    threads: int = 0
+    allow_pickle: bool = False
+
+    @classmethod
+    def from_c(cls, options: Any) -> Options:
+        return cls(
+            device=text(options.device),
+            engine=text(options.engine),
+            reversed_axes=text(options.axes) == "reversed",
+            preload=text(options.preload),
+            name=text(options.name),
+            comm=options.comm[0] if options.comm else None,
+            threads=options.threads,
+            allow_pickle=bool(options.allow_pickle),
+        )
+
+    def __post_init__(self) -> None:
+        check_device_name(self.device)
+
+
+def check_device_name(device: str) -> None:
+    if not re.fullmatch(r"|auto|cpu|cuda(:\d+)?|ipu", device):
+        raise Error(
+            Status.DEVICE,
+            f'there is no device "{device}". Set device or FERRULE_DEVICE to "cpu", "cuda", '
+            '"cuda:N" or "ipu".',
+        )
+
+
+def torch_device(device: str) -> str:
+    """The "cpu" or "cuda:N" that a requested device stands for. There is no fallback."""
+    check_device_name(device)
+    if device in ("", "cpu"):
+        return "cpu"
+    if device == "ipu":
+        raise Error(
+            Status.DEVICE,
+            "an IPU runs only PopEF files compiled for it. Make one with `ferrule export`, or use "
+            'device="cpu".',
+        )
+    torch = _host.require_torch()
+    count = torch.cuda.device_count()
+    if device == "auto" and count == 0:
+        return "cpu"
+    index = int(device.partition(":")[2] or 0)
+    if index >= count:
+        raise Error(
+            Status.DEVICE,
+            f'device "{device}" was asked for, but torch {torch.__version__} sees {count} CUDA '
+            'devices. Use device="cpu", or a CUDA build of torch on a machine with a GPU.',
+        )
+    return f"cuda:{index}"

@@ -1,0 +1,164 @@
+"""Carries calls from C to the functions marked `@entry`, and their results and failures back."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from typing import Any, Callable, TypeVar
+
+import numpy as np
+
+from ferrule import _arrays
+from ferrule._arrays import Value
+from ferrule._engines import Inputs
+from ferrule._errors import Error, Status, as_error
+from ferrule.capi import ffi, lib
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_entries: dict[bytes, Callable[..., Any]] = {}
+
+#: The Python counterparts of C objects, by address, until C says `forget`.
+peers: dict[Any, Any] = {}
+_adopting = threading.Lock()
+
+_KIND_TRAINER, _KIND_OPTIMIZER = 4, 5  # object_kind in handle.h
+
+
+def entry(function: _Function) -> _Function:
+    """Let C call the function by its name."""
+    _entries[function.__name__.encode()] = function
+    return function
+
+
+class Arrays:
+    """The caller's arrays, which are valid for this call only."""
+
+    __slots__ = ("count", "descriptors")
+
+    def __init__(self, value: Any) -> None:
+        self.descriptors = ffi.cast("ferrule_array *", value.pointer)
+        self.count: int = value.integer
+
+    def views(self, reverse: bool = False) -> Inputs:
+        """Keys and values. `reverse` turns the caller's axes around."""
+        return [_arrays.view(self.descriptors + index, reverse) for index in range(self.count)]
+
+
+def tensor_value(tensor: Any) -> Value:
+    """The value behind a C tensor object, or None for NULL."""
+    if not tensor:
+        return None
+    if tensor not in peers:
+        with _adopting:
+            if tensor not in peers:
+                peers[tensor] = _adopt(tensor)
+    return peers[tensor]
+
+
+def _adopt(tensor: Any) -> Value:
+    requires_grad, owned = ffi.new("int32_t *"), ffi.new("void **")
+    descriptor = lib.ferrule_internal_tensor_adopt(tensor, requires_grad, owned)
+    owner = ffi.gc(owned[0], lib.free) if owned[0] else None
+    _, value = _arrays.view(descriptor, owner=owner)
+    if not requires_grad[0]:
+        return value
+    if isinstance(value, np.ndarray) and not _arrays.torch_can_alias(value):
+        raise Error(
+            Status.ARGUMENT,
+            "A tensor that requires gradients has reversed or unaligned strides, which torch "
+            "cannot alias. Make it from a contiguous copy.",
+        )
+    return _arrays.to_torch(value).requires_grad_()
+
+
+def new_tensor(value: Value) -> Any:
+    """A new C tensor object that keeps `value` alive."""
+    tracked = False
+    if not isinstance(value, np.ndarray):
+        tracked = value.requires_grad
+        if value.is_conj() or value.is_neg():
+            value = value.resolve_conj().resolve_neg()
+    return _register(lib.ferrule_internal_tensor_new(_arrays.descriptor(value), tracked), value)
+
+
+def _register(address: Any, peer: Any) -> Any:
+    if not address:
+        raise MemoryError
+    peers[address] = peer
+    return address
+
+
+@entry
+def forget(address: Any) -> None:
+    peer = peers.pop(address, None)
+    if hasattr(peer, "close"):
+        peer.close()
+
+
+def _read_entries(value: Any) -> Inputs:
+    entries = ffi.cast("ferrule_internal_entry *", value.pointer)[0 : value.integer]
+    return [(_arrays.text(e.key) if e.key else None, tensor_value(e.tensor)) for e in entries]
+
+
+def _write_text(value: Any, text: str | bytes) -> None:
+    data = text.encode() if isinstance(text, str) else text
+    value.pointer, value.integer = lib.malloc(len(data) + 1), len(data)
+    if not value.pointer:
+        raise MemoryError
+    ffi.memmove(value.pointer, data, len(data))
+
+
+def _object_writer(kind: int) -> Callable[[Any, Any], None]:
+    return lambda value, peer: setattr(
+        value, "pointer", _register(lib.ferrule_internal_object_new(kind), peer)
+    )
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "i": lambda value: value.integer,
+    "d": lambda value: value.real,
+    "s": lambda value: _arrays.text(ffi.cast("char *", value.pointer)),
+    "p": lambda value: value.pointer,
+    **dict.fromkeys("Tt", lambda value: tensor_value(value.pointer)),
+    **dict.fromkeys("MRO", lambda value: peers[value.pointer]),
+    **dict.fromkeys("AW", Arrays),
+    "E": _read_entries,
+}
+_WRITERS: dict[str, Callable[[Any, Any], None]] = {
+    "i": lambda value, result: setattr(value, "integer", result),
+    "d": lambda value, result: setattr(value, "real", result),
+    "s": _write_text,
+    "T": lambda value, result: setattr(value, "pointer", new_tensor(result)),
+    "R": _object_writer(_KIND_TRAINER),
+    "O": _object_writer(_KIND_OPTIMIZER),
+}
+
+
+@functools.lru_cache(maxsize=None)
+def _route(name: Any, signature: Any) -> tuple[Any, ...]:
+    """Both are C string constants, so their addresses identify them."""
+    arguments, _, result = _arrays.text(signature).replace("#", "").partition(">")
+    readers = [(index, _READERS[code]) for index, code in enumerate(arguments)]
+    return _entries[ffi.string(name)], readers, _WRITERS.get(result), arguments.startswith("M")
+
+
+def _dispatch(name: Any, signature: Any, values: Any) -> int:
+    arguments: list[Any] = []
+    on_model = False
+    try:
+        function, readers, writer, on_model = _route(name, signature)
+        arguments = [read(values[index]) for index, read in readers]
+        result = function(*arguments)
+        if writer:
+            writer(values[len(readers)], result)
+    except BaseException as caught:
+        error = as_error(caught, arguments[0].name if on_model and arguments else "")
+        message = str(error).encode(errors="backslashreplace").replace(b"\0", b"\\0")
+        return lib.ferrule_internal_fail(error.status, message)
+    return lib.FERRULE_OK
+
+
+def connect() -> None:
+    # Should even the handler above fail, the caller must not read that as success.
+    ffi.def_extern(name="dispatch", error=Status.RUNTIME)(_dispatch)
+    lib.ferrule_internal_connect(lib.dispatch)

@@ -1,0 +1,70 @@
+"""Where a model's bytes come from."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import io
+import os
+import zipfile
+from typing import BinaryIO
+
+from ferrule._errors import Error, Status
+
+
+class Source:
+    """A file, or `content` that stands in for the file called `name`."""
+
+    def __init__(self, name: str, content: bytes | None = None) -> None:
+        self.name = name
+        self.content = content
+
+    def open(self) -> BinaryIO:
+        if self.content is not None:
+            return io.BytesIO(self.content)
+        if not self.name:
+            raise Error(Status.FILE, 'The model\'s path is empty (""). Pass the name of a file.')
+        if os.path.isdir(self.name):
+            raise Error(Status.FILE, f"{self.name}: is a directory. Name the model file inside it.")
+        try:
+            return open(self.name, "rb")
+        except OSError as error:
+            where = "" if os.path.isabs(self.name) else f" It is relative to {os.getcwd()}."
+            raise Error(
+                Status.FILE,
+                f"{self.name}: cannot be opened ({error.strerror}). Check the path.{where}",
+            ) from error
+
+    @functools.cached_property
+    def head(self) -> bytes:
+        """The first bytes, enough to recognise a format by."""
+        with self.open() as file:
+            return file.read(512)
+
+    @functools.cached_property
+    def archive_members(self) -> dict[str, str]:
+        """For a zip file, its members by their path below the top folder. Otherwise empty."""
+        if not self.head.startswith(b"PK"):
+            return {}
+        try:
+            with self.open() as file, zipfile.ZipFile(file) as archive:
+                return {name.partition("/")[2]: name for name in archive.namelist()}
+        except (zipfile.BadZipFile, ValueError):
+            return {}
+
+    def read_member(self, member: str) -> bytes:
+        """One of `archive_members`."""
+        try:
+            with self.open() as file, zipfile.ZipFile(file) as archive:
+                return archive.read(self.archive_members[member])
+        except zipfile.BadZipFile as error:
+            raise Error(
+                Status.FILE, f"{self.name}: is corrupt ({error}). Copy it again."
+            ) from error
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        with self.open() as file:
+            for block in iter(lambda: file.read(1 << 20), b""):
+                digest.update(block)
+        return digest.hexdigest()

@@ -1,0 +1,48 @@
+# Each target does all of its own set-up: system packages, .venv and the build.
+PYTHON ?= python3
+PYTEST_ARGS ?= -n 2 --dist loadfile
+
+export PYTHON
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+SOURCES := meson.build pyproject.toml $(shell find capi fortran pyruntime -not -path '*/__pycache__*')
+C_FILES := $(shell find capi tests examples benchmarks -type f \( -name '*.[ch]' -o -name '*.[ch]pp' \))
+
+.PHONY: demo test bench lint lint-only install clean
+
+demo: install
+	.venv/bin/python examples/lorenz96/demo.py
+
+test: install
+	@tools/ensure-packages c++ git strace
+	.venv/bin/python -m pytest $(PYTEST_ARGS)
+
+bench: install
+	@tools/ensure-packages c++
+	.venv/bin/python benchmarks/run.py $(BENCH_ARGS)
+
+lint: .venv/requirements.stamp lint-only
+
+lint-only:
+	env ruff check
+	env ruff format --check
+	env mypy
+	env fortitude check
+	@env clang-format --dry-run --Werror $(C_FILES)
+
+install: .venv/ferrule.stamp
+	@tools/ensure-packages fortran
+
+.venv/requirements.stamp: requirements-dev.txt
+	@tools/ensure-packages c python
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --requirement requirements-dev.txt
+	@touch $@
+
+.venv/ferrule.stamp: .venv/requirements.stamp $(SOURCES)
+	.venv/bin/pip install --quiet --no-build-isolation --no-deps --force-reinstall \
+	  --config-settings=build-dir=build/wheel --config-settings=setup-args=-Dwerror=true .
+	@touch $@
+
+clean:
+	rm -rf build dist .venv

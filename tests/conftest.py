@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.programs import ROOT, Builder
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """The developer's own settings must not reach the tests, nor the tests the user's cache."""
+    for name in [name for name in os.environ if name.startswith("FERRULE_")]:
+        del os.environ[name]
+    os.environ["FERRULE_CACHE"] = str(ROOT / "build" / "test-cache")
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    """`build(source, *flags)` compiles a C, C++ or Fortran file into a `Program`."""
+    return Builder(tmp_path_factory.mktemp("programs"))
+
+
+@pytest.fixture(scope="session")
+def shared_models() -> Path:
+    """Published models from other projects, which their licences keep out of this one."""
+    folder = ROOT.parent / "shared" / "models"
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is absent")
+    return folder

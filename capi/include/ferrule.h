@@ -279,6 +279,15 @@ ferrule_status ferrule_model_attribute_length(ferrule_model model, const char *k
 ferrule_status ferrule_model_attribute_tensor(ferrule_model model, const char *key,
                                               ferrule_tensor *tensor);
 
+/* Writes all that calls have changed in the model to a file, for a simulation's restart. */
+ferrule_status ferrule_model_save_state(ferrule_model model, const char *path);
+
+/* Continues from a file that ferrule_model_save_state wrote for the same model. */
+ferrule_status ferrule_model_restore_state(ferrule_model model, const char *path);
+
+/* Goes back to the state that the model had when it was loaded. */
+ferrule_status ferrule_model_reset_state(ferrule_model model);
+
 /* Releases and clears the handle. Calls under way on other threads finish first. */
 ferrule_status ferrule_model_release(ferrule_model *model);
 
@@ -286,6 +295,9 @@ ferrule_status ferrule_model_release(ferrule_model *model);
 
 /* The number of CUDA devices that torch can use. */
 ferrule_status ferrule_cuda_count(int32_t *count);
+
+/* The number of IPUs that this process can use: 0 without the Poplar SDK. */
+ferrule_status ferrule_ipu_count(int32_t *count);
 
 /* Allows or forbids TF32 arithmetic in cuBLAS and cuDNN, for the whole process. */
 ferrule_status ferrule_cuda_allow_tf32(int32_t allow);

@@ -22,13 +22,17 @@ bool device_is_host(const char *device) {
   return !*device || !strcmp(device, "cpu") || (!strcmp(device, "auto") && !has_gpu_driver());
 }
 
-ferrule_status ferrule_cuda_count(int32_t *count) {
+static ferrule_status count_devices(const char *entry, int32_t *count) {
   if (!count) return fail_null("count");
   int64_t found;
-  TRY(runtime_call("cuda_count", ">i", &found));
+  TRY(runtime_call(entry, ">i", &found));
   *count = (int32_t)found;
   return FERRULE_OK;
 }
+
+ferrule_status ferrule_cuda_count(int32_t *count) { return count_devices("cuda_count", count); }
+
+ferrule_status ferrule_ipu_count(int32_t *count) { return count_devices("ipu_count", count); }
 
 ferrule_status ferrule_cuda_allow_tf32(int32_t allow) {
   return runtime_call("cuda_allow_tf32", "i", (int64_t)allow);

@@ -228,3 +228,15 @@ ferrule_status ferrule_model_attribute_tensor(ferrule_model handle, const char *
                                               ferrule_tensor *result) {
   return runtime_call("attribute_tensor", "Ms>T", handle, key, result);
 }
+
+ferrule_status ferrule_model_save_state(ferrule_model handle, const char *path) {
+  return runtime_call("model_save_state", "Ms", handle, path);
+}
+
+ferrule_status ferrule_model_restore_state(ferrule_model handle, const char *path) {
+  return runtime_call("model_restore_state", "Ms", handle, path);
+}
+
+ferrule_status ferrule_model_reset_state(ferrule_model handle) {
+  return runtime_call("model_reset_state", "M", handle);
+}

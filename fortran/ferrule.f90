@@ -1,0 +1,8 @@
+!> Call machine-learned models from Fortran. This module is all that a program needs.
+module ferrule
+  use ferrule_arrays, only: ferrule_view
+  use ferrule_models, only: ferrule_model, ferrule_read_metadata
+  implicit none (type, external)
+  private
+  public :: ferrule_model, ferrule_view, ferrule_read_metadata
+end module ferrule

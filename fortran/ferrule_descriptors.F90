@@ -1,0 +1,182 @@
+#include "macros.inc"
+!> Reads the standard C descriptors of Fortran arrays. ferrule_arrays has the callers' side.
+!>
+!> Under gfortran 12, only a call through `bind(c)` describes every section rightly. `select rank`
+!> shifts a copied section by one element and drops a pointer's stride, and a plain pointer argument
+!> takes `cells%t` for the first component of `cells`. docs/fortran.md has the one fault that stays.
+module ferrule_descriptors
+  use, intrinsic :: iso_c_binding, only: c_associated, c_char, c_f_pointer, c_int, c_int8_t, &
+    c_int16_t, c_int32_t, c_int64_t, c_intptr_t, c_loc, c_null_char, c_null_ptr, c_ptr, c_size_t
+  use ferrule_c, only: c_array, device_cpu, dtype_bool, dtype_complex64, dtype_complex128, &
+    dtype_int8, dtype_int16, dtype_int32, dtype_int64, dtype_real32, dtype_real64, &
+    error_argument, max_rank, status_kind, status_ok
+  use ferrule_strings, only: decimal, significant_length
+  implicit none (type, external)
+  private
+  public :: descriptor, read_descriptor, ferrule_view, unpack_views
+
+  ! The standard leaves the order of most members to each compiler's ISO_Fortran_binding.h.
+#if defined(__GFORTRAN__) || defined(__flang__)
+  type, bind(c) :: descriptor_axis
+    integer(c_intptr_t) :: lower_bound, extent, stride
+  end type descriptor_axis
+
+  type, bind(c) :: descriptor
+    type(c_ptr) :: data
+    integer(c_size_t) :: element_size
+    integer(c_int) :: version
+    integer(c_int8_t) :: rank, type_and_attribute(3)
+    type(descriptor_axis) :: axes(max_rank)
+  end type descriptor
+#else
+#error "Ferrule knows the C descriptors of gfortran and LLVM flang. Add this CFI_cdesc_t here."
+#endif
+
+  integer(c_int16_t), parameter :: no_dtype = 0
+
+  !> Compilers copy a view several times on its way through an array constructor, so it is small.
+  !> It owns nothing, because gfortran leaks allocatable components there.
+  type, bind(c) :: view_contents
+    type(c_ptr) :: data
+    integer(c_int16_t) :: dtype, rank
+    integer(c_int32_t) :: key_length
+    integer(c_int64_t) :: slots(2, max_rank)  !! Extent and stride for each axis, and then the key.
+  end type view_contents
+
+  !> Where an array is, and optionally its name.
+  type, bind(c) :: ferrule_view
+    private
+    type(view_contents) :: contents = view_contents(c_null_ptr, no_dtype, 0, 0, 0)
+  end type ferrule_view
+
+contains
+
+  !> The body of `describe`. It must stay private: where gfortran 12 sees two names for one label,
+  !> it calls the wrong procedure.
+  subroutine ferrule_describe(source, dtype, array) bind(c)
+    type(descriptor), intent(in) :: source
+    integer(c_int32_t), value :: dtype
+    type(c_array), intent(out) :: array
+
+    call read_descriptor(source, dtype, array)
+  end subroutine ferrule_describe
+
+  subroutine read_descriptor(source, dtype, array)
+    type(descriptor), intent(in) :: source
+    integer(c_int32_t), value :: dtype
+    type(c_array), intent(out) :: array
+    integer :: axis
+
+    array%data = source%data
+    array%key = c_null_ptr
+    array%dtype = dtype
+    array%rank = source%rank
+    array%device_type = device_cpu
+    array%device_index = 0
+    do axis = 1, source%rank
+      array%shape(axis) = max(source%axes(axis)%extent, 0_c_intptr_t)
+      array%strides(axis) = source%axes(axis)%stride
+    end do
+    ! gfortran gives some empty sections negative extents, but a last one of -1 means an assumed
+    ! size. That stays, to be refused.
+    if (source%rank == 0) return
+    if (source%axes(source%rank)%extent == -1) array%shape(source%rank) = -1
+  end subroutine read_descriptor
+
+#define TEMPLATE "view.inc"
+#include "each_element.inc"
+
+  subroutine fill_view(source, dtype, view)
+    type(descriptor), intent(in) :: source
+    integer(c_int32_t), value :: dtype
+    type(view_contents), intent(out) :: view
+    integer :: axis
+
+    view%data = source%data
+    view%dtype = no_dtype
+    view%rank = source%rank
+    view%key_length = 0
+    ! The rest of a disassociated pointer's descriptor is undefined.
+    if (.not. c_associated(source%data)) return
+    view%dtype = int(dtype, c_int16_t)
+    do axis = 1, source%rank
+      view%slots(1, axis) = source%axes(axis)%extent
+      view%slots(2, axis) = source%axes(axis)%stride
+    end do
+  end subroutine fill_view
+
+  !> The longest key that fits behind the axes, with its NUL.
+  pure integer function key_room(view)
+    type(view_contents), intent(in) :: view
+
+    key_room = max(0, (max_rank - view%rank)*16 - 1)
+  end function key_room
+
+  subroutine name_view(key, view)
+    type(descriptor), intent(in) :: key
+    type(view_contents), intent(inout), target :: view
+    character(key%element_size), pointer :: text
+    character(kind=c_char), pointer :: stored(:)
+    integer :: i
+
+    if (key%element_size == 0) return
+    call c_f_pointer(key%data, text)
+    view%key_length = int(significant_length(text), c_int32_t)
+    if (view%key_length == 0 .or. view%key_length > key_room(view)) return
+    call c_f_pointer(c_loc(view%slots(1, view%rank + 1)), stored, [view%key_length + 1])
+    do i = 1, view%key_length
+      stored(i) = text(i:i)
+    end do
+    stored(view%key_length + 1) = c_null_char
+  end subroutine name_view
+
+  !> Describes views for C, unless `status` already holds a failure. The keys stay in `views`.
+  subroutine unpack_views(views, role, arrays, status, message)
+    type(ferrule_view), intent(in), target :: views(:)
+    character(*), intent(in) :: role  !! What a message calls one of them, such as "input".
+    type(c_array), intent(out) :: arrays(size(views))
+    integer(status_kind), intent(inout) :: status
+    character(:), allocatable, intent(inout) :: message
+    integer :: i, axis
+
+    if (status /= status_ok) return
+    do i = 1, size(views)
+      associate (view => views(i)%contents, array => arrays(i))
+        if (view%dtype == no_dtype .or. view%key_length > key_room(view)) then
+          status = error_argument
+          call explain_bad_view(view, role, i, message)
+          return
+        end if
+        array%data = view%data
+        array%key = c_null_ptr
+        if (view%key_length > 0) array%key = c_loc(view%slots(1, view%rank + 1))
+        array%dtype = view%dtype
+        array%rank = view%rank
+        array%device_type = device_cpu
+        array%device_index = 0
+        do axis = 1, view%rank
+          array%shape(axis) = max(view%slots(1, axis), 0_c_int64_t)
+          array%strides(axis) = view%slots(2, axis)
+        end do
+      end associate
+    end do
+  end subroutine unpack_views
+
+  subroutine explain_bad_view(view, role, position, message)
+    type(view_contents), intent(in) :: view
+    character(*), intent(in) :: role
+    integer, value :: position
+    character(:), allocatable, intent(out) :: message
+
+    message = role//" "//trim(decimal(int(position, c_int64_t)))
+    if (view%dtype == no_dtype) then
+      message = message//" is a view of nothing. Make it with ferrule_view(array), "// &
+        "from an array that is allocated or associated."
+    else
+      message = message//" has a key of "//trim(decimal(int(view%key_length, c_int64_t)))// &
+        " bytes, but a view of its rank holds "//trim(decimal(int(key_room(view), c_int64_t)))// &
+        ". Leave the key out to match by position."
+    end if
+  end subroutine explain_bad_view
+
+end module ferrule_descriptors

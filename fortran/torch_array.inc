@@ -1,0 +1,51 @@
+! What torch_api does with an array of ELEMENT(DTYPE) and rank NDIMS: the names for its generic
+! interfaces, or the procedures.
+#define FORM JOIN(DTYPE,NDIMS)
+#ifdef INTERFACE_ONLY
+interface torch_tensor_from_array
+  module procedure JOIN(from_array_,FORM)
+end interface
+interface torch_tensor_reset_from_array
+  module procedure JOIN(reset_from_array_,FORM)
+end interface
+interface torch_tensor_data_ptr
+  module procedure JOIN(data_ptr_,FORM)
+end interface
+#else
+!> Aliases `source`, so that later writes to it are seen.
+subroutine JOIN(from_array_,FORM)(tensor, source, requires_grad)
+  type(torch_tensor_type), intent(inout) :: tensor
+  ELEMENT(DTYPE), allocatable, intent(in), target :: source(COLONS)
+  logical, intent(in), optional :: requires_grad
+  type(c_array) :: array
+
+  if (.not. allocated(source)) call refuse_unallocated("torch_tensor_from_array")
+  call describe(source, JOIN(dtype_,DTYPE), array)
+  call make_tensor(ferrule_tensor_borrow, array, requires_grad, tensor, "torch_tensor_from_array")
+end subroutine
+
+!> Copies `source`, into the tensor's present memory if it fits, and clears the gradient.
+subroutine JOIN(reset_from_array_,FORM)(tensor, source, requires_grad)
+  type(torch_tensor_type), intent(inout) :: tensor
+  ELEMENT(DTYPE), allocatable, intent(in), target :: source(COLONS)
+  logical, intent(in), optional :: requires_grad
+  type(c_array) :: array
+
+  if (.not. allocated(source)) call refuse_unallocated("torch_tensor_reset_from_array")
+  call describe(source, JOIN(dtype_,DTYPE), array)
+  call make_tensor(ferrule_tensor_copy, array, requires_grad, tensor, "torch_tensor_reset_from_array")
+end subroutine
+
+!> Points `data_ptr` at the tensor's memory, or at nothing if the tensor is empty.
+subroutine JOIN(data_ptr_,FORM)(tensor, data_ptr)
+  type(torch_tensor_type), intent(in) :: tensor
+  ELEMENT(DTYPE), pointer, intent(out) :: data_ptr(COLONS)
+  type(c_ptr) :: address
+  integer(int64) :: extents(NDIMS)
+
+  call locate(tensor, JOIN(dtype_,DTYPE), address, extents)
+  nullify (data_ptr)
+  if (all(extents > 0)) call c_f_pointer(address, data_ptr, extents)
+end subroutine
+#endif
+#undef FORM

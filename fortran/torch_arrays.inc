@@ -1,0 +1,19 @@
+! Expands torch_array.inc for every kind and rank.
+#define TEMPLATE "torch_array.inc"
+#define ELEMENT integer
+#define DTYPE int32
+#include "each_rank.inc"
+#undef DTYPE
+#define DTYPE int64
+#include "each_rank.inc"
+#undef DTYPE
+#undef ELEMENT
+#define ELEMENT real
+#define DTYPE real32
+#include "each_rank.inc"
+#undef DTYPE
+#define DTYPE real64
+#include "each_rank.inc"
+#undef DTYPE
+#undef ELEMENT
+#undef TEMPLATE

@@ -1,4 +1,4 @@
-!> The C interface, as ferrule.h declares and documents it. A handle is its 64-bit id.
+!> What the modules use of the C interface, which ferrule.h documents. A handle is its 64-bit id.
 module ferrule_c
   use, intrinsic :: iso_c_binding, only: c_char, c_double, c_int32_t, c_int64_t, c_null_ptr, c_ptr
   implicit none (type, external)
@@ -36,14 +36,6 @@ module ferrule_c
     type(c_ptr) function ferrule_error_message() bind(c)
       import
     end function ferrule_error_message
-
-    integer(c_int32_t) function ferrule_array_init(array, data, dtype, rank, shape) bind(c)
-      import
-      type(c_array), intent(out) :: array
-      type(c_ptr), value :: data
-      integer(c_int32_t), value :: dtype, rank
-      integer(c_int64_t), intent(in) :: shape(*)
-    end function ferrule_array_init
 
     integer(c_int32_t) function ferrule_tensor_borrow(array, requires_grad, tensor) bind(c)
       import
@@ -153,19 +145,6 @@ module ferrule_c
       integer(c_int64_t), intent(inout) :: tensor
     end function ferrule_dict_get
 
-    integer(c_int32_t) function ferrule_dict_size(dict, size) bind(c)
-      import
-      integer(c_int64_t), value :: dict
-      integer(c_int64_t), intent(out) :: size
-    end function ferrule_dict_size
-
-    integer(c_int32_t) function ferrule_dict_key(dict, index, key, size) bind(c)
-      import
-      integer(c_int64_t), value :: dict, index
-      type(c_ptr), intent(out) :: key
-      integer(c_int64_t), intent(out) :: size
-    end function ferrule_dict_key
-
     integer(c_int32_t) function ferrule_dict_release(dict) bind(c)
       import
       integer(c_int64_t), intent(inout) :: dict
@@ -185,6 +164,15 @@ module ferrule_c
       type(c_array), intent(in), target :: inputs(*), outputs(*)
       integer(c_int32_t), value :: input_count, output_count
     end function ferrule_model_forward
+
+    integer(c_int32_t) function ferrule_model_forward_method(model, method, inputs, input_count, &
+        outputs, output_count) bind(c)
+      import
+      integer(c_int64_t), value :: model
+      character(kind=c_char), intent(in) :: method(*)
+      type(c_array), intent(in), target :: inputs(*), outputs(*)
+      integer(c_int32_t), value :: input_count, output_count
+    end function ferrule_model_forward_method
 
     integer(c_int32_t) function ferrule_model_call(model, method, positional, positional_count, &
         named, results) bind(c)

@@ -6,9 +6,10 @@ module ferrule_models
   use ferrule_arrays, only: ferrule_view, reverse_axes, unpack_views
   use ferrule_attributes, only: read_attribute
   use ferrule_c, only: c_array, c_flag, c_load_options, ferrule_file_metadata, &
-    ferrule_model_attribute_tensor, ferrule_model_forward, ferrule_model_freeze, &
-    ferrule_model_gradient, ferrule_model_info, ferrule_model_load, ferrule_model_metadata, &
-    ferrule_model_release, ferrule_tensor_read, handle_kind, null_handle, status_kind, status_ok
+    ferrule_model_attribute_tensor, ferrule_model_forward, ferrule_model_forward_method, &
+    ferrule_model_freeze, ferrule_model_gradient, ferrule_model_info, ferrule_model_load, &
+    ferrule_model_metadata, ferrule_model_release, ferrule_tensor_read, handle_kind, null_handle, &
+    status_kind, status_ok
   use ferrule_errors, only: discard_tensor, explain, report
   use ferrule_strings, only: c_string, copy_text, keep_c_string, significant_length
   implicit none (type, external)
@@ -20,7 +21,7 @@ module ferrule_models
     integer(handle_kind) :: handle = null_handle  !! The C interface's ferrule_model.
     logical, private :: reversed = .true.
   contains
-    procedure :: load, release, freeze
+    procedure :: load, release, freeze, call_method
     procedure :: engine, reason, provenance, info, metadata
     generic :: forward => forward_views, ferrule_forward_real32real32, &
       ferrule_forward_real32real64, ferrule_forward_real64real32, ferrule_forward_real64real64
@@ -142,6 +143,28 @@ contains
     call report(status, stat, message)
     if (present(errmsg)) call explain(status, errmsg, message)
   end subroutine forward_views
+
+  !> The same for another method of the model.
+  subroutine call_method(self, method, inputs, outputs, stat, errmsg)
+    class(ferrule_model), intent(in) :: self
+    character(*), intent(in) :: method
+    type(ferrule_view), intent(in), target :: inputs(:), outputs(:)
+    integer, intent(out), optional :: stat
+    character(:), allocatable, intent(inout), optional :: errmsg
+    type(c_array) :: c_inputs(size(inputs)), c_outputs(size(outputs))
+    integer(status_kind) :: status
+    character(:), allocatable :: message
+
+    status = status_ok
+    call unpack_views(inputs, "input", c_inputs, status, message)
+    call unpack_views(outputs, "output", c_outputs, status, message)
+    if (status == status_ok) then
+      status = ferrule_model_forward_method(self%handle, c_string(method), c_inputs, &
+        size(inputs, kind=c_int32_t), c_outputs, size(outputs, kind=c_int32_t))
+    end if
+    call report(status, stat, message)
+    if (present(errmsg)) call explain(status, errmsg, message)
+  end subroutine call_method
 
   !> The derivatives of the sum of `weights` times the outputs, with respect to inputs.
   subroutine gradient_views(self, inputs, weights, gradients, stat, errmsg)

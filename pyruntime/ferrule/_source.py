@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import io
 import os
 import zipfile
-from typing import BinaryIO
+import zlib
+from typing import BinaryIO, Iterator
 
 from ferrule._errors import Error, Status
 
@@ -52,15 +54,27 @@ class Source:
         except (zipfile.BadZipFile, ValueError):
             return {}
 
-    def read_member(self, member: str) -> bytes:
-        """One of `archive_members`."""
+    @contextlib.contextmanager
+    def _archive(self) -> Iterator[zipfile.ZipFile]:
         try:
             with self.open() as file, zipfile.ZipFile(file) as archive:
-                return archive.read(self.archive_members[member])
-        except zipfile.BadZipFile as error:
-            raise Error(
-                Status.FILE, f"{self.name}: is corrupt ({error}). Copy it again."
-            ) from error
+                yield archive
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            message = f"{self.name}: is corrupt ({error}). Copy it again."
+            raise Error(Status.FILE, message) from error
+
+    def read_member(self, member: str) -> bytes:
+        """One of `archive_members`."""
+        with self._archive() as archive:
+            return archive.read(self.archive_members[member])
+
+    def verify_archive(self) -> None:
+        """Check a zip file's checksums, which torch ignores. It can be told to write them as 0."""
+        with self._archive() as archive:
+            for member in filter(lambda member: member.CRC, archive.infolist()):
+                with archive.open(member) as content:
+                    while content.read(1 << 20):
+                        pass
 
     def sha256(self) -> str:
         digest = hashlib.sha256()

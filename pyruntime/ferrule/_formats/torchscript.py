@@ -44,6 +44,7 @@ def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
 
 
 def read_module(source: Source, device: str) -> torch.jit.ScriptModule:
+    source.verify_archive()
     torch = _host.require_torch()
     try:
         with source.open() as file:

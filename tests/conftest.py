@@ -21,6 +21,7 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("FERRULE_")]:
         del os.environ[name]
     os.environ["FERRULE_CACHE"] = str(ROOT / "build" / "test-cache")
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports to its makers by default
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +37,11 @@ def shared_models() -> Path:
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def small_models(tmp_path_factory) -> Path:
+    """A folder with the models of `support.models`."""
+    from support.models import save_all
+
+    return save_all(tmp_path_factory.mktemp("models"))

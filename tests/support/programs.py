@@ -1,6 +1,7 @@
 """Compiling and running host programs against the installed package."""
 
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -61,3 +62,12 @@ class Builder:
             strict = ["-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'tests' / 'support'}"]
             ferrule_command("cc", *strict, source, *flags, "-lm", "-o", output, cwd=folder)
         return Program(output)
+
+
+def cases_in(source):
+    """The names of the CASEs in a C program that uses check.h."""
+    return re.findall(r"^\s+CASE\((\w+)\);", Path(source).read_text(), re.MULTILINE)
+
+
+def assert_case_passed(done, case):
+    assert f"ok {case}\n" in done.stdout, f"status {done.returncode}\n{done.stderr}"

@@ -1,0 +1,1 @@
+"""What the sections of the benchmark share: workloads, callers, timing and tables."""

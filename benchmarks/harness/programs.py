@@ -1,0 +1,76 @@
+"""Builds the Fortran callers. Each function returns the path of a program."""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+import importlib.util
+import platform
+import subprocess
+from pathlib import Path
+from typing import Sequence
+
+from ferrule._cli import compilers
+from harness.products import ROOT, ferrule_command, product
+
+CALLERS = ROOT / "benchmarks" / "callers"
+_FORTRAN_FLAGS = ["-O2", "-fopenmp"]
+
+
+@functools.lru_cache(maxsize=None)
+def ferrule_program(source: str = "ferrule_caller.f90") -> Path:
+    """A caller that uses Ferrule's Fortran modules."""
+    sources = [CALLERS / "serving.f90", CALLERS / source]
+    modules = sorted(compilers.FORTRAN.iterdir())
+
+    def make(path: Path) -> None:
+        ferrule_command("fc", *_FORTRAN_FLAGS, *sources, "-o", path, cwd=path.parent)
+
+    return product(Path(source).stem, [*sources, *modules, compilers.LINK_FLAGS], make)
+
+
+def libtorch_program() -> Path:
+    torch = _package_folder("torch")
+    # Optimising the few lines around libtorch's calls any harder only slows the build.
+    flags = ["-std=c++20", "-O1", f"-I{torch / 'include'}"]
+    libraries = [f"-L{torch / 'lib'}", f"-Wl,-rpath,{torch / 'lib'}", "-ltorch_cpu", "-lc10"]
+    version = importlib.metadata.version("torch")
+    return _baseline("libtorch.cpp", "CXX", flags, [*libraries, "-lstdc++"], version)
+
+
+def onnxruntime_program() -> Path:
+    library = max(_package_folder("onnxruntime").glob("capi/libonnxruntime.so*"))
+    return _baseline("onnxruntime.c", "CC", ["-O2", f'-DONNXRUNTIME_LIBRARY="{library}"'], ["-ldl"])
+
+
+def limit_program() -> Path:
+    native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
+    flags = ["-O2", native, "-mtune=generic", "-ffp-contract=fast"]
+    return _baseline("limit.c", "CC", flags, [], platform.node())
+
+
+def _baseline(
+    source: str, variable: str, flags: Sequence[str], libraries: Sequence[str], version: str = ""
+) -> Path:
+    sources = [CALLERS / "serving.f90", CALLERS / "baseline_caller.f90"]
+
+    def compile_object(path: Path) -> None:
+        compiler = compilers.find_compiler(variable)
+        subprocess.run([*compiler, *flags, "-c", CALLERS / source, "-o", path], check=True)
+
+    ingredients = [CALLERS / source, CALLERS / "baseline.h", flags, version]
+    compiled = product(f"{Path(source).stem}.o", ingredients, compile_object)
+
+    def link(path: Path) -> None:
+        command = [*compilers.find_compiler("FC"), "-O2", *sources, compiled, *libraries]
+        subprocess.run([*command, "-o", path], cwd=path.parent, check=True)
+
+    return product(f"{Path(source).stem}_caller", [*sources, compiled, libraries], link)
+
+
+def _package_folder(name: str) -> Path:
+    """Found without importing it, which takes seconds."""
+    spec = importlib.util.find_spec(name)
+    if spec is None or spec.origin is None:
+        raise SystemExit(f"The benchmark needs {name}. Install it, or run `make bench`.")
+    return Path(spec.origin).parent

@@ -1,0 +1,175 @@
+"""The models and batch sizes that are measured: sizes that simulations really call."""
+
+from __future__ import annotations
+
+import abc
+import math
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Callable, ClassVar, Dict
+
+import numpy as np
+
+from ferrule._cli.compilers import LIBRARY
+from harness.products import ROOT, ferrule_command, product
+
+#: Published models, whose licences keep them out of this project.
+PUBLISHED = ROOT.parent / "shared" / "models"
+
+#: By key, in torch's axis order.
+Arrays = Dict[str, np.ndarray]
+
+
+class Workload(abc.ABC):
+    name: str
+    batches: tuple[int, ...]
+    dtype: str
+    is_potential = False
+
+    @abc.abstractmethod
+    def torchscript(self) -> Path:
+        """The model's file."""
+
+    @abc.abstractmethod
+    def arrays(self, batch: int) -> tuple[Arrays, Arrays]:
+        """The inputs, and outputs that hold NaN."""
+
+    def is_available(self) -> bool:
+        return True
+
+
+class Dense(Workload):
+    multiply_adds: int  # for one row
+    #: How to export the operators that torch's exporter gets wrong in this model.
+    onnx_rules: ClassVar[dict[str, Callable[..., Any]]] = {}
+
+    def onnx(self) -> Path:
+        def export(path: Path) -> None:
+            import torch
+
+            for operator, rule in self.onnx_rules.items():
+                torch.onnx.register_custom_op_symbolic(operator, rule, 13)
+            inputs, outputs = self.arrays(2)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                torch.onnx.export(
+                    torch.jit.load(self.torchscript()).eval(),
+                    tuple(map(torch.from_numpy, inputs.values())),
+                    str(path),
+                    input_names=list(inputs),
+                    output_names=list(outputs),
+                    dynamic_axes={key: {0: "batch"} for key in (*inputs, *outputs)},
+                    dynamo=False,
+                )
+
+        return product(f"{self.name}.onnx", [self.torchscript()], export)
+
+    def bundle(self) -> Path:
+        return product(
+            f"{self.name}.fpef",
+            [self.torchscript(), *sorted(LIBRARY.glob("*.so"))],
+            lambda path: ferrule_command("compile", self.torchscript(), "-o", path),
+        )
+
+
+@dataclass
+class Perceptron(Dense):
+    """Seeded random weights: the time of a dense network does not depend on them."""
+
+    name: str
+    widths: tuple[int, ...]
+    activation: str
+    batches: tuple[int, ...]
+    dtype = "float32"
+
+    def __post_init__(self) -> None:
+        self.multiply_adds = sum(map(math.prod, zip(self.widths, self.widths[1:])))
+
+    def torchscript(self) -> Path:
+        def save(path: Path) -> None:
+            import torch
+
+            torch.manual_seed(0)
+            layers = []
+            for sizes in zip(self.widths, self.widths[1:]):
+                layers += [torch.nn.Linear(*sizes), getattr(torch.nn, self.activation)()]
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                torch.jit.script(torch.nn.Sequential(*layers[:-1]).eval()).save(str(path))
+
+        return product(f"{self.name}.pt", [self.widths, self.activation], save)
+
+    def arrays(self, batch: int) -> tuple[Arrays, Arrays]:
+        rows = np.random.default_rng(0).standard_normal((batch, self.widths[0]), np.float32)
+        return {"input": rows}, {"output": np.full((batch, self.widths[-1]), np.nan, np.float32)}
+
+
+class Published(Workload):
+    folder: Path
+    dtype = "float64"
+
+    def is_available(self) -> bool:
+        return self.folder.is_dir()
+
+    def torchscript(self) -> Path:
+        return self.folder / "model.pt"
+
+    def stored(self, name: str) -> Arrays:
+        with np.load(self.folder / f"{name}.npz") as arrays:
+            return dict(arrays)
+
+
+def _stack_vectors(graph: Any, vectors: Any) -> Any:
+    import torch
+
+    first_axis = graph.op("Constant", value_t=torch.tensor([0]))
+    rows = [graph.op("Unsqueeze", vector, first_axis) for vector in vectors.node().inputs()]
+    return graph.op("Concat", *rows, axis_i=0)
+
+
+class Mima(Published, Dense):
+    name = "mima"
+    folder = PUBLISHED / "mima_drag"
+    batches = (128, 8192)
+    # The exporter loses the rank at `squeeze`.
+    onnx_rules: ClassVar = {
+        "aten::vstack": _stack_vectors,
+        "aten::numpy_T": lambda graph, matrix: graph.op("Transpose", matrix, perm_i=[1, 0]),
+    }
+
+    @property
+    def multiply_adds(self) -> int:
+        def count(path: Path) -> None:
+            import torch
+
+            weights = torch.jit.load(self.torchscript()).parameters()
+            path.write_text(str(sum(weight.numel() for weight in weights if weight.ndim == 2)))
+
+        return int(product("mima.count", [self.torchscript()], count).read_text())
+
+    def arrays(self, batch: int) -> tuple[Arrays, Arrays]:
+        stored = self.stored("inputs")
+        inputs = {key: np.resize(rows, (batch, rows.shape[1])) for key, rows in stored.items()}
+        return inputs, {"output": np.full((batch, 40), np.nan)}
+
+
+class Allegro(Published):
+    name = "allegro"
+    folder = PUBLISHED / "allegro_water"
+    batches = (96,)  # atoms
+    is_potential = True
+
+    def arrays(self, batch: int) -> tuple[Arrays, Arrays]:
+        stored = self.stored("outputs")
+        used = ("atomic_energy", "forces", "virial")
+        return self.stored("inputs"), {key: np.full_like(stored[key], np.nan) for key in used}
+
+
+WORKLOADS: tuple[Workload, ...] = (
+    Perceptron("eddy", (27, 20, 3), "ReLU", (1, 4736)),
+    Perceptron("convection", (61, 128, 128, 128, 128, 148), "ReLU", (1, 16, 384)),
+    Perceptron("climsim", (124, 768, 640, 512, 640, 640, 128), "LeakyReLU", (16, 384)),
+    Mima(),
+    Allegro(),
+)

@@ -1,0 +1,85 @@
+"""Measures Ferrule beside libtorch and ONNX Runtime. docs/performance.md describes the method."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.metadata
+import pkgutil
+import platform
+import re
+import sys
+from pathlib import Path
+
+import sections
+from harness.products import FOLDER, ROOT
+from harness.settings import Settings
+from harness.workloads import WORKLOADS
+
+DOCUMENT = ROOT / "docs" / "performance.md"
+SECTIONS = [module.name for module in pkgutil.iter_modules(sections.__path__)]
+
+
+def parse_arguments() -> argparse.Namespace:
+    names = [workload.name for workload in WORKLOADS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-s", "--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("-w", "--workloads", nargs="+", choices=names, default=names)
+    parser.add_argument("-b", "--batches", nargs="+", type=int, default=[], help="only these")
+    parser.add_argument("-r", "--rounds", type=int, default=15, help="turns of each contender")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--prepare", action="store_true", help="only build, and measure nothing")
+    mode.add_argument("--quick", action="store_true", help="only check that all runs and agrees")
+    mode.add_argument("--docs", action="store_true", help="rewrite the docs' tables and plot")
+    arguments = parser.parse_args()
+    if arguments.docs and (arguments.workloads != names or arguments.batches):
+        parser.error("--docs needs all workloads and batches, or its tables would lose rows")
+    return arguments
+
+
+def describe_machine() -> str:
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    packages = ("ferrule", "torch", "onnxruntime")
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
+    return f"Measured on {cpu[1] if cpu else platform.machine()}, with {versions}.\n"
+
+
+def update_document(name: str, text: str) -> None:
+    before, opening, rest = DOCUMENT.read_text().partition(f"<!-- {name} -->\n")
+    _, closing, after = rest.partition(f"<!-- end of {name} -->\n")
+    if not closing:
+        raise SystemExit(f"{DOCUMENT} needs the lines <!-- {name} --> and <!-- end of {name} -->.")
+    DOCUMENT.write_text(f"{before}{opening}\n{text}\n{closing}{after}")
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    chosen = [workload for workload in WORKLOADS if workload.name in arguments.workloads]
+    for workload in chosen:
+        if not workload.is_available():
+            print(f"Leaving out {workload.name}: no {workload.torchscript()}", file=sys.stderr)
+    settings = Settings(
+        workloads=tuple(workload for workload in chosen if workload.is_available()),
+        rounds=1 if arguments.quick else arguments.rounds,
+        quick=arguments.quick,
+        figures=DOCUMENT.parent if arguments.docs else FOLDER,
+        only_batches=tuple(arguments.batches),
+    )
+    modules = {name: importlib.import_module(f"sections.{name}") for name in arguments.sections}
+    for module in modules.values():
+        module.prepare(settings)
+    if arguments.prepare:
+        return
+    print(describe_machine())
+    if arguments.docs:
+        update_document("machine", describe_machine())
+    for name, module in modules.items():
+        text = module.measure(settings)
+        if text:
+            print(f"## {name}\n\n{module.__doc__}\n\n{text}", flush=True)
+            if arguments.docs:
+                update_document(name, text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,169 @@
+"""Writes the serialised plan, which capi/native/format.h defines."""
+
+from __future__ import annotations
+
+import enum
+import struct
+from dataclasses import dataclass
+from typing import Any, Callable, Hashable, NamedTuple, Sequence
+
+import numpy as np
+
+from ferrule._arrays import dtype_code
+
+VERSION = 1
+ALIGNMENT = 64
+MAX_RANK = 15
+MAX_ROW_BYTES = 1 << 24
+UNBOUNDED = 0xFFFFFFFF
+_PANEL_BYTES = 64
+
+OPS = {
+    "dense": ("plain", "relu", "leaky_relu"),
+    "map": (
+        *("add", "sub", "mul", "div", "maximum", "minimum", "less", "less_equal", "equal"),
+        *("not_equal", "multiply_add", "where", "neg", "abs", "sqrt", "floor", "round", "exp"),
+        *("expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "erf", "erfc", "relu"),
+        *("leaky_relu", "elu", "silu", "gelu", "gelu_tanh", "softplus"),
+        *("pow", "fmod", "atan2", "hypot", "tan", "asin", "acos", "atan", "sinh", "cosh"),
+        *("asinh", "acosh", "atanh", "log2", "log10"),
+    ),
+    "reduce": ("sum", "product", "max", "min"),
+    "cast": ("",),
+}
+
+
+class VariantFlag(enum.IntFlag):
+    SKIPS_ONE = 1
+    IGNORES_KEYS = 2
+    ORDERED = 4
+
+
+class PortFlag(enum.IntFlag):
+    NEEDS_KEY = 1
+    EXACT_KIND = 2
+    UNREAD = 4
+    ABSENT = 8
+    JOINED = 16
+
+
+class OperandFlag(enum.IntFlag):
+    CONSTANT = 1
+    REPEATED = 2
+
+
+class Operand(NamedTuple):
+    flags: int = OperandFlag.CONSTANT | OperandFlag.REPEATED
+    offset: int = 0
+
+
+class Step(NamedTuple):
+    kind: str
+    op: str
+    dtype: str
+    target: int
+    length: int
+    operands: tuple[Operand, ...]
+    depth: int = 1
+    repeats: int = 1
+    stride: int = 0
+
+    def pack(self) -> bytes:
+        codes = list(OPS).index(self.kind), OPS[self.kind].index(self.op), dtype_code(self.dtype)
+        sizes = self.target, self.length, self.depth, self.repeats, self.stride
+        a, b, c = (*self.operands, Operand(), Operand())[:3]
+        return struct.pack("<14I", *codes, *sizes, *a, *b, *c)
+
+
+class Port(NamedTuple):
+    key: str
+    flags: int = 0
+    dtype: str = "float32"
+    offset: int = 0
+    #: For each axis, the bits of its batch axes and its extent within a row.
+    axes: tuple[tuple[int, int], ...] = ()
+    place: int = 0
+
+    def pack(self, data: Data) -> bytes:
+        text = np.frombuffer(self.key.encode() + b"\0", np.uint8)
+        key = data.place(self.key, lambda: text)
+        axes = [word for axis in self.axes for word in axis] + [0] * 2 * (MAX_RANK - len(self.axes))
+        fields = key, self.flags, dtype_code(self.dtype), self.offset, self.place, len(self.axes)
+        return struct.pack(f"<{6 + 2 * MAX_RANK}I", *fields, *axes)
+
+
+@dataclass(frozen=True)
+class Variant:
+    flags: int
+    batch_rank: int
+    least_batch: int
+    most_batch: int
+    inputs: tuple[Port, ...]
+    results: tuple[Port, ...]
+    steps: tuple[Step, ...]
+    row_bytes: int
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def pack_panels(weight: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
+    """[outputs, inputs] as [panel, 1 + inputs, outputs of a panel], with the bias first."""
+    (count, depth), width = weight.shape, _PANEL_BYTES // weight.itemsize
+    padded = np.zeros((-(-count // width) * width, 1 + depth), weight.dtype)
+    padded[:count, 0], padded[:count, 1:] = 0 if bias is None else bias, weight
+    return padded.reshape(-1, width, 1 + depth).transpose(0, 2, 1)
+
+
+class Data:
+    """The data section: arrays, each held once and made afresh whenever the plan is written."""
+
+    def __init__(self) -> None:
+        # Operands that a step does not use point at these zeros.
+        self.size = ALIGNMENT
+        self._places: dict[Hashable, tuple[int, Callable[[], Any]]] = {}
+
+    def place(self, key: Hashable, make: Callable[[], Any]) -> int:
+        if key not in self._places:
+            self._places[key] = self.size, make
+            self.size += aligned(make().nbytes)
+        return self._places[key][0]
+
+    def write(self, target: np.ndarray) -> None:
+        for offset, make in self._places.values():
+            array = make()
+            place = target[offset : offset + array.nbytes].view(array.dtype.newbyteorder("<"))
+            place.reshape(array.shape)[...] = array
+
+
+class Writer:
+    """Holds a plan's structure, so that writing it again only has to pack the weights."""
+
+    def __init__(self, variants: Sequence[Variant], data: Data) -> None:
+        records: list[bytes] = []
+        ports: list[bytes] = []
+        steps: list[Step] = []
+        starts: dict[tuple[Step, ...], int] = {}
+        for variant in variants:
+            if variant.steps not in starts:
+                starts[variant.steps] = len(steps)
+                steps += variant.steps
+            batch = variant.batch_rank, variant.least_batch, variant.most_batch
+            ranges = len(ports), len(variant.inputs), starts[variant.steps], len(variant.steps)
+            records.append(struct.pack("<8I", variant.flags, *batch, *ranges))
+            ports += [port.pack(data) for port in variant.inputs + variant.results]
+        counts = len(variants), len(ports), len(steps), len(variants[0].results)
+        row_bytes = max(variant.row_bytes for variant in variants)
+        header = struct.pack("<8s8x6IQ", b"FRULPLAN", VERSION, *counts, row_bytes, data.size)
+        self._front = b"".join([header, *records, *ports, *(step.pack() for step in steps)])
+        self._data = data
+
+    def write(self) -> bytes:
+        start = aligned(len(self._front))
+        plan = np.zeros(start + self._data.size, np.uint8)
+        plan[: len(self._front)] = np.frombuffer(self._front, np.uint8)
+        self._data.write(plan[start:])
+        words = plan.view("<u8")
+        words[1] = words[2:].sum()
+        return plan.tobytes()

@@ -26,6 +26,7 @@ libferrule = shared_library(
     'src/interpreter.c',
     'src/model.c',
     'src/openmp.c',
+    'src/profile.c',
     'src/runtime.c',
     'src/tensor.c',
     'src/threads.c',

@@ -63,4 +63,11 @@ ferrule_status ferrule_internal_model_set_plan(void *model, const void *plan, si
 /* Asks for a `model_lower` call with the inputs of the model's next forward call. */
 void ferrule_internal_model_await_examples(void *model);
 
+/* FERRULE_PROFILE. A record covers the time and the copies since what `now` gave on this thread. */
+ferrule_status ferrule_internal_profile_configure(int32_t *is_on);
+void ferrule_internal_profile_copied(int64_t bytes);
+void ferrule_internal_profile_now(int64_t *nanoseconds, int64_t *bytes);
+void ferrule_internal_profile_record(int64_t nanoseconds, int64_t bytes, const char *subject,
+                                     const char *action, const char *engine);
+
 #pragma GCC visibility pop

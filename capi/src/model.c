@@ -129,6 +129,13 @@ ferrule_status ferrule_model_info(ferrule_model handle, const char *key, const c
   return status;
 }
 
+void model_profile(model *self, profile_mark start, const char *action, bool left_plan) {
+  pthread_mutex_lock(&self->lock);
+  const char *engine = left_plan ? self->facts[FACT_ENGINE] : "native";
+  profile_record(start, self->settings.name, action, engine);
+  pthread_mutex_unlock(&self->lock);
+}
+
 const char *ferrule_version(void) { return FERRULE_VERSION; }
 
 static const char *first_set(const char *value, const char *fallback) {
@@ -160,6 +167,8 @@ ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *
   if (!result) return fail_null("model");
   ferrule_load_options options = given ? *given : (ferrule_load_options){0};
   TRY(resolve(&options));
+  TRY(profile_configure());
+  profile_mark start = profile_now();
   model *self = object_new(KIND_MODEL, sizeof(model), clear);
   if (!self) return fail_memory();
   pthread_mutex_init(&self->lock, NULL);
@@ -175,6 +184,7 @@ ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *
     return status;
   }
   self->base.has_peer = true;
+  if (profiling()) model_profile(self, start, "load", !self->plan);
   TRY(handle_store(self, &result->id));
   self->id = result->id;
   return FERRULE_OK;

@@ -5,6 +5,7 @@
 
 #include "handle.h"
 #include "native.h"
+#include "profile.h"
 
 enum { FACT_ENGINE, FACT_REASON, FACT_DEVICE, FACT_FORMAT, FACT_HASH, FACT_RETURNS, FACTS };
 
@@ -22,3 +23,6 @@ typedef struct {
   char *facts[FACTS];
   retired_plan *retired;
 } model;
+
+/* Records a call that ran on the model's plan or, if it `left_plan`, on its peer's engine. */
+void model_profile(model *self, profile_mark start, const char *action, bool left_plan);

@@ -20,9 +20,16 @@ static int environment_number(const char *name) {
   return text ? atoi(text) : 0;
 }
 
+int launcher_rank(void) {
+  static const char *const names[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"};
+  for (size_t index = 0; index < sizeof names / sizeof *names; index++) {
+    if (getenv(names[index])) return environment_number(names[index]);
+  }
+  return environment_number("SLURM_STEP_NUM_TASKS") > 1 ? environment_number("SLURM_PROCID") : -1;
+}
+
 static void look_at_process(void) {
-  launched_as_rank = getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMI_RANK") || getenv("PMIX_RANK") ||
-                     environment_number("SLURM_STEP_NUM_TASKS") > 1;
+  launched_as_rank = launcher_rank() >= 0 || getenv("OMPI_COMM_WORLD_SIZE");
   mpi_initialized = dlsym(RTLD_DEFAULT, "MPI_Initialized");
   threads_without_openmp = environment_number("OMP_NUM_THREADS");
 }

@@ -123,13 +123,19 @@ def text(pointer: Any) -> str:
     return ffi.string(pointer).decode(errors="surrogateescape") if pointer else ""
 
 
+def address(value: Value) -> int:
+    return (
+        value.__array_interface__["data"][0] if isinstance(value, np.ndarray) else value.data_ptr()
+    )
+
+
 def descriptor(value: Value) -> Any:
     """A new `ferrule_array *` for `value`, with dtype 0 if none can describe it. Reads no data."""
     data = dtype = device_type = device_index = 0
     shape: Sequence[int] = ()
     strides: Sequence[int] = ()
     if isinstance(value, np.ndarray):
-        data, dtype = value.__array_interface__["data"][0], dtype_code(value.dtype)
+        data, dtype = address(value), dtype_code(value.dtype)
         shape, strides = value.shape, value.strides
     elif not (value.is_sparse or value.is_sparse_csr or value.is_nested):
         data, dtype, shape = value.data_ptr(), dtype_code(value.dtype), value.shape

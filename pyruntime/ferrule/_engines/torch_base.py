@@ -10,7 +10,8 @@ from typing import Any, Callable, Collection
 import numpy as np
 import torch
 
-from ferrule._arrays import Value, cast_real, copy, dtype_name, is_real, to_torch
+from ferrule import _profile
+from ferrule._arrays import Value, address, cast_real, copy, dtype_name, is_real, to_torch
 from ferrule._engines import Engine, Inputs, Results
 from ferrule._engines.calling import Signature, flatten
 from ferrule._errors import Error, Status, describe, listing
@@ -122,7 +123,11 @@ class TorchEngine(Engine):
             tensor = value.contiguous()
             if must_copy and tensor is value:
                 tensor = value.clone()
-        return tensor if self.device == "cpu" and not tensor.is_cuda else tensor.to(self.device)
+        if self.device != "cpu" or tensor.is_cuda:
+            tensor = tensor.to(self.device)
+        if _profile.enabled and tensor.data_ptr() != address(given):
+            _profile.count_copy(tensor)
+        return tensor
 
 
 def copy_state(state: Any, device: str | None = None) -> Any:

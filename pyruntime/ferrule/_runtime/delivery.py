@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrule import _profile
 from ferrule._arrays import Value, cast_real, dtype_code, dtype_name, is_real, to_numpy, to_torch
 from ferrule._engines import Inputs, Results
 from ferrule._errors import Error, Status, check, listing
@@ -61,6 +62,8 @@ def deliver(name: str, values: list[Value], outputs: Inputs, arrays: Arrays, rev
         ready.append((output, value))
     for output, value in ready:
         output[...] = value
+        if _profile.enabled:
+            _profile.count_copy(output)
 
 
 def _overlaps(value: Value, output: Value) -> bool:

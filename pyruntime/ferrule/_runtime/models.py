@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule import _formats, _host
+from ferrule import _formats, _host, _profile
 from ferrule._arrays import Value, copy, dtype_name, to_numpy
 from ferrule._engines import Examples
 from ferrule._errors import Error, Status, as_error, check, describe
@@ -73,6 +73,7 @@ class ModelPeer(LoadedModel):
 
 @entry
 def model_load(address: Any, path: str, options: Any) -> None:
+    _profile.configure()
     try:
         settings = Options.from_c(ffi.cast("ferrule_load_options *", options))
         model = ModelPeer(address, Source(path), settings)

@@ -37,6 +37,14 @@ module ferrule_c
       import
     end function ferrule_error_message
 
+    integer(c_int32_t) function ferrule_array_init(array, data, dtype, rank, shape) bind(c)
+      import
+      type(c_array), intent(out) :: array
+      type(c_ptr), value :: data
+      integer(c_int32_t), value :: dtype, rank
+      integer(c_int64_t), intent(in) :: shape(*)
+    end function ferrule_array_init
+
     integer(c_int32_t) function ferrule_tensor_borrow(array, requires_grad, tensor) bind(c)
       import
       type(c_array), intent(in), target :: array
@@ -153,7 +161,7 @@ module ferrule_c
     integer(c_int32_t) function ferrule_model_load(path, options, model) bind(c)
       import
       character(kind=c_char), intent(in) :: path(*)
-      type(c_load_options), intent(in) :: options
+      type(c_load_options), intent(in), target :: options
       integer(c_int64_t), intent(inout) :: model
     end function ferrule_model_load
 

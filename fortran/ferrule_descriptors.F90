@@ -1,15 +1,16 @@
 #include "macros.inc"
 !> Reads the standard C descriptors of Fortran arrays. ferrule_arrays has the callers' side.
 !>
-!> Under gfortran 12, only a call through `bind(c)` describes every section rightly. `select rank`
-!> shifts a copied section by one element and drops a pointer's stride, and a plain pointer argument
-!> takes `cells%t` for the first component of `cells`. docs/fortran.md has the one fault that stays.
+!> Views are made through `bind(c)` because, for a plain pointer argument, gfortran takes `cells%t`
+!> for the first component of `cells`. docs/fortran.md lists its faults that remain.
 module ferrule_descriptors
   use, intrinsic :: iso_c_binding, only: c_associated, c_char, c_f_pointer, c_int, c_int8_t, &
-    c_int16_t, c_int32_t, c_int64_t, c_intptr_t, c_loc, c_null_char, c_null_ptr, c_ptr, c_size_t
+    c_int16_t, c_int32_t, c_int64_t, c_intptr_t, c_loc, c_null_char, c_null_ptr, c_ptr
   use ferrule_c, only: c_array, device_cpu, dtype_bool, dtype_complex64, dtype_complex128, &
     dtype_int8, dtype_int16, dtype_int32, dtype_int64, dtype_real32, dtype_real64, &
     error_argument, max_rank, status_kind, status_ok
+  use ferrule_gfortran, only: assumed_size, doubtful_strides_advice, is_possible_stride, &
+    sections_inherit_spans
   use ferrule_strings, only: decimal, significant_length
   implicit none (type, external)
   private
@@ -23,7 +24,7 @@ module ferrule_descriptors
 
   type, bind(c) :: descriptor
     type(c_ptr) :: data
-    integer(c_size_t) :: element_size
+    integer(c_intptr_t) :: element_size
     integer(c_int) :: version
     integer(c_int8_t) :: rank, type_and_attribute(3)
     type(descriptor_axis) :: axes(max_rank)
@@ -32,7 +33,7 @@ module ferrule_descriptors
 #error "Ferrule knows the C descriptors of gfortran and LLVM flang. Add this CFI_cdesc_t here."
 #endif
 
-  integer(c_int16_t), parameter :: no_dtype = 0
+  integer(c_int16_t), parameter :: no_dtype = 0, no_strides = -1  !! Dtypes of unusable views.
 
   !> Compilers copy a view several times on its way through an array constructor, so it is small.
   !> It owns nothing, because gfortran leaks allocatable components there.
@@ -51,20 +52,19 @@ module ferrule_descriptors
 
 contains
 
-  !> The body of `describe`. It must stay private: where gfortran 12 sees two names for one label,
-  !> it calls the wrong procedure.
-  subroutine ferrule_describe(source, dtype, array) bind(c)
-    type(descriptor), intent(in) :: source
+  !> The body of `describe`.
+  subroutine ferrule_describe_standard(source, dtype, array) bind(c)
+    type(descriptor), intent(in), target :: source
     integer(c_int32_t), value :: dtype
-    type(c_array), intent(out) :: array
+    type(c_array), intent(out), target :: array
 
     call read_descriptor(source, dtype, array)
-  end subroutine ferrule_describe
+  end subroutine ferrule_describe_standard
 
   subroutine read_descriptor(source, dtype, array)
-    type(descriptor), intent(in) :: source
+    type(descriptor), intent(in), target :: source
     integer(c_int32_t), value :: dtype
-    type(c_array), intent(out) :: array
+    type(c_array), intent(out), target :: array
     integer :: axis
 
     array%data = source%data
@@ -77,19 +77,17 @@ contains
       array%shape(axis) = max(source%axes(axis)%extent, 0_c_intptr_t)
       array%strides(axis) = source%axes(axis)%stride
     end do
-    ! gfortran gives some empty sections negative extents, but a last one of -1 means an assumed
-    ! size. That stays, to be refused.
     if (source%rank == 0) return
-    if (source%axes(source%rank)%extent == -1) array%shape(source%rank) = -1
+    if (source%axes(source%rank)%extent == assumed_size) array%shape(source%rank) = assumed_size
   end subroutine read_descriptor
 
 #define TEMPLATE "view.inc"
 #include "each_element.inc"
 
   subroutine fill_view(source, dtype, view)
-    type(descriptor), intent(in) :: source
+    type(descriptor), intent(in), target :: source
     integer(c_int32_t), value :: dtype
-    type(view_contents), intent(out) :: view
+    type(view_contents), intent(out), target :: view
     integer :: axis
 
     view%data = source%data
@@ -103,17 +101,35 @@ contains
       view%slots(1, axis) = source%axes(axis)%extent
       view%slots(2, axis) = source%axes(axis)%stride
     end do
+    if (source%rank == 0) return
+    if (view%slots(2, 1) /= source%element_size) call check_strides(source%element_size, view)
   end subroutine fill_view
+
+  !> Catches what comes of an unset span: see ferrule_gfortran.
+  subroutine check_strides(element_size, view)
+    integer(c_intptr_t), value :: element_size
+    type(view_contents), intent(inout), target :: view
+    integer :: axis
+
+    if (is_possible_stride(view%slots(2, 1), element_size)) return
+    if (any(view%slots(1, :view%rank) <= 0)) return
+    if (sections_inherit_spans) view%dtype = no_strides
+    ! Otherwise this is a whole allocatable array, and so contiguous.
+    view%slots(2, 1) = element_size
+    do axis = 2, view%rank
+      view%slots(2, axis) = view%slots(2, axis - 1)*view%slots(1, axis - 1)
+    end do
+  end subroutine check_strides
 
   !> The longest key that fits behind the axes, with its NUL.
   pure integer function key_room(view)
-    type(view_contents), intent(in) :: view
+    type(view_contents), intent(in), target :: view
 
     key_room = max(0, (max_rank - view%rank)*16 - 1)
   end function key_room
 
   subroutine name_view(key, view)
-    type(descriptor), intent(in) :: key
+    type(descriptor), intent(in), target :: key
     type(view_contents), intent(inout), target :: view
     character(key%element_size), pointer :: text
     character(kind=c_char), pointer :: stored(:)
@@ -134,7 +150,7 @@ contains
   subroutine unpack_views(views, role, arrays, status, message)
     type(ferrule_view), intent(in), target :: views(:)
     character(*), intent(in) :: role  !! What a message calls one of them, such as "input".
-    type(c_array), intent(out) :: arrays(size(views))
+    type(c_array), intent(out), target :: arrays(size(views))
     integer(status_kind), intent(inout) :: status
     character(:), allocatable, intent(inout) :: message
     integer :: i, axis
@@ -142,7 +158,7 @@ contains
     if (status /= status_ok) return
     do i = 1, size(views)
       associate (view => views(i)%contents, array => arrays(i))
-        if (view%dtype == no_dtype .or. view%key_length > key_room(view)) then
+        if (view%dtype <= no_dtype .or. view%key_length > key_room(view)) then
           status = error_argument
           call explain_bad_view(view, role, i, message)
           return
@@ -163,7 +179,7 @@ contains
   end subroutine unpack_views
 
   subroutine explain_bad_view(view, role, position, message)
-    type(view_contents), intent(in) :: view
+    type(view_contents), intent(in), target :: view
     character(*), intent(in) :: role
     integer, value :: position
     character(:), allocatable, intent(out) :: message
@@ -172,6 +188,8 @@ contains
     if (view%dtype == no_dtype) then
       message = message//" is a view of nothing. Make it with ferrule_view(array), "// &
         "from an array that is allocated or associated."
+    else if (view%dtype == no_strides) then
+      message = message//doubtful_strides_advice
     else
       message = message//" has a key of "//trim(decimal(int(view%key_length, c_int64_t)))// &
         " bytes, but a view of its rank holds "//trim(decimal(int(key_room(view), c_int64_t)))// &

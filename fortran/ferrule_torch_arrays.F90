@@ -1,11 +1,11 @@
 #include "macros.inc"
 !> Between torch_api's tensors and Fortran arrays. Shapes are reversed, and data never moves.
 module ferrule_torch_arrays
-  use, intrinsic :: iso_c_binding, only: c_f_pointer, c_int32_t, c_ptr
+  use, intrinsic :: iso_c_binding, only: c_f_pointer, c_int32_t, c_loc, c_ptr
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
-  use ferrule_arrays, only: describe, reverse_axes
+  use ferrule_arrays, only: reverse_axes
   use ferrule_c, only: c_array, c_flag, device_cpu, dtype_int32, dtype_int64, dtype_real32, &
-    dtype_real64, error_argument, ferrule_tensor_borrow, ferrule_tensor_copy, &
+    dtype_real64, error_argument, ferrule_array_init, ferrule_tensor_borrow, ferrule_tensor_copy, &
     ferrule_tensor_describe
   use ferrule_errors, only: require
   use ferrule_strings, only: decimal
@@ -28,16 +28,19 @@ contains
     call require(error_argument, caller, "The source array is not allocated. Allocate it first.")
   end subroutine refuse_unallocated
 
-  subroutine make_tensor(constructor, array, requires_grad, tensor, caller)
+  !> An allocatable array is contiguous, so its address and extents say all.
+  subroutine make_tensor(constructor, address, dtype, extents, requires_grad, tensor, caller)
     procedure(ferrule_tensor_borrow) :: constructor
-    type(c_array), intent(inout) :: array  !! In Fortran's order.
+    type(c_ptr), value :: address
+    integer(c_int32_t), intent(in) :: dtype
+    integer(int64), intent(in) :: extents(:)
     logical, intent(in), optional :: requires_grad
     type(torch_tensor_type), intent(inout) :: tensor
     character(*), intent(in) :: caller
+    type(c_array) :: array
 
-    ! An allocatable has no assumed size, so here a negative extent is an empty axis.
-    array%shape(:array%rank) = max(array%shape(:array%rank), 0_int64)
-    call reverse_axes(array)
+    call require(ferrule_array_init(array, address, dtype, size(extents, kind=c_int32_t), &
+      extents(size(extents):1:-1)), caller)
     call require(constructor(array, c_flag(requires_grad), tensor%handle), caller)
   end subroutine make_tensor
 

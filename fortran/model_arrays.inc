@@ -27,7 +27,7 @@ subroutine JOIN(ferrule_forward_,PAIR)(self, x, y, stat, errmsg)
     if (present(stat)) stat = 0
     return
   end if
-  call explain_assumed_size(arrays, ["x", "y"], status, message)
+  call explain_arrays(arrays, ["x", "y"], status, message)
   call report(status, stat, message)
   if (present(errmsg)) call explain(status, errmsg, message)
 #endif
@@ -53,7 +53,7 @@ subroutine JOIN(ferrule_gradient_,PAIR)(self, x, weights, gradient, stat, errmsg
   call DESCRIBE(gradient, JOIN(dtype_,X_KIND), arrays(3))
   status = ferrule_model_gradient(self%handle, arrays(1), 1_c_int32_t, arrays(2), 1_c_int32_t, &
     arrays(3), 1_c_int32_t)
-  if (status /= status_ok) call explain_assumed_size(arrays, names, status, message)
+  if (status /= status_ok) call explain_arrays(arrays, names, status, message)
   call report(status, stat, message)
   if (present(errmsg)) call explain(status, errmsg, message)
 #endif

@@ -4,7 +4,7 @@
 #else
   use, intrinsic :: iso_c_binding, only: c_int32_t
   use, intrinsic :: iso_fortran_env, only: real32, real64
-  use ferrule_arrays, only: describe, explain_assumed_size
+  use ferrule_arrays, only: describe, explain_arrays
   use ferrule_c
   use ferrule_descriptors, only: descriptor, read_descriptor
   use ferrule_errors, only: explain, report

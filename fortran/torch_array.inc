@@ -17,11 +17,10 @@ subroutine JOIN(from_array_,FORM)(tensor, source, requires_grad)
   type(torch_tensor_type), intent(inout) :: tensor
   ELEMENT(DTYPE), allocatable, intent(in), target :: source(COLONS)
   logical, intent(in), optional :: requires_grad
-  type(c_array) :: array
 
   if (.not. allocated(source)) call refuse_unallocated("torch_tensor_from_array")
-  call describe(source, JOIN(dtype_,DTYPE), array)
-  call make_tensor(ferrule_tensor_borrow, array, requires_grad, tensor, "torch_tensor_from_array")
+  call make_tensor(ferrule_tensor_borrow, c_loc(source), JOIN(dtype_,DTYPE), &
+    shape(source, int64), requires_grad, tensor, "torch_tensor_from_array")
 end subroutine
 
 !> Copies `source`, into the tensor's present memory if it fits, and clears the gradient.
@@ -29,11 +28,10 @@ subroutine JOIN(reset_from_array_,FORM)(tensor, source, requires_grad)
   type(torch_tensor_type), intent(inout) :: tensor
   ELEMENT(DTYPE), allocatable, intent(in), target :: source(COLONS)
   logical, intent(in), optional :: requires_grad
-  type(c_array) :: array
 
   if (.not. allocated(source)) call refuse_unallocated("torch_tensor_reset_from_array")
-  call describe(source, JOIN(dtype_,DTYPE), array)
-  call make_tensor(ferrule_tensor_copy, array, requires_grad, tensor, "torch_tensor_reset_from_array")
+  call make_tensor(ferrule_tensor_copy, c_loc(source), JOIN(dtype_,DTYPE), &
+    shape(source, int64), requires_grad, tensor, "torch_tensor_reset_from_array")
 end subroutine
 
 !> Points `data_ptr` at the tensor's memory, or at nothing if the tensor is empty.

@@ -31,6 +31,9 @@ void ferrule_internal_disconnect(void);
 /* Call after torch is first imported: calls made once exit() has begun to unload it are refused. */
 void ferrule_internal_watch_exit(void);
 
+/* What ferrule_cuda_allow_tf32 last asked for, or -1. It waits here until torch is imported. */
+int32_t ferrule_internal_tf32_setting(void);
+
 /* Bracket code that imports modules, which may install signal handlers or bring in OpenMP. */
 void *ferrule_internal_imports_begin(void);
 void ferrule_internal_imports_end(void *saved);

@@ -1,11 +1,15 @@
 #include "devices.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "bridge.h"
 #include "error.h"
 #include "runtime.h"
+
+static atomic_int tf32_setting = -1;
 
 const char *device_requested(const char *device) {
   if (device && *device && strcmp(device, "auto") != 0) return device;
@@ -30,10 +34,17 @@ static ferrule_status count_devices(const char *entry, int32_t *count) {
   return FERRULE_OK;
 }
 
-ferrule_status ferrule_cuda_count(int32_t *count) { return count_devices("cuda_count", count); }
+ferrule_status ferrule_cuda_count(int32_t *count) {
+  if (!count || has_gpu_driver()) return count_devices("cuda_count", count);
+  *count = 0;
+  return FERRULE_OK;
+}
 
 ferrule_status ferrule_ipu_count(int32_t *count) { return count_devices("ipu_count", count); }
 
 ferrule_status ferrule_cuda_allow_tf32(int32_t allow) {
-  return runtime_call("cuda_allow_tf32", "i", (int64_t)allow);
+  tf32_setting = allow != 0;
+  return runtime_is_connected() ? runtime_call("apply_torch_settings", "") : FERRULE_OK;
 }
+
+int32_t ferrule_internal_tf32_setting(void) { return tf32_setting; }

@@ -1,4 +1,3 @@
-/* Loading a model, and all that can be asked of one except to run. */
 #include "model.h"
 
 #include <stdio.h>
@@ -6,10 +5,7 @@
 #include <string.h>
 
 #include "bridge.h"
-#include "devices.h"
 #include "error.h"
-#include "runtime.h"
-#include "threads.h"
 
 /* A replaced plan, which a call on another thread may still be running. */
 struct retired_plan {
@@ -35,7 +31,24 @@ static void clear(object *base) {
   close_retired(self);
   for (int fact = 0; fact < FACTS; fact++) free(self->facts[fact]);
   free((char *)self->settings.name);
+  free((void *)self->bundle.data);
+  free(self->preload);
   pthread_mutex_destroy(&self->lock);
+  pthread_mutex_destroy(&self->attach_lock);
+}
+
+ferrule_status model_new(const char *path, const ferrule_load_options *options, model **result) {
+  model *self = *result = object_new(KIND_MODEL, sizeof(model), clear);
+  if (!self) return fail_memory();
+  pthread_mutex_init(&self->lock, NULL);
+  pthread_mutex_init(&self->attach_lock, NULL);
+  self->settings = (native_settings){.name = strdup(path),
+                                     .reversed = strcmp(options->axes, "reversed") == 0,
+                                     .threads = options->threads};
+  self->native_only = strcmp(options->engine, "native") == 0;
+  self->preload = strdup(options->preload);
+  self->allow_pickle = options->allow_pickle;
+  return self->settings.name && self->preload ? FERRULE_OK : fail_memory();
 }
 
 ferrule_status ferrule_internal_model_set_plan(void *pointer, const void *bytes, size_t size) {
@@ -138,115 +151,6 @@ void model_profile(model *self, profile_mark start, const char *action, bool lef
 
 const char *ferrule_version(void) { return FERRULE_VERSION; }
 
-static const char *first_set(const char *value, const char *fallback) {
-  return value && *value ? value : fallback;
-}
-
-/* Fills in the defaults and the environment's settings, so that no string is NULL. */
-static ferrule_status resolve(ferrule_load_options *options) {
-  options->device = device_requested(options->device);
-  options->engine = first_set(options->engine, first_set(getenv("FERRULE_ENGINE"), "auto"));
-  options->axes = first_set(options->axes, "same");
-  options->preload = first_set(options->preload, "");
-  options->name = first_set(options->name, "");
-  if (strcmp(options->axes, "same") != 0 && strcmp(options->axes, "reversed") != 0) {
-    return fail(FERRULE_ERROR_ARGUMENT, "axes is \"%s\". Use \"reversed\" or \"same\".",
-                options->axes);
-  }
-  if (options->threads < 0) {
-    return fail(FERRULE_ERROR_ARGUMENT,
-                "threads is %d. Use a positive number, or 0 to let Ferrule choose.",
-                options->threads);
-  }
-  return options->threads ? FERRULE_OK : threads_from_environment(&options->threads);
-}
-
-ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *given,
-                                  ferrule_model *result) {
-  if (!path) return fail_null("path");
-  if (!result) return fail_null("model");
-  ferrule_load_options options = given ? *given : (ferrule_load_options){0};
-  TRY(resolve(&options));
-  TRY(profile_configure());
-  profile_mark start = profile_now();
-  model *self = object_new(KIND_MODEL, sizeof(model), clear);
-  if (!self) return fail_memory();
-  pthread_mutex_init(&self->lock, NULL);
-  self->settings = (native_settings){.name = strdup(path),
-                                     .reversed = strcmp(options.axes, "reversed") == 0,
-                                     .threads = options.threads};
-  self->native_only = strcmp(options.engine, "native") == 0;
-  ferrule_status status = self->settings.name ? runtime_call("model_load", "psp#", self, path,
-                                                             &options, options.threads)
-                                              : fail_memory();
-  if (status != FERRULE_OK) {
-    object_release(self);
-    return status;
-  }
-  self->base.has_peer = true;
-  if (profiling()) model_profile(self, start, "load", !self->plan);
-  TRY(handle_store(self, &result->id));
-  self->id = result->id;
-  return FERRULE_OK;
-}
-
 ferrule_status ferrule_model_release(ferrule_model *handle) {
   return handle_release((uint64_t *)handle, KIND_MODEL);
-}
-
-ferrule_status ferrule_model_freeze(ferrule_model handle, const char *method) {
-  return runtime_call("model_freeze", "Ms", handle, first_set(method, "forward"));
-}
-
-ferrule_status ferrule_model_disable_parameter_gradients(ferrule_model handle) {
-  return runtime_call("model_disable_parameter_gradients", "M", handle);
-}
-
-ferrule_status ferrule_model_remap_devices(ferrule_model handle) {
-  return runtime_call("model_remap_devices", "M", handle);
-}
-
-ferrule_status ferrule_model_metadata(ferrule_model handle, const char *key, const char **text,
-                                      int64_t *size) {
-  return runtime_call("model_metadata", "Ms>s", handle, key, text, size);
-}
-
-ferrule_status ferrule_file_metadata(const char *path, const char *key, const char **text,
-                                     int64_t *size) {
-  return runtime_call("file_metadata", "ss>s", path, key, text, size);
-}
-
-ferrule_status ferrule_model_attribute_int(ferrule_model handle, const char *key, int64_t *value) {
-  return runtime_call("attribute_int", "Ms>i", handle, key, value);
-}
-
-ferrule_status ferrule_model_attribute_real(ferrule_model handle, const char *key, double *value) {
-  return runtime_call("attribute_real", "Ms>d", handle, key, value);
-}
-
-ferrule_status ferrule_model_attribute_text(ferrule_model handle, const char *key, int64_t index,
-                                            const char **text, int64_t *size) {
-  return runtime_call("attribute_text", "Msi>s", handle, key, index, text, size);
-}
-
-ferrule_status ferrule_model_attribute_length(ferrule_model handle, const char *key,
-                                              int64_t *length) {
-  return runtime_call("attribute_length", "Ms>i", handle, key, length);
-}
-
-ferrule_status ferrule_model_attribute_tensor(ferrule_model handle, const char *key,
-                                              ferrule_tensor *result) {
-  return runtime_call("attribute_tensor", "Ms>T", handle, key, result);
-}
-
-ferrule_status ferrule_model_save_state(ferrule_model handle, const char *path) {
-  return runtime_call("model_save_state", "Ms", handle, path);
-}
-
-ferrule_status ferrule_model_restore_state(ferrule_model handle, const char *path) {
-  return runtime_call("model_restore_state", "Ms", handle, path);
-}
-
-ferrule_status ferrule_model_reset_state(ferrule_model handle) {
-  return runtime_call("model_reset_state", "M", handle);
 }

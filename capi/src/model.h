@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "bundle.h"
 #include "handle.h"
 #include "native.h"
 #include "profile.h"
@@ -19,10 +20,22 @@ typedef struct {
   _Atomic(native_plan *) plan;
   atomic_bool awaits_examples; /* it can only be lowered once the shapes of its inputs are known */
   atomic_bool left_plan;       /* the last call went to the peer's engine */
-  pthread_mutex_t lock;        /* guards the members below */
+  /* A bundle gets its peer on first need, from these. The file may be gone by then. */
+  bytes bundle;
+  char *preload;
+  bool allow_pickle;
+  pthread_mutex_t attach_lock;
+
+  pthread_mutex_t lock; /* guards the members below */
   char *facts[FACTS];
   retired_plan *retired;
 } model;
+
+/* An empty model. `options` has no NULL string. The caller releases `*result`, also on failure. */
+ferrule_status model_new(const char *path, const ferrule_load_options *options, model **result);
+
+/* Loads a bundle's original model in the runtime, unless the model has a peer already. */
+ferrule_status model_attach_peer(model *self);
 
 /* Records a call that ran on the model's plan or, if it `left_plan`, on its peer's engine. */
 void model_profile(model *self, profile_mark start, const char *action, bool left_plan);

@@ -30,6 +30,8 @@ static atomic_bool stopped;
 
 void ferrule_internal_connect(ferrule_internal_dispatch dispatch) { dispatcher = dispatch; }
 
+bool runtime_is_connected(void) { return dispatcher != NULL; }
+
 void ferrule_internal_disconnect(void) { stopped = true; }
 
 void ferrule_internal_watch_exit(void) { atexit(ferrule_internal_disconnect); }
@@ -104,7 +106,7 @@ static ferrule_status take_argument(request *call, char code, va_list *arguments
     case 'M':
       TRY(take_handle(call, va_arg(*arguments, any_handle), KIND_MODEL, value));
       call->threads = ((model *)value->pointer)->settings.threads;
-      return FERRULE_OK;
+      return model_attach_peer(value->pointer);
     case 'R':
     case 'O':
       return take_handle(call, va_arg(*arguments, any_handle),

@@ -1,6 +1,8 @@
 /* The one way from C into the Python runtime. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "ferrule.h"
 
 /* Calls the runtime's entry point `name`, starting Python if need be and guarding the host.
@@ -21,6 +23,8 @@
  *   T  ferrule_tensor *              R, O  a pointer to that handle
  */
 ferrule_status runtime_call(const char *name, const char *signature, ...);
+
+bool runtime_is_connected(void);
 
 /* Drops the Python peer of an object that is being destroyed. */
 void runtime_forget(void *self);

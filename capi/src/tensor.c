@@ -156,7 +156,19 @@ ferrule_status ferrule_tensor_detach(ferrule_tensor handle, const char *device,
 }
 
 ferrule_status ferrule_tensor_item(ferrule_tensor handle, double *value) {
-  return runtime_call("tensor_item", "T>d", handle, value);
+  ferrule_array array;
+  TRY(ferrule_tensor_describe(handle, &array));
+  bool plain = value && array.device_type == FERRULE_CPU && array_elements(&array) == 1;
+  if (plain && array.dtype == FERRULE_REAL64) {
+    memcpy(value, array.data, sizeof *value);
+  } else if (plain && array.dtype == FERRULE_REAL32) {
+    float narrow;
+    memcpy(&narrow, array.data, sizeof narrow);
+    *value = narrow;
+  } else {
+    return runtime_call("tensor_item", "T>d", handle, value);
+  }
+  return FERRULE_OK;
 }
 
 ferrule_status ferrule_tensor_narrow(ferrule_tensor handle, int64_t axis, int64_t start,

@@ -63,11 +63,20 @@ def require_torch() -> ModuleType:
                 try:
                     _torch = require("torch", install_hint("torch"))
                     lib.ferrule_internal_watch_exit()
+                    apply_torch_settings()
                 except Error as error:
                     _torch = error
     if isinstance(_torch, Error):
         raise Error(_torch.status, str(_torch))
     return _torch
+
+
+def apply_torch_settings() -> None:
+    """Pass on what the host has asked of torch, if torch is there yet."""
+    torch, allow = sys.modules.get("torch"), lib.ferrule_internal_tf32_setting()
+    if torch and allow >= 0:
+        with undisturbed():
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = bool(allow)
 
 
 def require_torch_version(oldest: tuple[int, int], feature: str) -> None:

@@ -26,7 +26,7 @@ class LoadedModel:
         with _host.undisturbed():
             model_format = _formats.recognise(source)
             self.format = model_format.NAME
-            self.sha256 = source.sha256()
+            self.sha256 = getattr(model_format, "sha256", Source.sha256)(source)
             self.metadata: Mapping[str, bytes] = model_format.metadata(source, options.name)
             _host.preload(options.preload)
             self.engine: Engine = model_format.open_engine(source, options)

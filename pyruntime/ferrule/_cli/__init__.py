@@ -14,14 +14,16 @@ _COMMANDS = {
     "config": "print flags and paths for build systems",
     "inspect": "show a model's format, signature and metadata",
     "run": "make one forward call",
+    "compile": "write a bundle that loads and runs without Python",
     "doctor": "report what is installed, missing or in conflict",
 }
 
 
-def add_load_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="cpu, cuda, cuda:N or ipu")
-    parser.add_argument("--engine", help="auto, or the name of an engine")
-    parser.add_argument("--threads", type=int, help="the most threads that a call may use")
+def add_load_options(parser: argparse.ArgumentParser, running: bool = True) -> None:
+    if running:
+        parser.add_argument("--device", help="cpu, cuda, cuda:N or ipu")
+        parser.add_argument("--engine", help="auto, or the name of an engine")
+        parser.add_argument("--threads", type=int, help="the most threads that a call may use")
     parser.add_argument("--preload", help="modules or libraries to load first, separated by commas")
     parser.add_argument("--name", help="which model to take from a file that holds several")
     parser.add_argument(

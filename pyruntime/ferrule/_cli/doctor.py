@@ -22,8 +22,12 @@ _HOST = """
 #include <stdio.h>
 #include <ferrule.h>
 int main(void) {
-  int32_t count;
-  ferrule_status status = ferrule_cuda_count(&count);
+  float value = 0;
+  ferrule_array array;
+  ferrule_tensor tensor = {0};
+  ferrule_array_init(&array, &value, FERRULE_REAL32, 0, NULL);
+  ferrule_tensor_borrow(&array, 1, &tensor);
+  ferrule_status status = ferrule_tensor_weighted_sum(tensor, tensor, &tensor);
   if (status) fputs(ferrule_error_message(), stderr);
   return status;
 }

@@ -12,10 +12,12 @@ from ferrule._options import Options
 from ferrule._source import Source
 
 # Asked in this order. Importing one must not import torch or any optional package.
-_FORMATS = ("torchscript",)
+_FORMATS = ("bundle", "torchscript")
 
 
 class Format(Protocol):
+    """It may also have `sha256(source)`, if a model's identity is not its file's hash."""
+
     NAME: str
 
     def recognises(self, source: Source) -> bool:

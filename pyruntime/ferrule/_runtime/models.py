@@ -71,16 +71,27 @@ class ModelPeer(LoadedModel):
         self.engine.close()
 
 
-@entry
-def model_load(address: Any, path: str, options: Any) -> None:
+def _open(address: Any, source: Source, options: Any, lower: bool) -> None:
     _profile.configure()
     try:
         settings = Options.from_c(ffi.cast("ferrule_load_options *", options))
-        model = ModelPeer(address, Source(path), settings)
-        model.lower()
+        model = ModelPeer(address, source, settings)
+        if lower:
+            model.lower()
     except BaseException as error:
-        raise as_error(error, path) from error
+        raise as_error(error, source.name) from error
     peers[address] = model
+
+
+@entry
+def model_load(address: Any, path: str, options: Any) -> None:
+    _open(address, Source(path), options, lower=True)
+
+
+@entry
+def model_attach(address: Any, path: str, options: Any, content: Any, size: int) -> None:
+    """Give a peer to a bundle that C has loaded, and so has a plan for."""
+    _open(address, Source(path, ffi.buffer(content, size)[:]), options, lower=False)
 
 
 @entry
@@ -182,6 +193,5 @@ def cuda_count() -> int:
 
 
 @entry
-def cuda_allow_tf32(allow: int) -> None:
-    backends = _host.require_torch().backends
-    backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = bool(allow)
+def apply_torch_settings() -> None:
+    _host.apply_torch_settings()

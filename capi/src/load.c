@@ -1,0 +1,112 @@
+/* Loading a model: a bundle here, and anything else in the runtime. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "bridge.h"
+#include "devices.h"
+#include "error.h"
+#include "model.h"
+#include "runtime.h"
+#include "threads.h"
+
+static const char *first_set(const char *value, const char *fallback) {
+  return value && *value ? value : fallback;
+}
+
+/* Fills in the defaults and the environment's settings, so that no string is NULL. */
+static ferrule_status resolve(ferrule_load_options *options) {
+  options->device = device_requested(options->device);
+  options->engine = first_set(options->engine, first_set(getenv("FERRULE_ENGINE"), "auto"));
+  options->axes = first_set(options->axes, "same");
+  options->preload = first_set(options->preload, "");
+  options->name = first_set(options->name, "");
+  if (strcmp(options->axes, "same") != 0 && strcmp(options->axes, "reversed") != 0) {
+    return fail(FERRULE_ERROR_ARGUMENT, "axes is \"%s\". Use \"reversed\" or \"same\".",
+                options->axes);
+  }
+  if (options->threads < 0) {
+    return fail(FERRULE_ERROR_ARGUMENT,
+                "threads is %d. Use a positive number, or 0 to let Ferrule choose.",
+                options->threads);
+  }
+  return options->threads ? FERRULE_OK : threads_from_environment(&options->threads);
+}
+
+static bool allows_plan_alone(const ferrule_load_options *options) {
+  bool native = !strcmp(options->engine, "auto") || !strcmp(options->engine, "native");
+  return native && device_is_host(options->device) && !options->comm && !*options->name;
+}
+
+static ferrule_status copy_fact(model *self, const char *key) {
+  bytes value;
+  if (!bundle_find(self->bundle, "ferrule.fact/", key, &value)) return FERRULE_OK;
+  char *text = strndup((const char *)value.data, value.size);
+  if (!text) return fail_memory();
+  ferrule_status status = ferrule_internal_model_set_fact(self, key, text);
+  free(text);
+  return status;
+}
+
+static ferrule_status open_bundle(model *self) {
+  bytes plan;
+  if (!bundle_find(self->bundle, "ferrule.plan", "", &plan) || plan.size == 0) {
+    return fail(FERRULE_ERROR_FILE, "%s: this bundle has no plan. Compile it again.",
+                self->settings.name);
+  }
+  ferrule_status status = ferrule_internal_model_set_plan(self, plan.data, plan.size);
+  if (status != FERRULE_OK) {
+    return fail(status, "%s: %s", self->settings.name, ferrule_error_message());
+  }
+  TRY(ferrule_internal_model_set_fact(self, "format", "bundle"));
+  TRY(ferrule_internal_model_set_fact(self, "device", "cpu"));
+  TRY(copy_fact(self, "hash"));
+  return copy_fact(self, "returns");
+}
+
+static ferrule_status open_model(model *self, const ferrule_load_options *options) {
+  const char *path = self->settings.name;
+  if (allows_plan_alone(options)) TRY(bundle_read(path, &self->bundle));
+  if (self->bundle.data) return open_bundle(self);
+  TRY(runtime_call("model_load", "psp#", self, path, options, options->threads));
+  self->base.has_peer = true;
+  return FERRULE_OK;
+}
+
+ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *given,
+                                  ferrule_model *result) {
+  if (!path) return fail_null("path");
+  if (!result) return fail_null("model");
+  ferrule_load_options options = given ? *given : (ferrule_load_options){0};
+  TRY(resolve(&options));
+  TRY(profile_configure());
+  profile_mark start = profile_now();
+  model *self;
+  ferrule_status status = model_new(path, &options, &self);
+  if (status == FERRULE_OK) status = open_model(self, &options);
+  if (status != FERRULE_OK) {
+    object_release(self);
+    return status;
+  }
+  if (profiling()) model_profile(self, start, "load", !self->plan);
+  TRY(handle_store(self, &result->id));
+  self->id = result->id;
+  return FERRULE_OK;
+}
+
+ferrule_status model_attach_peer(model *self) {
+  if (self->base.has_peer) return FERRULE_OK;
+  ferrule_load_options options = {.engine = self->native_only ? "native" : "auto",
+                                  .axes = self->settings.reversed ? "reversed" : "same",
+                                  .preload = self->preload,
+                                  .threads = self->settings.threads,
+                                  .allow_pickle = self->allow_pickle};
+  ferrule_status status = FERRULE_OK;
+  pthread_mutex_lock(&self->attach_lock);
+  if (!self->base.has_peer) {
+    status = runtime_call("model_attach", "psppi#", self, self->settings.name, &options,
+                          self->bundle.data, (int64_t)self->bundle.size, options.threads);
+    self->base.has_peer = status == FERRULE_OK;
+  }
+  pthread_mutex_unlock(&self->attach_lock);
+  return status;
+}

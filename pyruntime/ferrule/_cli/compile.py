@@ -1,0 +1,64 @@
+"""`ferrule compile`"""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+from ferrule._cli import add_load_options
+from ferrule._cli.run import read_inputs
+from ferrule._errors import Error, Status, as_error
+from ferrule._files import replacing
+from ferrule._formats import bundle
+from ferrule._model import LoadedModel
+from ferrule._native import NeedsExamples, NotLowerable
+from ferrule._options import Options
+from ferrule._source import Source
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model")
+    parser.add_argument("-o", "--output", help="default: the model's path, ending in .fpef")
+    parser.add_argument(
+        "--inputs", help="example inputs, as for `ferrule run`, if the model does not imply shapes"
+    )
+    add_load_options(parser, running=False)
+
+
+def _lower(model: LoadedModel, inputs: str | None) -> bytes:
+    examples = inputs and [(key, x.dtype.name, x.shape) for key, x in read_inputs(inputs)]
+    try:
+        return model.engine.lower(examples or None)
+    except NeedsExamples as obstacle:
+        raise Error(Status.ENGINE, f"{obstacle}. Give example inputs with --inputs.") from obstacle
+    except NotLowerable as obstacle:
+        raise Error(
+            Status.ENGINE,
+            f"it cannot run without Python, since it does not lower: {obstacle}. Load it as it is.",
+        ) from obstacle
+
+
+def run(arguments: argparse.Namespace) -> None:
+    output = arguments.output or os.path.splitext(arguments.model)[0] + ".fpef"
+    if not arguments.output and output == arguments.model:
+        raise Error(Status.ARGUMENT, f"{output} would be overwritten. Name the bundle with -o.")
+    options = Options(
+        device="cpu",
+        preload=arguments.preload or "",
+        name=arguments.name or "",
+        allow_pickle=arguments.allow_pickle,
+    )
+    try:
+        with Source(arguments.model).open() as file:
+            source = Source(arguments.model, file.read())
+        if bundle.recognises(source):
+            source = bundle.original(source)
+        model = LoadedModel(source, options)
+        plan = _lower(model, arguments.inputs)
+    except Exception as error:
+        raise as_error(error, arguments.model) from error
+    returns = "dict" if model.engine.returns_dict else ""
+    facts = {"hash": model.sha256, "returns": returns, "name": options.name}
+    with replacing(output) as target:
+        bundle.write(target, source.content or b"", plan, facts, model.metadata)
+    print(f"{output}: {os.path.getsize(output)} bytes, of which the plan has {len(plan)}")

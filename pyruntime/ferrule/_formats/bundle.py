@@ -1,0 +1,90 @@
+"""Bundles: a model with its plan, in a `.fpef` container. `capi/src/bundle.c` reads them too."""
+
+from __future__ import annotations
+
+import dataclasses
+import struct
+from typing import Any, BinaryIO, Mapping
+
+from ferrule import _formats
+from ferrule._engines import Engine
+from ferrule._errors import Error, Status
+from ferrule._options import Options
+from ferrule._source import Source
+from ferrule.popef import BlobType
+from ferrule.popef._input import is_portable, read_container
+from ferrule.popef._output import Output
+
+NAME = "bundle"
+
+_VERSION = 1
+_MARKER = "ferrule.bundle"
+_MARKER_OFFSET = 128  # of the first blob's name
+_MODEL, _PLAN = "model", "ferrule.plan"
+_FACT, _METADATA = "ferrule.fact/", "ferrule.metadata/"
+
+
+def write(
+    file: BinaryIO, model: bytes, plan: bytes, facts: Mapping[str, str], extra: Mapping[str, bytes]
+) -> None:
+    opaque = {
+        _MARKER: struct.pack("<I", _VERSION),
+        _PLAN: plan,
+        **{_FACT + key: value.encode() for key, value in facts.items()},
+        **{_METADATA + key: value for key, value in extra.items()},
+    }
+    output = Output(file)
+    for name, payload in opaque.items():
+        output.add(BlobType.OPAQUE, name, payload, _MODEL)
+    output.add(BlobType.POPLAR_EXECUTABLE, _MODEL, model)
+    output.commit()
+
+
+def recognises(source: Source) -> bool:
+    return is_portable(source) and source.head.startswith(_MARKER.encode(), _MARKER_OFFSET)
+
+
+def _read(source: Source, prefix: str) -> dict[str, bytes]:
+    """The blobs whose names start with `prefix`, by the rest. The first of a name wins."""
+    blobs = read_container(source).blobs
+    version = int.from_bytes(blobs[0].read()[:4], "little")
+    if version != _VERSION:
+        raise Error(
+            Status.FILE, f"its bundle version is {version}, which is unknown here. Upgrade Ferrule."
+        )
+    found: dict[str, bytes] = {}
+    for blob in blobs:
+        if blob.name.startswith(prefix):
+            found.setdefault(blob.name[len(prefix) :], bytes(blob.read()))
+    return found
+
+
+def original(source: Source) -> Source:
+    """The model that the bundle was compiled from."""
+    content = _read(source, _MODEL).get("")
+    if content is None:
+        raise Error(Status.FILE, "this bundle holds no model. Compile it again.")
+    return Source(source.name, content)
+
+
+def sha256(source: Source) -> str:
+    return _read(source, _FACT).get("hash", b"").decode()
+
+
+def describe(source: Source) -> dict[str, Any]:
+    model = original(source)
+    inner = _formats.recognise(model)
+    plan_bytes = len(_read(source, _PLAN).get("", b""))
+    return {"compiled_from": inner.NAME, "plan_bytes": plan_bytes, **inner.describe(model)}
+
+
+def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
+    return _read(source, _METADATA)
+
+
+def open_engine(source: Source, options: Options) -> Engine:
+    model = original(source)
+    name = _read(source, _FACT).get("name", b"").decode()
+    if options.name not in ("", name):
+        raise Error(Status.KEY, f'this bundle holds one model, not "{options.name}". Drop `name`.')
+    return _formats.recognise(model).open_engine(model, dataclasses.replace(options, name=name))

@@ -40,6 +40,19 @@ class LoadedModel:
         #: Held by whatever reads or changes the model's state.
         self.turn = threading.RLock()
         self._last_good_call: object = None
+        self._initial_state: dict[str, Any] | None = None
+
+    def initial_state(self) -> dict[str, Any]:
+        """The state at load. Whatever changes the state asks for this first, holding `turn`."""
+        if self._initial_state is None:
+            self._initial_state = self.engine.get_state()
+        return self._initial_state
+
+    def replace_state(self, state: dict[str, Any]) -> None:
+        with self.turn:
+            self.initial_state()
+            self._last_good_call = None
+            self.engine.set_state(state)
 
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None = None) -> Results:
         if not self.engine.keeps_state(method):
@@ -55,6 +68,7 @@ class LoadedModel:
         """
         call = [method] + [(k, v is None or (v.dtype, v.shape)) for k, v in (*inputs, *outputs)]
         with self.turn:
+            self.initial_state()
             state: Any = None if call == self._last_good_call else self.engine.get_state()
             try:
                 yield

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import io
 import os
+import shutil
 import zipfile
 import zlib
 from typing import BinaryIO, Iterator
@@ -21,9 +22,25 @@ class Source:
         self.name = name
         self.content = content
 
+    @functools.cached_property
+    def parts(self) -> list[Source]:
+        """The files of a model that spans several, as in "net.fpef:weights.fpef". Else none."""
+        names = self.name.split(":")
+        spans = len(names) > 1 and all(name.endswith(".fpef") for name in names)
+        if not spans or self.content is not None or os.path.exists(self.name):
+            return []
+        return [Source(name) for name in names]
+
     def open(self) -> BinaryIO:
         if self.content is not None:
             return io.BytesIO(self.content)
+        if self.parts:
+            joined = io.BytesIO()
+            for part in self.parts:
+                with part.open() as file:
+                    shutil.copyfileobj(file, joined)
+            joined.seek(0)
+            return joined
         if not self.name:
             raise Error(Status.FILE, 'The model\'s path is empty (""). Pass the name of a file.')
         if os.path.isdir(self.name):
@@ -40,7 +57,7 @@ class Source:
     @functools.cached_property
     def head(self) -> bytes:
         """The first bytes, enough to recognise a format by."""
-        with self.open() as file:
+        with (self.parts or [self])[0].open() as file:
             return file.read(512)
 
     @functools.cached_property

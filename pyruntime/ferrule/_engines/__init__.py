@@ -9,7 +9,7 @@ from ferrule._arrays import Value
 from ferrule._errors import Error, Status
 
 #: What `engine=` and FERRULE_ENGINE accept. The native engine is in C; see `Engine.lower`.
-NAMES = ("auto", "native", "torch")
+NAMES = ("auto", "native", "torch", "ipu")
 
 #: Values in the model's axis order, each with its key or None. A value of None is Python's None.
 Inputs = List[Tuple[Optional[str], Value]]
@@ -26,6 +26,8 @@ class Engine(abc.ABC):
     device = "cpu"
     #: Whether `forward` returns a dict, as opposed to results that merely have names.
     returns_dict = False
+    #: Whether it narrows int64 as an IPU does, so that its int32 results may fill int64 arrays.
+    narrows = False
 
     @abc.abstractmethod
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
@@ -46,6 +48,14 @@ class Engine(abc.ABC):
 
     def set_state(self, state: dict[str, Any]) -> None:  # noqa: B027
         """Go back to a result of `get_state`, which stays independent."""
+
+    def checkpoint(self) -> dict[str, Any]:
+        """The state for a restart in another process, which `set_state` takes."""
+        return self.get_state()
+
+    def preview(self, method: str, inputs: Inputs) -> Results | None:
+        """Stand-ins for a call's results, from an engine that could not undo it if refused."""
+        return None
 
     def lower(self, examples: Examples | None = None) -> bytes:
         """A checked plan for the native engine. Raises `ferrule._native.NotLowerable`."""

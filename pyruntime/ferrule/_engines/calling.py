@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 from dataclasses import dataclass
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 
@@ -77,6 +77,16 @@ class Signature:
         sources = self._match(tuple(key for key, _ in inputs))
         return [_build(*pair, inputs) for pair in zip(self.parameters, sources)]
 
+    def name_inputs(self, keys: Sequence[str | None]) -> Iterator[tuple[str, int]]:
+        """A key for each of a call's inputs, and its index, in the order of the parameters."""
+        for parameter, source in zip(self.parameters, self._match(tuple(keys))):
+            for key, index in _leaves(parameter.name, source):
+                fills_dict = self._is_lone_dict(parameter)
+                yield key[len(parameter.name) + 1 :] if fills_dict else key, index
+
+    def _is_lone_dict(self, parameter: Parameter) -> bool:
+        return [parameter] == [other for other in self.parameters if other.kind is Kind.DICT]
+
     def _match_keys(self, keys: tuple[str | None, ...]) -> list[Any]:
         """For each parameter: an index into the inputs, a dict of such by member, or None."""
         sources: dict[str, Any] = {}
@@ -110,7 +120,7 @@ class Signature:
         dicts = [parameter for parameter in self.parameters if parameter.kind is Kind.DICT]
         for parameter in self.parameters:
             # A lone dict takes its keys as they are, even one that starts with its name.
-            path = None if [parameter] == dicts else _path(parameter, parameter.name, key)
+            path = None if self._is_lone_dict(parameter) else _path(parameter, parameter.name, key)
             if path is not None:
                 return [parameter.name, *path]
         if len(dicts) > 1:
@@ -123,6 +133,13 @@ class Signature:
 
     def _names(self) -> str:
         return listing(parameter.name for parameter in self.parameters)
+
+
+def _leaves(name: str, source: Any) -> Iterator[tuple[str, int]]:
+    if isinstance(source, int):
+        yield name, source
+    for step, member in source.items() if isinstance(source, dict) else ():
+        yield from _leaves(f"{name}_{step}", member)
 
 
 def _path(parameter: Parameter, name: str, key: str) -> list[str] | None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule import _host
-from ferrule._arrays import Value, cast_real, dtype_name, is_real, to_torch
-from ferrule._engines import Inputs
+from ferrule._arrays import Value, cast_real, dtype_name, is_real, to_numpy, to_torch
+from ferrule._engines import Inputs, Results
 from ferrule._errors import Error, Status, check
 from ferrule._model import LoadedModel
 from ferrule._runtime.bridge import Arrays, entry, new_tensor
@@ -22,6 +22,9 @@ def model_forward(
     inputs, outputs = input_arrays.views(reverse), output_arrays.views(reverse)
     if model.engine.keeps_state(method):
         with model.transaction(method, inputs, outputs):
+            expected = model.engine.preview(method, inputs)
+            for index, value in enumerate(_select(model, expected, outputs) if expected else ()):
+                check_fit(model.name, value, output_arrays, index, reverse)
             _forward(model, method, inputs, outputs, output_arrays)
     else:
         _forward(model, method, inputs, outputs, output_arrays)
@@ -32,7 +35,16 @@ def _forward(
 ) -> None:
     keys = [key for key, _ in outputs if key is not None]
     results = model.engine.run(method, inputs, keys if len(keys) == len(outputs) else None)
-    deliver(model.name, select(results, outputs), outputs, arrays, model.options.reversed_axes)
+    values = _select(model, results, outputs)
+    deliver(model.name, values, outputs, arrays, model.options.reversed_axes)
+
+
+def _select(model: LoadedModel, results: Results, outputs: Inputs) -> list[Value]:
+    values = select(results, outputs)
+    for index, (_, output) in enumerate(outputs if model.engine.narrows else ()):
+        if (dtype_name(values[index].dtype), dtype_name(output.dtype)) == ("int32", "int64"):
+            values[index] = to_numpy(values[index]).astype("int64")
+    return values
 
 
 @entry

@@ -39,8 +39,9 @@ contains
     character(*), intent(in) :: caller
     type(c_array) :: array
 
+    ! gfortran can give an empty axis a negative extent.
     call require(ferrule_array_init(array, address, dtype, size(extents, kind=c_int32_t), &
-      extents(size(extents):1:-1)), caller)
+      max(extents(size(extents):1:-1), 0_int64)), caller)
     call require(constructor(array, c_flag(requires_grad), tensor%handle), caller)
   end subroutine make_tensor
 

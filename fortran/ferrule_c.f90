@@ -210,6 +210,23 @@ module ferrule_c
       integer(c_int64_t), value :: model
     end function ferrule_model_disable_parameter_gradients
 
+    integer(c_int32_t) function ferrule_model_save_state(model, path) bind(c)
+      import
+      integer(c_int64_t), value :: model
+      character(kind=c_char), intent(in) :: path(*)
+    end function ferrule_model_save_state
+
+    integer(c_int32_t) function ferrule_model_restore_state(model, path) bind(c)
+      import
+      integer(c_int64_t), value :: model
+      character(kind=c_char), intent(in) :: path(*)
+    end function ferrule_model_restore_state
+
+    integer(c_int32_t) function ferrule_model_reset_state(model) bind(c)
+      import
+      integer(c_int64_t), value :: model
+    end function ferrule_model_reset_state
+
     integer(c_int32_t) function ferrule_model_remap_devices(model) bind(c)
       import
       integer(c_int64_t), value :: model
@@ -278,6 +295,11 @@ module ferrule_c
       import
       integer(c_int64_t), intent(inout) :: model
     end function ferrule_model_release
+
+    integer(c_int32_t) function c_ipu_count(count) bind(c, name="ferrule_ipu_count")
+      import
+      integer(c_int32_t), intent(out) :: count
+    end function c_ipu_count
 
     integer(c_int32_t) function ferrule_cuda_count(count) bind(c)
       import

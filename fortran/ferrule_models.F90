@@ -8,8 +8,9 @@ module ferrule_models
   use ferrule_c, only: c_array, c_flag, c_load_options, ferrule_file_metadata, &
     ferrule_model_attribute_tensor, ferrule_model_forward, ferrule_model_forward_method, &
     ferrule_model_freeze, ferrule_model_gradient, ferrule_model_info, ferrule_model_load, &
-    ferrule_model_metadata, ferrule_model_release, ferrule_tensor_read, handle_kind, null_handle, &
-    status_kind, status_ok
+    ferrule_model_metadata, ferrule_model_release, ferrule_model_reset_state, &
+    ferrule_model_restore_state, ferrule_model_save_state, ferrule_tensor_read, handle_kind, &
+    null_handle, status_kind, status_ok
   use ferrule_errors, only: discard_tensor, explain, report
   use ferrule_strings, only: c_string, copy_text, keep_c_string, significant_length
   implicit none (type, external)
@@ -22,6 +23,7 @@ module ferrule_models
     logical, private :: reversed = .true.
   contains
     procedure :: load, release, freeze, call_method
+    procedure :: save_state, restore_state, reset_state
     procedure :: engine, reason, provenance, info, metadata
     generic :: forward => forward_views, ferrule_forward_real32real32, &
       ferrule_forward_real32real64, ferrule_forward_real64real32, ferrule_forward_real64real64
@@ -111,6 +113,44 @@ contains
     call report(status, stat)
     if (present(errmsg)) call explain(status, errmsg)
   end subroutine freeze
+
+  !> Writes all that calls have changed in the model to a file, for a restart.
+  subroutine save_state(self, path, stat, errmsg)
+    class(ferrule_model), intent(in) :: self
+    character(*), intent(in) :: path
+    integer, intent(out), optional :: stat
+    character(:), allocatable, intent(inout), optional :: errmsg
+    integer(status_kind) :: status
+
+    status = ferrule_model_save_state(self%handle, c_string(path))
+    call report(status, stat)
+    if (present(errmsg)) call explain(status, errmsg)
+  end subroutine save_state
+
+  !> Continues from a file that `save_state` wrote for the same model.
+  subroutine restore_state(self, path, stat, errmsg)
+    class(ferrule_model), intent(in) :: self
+    character(*), intent(in) :: path
+    integer, intent(out), optional :: stat
+    character(:), allocatable, intent(inout), optional :: errmsg
+    integer(status_kind) :: status
+
+    status = ferrule_model_restore_state(self%handle, c_string(path))
+    call report(status, stat)
+    if (present(errmsg)) call explain(status, errmsg)
+  end subroutine restore_state
+
+  !> Goes back to the state that the model had when it was loaded.
+  subroutine reset_state(self, stat, errmsg)
+    class(ferrule_model), intent(in) :: self
+    integer, intent(out), optional :: stat
+    character(:), allocatable, intent(inout), optional :: errmsg
+    integer(status_kind) :: status
+
+    status = ferrule_model_reset_state(self%handle)
+    call report(status, stat)
+    if (present(errmsg)) call explain(status, errmsg)
+  end subroutine reset_state
 
   !> Runs a model with any number of inputs and outputs.
   subroutine forward_views(self, inputs, outputs, stat, errmsg)

@@ -30,7 +30,7 @@ def describe(source: Source) -> dict[str, Any]:
     code = source.read_member(f"code/{module.replace('.', '/')}.py").decode()
     body = re.search(rf"^class {re.escape(name)}\(.*?(?=^\S|\Z)", code, re.DOTALL | re.MULTILINE)
     headers = re.findall(
-        r"^  def (\w+)\(self: [^,)]+,?(.*?):$", body[0] if body else "", re.S | re.M
+        r"^  def (?!__)(\w+)\(self: [^,)]+,?(.*?):$", body[0] if body else "", re.S | re.M
     )
     return {
         "class": name,

@@ -1,0 +1,60 @@
+/* Feeds damaged copies of a bundle to the reader, mostly with their checksums made right again. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "bundle.h"
+
+static uint64_t next(void) {
+  static uint64_t state = 88172645463325252;
+  state ^= state << 13, state ^= state >> 7, state ^= state << 17;
+  return state;
+}
+
+static void put_checksum(unsigned char *field, const unsigned char *data, size_t size) {
+  uint32_t value = checksum(data, size);
+  memcpy(field, &value, sizeof value);
+}
+
+static void damage(unsigned char *header, size_t room) {
+  const uint64_t edges[] = {0, 1, 63, 64, 65, room - 1, room, room + 1, UINT32_MAX, -64ull, -1ull};
+  uint64_t value = next() % 4 ? edges[next() % (sizeof edges / sizeof *edges)] : next() % 512;
+  memcpy(header + 4 * (next() % 14), &value, next() % 2 ? 4 : 8);
+  uint64_t offset, size;
+  memcpy(&offset, header + 32, 8), memcpy(&size, header + 40, 8);
+  if (!memcmp(header, "BLOB", 4) && offset >= 64 && offset <= room && size <= room - offset) {
+    put_checksum(header + 20, header + 64, offset - 64);
+    put_checksum(header + 56, header + offset, size);
+  }
+  if (next() % 8) put_checksum(header + 60, header, 60);
+}
+
+int main(int count, char **arguments) {
+  bytes good, found;
+  if (count != 2 || bundle_read(arguments[1], &good) || !good.data) return 2;
+  size_t headers[64] = {0}, header_count = 1;
+  for (size_t offset = 64; offset < good.size; offset += 64) {
+    if (!memcmp(good.data + offset, "BLOB", 4)) headers[header_count++] = offset;
+  }
+  int accepted = 0, rounds = 20000;
+  for (int round = 0; round < rounds; round++) {
+    size_t size = next() % 8 ? good.size : next() % good.size;
+    unsigned char *copy = memcpy(malloc(size + !size), good.data, size);
+    for (int change = (int)(next() % 3); change >= 0; change--) {
+      size_t offset = headers[next() % header_count];
+      if (offset + 64 <= size) damage(copy + offset, size - offset);
+    }
+    if (bundle_check("fuzz", (bytes){copy, size}) == FERRULE_OK) {
+      const char *text;
+      accepted++;
+      if (bundle_find((bytes){copy, size}, "ferrule.plan", "", &found))
+        checksum(found.data, found.size);
+      bundle_metadata("fuzz", (bytes){copy, size}, "units", &text, NULL);
+      bundle_metadata("fuzz", (bytes){copy, size}, "absent", &text, NULL);
+    }
+    free(copy);
+  }
+  free((void *)good.data);
+  printf("%d %d\n", accepted, rounds - accepted);
+  return 0;
+}

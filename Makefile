@@ -8,14 +8,18 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 SOURCES := meson.build pyproject.toml $(shell find capi fortran pyruntime -not -path '*/__pycache__*')
 C_FILES := $(shell find capi tests examples benchmarks -type f \( -name '*.[ch]' -o -name '*.[ch]pp' \))
 
-.PHONY: demo test bench lint lint-only install clean
+.PHONY: demo test test-slow bench lint lint-only install clean
 
 demo: install
 	.venv/bin/python examples/lorenz96/demo.py
 
 test: install
-	@tools/ensure-packages c++ git strace
+	@tools/ensure-packages c++ git strace arm
 	.venv/bin/python -m pytest $(PYTEST_ARGS)
+
+test-slow: install
+	@tools/ensure-packages c++ git
+	.venv/bin/python -m pytest -m slow
 
 bench: install
 	@tools/ensure-packages c++

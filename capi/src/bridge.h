@@ -63,8 +63,8 @@ ferrule_status ferrule_internal_model_set_fact(void *model, const char *key, con
 /* Gives the model a plan, or takes it away if `size` is 0. */
 ferrule_status ferrule_internal_model_set_plan(void *model, const void *plan, size_t size);
 
-/* Asks for a `model_lower` call with the inputs of the model's next forward call. */
-void ferrule_internal_model_await_examples(void *model);
+/* Whether to offer `model_lower` the inputs of calls that no plan covers. */
+void ferrule_internal_model_await_examples(void *model, int32_t wanted);
 
 /* FERRULE_PROFILE. A record covers the time and the copies since what `now` gave on this thread. */
 ferrule_status ferrule_internal_profile_configure(int32_t *is_on);

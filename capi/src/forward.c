@@ -51,10 +51,9 @@ static ferrule_status leave_plan(model_call *call, const char *what) {
       call->self->settings.name, what);
 }
 
-/* Lowers a model that waits to see inputs, whose axes are `reversed` or in the model's order. */
+/* Tries to lower the model for these inputs, whose axes are `reversed` or in the model's order. */
 static ferrule_status offer_examples(model_call *call, const ferrule_array *inputs, int32_t count,
                                      bool reversed) {
-  if (!call->self->awaits_examples) return FERRULE_OK;
   return runtime_call("model_lower", "MAi", call->handle, inputs, count, (int64_t)reversed);
 }
 
@@ -183,23 +182,35 @@ static ferrule_status fill_from_plan(const native_plan *plan, const native_setti
   return native_forward(plan, settings, inputs, input_count, outputs, count);
 }
 
+static ferrule_status try_plan(model *self, const native_settings *settings,
+                               const ferrule_array *inputs, int32_t count, dict *results) {
+  const native_plan *plan = self->plan;
+  if (!plan) return NATIVE_NOT_COVERED;
+  ferrule_array *outputs = calloc((size_t)native_result_count(plan) + 1, sizeof *outputs);
+  if (!outputs) return fail_memory();
+  ferrule_status status = fill_from_plan(plan, settings, inputs, count, outputs, results);
+  free(outputs);
+  if (status != FERRULE_OK) dict_clear(results);
+  return status;
+}
+
 static ferrule_status call_on_plan(model_call *call, const dict *arguments, ferrule_array *inputs,
                                    dict *results) {
+  model *self = call->self;
   int32_t count = arguments->size;
   for (int32_t index = 0; index < count; index++) {
     inputs[index] = ((tensor *)arguments->entries[index].tensor)->array;
     inputs[index].key = arguments->entries[index].key;
   }
-  TRY(offer_examples(call, inputs, count, false));
-  const native_plan *plan = call->self->plan;
-  if (!plan) return NATIVE_NOT_COVERED;
-  native_settings settings = call->self->settings;
+  native_settings settings = self->settings;
   settings.reversed = false;
-  ferrule_array *outputs = calloc((size_t)native_result_count(plan) + 1, sizeof *outputs);
-  if (!outputs) return fail_memory();
-  ferrule_status status = fill_from_plan(plan, &settings, inputs, count, outputs, results);
-  free(outputs);
-  if (status != NATIVE_NOT_COVERED || !call->self->native_only) return status;
+  ferrule_status status = try_plan(self, &settings, inputs, count, results);
+  if (status == NATIVE_NOT_COVERED && self->awaits_examples) {
+    TRY(offer_examples(call, inputs, count, false));
+    status = try_plan(self, &settings, inputs, count, results);
+  }
+  const native_plan *plan = self->plan;
+  if (status != NATIVE_NOT_COVERED || !plan || !self->native_only) return status;
   return native_explain(plan, &settings, inputs, count, NULL, 0);
 }
 
@@ -212,7 +223,6 @@ static ferrule_status call_engine(model_call *call, const char *method, const di
     ferrule_status status = call_on_plan(call, arguments, inputs, results);
     free(inputs);
     if (status != NATIVE_NOT_COVERED) return status;
-    dict_clear(results);
   }
   TRY(leave_plan(call, obstacle ? obstacle : "this model"));
   return runtime_call("model_call", "MsEp", call->handle, method, arguments, results);

@@ -62,7 +62,6 @@ ferrule_status ferrule_internal_model_set_plan(void *pointer, const void *bytes,
   }
   pthread_mutex_lock(&self->lock);
   *old = (retired_plan){atomic_exchange(&self->plan, plan), self->retired};
-  self->awaits_examples = false;
   if (old->plan) {
     self->retired = old;
   } else {
@@ -74,7 +73,9 @@ ferrule_status ferrule_internal_model_set_plan(void *pointer, const void *bytes,
   return FERRULE_OK;
 }
 
-void ferrule_internal_model_await_examples(void *self) { ((model *)self)->awaits_examples = true; }
+void ferrule_internal_model_await_examples(void *self, int32_t wanted) {
+  ((model *)self)->awaits_examples = wanted;
+}
 
 static int find_fact(const char *key) {
   int fact = 0;

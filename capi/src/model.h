@@ -18,7 +18,7 @@ typedef struct {
   native_settings settings;
   bool native_only; /* the native engine was asked for by name */
   _Atomic(native_plan *) plan;
-  atomic_bool awaits_examples; /* it can only be lowered once the shapes of its inputs are known */
+  atomic_bool awaits_examples; /* the shapes of an uncovered call may let it be lowered */
   atomic_bool left_plan;       /* the last call went to the peer's engine */
   /* A bundle gets its peer on first need, from these. The file may be gone by then. */
   bytes bundle;

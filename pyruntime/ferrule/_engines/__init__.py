@@ -58,7 +58,11 @@ class Engine(abc.ABC):
         return None
 
     def lower(self, examples: Examples | None = None) -> bytes:
-        """A checked plan for the native engine. Raises `ferrule._native.NotLowerable`."""
+        """A checked plan for the native engine. Raises `ferrule._native.NotLowerable`.
+
+        It is asked at load, and again with the inputs of calls that no plan covers. If those add
+        nothing, it returns the same object as before.
+        """
         from ferrule._native import NotLowerable
 
         raise NotLowerable(f"models on the {self.name} engine do not lower")

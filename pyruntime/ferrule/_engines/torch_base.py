@@ -12,9 +12,11 @@ import torch
 
 from ferrule import _profile
 from ferrule._arrays import Value, address, cast_real, copy, dtype_name, is_real, to_torch
-from ferrule._engines import Engine, Inputs, Results
+from ferrule._engines import Engine, Examples, Inputs, Results
 from ferrule._engines.calling import Signature, flatten
 from ferrule._errors import Error, Status, describe, listing
+from ferrule._native import NotLowerable
+from ferrule._native.lowering import Lowering
 
 _REAL_KINDS = (torch.float32, torch.float64)
 
@@ -39,6 +41,7 @@ class TorchEngine(Engine):
         self.module = module
         self.device = device
         self._methods: dict[str, Method] = {}
+        self._lowering: Lowering | None = None
         self.disable_parameter_gradients()
 
     @abc.abstractmethod
@@ -50,6 +53,18 @@ class TorchEngine(Engine):
 
     def keeps_state(self, method: str = "forward") -> bool:
         return self.method(method).keeps_state
+
+    def start_lowering(self, examples: Examples | None) -> Lowering:
+        raise NotLowerable("it has no graph to lower")
+
+    def lower(self, examples: Examples | None = None) -> bytes:
+        if self.device != "cpu":
+            raise NotLowerable(f"it is on {self.device}, and the native engine runs on the CPU")
+        if self._lowering is None:
+            self._lowering = self.start_lowering(examples)
+        elif examples is not None:
+            self._lowering.cover(examples)
+        return self._lowering.plan
 
     def disable_parameter_gradients(self) -> None:
         # Not no_grad: potentials differentiate inside forward. This keeps other models graph-free.

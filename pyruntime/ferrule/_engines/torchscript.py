@@ -12,7 +12,8 @@ from ferrule._engines.calling import Kind, Parameter, Signature
 from ferrule._engines.effects import ANY_ATTRIBUTE, find_effects
 from ferrule._engines.torch_base import Method, TorchEngine, copy_state
 from ferrule._errors import Error, Status, listing
-from ferrule._native import NotLowerable, lower_torchscript
+from ferrule._native import lower_torchscript
+from ferrule._native.lowering import Lowering
 
 _KINDS = {
     "TensorType": Kind.TENSOR,
@@ -83,10 +84,8 @@ class TorchScriptEngine(TorchEngine):
         for path, owner, name in self._state_slots():
             owner.setattr(name, copy_state(state[path], self.device))
 
-    def lower(self, examples: Examples | None = None) -> bytes:
-        if self.device != "cpu":
-            raise NotLowerable(f"it is on {self.device}, and the native engine runs on the CPU")
-        return lower_torchscript(self.module, examples).plan
+    def start_lowering(self, examples: Examples | None) -> Lowering:
+        return lower_torchscript(self.module, examples)
 
     def attribute(self, key: str) -> Any:
         value: Any = self.module._c
@@ -132,7 +131,7 @@ class TorchScriptEngine(TorchEngine):
         torch.jit.save(self.module, saved)
         saved.seek(0)
         self.module = torch.jit.load(saved, map_location=self.device)
-        self._methods = {}
+        self._methods, self._lowering = {}, None
         self._frozen, self._frozen_methods = None, set()
 
 

@@ -17,6 +17,10 @@ from ferrule._runtime.bridge import Arrays, entry, peers
 from ferrule._source import Source
 from ferrule.capi import ffi, lib
 
+# C offers the inputs of each call that has no plan, and trying them takes time. A few tries allow
+# for a wrong call before the right one.
+_MOST_VAIN_OFFERS = 3
+
 
 class ModelPeer(LoadedModel):
     """A loaded model that keeps its C object's plan and facts up to date."""
@@ -24,6 +28,9 @@ class ModelPeer(LoadedModel):
     def __init__(self, address: Any, source: Source, options: Options) -> None:
         super().__init__(source, options)
         self.address = address
+        self._plan = b""
+        self._needs_examples = False
+        self._vain_offers = 0
         self.set_facts(
             engine=self.engine.name,
             device=self.engine.device,
@@ -40,32 +47,39 @@ class ModelPeer(LoadedModel):
     def set_plan(self, plan: bytes) -> None:
         """Have C run `plan` from now on, or no plan if it is empty."""
         check(lib.ferrule_internal_model_set_plan(self.address, ffi.from_buffer(plan), len(plan)))
+        self._plan = plan
 
     def lower(self, examples: Examples | None = None) -> None:
         """Give C a plan if the model lowers, and the reason if it does not."""
         if self.options.engine not in ("auto", "native"):
             self.set_facts(reason=f"the {self.options.engine} engine was asked for")
             return
-        try:
-            with _host.undisturbed():
+        with self.turn, _host.undisturbed():
+            try:
                 plan = self.engine.lower(examples)
-        except NeedsExamples as obstacle:
-            self.set_facts(reason=str(obstacle))
-            lib.ferrule_internal_model_await_examples(self.address)
-        except Error:
-            raise
-        except Exception as obstacle:
-            # Even a fault in the lowering must not keep a model from running on its own engine.
-            reason = str(obstacle) if isinstance(obstacle, NotLowerable) else describe(obstacle)
-            if self.options.engine == "native":
-                raise Error(
-                    Status.ENGINE,
-                    f'the native engine cannot run it: {reason}. Load it with engine="auto".',
-                ) from obstacle
-            self.set_facts(reason=reason)
-            self.set_plan(b"")
-        else:
-            self.set_plan(plan)
+            except Error:
+                raise
+            except Exception as obstacle:
+                self._note_obstacle(obstacle, examples)
+                plan = self._plan
+            if plan is self._plan:
+                self._vain_offers += examples is not None
+            else:
+                self.set_plan(plan)
+            wanted = (self._plan or self._needs_examples) and self._vain_offers < _MOST_VAIN_OFFERS
+            lib.ferrule_internal_model_await_examples(self.address, bool(wanted))
+
+    def _note_obstacle(self, obstacle: Exception, examples: Examples | None) -> None:
+        # Even a fault in the lowering must not keep a model from running on its own engine.
+        reason = str(obstacle) if isinstance(obstacle, NotLowerable) else describe(obstacle)
+        self.set_facts(reason=reason)
+        if examples is None and isinstance(obstacle, NeedsExamples):
+            self._needs_examples = True
+        elif self.options.engine == "native" and not self._plan:
+            raise Error(
+                Status.ENGINE,
+                f'the native engine cannot run it: {reason}. Load it with engine="auto".',
+            ) from obstacle
 
     def close(self) -> None:
         self.engine.close()
@@ -97,6 +111,8 @@ def model_attach(address: Any, path: str, options: Any, content: Any, size: int)
 @entry
 def model_lower(model: ModelPeer, inputs: Arrays, reverse: int) -> None:
     views = inputs.views(bool(reverse))
+    if not all(isinstance(value, np.ndarray) for _, value in views):
+        return  # Plans run on host memory only.
     model.lower([(key, dtype_name(value.dtype), tuple(value.shape)) for key, value in views])
 
 

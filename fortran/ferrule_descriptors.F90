@@ -47,7 +47,8 @@ module ferrule_descriptors
   !> Where an array is, and optionally its name.
   type, bind(c) :: ferrule_view
     private
-    type(view_contents) :: contents = view_contents(c_null_ptr, no_dtype, 0, 0, 0)
+    ! When no specific fits, gfortran tries the structure constructor and prints this name.
+    type(view_contents) :: needs_target_array = view_contents(c_null_ptr, no_dtype, 0, 0, 0)
   end type ferrule_view
 
 contains
@@ -157,7 +158,7 @@ contains
 
     if (status /= status_ok) return
     do i = 1, size(views)
-      associate (view => views(i)%contents, array => arrays(i))
+      associate (view => views(i)%needs_target_array, array => arrays(i))
         if (view%dtype <= no_dtype .or. view%key_length > key_room(view)) then
           status = error_argument
           call explain_bad_view(view, role, i, message)

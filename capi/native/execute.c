@@ -13,8 +13,10 @@ enum {
   /* Wider rows than this never take the block layout, which would multiply their memory. */
   MAX_BLOCK_ROW_BYTES = 1 << 19,
   /* The multiply-adds that pay for another thread, and for taking a task from the counter. */
-  THREAD_COST = 1 << 21,
-  TASK_COST = 1 << 19
+  THREAD_COST = 1 << 20,
+  TASK_COST = 1 << 19,
+  /* Enough to even out threads that start late or run slowly. */
+  MAX_TASKS_PER_THREAD = 32
 };
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -159,10 +161,19 @@ static void copy_block(const call *call, const binding *bound, const frame *fram
   }
 }
 
-/* Lanes beyond `rows` compute on what earlier steps left there, and are never stored. */
+/* Idle lanes are never stored, but stale bits in them could be slow subnormal numbers. */
+static void clear_inputs(const call *call, const frame *frame) {
+  for (const binding *bound = call->bindings; bound < call->bindings + call->input_count; bound++) {
+    int64_t size = real_size(bound->port->dtype) * frame->rows;
+    for (int32_t i = 0; i < bound->rank; i++) size *= bound->extents[i];
+    memset(frame->scratch + bound->offset * frame->rows, 0, size);
+  }
+}
+
 static void run_block(const call *call, char *scratch, int64_t first, int64_t rows, int64_t width) {
   const frame frame = {call->plan->data, scratch, call->plan->row_bytes, width};
   const binding *bound = call->bindings;
+  if (rows < width) clear_inputs(call, &frame);
   for (int32_t i = 0; i < call->input_count; i++) copy_block(call, bound++, &frame, first, rows);
   const plan_step *step = call->variant->steps, *end = step + call->variant->spec.step_count;
   for (; step < end; step++) {
@@ -231,7 +242,7 @@ static void run_in_parallel(const call *call, int64_t threads) {
       divide_up(TASK_COST, BLOCK_VECTORS * variant->lanes * variant->row_cost);
   shared_batch batch = {.call = call, .vectors = divide_up(call->rows, variant->lanes)};
   int64_t rounds = divide_up(batch.vectors, BLOCK_VECTORS * blocks_per_task * threads);
-  batch.tasks = smaller(rounds * threads, batch.vectors);
+  batch.tasks = smaller(smaller(rounds, MAX_TASKS_PER_THREAD) * threads, batch.vectors);
   pool_run(smaller(threads, batch.tasks) - 1, take_tasks, &batch);
 }
 

@@ -6,6 +6,7 @@
 #include "call.h"
 #include "error.h"
 #include "fpguard.h"
+#include "single.h"
 
 static ferrule_status refuse_outputs(const call *call, const char *name, const char *key,
                                      int32_t count) {
@@ -189,9 +190,9 @@ static ferrule_status execute_staged(call *call, workspace *space, const native_
   return FERRULE_OK;
 }
 
-ferrule_status native_forward(const native_plan *plan, const native_settings *settings,
-                              const ferrule_array *inputs, int32_t input_count,
-                              const ferrule_array *outputs, int32_t output_count) {
+static __attribute__((noinline)) ferrule_status
+forward_batch(const native_plan *plan, const native_settings *settings, const ferrule_array *inputs,
+              int32_t input_count, const ferrule_array *outputs, int32_t output_count) {
   workspace *space = &thread_workspace;
   call call;
   TRY(begin_call(&call, space, plan, settings->reversed, inputs, input_count, output_count));
@@ -207,4 +208,18 @@ ferrule_status native_forward(const native_plan *plan, const native_settings *se
   }
   fp_leave(host);
   return status;
+}
+
+ferrule_status native_forward(const native_plan *plan, const native_settings *settings,
+                              const ferrule_array *inputs, int32_t input_count,
+                              const ferrule_array *outputs, int32_t output_count) {
+  if (input_count > 0 && inputs && outputs && (uint32_t)inputs->rank <= FERRULE_MAX_RANK) {
+    const variant *variant = plan->short_ways[inputs->rank];
+    if (variant && input_count == (int32_t)variant->spec.input_count &&
+        output_count == plan->result_count &&
+        forward_single_row(plan, variant, settings->reversed, inputs, outputs)) {
+      return FERRULE_OK;
+    }
+  }
+  return forward_batch(plan, settings, inputs, input_count, outputs, output_count);
 }

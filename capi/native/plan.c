@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "error.h"
 
@@ -199,6 +200,21 @@ static variant prepare_variant(const sections *plan, const plan_variant *spec,
   return prepared;
 }
 
+/* Whether forward_single_row can run it. */
+static bool has_short_way(const variant *variant, int32_t result_count) {
+  const plan_variant *spec = &variant->spec;
+  if (!spec->input_count || spec->input_count > SHORT_WAY_PORTS || result_count > SHORT_WAY_PORTS ||
+      spec->flags & VARIANT_SKIPS_ONE || spec->least_batch > 1 || spec->most_batch < 1) {
+    return false;
+  }
+  for (const plan_port *port = variant->inputs; port < variant->results + result_count; port++) {
+    int long_axes = 0;
+    for (uint32_t i = 0; i < port->rank; i++) long_axes += port->axes[i].extent > 1;
+    if (long_axes > 1 || port->flags & (PORT_UNREAD | PORT_ABSENT | PORT_JOINED)) return false;
+  }
+  return true;
+}
+
 static ferrule_status open_copy(char *copy, size_t size, native_plan **opened) {
   const kernel_set *kernels;
   sections found = {0};
@@ -213,8 +229,10 @@ static ferrule_status open_copy(char *copy, size_t size, native_plan **opened) {
                         .result_count = found.header.result_count,
                         .variant_count = found.header.variant_count,
                         .bytes = copy};
-  for (int32_t i = 0; i < plan->variant_count; i++) {
-    plan->variants[i] = prepare_variant(&found, &found.variants[i], kernels);
+  for (int32_t i = plan->variant_count - 1; i >= 0; i--) {
+    variant *next = &plan->variants[i];
+    *next = prepare_variant(&found, &found.variants[i], kernels);
+    if (has_short_way(next, plan->result_count)) plan->short_ways[next->inputs->rank] = next;
     int32_t ports = found.variants[i].input_count + plan->result_count;
     if (ports > plan->most_ports) plan->most_ports = ports;
   }
@@ -222,12 +240,25 @@ static ferrule_status open_copy(char *copy, size_t size, native_plan **opened) {
   return FERRULE_OK;
 }
 
+/* Huge pages let the prefetchers run through large weights without stopping every 4 KB. */
+static char *allocate(size_t size) {
+  enum { HUGE_PAGE = 2 << 20 };
+  void *memory;
+  bool huge = size >= HUGE_PAGE;
+  if (huge) size = (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+  if (posix_memalign(&memory, huge ? HUGE_PAGE : PLAN_ALIGNMENT, size) != 0) return NULL;
+#ifdef MADV_HUGEPAGE
+  if (huge) madvise(memory, size, MADV_HUGEPAGE);
+#endif
+  return memory;
+}
+
 ferrule_status native_open(const void *bytes, size_t size, native_plan **plan) {
   /* A kernel may read a whole vector where the last constant starts. */
-  void *copy;
-  if (posix_memalign(&copy, PLAN_ALIGNMENT, size + PLAN_ALIGNMENT) != 0) return fail_memory();
+  char *copy = allocate(size + PLAN_ALIGNMENT);
+  if (!copy) return fail_memory();
   if (size) memcpy(copy, bytes, size);
-  memset((char *)copy + size, 0, PLAN_ALIGNMENT);
+  memset(copy + size, 0, PLAN_ALIGNMENT);
   ferrule_status status = open_copy(copy, size, plan);
   if (status != FERRULE_OK) free(copy);
   return status;

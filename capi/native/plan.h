@@ -4,6 +4,8 @@
 #include "kernels.h"
 #include "native.h"
 
+enum { SHORT_WAY_PORTS = 8 }; /* the most inputs, and the most results */
+
 /* A variant, with what calls need of it worked out. */
 typedef struct {
   plan_variant spec;
@@ -19,6 +21,8 @@ struct native_plan {
   ptrdiff_t row_bytes;
   int32_t result_count, variant_count;
   int32_t most_ports; /* of any variant */
+  /* For each rank of the first input, the first variant that has the short way, or NULL. */
+  const variant *short_ways[FERRULE_MAX_RANK + 1];
   char *bytes;
   variant variants[];
 };

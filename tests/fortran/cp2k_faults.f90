@@ -41,6 +41,11 @@ program cp2k_faults
   case ("short")
     call torch_model_load(model, path)
     call torch_model_get_attr(model, "label", short)
+  case ("graph")
+    call torch_model_load(model, "trainable.pt")
+    call torch_dict_insert(dict, "x", tensor)
+    call torch_model_forward_mol_tensor(model, "forward", dict, other)
+    call torch_tensor_backward_scalar(other)
   case default
     print "(a)", "no such fault"
   end select

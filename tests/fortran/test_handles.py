@@ -36,8 +36,9 @@ def test_models_load_describe_themselves_and_release(run_checks, save, folder, d
     run_checks("handles.f90", digest, awkward, flags=["-O2", *traps], cwd=folder)
 
 
-def test_threads_share_a_model_and_a_time_loop_does_not_grow(run_checks, dense):
-    run_checks("time_loop.f90", dense, flags=["-O2", "-fopenmp"])
+def test_threads_share_a_model_and_a_time_loop_does_not_grow(run_checks, save, linear, dense):
+    heavy = save("heavy.pt", linear(torch.eye(1024)))
+    run_checks("time_loop.f90", dense, heavy, flags=["-O2", "-fopenmp"])
 
 
 @pytest.mark.parametrize("fault", ["forward", "errmsg", "print", "write"])

@@ -34,6 +34,15 @@ class Plain(torch.nn.Module):
         return left + right, left - right
 
 
+class Trainable(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(1, dtype=torch.float64))
+
+    def forward(self, x):
+        return (self.weight * x).sum()
+
+
 class Functional(torch.nn.Module):
     @torch.jit.export
     def table(self, mol: Dict[str, Tensor]):
@@ -93,3 +102,10 @@ def test_a_fault_ends_the_program_with_a_message(build, potential, fault, caller
     done = build(HERE / "cp2k_faults.f90").run(fault, potential, check=False)
     assert done.returncode == 1
     assert f"{caller}: " in done.stderr and words in done.stderr
+
+
+def test_trainable_weights_keep_no_graph_alive(build, save, folder):
+    save("trainable.pt", Trainable())
+    done = build(HERE / "cp2k_faults.f90").run("graph", cwd=folder, check=False)
+    assert done.returncode == 1
+    assert "torch_tensor_backward_scalar: " in done.stderr and "requires_grad" in done.stderr

@@ -1,4 +1,5 @@
-!> A time loop and threads, on the model in the argument, which triples two features.
+!> A time loop and threads, on a model that triples two features. The second argument is a model
+!> with 4 MB of weights, to load again and again.
 program time_loop
   use, intrinsic :: iso_fortran_env, only: int64, real32
   use ferrule, only: ferrule_model, ferrule_view
@@ -21,12 +22,28 @@ program time_loop
   end do
   ! The smallest leak, of 32 bytes a step, would be 1,500 pages.
   call check(resident_pages() - before < 200 .and. wrong == 0, "memory stays flat")
+
+  call reload(6)
+  before = resident_pages()
+  call reload(30)
+  ! A leak of the weights would be 30,000 pages.
+  call check(resident_pages() - before < 10000, "loading again and again stays flat")
   call check(live_handles() == 1, "handles stay flat")
   print "(a)", "done"
 
 contains
 
   include "checks.inc"
+
+  subroutine reload(times)
+    integer, intent(in) :: times
+    integer :: i
+
+    do i = 1, times
+      if (mod(i, 3) == 0) call net%release()
+      call net%load(argument(2), engine=merge("native", "torch ", mod(i, 2) == 0))
+    end do
+  end subroutine reload
 
   logical function step_is_right(n)
     integer, intent(in) :: n

@@ -1,0 +1,31 @@
+"""The benchmark runs, and its contenders agree. No time is judged here."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+
+from support.programs import ROOT, run
+
+
+def test_the_dense_sections_run_and_all_contenders_agree():
+    sections = ["dense", "memory", "scaling"]
+    command = [sys.executable, ROOT / "benchmarks/run.py", "--quick", "-w", "eddy", "-s", *sections]
+    report = run(command).stdout
+    assert re.findall(r"^## (\w+)", report, re.M) == sections
+    for row in ("eddy 1", "eddy 4,736"):
+        assert re.search(rf"^\| {row} +(\| [\d,.]+ +){{7}}\|$", report, re.M)
+
+
+@pytest.mark.parametrize("wrong", [1.001, np.nan])
+def test_a_contender_with_other_outputs_ends_the_run(wrong, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    from harness.callers import require_agreement
+
+    class Fixed:
+        def __init__(self, *values):
+            self.outputs = lambda: {"y": np.array(values, np.float32)}
+
+    with pytest.raises(SystemExit, match='"y" of second is off that of first'):
+        require_agreement("case", {"first": Fixed(0, 1), "second": Fixed(0, wrong)})

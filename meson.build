@@ -14,6 +14,4 @@ package_dir = python.get_install_dir() / 'ferrule'
 
 subdir('capi')
 subdir('pyruntime')
-
-# Module files belong to one compiler, so the wheel ships sources and `ferrule fc` builds them.
-install_subdir('fortran', install_dir: package_dir)
+subdir('packaging')

@@ -15,5 +15,3 @@ python.extension_module(
   subdir: 'ferrule',
   install: true,
 )
-
-install_subdir('ferrule', install_dir: python.get_install_dir())

@@ -96,8 +96,9 @@ static ferrule_status open_path(const char *path, const char *executable, void *
   if (*library) return FERRULE_OK;
   return fail(
       FERRULE_ERROR_RUNTIME,
-      "the shared library of %s cannot be loaded (%s). Install it (on Debian and Ubuntu: apt "
-      "install libpython" FERRULE_PYTHON_VERSION "), or use a Python built with --enable-shared.",
+      "the shared library of %s cannot be loaded (%s). Install it (Debian and Ubuntu: apt install "
+      "libpython" FERRULE_PYTHON_VERSION
+      "; conda: conda install libpython), or use a Python built with --enable-shared.",
       executable, dlerror());
 }
 

@@ -41,6 +41,8 @@ static const char bootstrap[] =
     "try:\n"
     "    import os, site, sys\n"
     "    if packages and os.fsdecode(packages) not in sys.path:\n"
+    /* A --target install: its packages come before the interpreter's own. */
+    "        if embedded: sys.path.insert(0, os.fsdecode(packages))\n"
     "        site.addsitedir(os.fsdecode(packages))\n"
     "    from ferrule._boot import start\n"
     "    start(embedded=bool(embedded), version=version.decode())\n"

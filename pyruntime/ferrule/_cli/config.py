@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import shlex
 from pathlib import Path
 from typing import Callable, Sequence
@@ -11,7 +12,8 @@ from ferrule._cli import compilers
 
 
 def _modules() -> Path:
-    return compilers.build_modules(compilers.find_compiler("FC"))
+    flags = shlex.split(os.environ.get("FFLAGS", ""))
+    return compilers.build_modules(compilers.find_compiler("FC"), flags)
 
 
 _SETTINGS: dict[str, tuple[str, Callable[[], Sequence[object]]]] = {
@@ -22,9 +24,12 @@ _SETTINGS: dict[str, tuple[str, Callable[[], Sequence[object]]]] = {
     "fortran-sources": ("the modules' sources, in build order", compilers.fortran_sources),
     "includedir": ("the folder of ferrule.h", lambda: [compilers.INCLUDE]),
     "libdir": ("the folder of libferrule.so", lambda: [compilers.LIBRARY]),
+    "cmakedir": ("the value for Ferrule_DIR", lambda: [compilers.LIBRARY / "cmake" / "Ferrule"]),
+    "pkgconfigdir": ("the folder of ferrule.pc", lambda: [compilers.LIBRARY / "pkgconfig"]),
+    "moduledir": ("the folder of $FC's module files and ferrule-fortran.pc", lambda: [_modules()]),
 }
 # These run the Fortran compiler, so they are shown only when asked for.
-_NEED_COMPILER = ("fflags", "flibs")
+_NEED_COMPILER = ("fflags", "flibs", "moduledir")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

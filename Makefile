@@ -5,7 +5,7 @@ PYTEST_ARGS ?= -n 2 --dist loadfile
 export PYTHON
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-SOURCES := meson.build pyproject.toml $(shell find capi fortran pyruntime -not -path '*/__pycache__*')
+SOURCES := meson.build pyproject.toml $(shell find capi fortran packaging pyruntime -not -path '*/__pycache__*')
 C_FILES := $(shell find capi tests examples benchmarks -type f \( -name '*.[ch]' -o -name '*.[ch]pp' \))
 
 .PHONY: demo test test-slow bench lint lint-only install clean
@@ -14,11 +14,11 @@ demo: install
 	.venv/bin/python examples/lorenz96/demo.py
 
 test: install
-	@tools/ensure-packages c++ git strace arm
+	@tools/ensure-packages c++ git strace arm cmake pkg-config flang blas
 	.venv/bin/python -m pytest $(PYTEST_ARGS)
 
 test-slow: install
-	@tools/ensure-packages c++ git
+	@tools/ensure-packages c++ git strace arm cmake pkg-config flang blas system-python
 	.venv/bin/python -m pytest -m slow
 
 bench: install

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
+import tempfile
 from pathlib import Path
 from typing import BinaryIO, Iterator
 
@@ -34,15 +35,32 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def cache_folder(name: str) -> Path:
-    """A folder under FERRULE_CACHE, or else under the user's cache, made if need be."""
+    """A folder under FERRULE_CACHE, the user's cache or the temporary folder, made if need be."""
+    setting = os.environ.get("FERRULE_CACHE")
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(os.environ.get("FERRULE_CACHE") or Path(home, "ferrule"), name).absolute()
+    if not setting and os.path.isabs(home):
+        folder = Path(home, "ferrule", name)
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
     try:
+        folder = Path(setting or _private_temporary_folder(), name).absolute()
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise Error(
             Status.FILE,
-            f"{folder}: cannot be created ({error.strerror}). Set FERRULE_CACHE to a folder that "
-            "you can write to.",
+            f"{error.filename}: cannot hold Ferrule's cache ({error.strerror}). Set FERRULE_CACHE "
+            "to a folder that you can write to.",
         ) from error
+    return folder
+
+
+def _private_temporary_folder() -> Path:
+    """The cache holds code, so a folder that somebody else could fill is refused."""
+    folder = Path(tempfile.gettempdir(), f"ferrule-{os.geteuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if found.st_uid != os.geteuid() or found.st_mode & 0o022:
+        raise PermissionError(0, "others can write to it", str(folder))
     return folder

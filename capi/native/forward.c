@@ -3,9 +3,11 @@
 #include <string.h>
 
 #include "array.h"
+#include "bridge.h"
 #include "call.h"
 #include "error.h"
 #include "fpguard.h"
+#include "profile.h"
 #include "single.h"
 
 static ferrule_status refuse_outputs(const call *call, const char *name, const char *key,
@@ -186,7 +188,12 @@ static ferrule_status execute_staged(call *call, workspace *space, const native_
     }
     describe_stand_in(call, &stand_ins[i], FERRULE_REAL32);
   }
-  for (int32_t i = 0; i < count; i++) array_copy(&outputs[i], &stand_ins[i]);
+  for (int32_t i = 0; i < count; i++) {
+    array_copy(&outputs[i], &stand_ins[i]);
+    if (profiling()) {
+      ferrule_internal_profile_copied(array_elements(&outputs[i]) * real_size(outputs[i].dtype));
+    }
+  }
   return FERRULE_OK;
 }
 

@@ -2,6 +2,7 @@
 
 #include "error.h"
 #include "native.h"
+#include "openmp.h"
 
 ferrule_status ferrule_internal_plan_open(const void *bytes, int64_t size, void **plan) {
   native_plan *opened;
@@ -21,3 +22,12 @@ ferrule_status ferrule_internal_plan_forward(void *plan, const ferrule_array *in
 }
 
 void ferrule_internal_plan_close(void *plan) { native_close(plan); }
+
+int32_t ferrule_internal_plan_swap_threads(int32_t threads) {
+  openmp_search();
+  const openmp_runtime *openmp = openmp_current();
+  if (!openmp) return threads;
+  int32_t before = openmp->get_max_threads();
+  openmp->set_num_threads(threads);
+  return before;
+}

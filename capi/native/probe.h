@@ -14,4 +14,7 @@ ferrule_status ferrule_internal_plan_forward(void *plan, const ferrule_array *in
 
 void ferrule_internal_plan_close(void *plan);
 
+/* Sets the calling thread's OpenMP count, and returns the one before. */
+int32_t ferrule_internal_plan_swap_threads(int32_t threads);
+
 #pragma GCC visibility pop

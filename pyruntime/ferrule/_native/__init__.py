@@ -13,7 +13,7 @@ in the model's order. The module must be on the CPU and in evaluation mode, and 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Sequence
 
 from ferrule._native.errors import NeedsExamples, NotLowerable
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ferrule._native.inputs import Examples
     from ferrule._native.lowering import Lowering
 
-__all__ = ["NeedsExamples", "NotLowerable", "lower_torchscript"]
+__all__ = ["NeedsExamples", "NotLowerable", "lower_exported", "lower_torchscript"]
 
 
 def lower_torchscript(module: Any, examples: Examples | None = None) -> Lowering:
@@ -29,3 +29,16 @@ def lower_torchscript(module: Any, examples: Examples | None = None) -> Lowering
     from ferrule._native.torchscript import ScriptSource
 
     return Lowering(lambda: ScriptSource(module), examples)
+
+
+def lower_exported(
+    program: Any,
+    examples: Examples | None = None,
+    keys: Sequence[str] | None = None,
+    ignores_other_keys: bool = False,
+) -> Lowering:
+    """`keys` names the leaves of the program's arguments, by default as its graph does."""
+    from ferrule._native.exported import ExportSource
+    from ferrule._native.lowering import Lowering
+
+    return Lowering(lambda: ExportSource(program, keys, ignores_other_keys), examples)

@@ -71,6 +71,8 @@ class Graph:
         # What the interpretation assumed of every batch axis.
         self.skips_zero = False
         self.skips_one = False
+        #: The extent of the one batch axis, if the model takes no other and has it in its code.
+        self.fixed_batch: int | None = None
 
         #: The inputs' shapes are guesses, so a slice that overruns one suggests a wider input.
         self.guessing = guessing

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import (
     Any,
     Callable,
     Collection,
     Iterator,
+    Mapping,
     MutableMapping,
     Optional,
     Protocol,
@@ -19,9 +20,43 @@ from typing import (
 from ferrule._arrays import dtype_name
 from ferrule._native.constants import Constants
 from ferrule._native.errors import NeedsExamples, NotLowerable
+from ferrule._native.format import UNBOUNDED
 from ferrule._native.graph import REALS, Graph
 
 Examples = Sequence[Tuple[Optional[str], str, Tuple[int, ...]]]
+Shape = Tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What an interpretation supposes about the inputs."""
+
+    #: The shape of one row of each input. Those not listed have `first_guess`.
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    first_guess: Shape = (2,)
+    batch_rank: int = 1
+    #: The batch axes are plain axes of extent 1.
+    single_row: bool = False
+    #: The extents that a batch axis may have.
+    least_batch: int = 0
+    most_batch: int = UNBOUNDED
+    #: The inputs that have no batch axes.
+    shared: frozenset[str] = frozenset()
+    kind: str = "float32"
+    #: The inputs that are of the other real kind.
+    flipped: frozenset[str] = frozenset()
+    #: The keys that the caller passes, if they are known.
+    offered: tuple[str, ...] | None = None
+    #: The shapes are guesses, or else the only ones that the model takes.
+    guessing: bool = False
+    is_declared: bool = False
+
+    def with_shapes(self, changes: Mapping[str, Shape]) -> Layout:
+        return replace(self, shapes={**self.shapes, **changes})
+
+
+def other_kind(kind: str) -> str:
+    return "float32" if kind == "float64" else "float64"
 
 
 class Role(enum.Enum):
@@ -50,6 +85,11 @@ class Source(Protocol):
     weight_kinds: set[str]
     #: It has a call of autograd, though perhaps on a branch that is never taken.
     differentiates: bool
+    #: Its parameters are a dict's entries, so inputs with other keys are left unread.
+    ignores_other_keys: bool
+
+    def declared_layouts(self, examples: Examples | None) -> Iterator[Layout]:
+        """The layouts to try in turn, if the model declares its inputs."""
 
     def interpret(self, graph: Graph, arguments: Sequence[Any]) -> Any:
         """What the model returns for symbolic arguments."""

@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import itertools
 from dataclasses import replace
-from typing import Callable, Collection, Iterator, NamedTuple, Sequence
+from typing import Callable, Collection, Iterable, Iterator, NamedTuple, Sequence
 
 import torch
 
 from ferrule._native import probe
 from ferrule._native.errors import NeedsExamples, NotLowerable
 from ferrule._native.format import MAX_RANK, Data, Variant, Writer
-from ferrule._native.inputs import Examples, Source
+from ferrule._native.inputs import Examples, Layout, Source
 from ferrule._native.schedule import schedule
-from ferrule._native.search import example_layout, infer_layouts
-from ferrule._native.trace import Layout, Trace
+from ferrule._native.search import find_layouts
+from ferrule._native.trace import Trace
 
 #: More than this many batch axes are covered only while interpreting them stays cheap.
 _USUAL_BATCH_RANK = 4
@@ -31,14 +31,15 @@ class _Candidate(NamedTuple):
     exact: Collection[str]
 
 
-def _traces(source: Source, layouts: Iterator[Layout]) -> Iterator[Trace]:
+def _traces(source: Source, layouts: Iterable[Layout]) -> Iterator[Trace]:
     return (trace for layout in layouts if (trace := Trace(source, layout)).failure is None)
 
 
 def _in_all_kinds(trace: Trace) -> list[_Candidate]:
     """As the torch engine does, convert an input only if the model cannot take it as it is."""
     source, layout = trace.source, trace.layout
-    if source.weight_kinds == {layout.kind} == {"float64"} and not trace.graph.casts:
+    is_all_wide = source.weight_kinds == {layout.kind} == {"float64"} and not trace.graph.casts
+    if is_all_wide or layout.is_declared:
         return [_Candidate(trace, ())]
     keys = [e.key for e in trace.inputs if e.value and not e.is_number and trace.is_read(e.key)]
 
@@ -57,8 +58,10 @@ def _in_all_ranks(trace: Trace) -> Iterator[Trace]:
     """The trace, and those for other numbers of batch axes."""
     source, layout = trace.source, trace.layout
     yield trace
-    if trace.graph.skips_one:
-        yield from _traces(source, iter([replace(layout, single_row=True)]))
+    if trace.graph.skips_one and layout.least_batch <= 1:
+        yield from _traces(source, [replace(layout, single_row=True)])
+    if layout.is_declared:
+        return
     lower = (replace(layout, batch_rank=rank) for rank in reversed(range(layout.batch_rank)))
     yield from _traces(source, lower)
     for rank in range(layout.batch_rank + 1, MAX_RANK + 1):
@@ -111,10 +114,7 @@ class Lowering:
         """Add the variants for these examples, or for the shapes that the model suggests."""
         source = self._source
         with torch.no_grad():
-            layouts = (
-                infer_layouts(source) if examples is None else [example_layout(source, examples)]
-            )
-            pending = self._schedule(_candidates(source, layouts))
+            pending = self._schedule(_candidates(source, find_layouts(source, examples)))
         try:
             checked = self._check(pending)
             self._variants += checked
@@ -143,7 +143,7 @@ class Lowering:
         checked: list[Variant] = []
         if not pending:
             return checked
-        with probe.opened(Writer(list(pending), self._data).write()) as handle:
+        with probe.opened(Writer(list(pending), self._data).write()) as handle, probe.one_thread():
             for variant, trace in pending.items():
                 is_new = all(variant.steps != other.steps for other in checked)
                 try:

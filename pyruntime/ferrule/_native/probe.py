@@ -36,6 +36,17 @@ def opened(plan: bytes) -> Iterator[Any]:
         lib.ferrule_internal_plan_close(handle[0])
 
 
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """Probes are tiny, and a host that runs only plans should never get torch's threads."""
+    torch.get_num_threads()  # torch sets OpenMP's count when a thread first asks for it
+    before = lib.ferrule_internal_plan_swap_threads(1)
+    try:
+        yield
+    finally:
+        lib.ferrule_internal_plan_swap_threads(before)
+
+
 def _run_plan(handle: Any, *sides: Mapping[str, np.ndarray]) -> None:
     keys = {key: ffi.new("char[]", key.encode()) for side in sides for key in side}
     arguments = []

@@ -15,7 +15,6 @@ from ferrule._native.format import (
     ALIGNMENT,
     MAX_RANK,
     MAX_ROW_BYTES,
-    UNBOUNDED,
     Data,
     Operand,
     OperandFlag,
@@ -28,7 +27,8 @@ from ferrule._native.format import (
     pack_panels,
 )
 from ferrule._native.graph import Elements, Kind, Node
-from ferrule._native.trace import Input, Trace, other_kind
+from ferrule._native.inputs import other_kind
+from ferrule._native.trace import Input, Trace
 from ferrule._native.values import Rows
 
 
@@ -269,13 +269,14 @@ def schedule(trace: Trace, data: Data, exact: Collection[str]) -> Variant:
         for key, v in trace.results.items()
     ]
     flags = VariantFlag.SKIPS_ONE * trace.graph.skips_one
+    flags |= VariantFlag.IGNORES_KEYS * trace.source.ignores_other_keys
     if trace.entries is not None:
         flags |= VariantFlag.ORDERED if trace.entries.seen_whole else VariantFlag.IGNORES_KEYS
     return Variant(
         flags=flags,
         batch_rank=0 if trace.layout.single_row else trace.layout.batch_rank,
-        least_batch=int(trace.graph.skips_zero),
-        most_batch=UNBOUNDED,
+        least_batch=max(trace.layout.least_batch, int(trace.graph.skips_zero)),
+        most_batch=trace.layout.most_batch,
         inputs=tuple(inputs),
         results=tuple(results),
         steps=tuple(scheduler.steps),

@@ -6,6 +6,7 @@ the wrong shapes but never a wrong plan: a plan is right for its shapes, and tak
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from dataclasses import replace
@@ -20,8 +21,8 @@ from ferrule._native.errors import (
     WrongKind,
 )
 from ferrule._native.graph import REALS
-from ferrule._native.inputs import Examples, Source, name_examples
-from ferrule._native.trace import Layout, Shape, Trace, other_kind
+from ferrule._native.inputs import Examples, Layout, Shape, Source, name_examples, other_kind
+from ferrule._native.trace import Trace
 
 _MAX_ATTEMPTS = 300
 _MAX_WORK = 60_000
@@ -172,13 +173,20 @@ def _alternatives(trace: Trace) -> list[dict[str, Shape]]:
     return others
 
 
-def infer_layouts(source: Source) -> list[Layout]:
-    """The layouts that a model is most likely to be called with, the likeliest first."""
+def _infer_layouts(source: Source) -> list[Layout]:
     start = Layout(kind=_first_kind(source), guessing=True)
     # A model that treats every element alike takes arrays of any shape: all their axes are batch.
     for_elements = _in_either_kind(source, replace(start, first_guess=()))
-    if for_elements.failure is None and _is_elementwise(for_elements):
-        return [replace(for_elements.layout, guessing=False)]
+    if for_elements.failure is not None:
+        return _fitting_layouts(source, start)
+    layouts = [replace(for_elements.layout, guessing=False)]
+    if Trace(source, replace(layouts[0], batch_rank=2)).failure is not None:
+        with contextlib.suppress(NotLowerable):
+            layouts += _fitting_layouts(source, start)
+    return layouts
+
+
+def _fitting_layouts(source: Source, start: Layout) -> list[Layout]:
     trace = _fit(source, start)
     if isinstance(trace.failure, Misfit) and not isinstance(trace.failure, MixesRows):
         raise NeedsExamples(f"no shape was found for its inputs: {trace.failure}")
@@ -194,12 +202,7 @@ def infer_layouts(source: Source) -> list[Layout]:
     return [layout, *map(layout.with_shapes, _alternatives(trace))]
 
 
-def _is_elementwise(trace: Trace) -> bool:
-    deeper = Trace(trace.source, replace(trace.layout, batch_rank=2))
-    return deeper.failure is None
-
-
-def example_layout(source: Source, examples: Examples) -> Layout:
+def _example_layout(source: Source, examples: Examples) -> Layout:
     """The layout that covers these inputs with the most batch axes."""
     named = name_examples(source.parameters, examples)
     reals = {key: shape for key, (dtype, shape) in named.items() if dtype in REALS}
@@ -221,3 +224,15 @@ def example_layout(source: Source, examples: Examples) -> Layout:
         if rank:
             failure = trace.failure
     raise NotLowerable(str(failure))
+
+
+def find_layouts(source: Source, examples: Examples | None) -> list[Layout]:
+    """The layouts that the model is most likely to be called with, the likeliest first."""
+    failure = None
+    for layout in source.declared_layouts(examples):
+        failure = Trace(source, layout).failure
+        if failure is None:
+            return [layout]
+    if failure is not None:
+        raise failure
+    return _infer_layouts(source) if examples is None else [_example_layout(source, examples)]

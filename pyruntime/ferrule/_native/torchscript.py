@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import types
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 import torch
 
 from ferrule._native.constants import Constants
 from ferrule._native.errors import Misfit, NotLowerable, WrongExtent
 from ferrule._native.graph import Graph
-from ferrule._native.inputs import Parameter, Role, weight_kinds
+from ferrule._native.inputs import Examples, Layout, Parameter, Role, weight_kinds
 from ferrule._native.rules import Operator, apply
 from ferrule._native.values import Extent, Rows
 
@@ -79,6 +79,8 @@ def _parameter(name: str, annotation: Any) -> Parameter:
 
 
 class ScriptSource:
+    ignores_other_keys = False
+
     def __init__(self, module: Any) -> None:
         if not module._c._has_method("forward"):
             raise NotLowerable("it has no forward method")
@@ -98,6 +100,9 @@ class ScriptSource:
                     argument.name, functools.partial(getattr, argument, "default_value")
                 )
             self.parameters.append(parameter)
+
+    def declared_layouts(self, examples: Examples | None) -> Iterator[Layout]:
+        return iter(())
 
     def interpret(self, graph: Graph, arguments: Sequence[Any]) -> Any:
         return _Interpreter(graph).block(self._block, [self._root, *arguments])[0]

@@ -3,43 +3,23 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import Any, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from ferrule._engines.calling import flatten
 from ferrule._native.errors import MixesRows, NotLowerable, WrongExtent
 from ferrule._native.graph import Graph, Kind, Node
-from ferrule._native.inputs import InputDict, Parameter, Role, Source, build_arguments
+from ferrule._native.inputs import (
+    InputDict,
+    Layout,
+    Parameter,
+    Role,
+    Shape,
+    Source,
+    build_arguments,
+    other_kind,
+)
 from ferrule._native.values import Rows, Unavailable
-
-Shape = tuple
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What an interpretation supposes about the inputs."""
-
-    #: The shape of one row of each input. Those not listed have `first_guess`.
-    shapes: Mapping[str, Shape] = field(default_factory=dict)
-    first_guess: Shape = (2,)
-    batch_rank: int = 1
-    #: The batch axes are plain axes of extent 1.
-    single_row: bool = False
-    #: The inputs that have no batch axes.
-    shared: frozenset[str] = frozenset()
-    kind: str = "float32"
-    #: The inputs that are of the other real kind.
-    flipped: frozenset[str] = frozenset()
-    #: The keys that the caller passes, if they are known.
-    offered: tuple[str, ...] | None = None
-    guessing: bool = False
-
-    def with_shapes(self, changes: Mapping[str, Shape]) -> Layout:
-        return replace(self, shapes={**self.shapes, **changes})
-
-
-def other_kind(kind: str) -> str:
-    return "float32" if kind == "float64" else "float64"
 
 
 @dataclass
@@ -59,6 +39,8 @@ class Trace:
         self.source = source
         self.layout = layout
         self.graph = Graph(source.constants, layout.guessing)
+        if layout.least_batch == layout.most_batch:
+            self.graph.fixed_batch = layout.most_batch
         #: The row shapes of the inputs that have batch axes.
         self.shapes: dict[str, Shape] = {}
         self.entries: InputDict | None = None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 from typing import Any, Iterator, Sequence
 
 import torch
@@ -12,7 +10,7 @@ from ferrule._native.constants import Constant
 from ferrule._native.errors import Misfit, NotLowerable
 from ferrule._native.graph import Graph
 from ferrule._native.rules import elementwise, indexing, layers, reductions, scalars, shapes
-from ferrule._native.rules.table import Rule, factory, rule, structural
+from ferrule._native.rules.table import Rule, factory, on_lists, rule, structural
 from ferrule._native.values import Extent, Rows, Unavailable
 
 # Importing a module of rules enters them in the tables.
@@ -26,6 +24,9 @@ class Operator:
         self.schema = schema
         self.namespace, _, self.name = schema.name.partition("::")
         self.parameters = tuple(argument.name for argument in schema.arguments)
+        written = [bool(a.alias_info and a.alias_info.is_write) for a in schema.arguments]
+        #: It writes to its first argument, or to another such as `out`.
+        self.in_place, self.writes_elsewhere = any(written[:1]), any(written[1:])
 
     def unsupported(self) -> NotLowerable:
         return NotLowerable(f"it uses {self.schema.name}, which the native engine lacks")
@@ -50,10 +51,10 @@ def apply(graph: Graph, operator: Operator, arguments: Sequence[Any]) -> Any:
             raise NotLowerable(f"it uses {leaf.what}")
     if operator.name in structural:
         return structural[operator.name](graph, *arguments)
-    if operator.name == "add" and isinstance(arguments[0], (list, tuple)):
-        return [*arguments[0], *arguments[1]]
-    if operator.name == "slice" and isinstance(arguments[0], (list, tuple)):
-        return list(arguments[0][slice(*arguments[1:])])
+    if operator.name in on_lists and isinstance(arguments[0], (list, tuple)):
+        return on_lists[operator.name](*arguments)
+    if operator.writes_elsewhere:
+        raise operator.unsupported()
     tensors = [leaf for leaf in leaves if isinstance(leaf, Rows)]
     if tensors:
         return _apply_to_rows(graph, operator, arguments, tensors)
@@ -65,35 +66,28 @@ def apply(graph: Graph, operator: Operator, arguments: Sequence[Any]) -> Any:
     return scalars.on_extents(graph, operator.name, arguments)
 
 
-@functools.lru_cache(maxsize=None)
-def _accepts(function: Rule, leading: int, names: tuple[str, ...]) -> bool:
-    try:
-        inspect.signature(function).bind(*[None] * leading, **dict.fromkeys(names))
-    except TypeError:
-        return False
-    return True
-
-
 def _call(function: Rule, operator: Operator, arguments: Sequence[Any], *leading: Any) -> Any:
     names = operator.parameters[1:]
-    if not _accepts(function, len(leading) + 1, names):
-        raise NotLowerable(f"it uses {operator.schema}, a form that the native engine lacks")
-    return function(*leading, arguments[0], **dict(zip(names, arguments[1:])))
+    try:
+        return function(*leading, arguments[0], **dict(zip(names, arguments[1:])))
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        # The overload has an argument that the rule lacks, or a list came for a tensor.
+        raise NotLowerable(
+            f"it uses {operator.schema.name} in a form that the native engine lacks"
+        ) from error
 
 
 def _apply_to_rows(
     graph: Graph, operator: Operator, arguments: Sequence[Any], tensors: list[Rows]
 ) -> Any:
-    name = operator.name
-    in_place = name not in rule and operator.schema.is_mutable
+    name, in_place = operator.name, operator.in_place
     if in_place:
+        if not isinstance(arguments[0], Rows):
+            raise _keeps_state(operator)
         name = _IN_PLACE_ALIASES.get(name, name[:-1] if name.endswith("_") else "")
-    if operator.schema.is_mutable and not isinstance(arguments[0], Rows):
-        raise _keeps_state(operator)
     if name not in rule or (in_place and name in shapes.CHANGE_THE_SHAPE):
         raise operator.unsupported()
     sources = frozenset().union(*(tensor.sources for tensor in tensors))
-    graph.uses.update(tensor.key for tensor in tensors if tensor.key)
     try:
         result = _call(rule[name], operator, arguments)
         if in_place and result is not arguments[0]:
@@ -101,6 +95,9 @@ def _apply_to_rows(
     except Misfit as misfit:
         misfit.sources = sources
         raise
+    for tensor in tensors:
+        if tensor.key:
+            graph.uses[tensor.key] += in_place or result is not tensor
     for leaf in _leaves([result]):
         if isinstance(leaf, Rows):
             leaf.sources |= sources

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, Sequence
+from typing import Any, NoReturn, Sequence
 
 import torch
 
 from ferrule._native.constants import Constant, FrozenDict
 from ferrule._native.errors import NotLowerable, WrongExtent, WrongRank
 from ferrule._native.graph import Graph
-from ferrule._native.rules.table import SCALAR_TYPES, structural
+from ferrule._native.rules.table import SCALAR_TYPES, on_lists, rule, structural
 from ferrule._native.values import Extent, Rows, make_extent, split_extent
 
 _COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
@@ -45,7 +45,26 @@ structural.update(
     update=lambda graph, entries, more: _changed(entries, "update", dict(more.items())),
     _set_item=lambda graph, items, key, item: _changed(items, "__setitem__", key, item),
     pop=lambda graph, items, *key: _own(items).pop(*key),
+    detach_=lambda graph, tensor: tensor,
+    _assert_tensor_metadata=lambda graph, *expected: None,
 )
+on_lists.update(
+    add=lambda items, more: [*items, *more],
+    add_=lambda items, more: _changed(items, "extend", more),
+    copy=list,
+    slice=lambda items, *bounds: list(items[slice(*bounds)]),
+)
+
+
+@rule("Bool", "is_nonzero", "item", "_local_scalar_dense", "Float", "Int", "IntImplicit")
+def _as_number(x: Rows) -> NoReturn:
+    raise NotLowerable("it turns a tensor into a number, as control flow that depends on data does")
+
+
+@structural("_assert_scalar")
+def _assert(graph: Graph, holds: Any, message: str) -> None:
+    if holds is not True:
+        raise NotLowerable(f"it asserts what may not hold: {message}")
 
 
 class _Message:

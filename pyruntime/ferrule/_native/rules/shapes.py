@@ -24,11 +24,24 @@ def _places(labels: Sequence[Sequence[int]], extents: Sequence[int]) -> list[tup
     return [(b, math.prod(extents[:axis])) for axis, label in enumerate(labels) for b in label]
 
 
+def _with_symbolic_batch(x: Rows, size: Sequence[int], batch: int, within: int) -> list[Any]:
+    """Finds the batch axis again in a shape that has its extent as a plain number."""
+    known = -math.prod(size)
+    extents: list[Any] = [x.index.size * batch // known if n == -1 else n for n in size]
+    for axis, extent in enumerate(extents):
+        if math.prod(extents[:axis]) == within and extent % batch == 0:
+            extents[axis] = Extent((0,), extent // batch)
+            break
+    return extents
+
+
 @rule("view", "_unsafe_view")
 def view(x: Rows, size: Sequence[Any]) -> Rows:
     if not isinstance(x, Rows):
         raise MixesRows
     places = _places(x.labels, x.index.shape)
+    if places and x.graph.fixed_batch and all(isinstance(extent, int) for extent in size):
+        size = _with_symbolic_batch(x, size, x.graph.fixed_batch, within=places[0][1])
     order = [batch for batch, _ in places]
     batches = [set(split_extent(extent)[0]) for extent in size]
     extents = [split_extent(extent)[1] for extent in size]
@@ -136,7 +149,10 @@ def _expand(graph: Graph, x: Any, size: Sequence[Any], implicit: bool = False) -
     if len(size) < x.rank:
         raise WrongRank
     x = at_least(x, len(size))
-    shape = [had if wanted == -1 else wanted for had, wanted in zip(x.shape, size)]
+    shape = [
+        had if wanted == -1 or (had, wanted) == (Extent((0,)), graph.fixed_batch) else wanted
+        for had, wanted in zip(x.shape, size)
+    ]
     labels, extents = zip(*map(split_extent, shape)) if shape else ((), ())
     for axis, had in enumerate(x.shape):
         if had != 1:
@@ -201,7 +217,9 @@ def to(
         return other.graph.constants.derive(_convert_constant, x, target)
     x.graph.casts |= dtype is not None or other is not None
     if target == x.dtype:
-        return x.like(x.elements) if copy else x
+        if copy:
+            return x.like(x.elements)
+        return x if layout.get("memory_format") is None else x.view_or_copy()
     if target == "bool":
         return truth(x)
     return Rows(x.graph, x.to(target).elements, x.labels, target)

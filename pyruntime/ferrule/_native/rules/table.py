@@ -36,6 +36,9 @@ factory = Table()
 #: argument by position.
 structural = Table()
 
+#: For the overloads on lists of operators that tensors have too. They take arguments by position.
+on_lists = Table()
+
 #: TorchScript's codes for dtypes.
 SCALAR_TYPES = (
     *("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"),

@@ -37,6 +37,9 @@ int32_t ferrule_internal_tf32_setting(void);
 /* Bracket code that imports modules, which may install signal handlers or bring in OpenMP. */
 void *ferrule_internal_imports_begin(void);
 void ferrule_internal_imports_end(void *saved);
+/* Bracket code that loads libraries, which are then bound to their own BLAS and not the host's. */
+void ferrule_internal_blas_begin(void);
+void ferrule_internal_blas_end(void);
 
 ferrule_status ferrule_internal_fail(ferrule_status status, const char *message);
 

@@ -126,6 +126,7 @@ ferrule_status guard_run(ferrule_status (*body)(void *), void *data, int32_t thr
 }
 
 void *ferrule_internal_imports_begin(void) {
+  ferrule_internal_blas_begin();
   struct sigaction *actions = calloc(NSIG, sizeof *actions);
   for (int number = 1; actions && number < NSIG; number++)
     sigaction(number, NULL, &actions[number]);
@@ -141,6 +142,7 @@ void ferrule_internal_imports_end(void *saved) {
     }
   }
   free(actions);
+  ferrule_internal_blas_end();
   openmp_search();
   if (current_call) limit_threads(current_call);
 }

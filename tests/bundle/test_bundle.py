@@ -119,3 +119,10 @@ def test_the_reader_stays_in_bounds_under_address_sanitizer(bundle, tmp_path):
     run(["cc", *flags, f"-I{capi}/include", f"-I{capi}/src", *sources, "-o", tmp_path / "fuzz"])
     accepted, refused = map(int, run([tmp_path / "fuzz", bundle]).stdout.split())
     assert accepted > 100 and refused > 100
+
+
+def test_a_bundle_from_the_first_release_still_opens():
+    """`support.models.dense`, compiled with version 1 of the container, bundle and plan."""
+    for engine in ("native", "torch"):
+        net = ferrule.load(HERE / "version1.fpef", engine=engine)
+        assert net(X).tolist() == Y and net.metadata("units") == b"K/s"

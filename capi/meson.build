@@ -20,6 +20,7 @@ libferrule = shared_library(
     'src/bundle.c',
     'src/devices.c',
     'src/dict.c',
+    'src/dlpack.c',
     'src/environment.c',
     'src/error.c',
     'src/forward.c',

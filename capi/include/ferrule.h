@@ -96,6 +96,17 @@ ferrule_status ferrule_tensor_borrow(const ferrule_array *array, int32_t require
 ferrule_status ferrule_tensor_copy(const ferrule_array *array, int32_t requires_grad,
                                    ferrule_tensor *tensor);
 
+struct DLManagedTensorVersioned; /* from dlpack.h, version 1 */
+
+/* Aliases a DLPack tensor in host or CUDA memory. On success Ferrule owns `managed`, and calls its
+ * deleter once the memory is no longer used. */
+ferrule_status ferrule_tensor_from_dlpack(struct DLManagedTensorVersioned *managed,
+                                          int32_t requires_grad, ferrule_tensor *tensor);
+
+/* Shares the tensor's memory, which lasts until the caller calls the deleter of `*managed`. */
+ferrule_status ferrule_tensor_to_dlpack(ferrule_tensor tensor,
+                                        struct DLManagedTensorVersioned **managed);
+
 /* Fills in `array` with the tensor's own memory, which lasts while a handle or dict holds it. */
 ferrule_status ferrule_tensor_describe(ferrule_tensor tensor, ferrule_array *array);
 
@@ -298,6 +309,11 @@ ferrule_status ferrule_cuda_count(int32_t *count);
 
 /* The number of IPUs that this process can use: 0 without the Poplar SDK. */
 ferrule_status ferrule_ipu_count(int32_t *count);
+
+/* Queues this thread's later work on the cudaStream_t `stream` of CUDA device `device_index`. Calls
+ * then return without waiting for results in device arrays. With NULL, the default, work goes to
+ * the default stream and calls wait. */
+ferrule_status ferrule_cuda_set_stream(int32_t device_index, void *stream);
 
 /* Allows or forbids TF32 arithmetic in cuBLAS and cuDNN, for the whole process. */
 ferrule_status ferrule_cuda_allow_tf32(int32_t allow);

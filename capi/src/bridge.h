@@ -21,8 +21,10 @@ typedef struct {
   void *tensor;
 } ferrule_internal_entry;
 
+/* `stream` is NULL, or has the calling thread's CUDA stream and its device's index. */
 typedef ferrule_status (*ferrule_internal_dispatch)(const char *name, const char *signature,
-                                                    ferrule_internal_value *values);
+                                                    ferrule_internal_value *values,
+                                                    const ferrule_internal_value *stream);
 
 /* The runtime announces its dispatcher, and withdraws it when its interpreter shuts down. */
 void ferrule_internal_connect(ferrule_internal_dispatch dispatch);
@@ -33,6 +35,9 @@ void ferrule_internal_watch_exit(void);
 
 /* What ferrule_cuda_allow_tf32 last asked for, or -1. It waits here until torch is imported. */
 int32_t ferrule_internal_tf32_setting(void);
+
+/* How many threads the runtime call that this thread is in may use. */
+int32_t ferrule_internal_call_threads(void);
 
 /* Bracket code that imports modules, which may install signal handlers or bring in OpenMP. */
 void *ferrule_internal_imports_begin(void);
@@ -53,9 +58,10 @@ void *ferrule_internal_object_new(int32_t kind);
 /* A new tensor object over memory that its Python peer owns, or NULL. */
 void *ferrule_internal_tensor_new(const ferrule_array *array, int32_t requires_grad);
 
-/* Marks the tensor as having a peer, which takes over `*owned` (or NULL) and must free() it. */
+/* Marks the tensor as having a peer, which takes over `*owned` (or NULL) and must pass it to
+ * `*release` in the end. */
 const ferrule_array *ferrule_internal_tensor_adopt(void *tensor, int32_t *requires_grad,
-                                                   void **owned);
+                                                   void **owned, void (**release)(void *));
 
 /* Appends to a dict object, taking over the reference to `tensor`. */
 ferrule_status ferrule_internal_dict_append(void *dict, const char *key, void *tensor);

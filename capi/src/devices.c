@@ -10,6 +10,7 @@
 #include "runtime.h"
 
 static atomic_int tf32_setting = -1;
+static _Thread_local ferrule_internal_value current_stream;
 
 const char *device_requested(const char *device) {
   if (device && *device && strcmp(device, "auto") != 0) return device;
@@ -48,3 +49,14 @@ ferrule_status ferrule_cuda_allow_tf32(int32_t allow) {
 }
 
 int32_t ferrule_internal_tf32_setting(void) { return tf32_setting; }
+
+ferrule_status ferrule_cuda_set_stream(int32_t device_index, void *stream) {
+  if (device_index < 0) {
+    return fail(FERRULE_ERROR_DEVICE, "The stream's device is %d. Count devices from 0.",
+                device_index);
+  }
+  current_stream = (ferrule_internal_value){.integer = device_index, .pointer = stream};
+  return FERRULE_OK;
+}
+
+ferrule_internal_value device_stream(void) { return current_stream; }

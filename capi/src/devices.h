@@ -3,6 +3,11 @@
 
 #include <stdbool.h>
 
+#include "bridge.h"
+
+/* What this thread last gave ferrule_cuda_set_stream. */
+ferrule_internal_value device_stream(void);
+
 /* `device` if it names one, else FERRULE_DEVICE, else "auto" or "" as it was passed. */
 const char *device_requested(const char *device);
 

@@ -54,6 +54,9 @@ static ferrule_status leave_plan(model_call *call, const char *what) {
 /* Tries to lower the model for these inputs, whose axes are `reversed` or in the model's order. */
 static ferrule_status offer_examples(model_call *call, const ferrule_array *inputs, int32_t count,
                                      bool reversed) {
+  for (int32_t index = 0; index < count; index++) {
+    if (inputs[index].device_type != FERRULE_CPU) return FERRULE_OK; /* plans run on the host */
+  }
   return runtime_call("model_lower", "MAi", call->handle, inputs, count, (int64_t)reversed);
 }
 

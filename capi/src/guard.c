@@ -125,6 +125,8 @@ ferrule_status guard_run(ferrule_status (*body)(void *), void *data, int32_t thr
   return call.status;
 }
 
+int32_t ferrule_internal_call_threads(void) { return current_call ? current_call->threads : 1; }
+
 void *ferrule_internal_imports_begin(void) {
   ferrule_internal_blas_begin();
   struct sigaction *actions = calloc(NSIG, sizeof *actions);

@@ -5,6 +5,7 @@
 
 #include "array.h"
 #include "bridge.h"
+#include "devices.h"
 #include "dict.h"
 #include "error.h"
 #include "guard.h"
@@ -17,6 +18,7 @@ enum { MAX_VALUES = 16 };
 typedef struct {
   const char *name, *signature;
   ferrule_internal_value values[MAX_VALUES];
+  ferrule_internal_value stream;
   object *held[MAX_VALUES];
   int count, held_count;
   int32_t threads; /* the model's setting, or -1 if the call has no model */
@@ -48,7 +50,8 @@ static ferrule_status dispatch(void *pointer) {
                 "Python's ferrule package uses another copy of this library. Link the program "
                 "against the one that `ferrule config` names.");
   }
-  return dispatcher(call->name, call->signature, call->values);
+  return dispatcher(call->name, call->signature, call->values,
+                    call->stream.pointer ? &call->stream : NULL);
 }
 
 static ferrule_status send(request *call) {
@@ -149,7 +152,7 @@ static ferrule_status complete(request *call, va_list *arguments) {
 }
 
 ferrule_status runtime_call(const char *name, const char *signature, ...) {
-  request call = {.name = name, .signature = signature, .threads = -1};
+  request call = {.name = name, .signature = signature, .stream = device_stream(), .threads = -1};
   va_list arguments;
   va_start(arguments, signature);
   ferrule_status status = complete(&call, &arguments);

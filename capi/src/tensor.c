@@ -9,7 +9,13 @@
 #include "error.h"
 #include "runtime.h"
 
-static void clear(object *base) { free(((tensor *)base)->owned); }
+static void clear(object *base) {
+  tensor *self = (tensor *)base;
+  if (self->owned) self->release_owned(self->owned);
+}
+
+/* Whether its memory is from tensor_allocate and nothing in Python has seen it. */
+static bool has_private_memory(tensor *self) { return self->owned && self->release_owned == free; }
 
 static tensor *tensor_new(const ferrule_array *array, bool requires_grad) {
   tensor *self = object_new(KIND_TENSOR, sizeof(tensor), clear);
@@ -32,6 +38,7 @@ ferrule_status tensor_allocate(const ferrule_array *like, tensor **result) {
     return fail_memory();
   }
   self->owned = self->array.data = memory;
+  self->release_owned = free;
   self->array.device_type = FERRULE_CPU;
   self->array.device_index = 0;
   array_set_contiguous(&self->array);
@@ -46,11 +53,12 @@ void *ferrule_internal_tensor_new(const ferrule_array *array, int32_t requires_g
 }
 
 const ferrule_array *ferrule_internal_tensor_adopt(void *pointer, int32_t *requires_grad,
-                                                   void **owned) {
+                                                   void **owned, void (**release)(void *)) {
   tensor *self = pointer;
   self->base.has_peer = true;
   *requires_grad = self->requires_grad;
   *owned = atomic_exchange(&self->owned, NULL);
+  *release = self->release_owned;
   return &self->array;
 }
 
@@ -62,18 +70,25 @@ static ferrule_status check_differentiable(const ferrule_array *array, int32_t r
               dtype_name(dtype));
 }
 
-ferrule_status ferrule_tensor_borrow(const ferrule_array *array, int32_t requires_grad,
-                                     ferrule_tensor *result) {
+ferrule_status tensor_alias(const ferrule_array *array, bool requires_grad, tensor **result) {
   TRY(array_validate(array, "array", 0));
   TRY(check_differentiable(array, requires_grad));
-  tensor *self = tensor_new(array, requires_grad);
-  return self ? handle_store(self, (uint64_t *)result) : fail_memory();
+  *result = tensor_new(array, requires_grad);
+  return *result ? FERRULE_OK : fail_memory();
+}
+
+ferrule_status ferrule_tensor_borrow(const ferrule_array *array, int32_t requires_grad,
+                                     ferrule_tensor *result) {
+  tensor *self = NULL;
+  TRY(tensor_alias(array, requires_grad, &self));
+  return handle_store(self, (uint64_t *)result);
 }
 
 /* Whether `array` can be copied over the tensor with nobody else noticing. */
 static bool is_reusable(tensor *self, const ferrule_array *array) {
-  return self->owned && self->base.references == 1 && self->array.dtype == array->dtype &&
-         self->array.rank == array->rank && array_is_contiguous(array) &&
+  return has_private_memory(self) && self->base.references == 1 &&
+         self->array.dtype == array->dtype && self->array.rank == array->rank &&
+         array_is_contiguous(array) &&
          memcmp(self->array.shape, array->shape, (size_t)array->rank * sizeof(int64_t)) == 0;
 }
 
@@ -121,7 +136,8 @@ ferrule_status ferrule_tensor_read(ferrule_tensor handle, const ferrule_array *a
   TRY(handle_enter(handle.id, KIND_TENSOR, &self));
   const ferrule_array *source = &self->array;
   /* Borrowed memory may overlap the target, which only the runtime allows for. */
-  bool plain = self->owned && source->dtype == array->dtype && array->device_type == FERRULE_CPU;
+  bool plain = has_private_memory(self) && source->dtype == array->dtype &&
+               array->device_type == FERRULE_CPU;
   ferrule_status status = plain ? array_check_output("tensor", false, 0, array, source->dtype,
                                                      source->rank, source->shape)
                                 : runtime_call("tensor_read", "TA", handle, array, 1);

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Sequence
 
 import numpy as np
 
-from ferrule import _host
+from ferrule import _cuda, _host
 from ferrule._errors import Error, Status
 from ferrule.capi import ffi, lib
 
@@ -44,11 +44,6 @@ class _HostMemory:
     def __init__(self, interface: dict[str, Any], owner: object) -> None:
         self.__array_interface__ = interface
         self.owner = owner
-
-
-class _DeviceMemory:
-    def __init__(self, interface: dict[str, Any]) -> None:
-        self.__cuda_array_interface__ = interface
 
 
 @functools.lru_cache(maxsize=None)
@@ -85,22 +80,6 @@ def _host_view(
 _recent_host_view = functools.lru_cache(maxsize=256)(_host_view)
 
 
-def _device_view(
-    data: int, dtype: int, shape: Sequence[int], strides: Sequence[int], index: int
-) -> torch.Tensor:
-    torch = _host.require_torch()
-    if not 0 <= index < torch.cuda.device_count():
-        raise Error(
-            Status.DEVICE,
-            f"an array is on CUDA device {index}, but torch sees {torch.cuda.device_count()}. "
-            "Pass a host array, or install a CUDA build of torch.",
-        )
-    if any(stride < 0 for stride in strides):
-        raise Error(Status.ARGUMENT, "a device array has a negative stride. Pass a forward copy.")
-    memory = _DeviceMemory(_interface(data, dtype, shape, strides))
-    return torch.as_tensor(memory, device=f"cuda:{index}")
-
-
 def view(descriptor: Any, reverse: bool = False, owner: object = None) -> tuple[str | None, Value]:
     """The key of a `ferrule_array *`, and a value over its memory that keeps `owner` alive."""
     fields = _DESCRIPTOR.unpack(ffi.buffer(descriptor))
@@ -110,7 +89,7 @@ def view(descriptor: Any, reverse: bool = False, owner: object = None) -> tuple[
     if reverse:
         shape, strides = shape[::-1], strides[::-1]
     if device_type != lib.FERRULE_CPU:
-        value: Value = _device_view(data, dtype, shape, strides, device_index)
+        value: Value = _cuda.view(_interface(data, dtype, shape, strides), device_index, owner)
     elif owner is None:
         value = _recent_host_view(data, dtype, shape, strides)
     else:

@@ -8,7 +8,7 @@ from typing import Any, Callable, TypeVar
 
 import numpy as np
 
-from ferrule import _arrays
+from ferrule import _arrays, _cuda
 from ferrule._arrays import Value
 from ferrule._engines import Inputs
 from ferrule._errors import Error, Status, as_error
@@ -57,8 +57,9 @@ def tensor_value(tensor: Any) -> Value:
 
 def _adopt(tensor: Any) -> Value:
     requires_grad, owned = ffi.new("int32_t *"), ffi.new("void **")
-    descriptor = lib.ferrule_internal_tensor_adopt(tensor, requires_grad, owned)
-    owner = ffi.gc(owned[0], lib.free) if owned[0] else None
+    release = ffi.new("void (**)(void *)")
+    descriptor = lib.ferrule_internal_tensor_adopt(tensor, requires_grad, owned, release)
+    owner = ffi.gc(owned[0], release[0]) if owned[0] else None
     _, value = _arrays.view(descriptor, owner=owner)
     if not requires_grad[0]:
         return value
@@ -142,13 +143,17 @@ def _route(name: Any, signature: Any) -> tuple[Any, ...]:
     return _entries[ffi.string(name)], readers, _WRITERS.get(result), arguments.startswith("M")
 
 
-def _dispatch(name: Any, signature: Any, values: Any) -> int:
+def _dispatch(name: Any, signature: Any, values: Any, stream: Any) -> int:
     arguments: list[Any] = []
     on_model = False
     try:
         function, readers, writer, on_model = _route(name, signature)
         arguments = [read(values[index]) for index, read in readers]
-        result = function(*arguments)
+        if stream:
+            with _cuda.on_stream(stream.integer, int(ffi.cast("uintptr_t", stream.pointer))):
+                result = function(*arguments)
+        else:
+            result = function(*arguments)
         if writer:
             writer(values[len(readers)], result)
     except BaseException as caught:

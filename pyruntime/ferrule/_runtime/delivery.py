@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule import _profile
+from ferrule import _cuda, _profile
 from ferrule._arrays import Value, cast_real, dtype_code, dtype_name, is_real, to_numpy, to_torch
 from ferrule._engines import Inputs, Results
 from ferrule._errors import Error, Status, check, listing
@@ -64,6 +64,8 @@ def deliver(name: str, values: list[Value], outputs: Inputs, arrays: Arrays, rev
         output[...] = value
         if _profile.enabled:
             _profile.count_copy(output)
+        if not isinstance(output, np.ndarray):
+            _cuda.wait_unless_queued(output)
 
 
 def _overlaps(value: Value, output: Value) -> bool:

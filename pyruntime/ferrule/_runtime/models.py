@@ -111,8 +111,6 @@ def model_attach(address: Any, path: str, options: Any, content: Any, size: int)
 @entry
 def model_lower(model: ModelPeer, inputs: Arrays, reverse: int) -> None:
     views = inputs.views(bool(reverse))
-    if not all(isinstance(value, np.ndarray) for _, value in views):
-        return  # Plans run on host memory only.
     model.lower([(key, dtype_name(value.dtype), tuple(value.shape)) for key, value in views])
 
 

@@ -1,0 +1,66 @@
+"""The caller's CUDA memory and streams, through torch."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from typing import TYPE_CHECKING, Any, Iterator
+
+from ferrule import _host
+from ferrule._errors import Error, Status
+
+if TYPE_CHECKING:
+    import torch
+
+_call = threading.local()
+
+
+class _DeviceMemory:
+    def __init__(self, interface: dict[str, Any], owner: object) -> None:
+        self.__cuda_array_interface__ = interface
+        self.owner = owner
+
+
+def _require_device(index: int, what: str) -> Any:
+    torch = _host.require_torch()
+    if not 0 <= index < torch.cuda.device_count():
+        raise Error(
+            Status.DEVICE,
+            f"{what} is on CUDA device {index}, but torch sees {torch.cuda.device_count()}. Use "
+            "host memory, or a CUDA build of torch on a machine with that GPU.",
+        )
+    return torch
+
+
+def view(interface: dict[str, Any], index: int, owner: object) -> torch.Tensor:
+    """A tensor over the device memory that an array interface describes."""
+    torch = _require_device(index, "an array")
+    if any(stride < 0 for stride in interface["strides"]):
+        raise Error(Status.ARGUMENT, "a device array has a negative stride. Pass a forward copy.")
+    # With no device named, torch takes the pointer's own and so never copies.
+    tensor = torch.as_tensor(_DeviceMemory(interface, owner))
+    if tensor.numel() and tensor.get_device() != index:
+        raise Error(
+            Status.DEVICE,
+            f"an array is said to be on CUDA device {index}, but is on {tensor.device}. Correct "
+            "its device index.",
+        )
+    return tensor
+
+
+@contextlib.contextmanager
+def on_stream(index: int, stream: int) -> Iterator[None]:
+    """Queue torch's work in the block on the caller's stream."""
+    torch = _require_device(index, "the stream")
+    _call.queued_on = index
+    try:
+        with torch.cuda.stream(torch.cuda.ExternalStream(stream, device=index)):
+            yield
+    finally:
+        _call.queued_on = None
+
+
+def wait_unless_queued(output: torch.Tensor) -> None:
+    """A caller who has named no stream on this device cannot order its own work after ours."""
+    if getattr(_call, "queued_on", None) != output.get_device():
+        _host.require_torch().cuda.current_stream(output.get_device()).synchronize()

@@ -35,7 +35,7 @@ def start(embedded: bool, version: str) -> None:
     _host.embedded = embedded
     if embedded:
         # Last, so that it can add packages such as the Poplar SDK's but never hide our own.
-        sys.path += filter(os.path.isabs, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        sys.path += map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(":")))
         warnings.simplefilter("ignore")
         _keep_extensions_on_their_own_blas()
         # Its first import takes over SIGINT. Here the library is about to undo that.

@@ -26,9 +26,9 @@ class LoadedModel:
         with _host.undisturbed():
             model_format = _formats.recognise(source)
             self.format = model_format.NAME
+            _host.preload(options.preload)
             self.sha256 = getattr(model_format, "sha256", Source.sha256)(source)
             self.metadata: Mapping[str, bytes] = model_format.metadata(source, options.name)
-            _host.preload(options.preload)
             self.engine: Engine = model_format.open_engine(source, options)
         if options.engine not in ("auto", "native", self.engine.name):
             self.engine.close()

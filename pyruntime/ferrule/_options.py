@@ -50,6 +50,10 @@ def check_device_name(device: str) -> None:
         )
 
 
+def cuda_index(device: str) -> int:
+    return int(device.partition(":")[2] or 0)
+
+
 def torch_device(device: str) -> str:
     """The "cpu" or "cuda:N" that a requested device stands for. There is no fallback."""
     check_device_name(device)
@@ -65,7 +69,7 @@ def torch_device(device: str) -> str:
     count = torch.cuda.device_count()
     if device == "auto" and count == 0:
         return "cpu"
-    index = int(device.partition(":")[2] or 0)
+    index = cuda_index(device)
     if index >= count:
         raise Error(
             Status.DEVICE,

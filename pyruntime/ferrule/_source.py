@@ -8,6 +8,7 @@ import hashlib
 import io
 import os
 import shutil
+import tempfile
 import zipfile
 import zlib
 from typing import BinaryIO, Iterator
@@ -54,6 +55,17 @@ class Source:
                 f"{self.name}: cannot be opened ({error.strerror}). Check the path.{where}",
             ) from error
 
+    @contextlib.contextmanager
+    def as_path(self, suffix: str) -> Iterator[str]:
+        """A file with this content and suffix, for a library that takes nothing else."""
+        if self.content is None and not self.parts and self.name.endswith(suffix):
+            yield self.name
+            return
+        with tempfile.NamedTemporaryFile(suffix=suffix) as copy, self.open() as file:
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+            yield copy.name
+
     @functools.cached_property
     def head(self) -> bytes:
         """The first bytes, enough to recognise a format by."""
@@ -84,6 +96,17 @@ class Source:
         """One of `archive_members`."""
         with self._archive() as archive:
             return archive.read(self.archive_members[member])
+
+    def read_folder(self, prefix: str) -> dict[str, bytes]:
+        """The `archive_members` whose paths start with `prefix`, by the rest of the path."""
+        inside = (member for member in self.archive_members if member.startswith(prefix))
+        return {member[len(prefix) :]: self.read_member(member) for member in inside}
+
+    @property
+    def archive_size(self) -> int:
+        """The number of members, counting those that repeat a path."""
+        with self._archive() as archive:
+            return len(archive.infolist())
 
     def verify_archive(self) -> None:
         """Check a zip file's checksums, which torch ignores. It can be told to write them as 0."""

@@ -9,7 +9,7 @@ from ferrule._arrays import Value
 from ferrule._errors import Error, Status
 
 #: What `engine=` and FERRULE_ENGINE accept. The native engine is in C; see `Engine.lower`.
-NAMES = ("auto", "native", "torch", "ipu")
+NAMES = ("auto", "native", "torch", "inductor", "onnx", "ipu", "python")
 
 #: Values in the model's axis order, each with its key or None. A value of None is Python's None.
 Inputs = List[Tuple[Optional[str], Value]]
@@ -81,3 +81,10 @@ class Engine(abc.ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of anything that must not wait for the garbage collector."""
+
+
+def only_forward(method: str) -> None:
+    if method != "forward":
+        raise Error(
+            Status.KEY, f'it has no method "{method}": this kind of model has only forward.'
+        )

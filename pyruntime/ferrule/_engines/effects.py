@@ -54,6 +54,10 @@ def find_effects(graph: Any) -> Effects:
     return analysis.conclude(tuple(map(_keys_read, parameters)))
 
 
+def may_hide_alias(operator: str) -> bool:
+    return any(name in operator for name in _HIDDEN_ALIASES)
+
+
 def _keys_read(parameter: Any) -> tuple[str, ...]:
     users = (use.user for use in parameter.uses() if use.offset == 0)
     reads = (node for node in users if node.kind() in ("aten::__getitem__", "aten::get"))
@@ -172,7 +176,7 @@ class _Analysis:
             return
         aliased = [value for value, formal in zip(inputs, schema.arguments) if formal.alias_info]
         holders = [value for value in inputs if _shape_of(value.type()) == "holder"]
-        hidden = any(name in kind for name in _HIDDEN_ALIASES)
+        hidden = may_hide_alias(kind)
         for output, formal in zip(node.outputs(), schema.returns):
             if formal.alias_info or hidden:
                 self.link(aliased + holders or inputs, output)

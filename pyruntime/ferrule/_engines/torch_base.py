@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import re
 from dataclasses import dataclass, field
-from typing import Any, Callable, Collection
+from typing import Any, Callable, Collection, Protocol
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ import torch
 from ferrule import _profile
 from ferrule._arrays import Value, address, cast_real, copy, dtype_name, is_real, to_torch
 from ferrule._engines import Engine, Examples, Inputs, Results
-from ferrule._engines.calling import Signature, flatten
+from ferrule._engines.calling import flatten
 from ferrule._errors import Error, Status, describe, listing
 from ferrule._native import NotLowerable
 from ferrule._native.lowering import Lowering
@@ -21,10 +21,15 @@ from ferrule._native.lowering import Lowering
 _REAL_KINDS = (torch.float32, torch.float64)
 
 
+class Binder(Protocol):
+    def bind(self, inputs: Inputs) -> list[Any]:
+        """The arguments of the method's function."""
+
+
 @dataclass
 class Method:
     function: Callable[..., Any]
-    signature: Signature
+    signature: Binder
     #: It may write to an input or keep one, so it gets copies.
     touches_inputs: bool = True
     keeps_state: bool = False
@@ -36,6 +41,8 @@ class TorchEngine(Engine):
     """Runs the methods of a module, on the CPU or on CUDA."""
 
     name = "torch"
+    #: Its signatures convert inputs to the right real kind, so none need be tried.
+    declares_dtypes = False
 
     def __init__(self, module: torch.nn.Module, device: str) -> None:
         self.module = module
@@ -95,6 +102,8 @@ class TorchEngine(Engine):
 
     def _conversions_to_try(self, inputs: Inputs) -> list[str]:
         """Narrowing comes last: a float32 model may well do its own work on float64 inputs."""
+        if self.declares_dtypes:
+            return [""]
         given = {dtype_name(v.dtype) for _, v in inputs if v is not None and is_real(v)}
         weights = {tensor.dtype for tensor in self.module.parameters()} or {
             tensor.dtype for tensor in self.module.buffers()
@@ -116,6 +125,8 @@ class TorchEngine(Engine):
             else:
                 with torch.enable_grad():
                     returned = target.function(*arguments)
+        except Error:
+            raise
         except Exception as error:
             raise _explain(error, inputs) from error
         results = flatten(returned)

@@ -13,6 +13,8 @@ def diagnose(source: Source) -> str:
         return "the file is empty. Save or copy the model again."
     if head.startswith(b"version https://git-lfs"):
         return "this is a Git LFS pointer, not the model. Fetch it with `git lfs pull`."
+    if source.name.endswith(".py"):
+        return f"this is Python source. To run it, name it as python:{source.name}:factory."
     if "data.pkl" in source.archive_members:
         # Only searched, never unpickled. Every pickled module has this attribute.
         if b"_forward_hooks" in source.read_member("data.pkl"):

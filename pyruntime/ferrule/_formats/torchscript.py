@@ -39,8 +39,7 @@ def describe(source: Source) -> dict[str, Any]:
 
 
 def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
-    extras = (member for member in source.archive_members if member.startswith("extra/"))
-    return {member.partition("/")[2]: source.read_member(member) for member in extras}
+    return source.read_folder("extra/")
 
 
 def read_module(source: Source, device: str) -> torch.jit.ScriptModule:

@@ -1,0 +1,56 @@
+"""Runs AOTInductor packages."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import torch
+from torch.utils import _pytree as pytree
+
+from ferrule._engines import only_forward
+from ferrule._engines.aoti_inputs import CompiledInput, check_extents
+from ferrule._engines.calling import Parameter
+from ferrule._engines.declared import FlatSignature, hidden_state
+from ferrule._engines.torch_base import Method, TorchEngine
+from ferrule._formats import pt2
+
+
+class _CheckedSignature(FlatSignature):
+    def __init__(self, inputs: Sequence[CompiledInput], takes_dict: bool) -> None:
+        super().__init__([Parameter(tensor.name) for tensor in inputs], inputs, takes_dict)
+        self._inputs = tuple(inputs)
+
+    def bind(self, inputs: Any) -> list[Any]:
+        tensors = super().bind(inputs)
+        check_extents(self._inputs, tuple(tensor.shape for tensor in tensors))
+        return tensors
+
+
+class PackageEngine(TorchEngine):
+    name = "inductor"
+    declares_dtypes = True
+
+    def __init__(
+        self, path: str, model: str, inputs: Sequence[CompiledInput], takes_dict: bool, device: str
+    ) -> None:
+        super().__init__(torch.nn.Module(), device)
+        # Not aoti_load_package, which runs a compiler to look at the CPU and unpickles any
+        # program that is in the archive too. With one runner, calls take turns.
+        index = int(device.partition(":")[2] or -1)
+        self._loader = torch._C._aoti.AOTIModelPackageLoader(path, model, False, 1, index)
+        out_spec = self._loader.get_call_spec()[1]
+        self._out_spec = pytree.treespec_loads(out_spec)
+        self.returns_dict = pt2.returns_dict(out_spec)
+        self._signature = _CheckedSignature(inputs, takes_dict)
+
+    def find_method(self, name: str) -> Method:
+        only_forward(name)
+        return Method(self._forward, self._signature, touches_inputs=False)
+
+    def _forward(self, *tensors: torch.Tensor) -> Any:
+        # Copies, since the kernels may write to an input, and assume the alignment of torch's own.
+        results = self._loader.run([tensor.detach().clone() for tensor in tensors])
+        return pytree.tree_unflatten(results, self._out_spec)
+
+    def get_state(self) -> dict[str, Any]:
+        raise hidden_state("an AOTInductor package")

@@ -1,0 +1,97 @@
+"""The torch engine for `torch.export` programs."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch.export.passes import move_to_device_pass
+from torch.utils import _pytree as pytree
+
+from ferrule._engines import Examples, only_forward
+from ferrule._engines.declared import FlatSignature
+from ferrule._engines.effects import may_hide_alias
+from ferrule._engines.torch_base import Method, TorchEngine, copy_state
+from ferrule._native import lower_exported
+from ferrule._native.lowering import Lowering
+
+_INPUT = ""  # no attribute has this name
+
+
+class ExportedEngine(TorchEngine):
+    declares_dtypes = True
+
+    def __init__(self, program: Any, signature: FlatSignature, device: str) -> None:
+        self.program = move_to_device_pass(program, device)
+        super().__init__(self.program.module(), device)
+        self._signature = signature
+        self._written = _find_written(self.module)
+
+    def find_method(self, name: str) -> Method:
+        only_forward(name)
+        keeps_state = bool(self._written - {_INPUT})
+        return Method(self._forward, self._signature, _INPUT in self._written, keeps_state)
+
+    def _forward(self, *leaves: Any) -> Any:
+        arguments, keywords = pytree.tree_unflatten(leaves, self.program.call_spec.in_spec)
+        return self.module(*arguments, **keywords)
+
+    def start_lowering(self, examples: Examples | None) -> Lowering:
+        keys = [parameter.name for parameter in self._signature.parameters]
+        return lower_exported(self.program, examples, keys, self._signature.ignores_other_keys)
+
+    def attribute(self, key: str) -> Any:
+        tensors = {**self.program.constants, **self.module.state_dict()}
+        return tensors[key] if key in tensors else super().attribute(key)
+
+    def _state(self) -> dict[str, Any]:
+        names = sorted(self._written - {_INPUT})
+        return {name: functools.reduce(getattr, name.split("."), self.module) for name in names}
+
+    def get_state(self) -> dict[str, Any]:
+        return copy_state(self._state())
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for name, tensor in self._state().items():
+            tensor.detach().copy_(copy_state(state[name]))
+
+
+def _find_written(module: Any) -> set[str]:
+    """The attributes that the graph may write to, and `_INPUT` if it may write to an input."""
+    nested = [each for each in module.modules() if isinstance(each, torch.fx.GraphModule)][1:]
+    nested_writes = any(_written_by(node) for each in nested for node in each.graph.nodes)
+    origins: dict[Any, set[str]] = {}
+    written: set[str] = set()
+    for node in module.graph.nodes:
+        sources = set().union(*(origins[each] for each in node.all_input_nodes))
+        schema = getattr(node.target, "_schema", None)
+        if node.op == "placeholder":
+            sources = {_INPUT}
+        elif node.op == "get_attr":
+            value = functools.reduce(getattr, node.target.split("."), module)
+            sources = {node.target} if isinstance(value, torch.Tensor) else set()
+        elif schema is not None:
+            written = written.union(*(origins[each] for each in _written_by(node)))
+            if any(result.alias_info for result in schema.returns):
+                sources = set().union(*(origins[each] for each in _arguments(node, False)))
+            elif not may_hide_alias(schema.name):
+                sources = set()
+        elif nested_writes and isinstance(node.target, torch._ops.HigherOrderOperator):
+            written |= sources
+        origins[node] = sources
+    return written
+
+
+def _arguments(node: Any, written: bool) -> list[Any]:
+    """The nodes that fill an operator's aliased parameters, or just those that it writes to."""
+    found: list[Any] = []
+    for index, formal in enumerate(node.target._schema.arguments):
+        if formal.alias_info and (formal.alias_info.is_write or not written):
+            value = node.args[index] if index < len(node.args) else node.kwargs.get(formal.name)
+            torch.fx.map_arg(value, found.append)
+    return found
+
+
+def _written_by(node: Any) -> list[Any]:
+    return _arguments(node, True) if hasattr(node.target, "_schema") else []

@@ -1,0 +1,97 @@
+"""Runs ONNX models on ONNX Runtime. It never imports torch for host arrays."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import Any, Collection, Sequence
+
+import numpy as np
+
+from ferrule import _host
+from ferrule._arrays import to_numpy
+from ferrule._engines import Engine, Inputs, Results, only_forward
+from ferrule._engines.calling import Parameter, flatten
+from ferrule._engines.declared import Declared, FlatSignature
+from ferrule._errors import Error, Status, describe
+from ferrule._options import cuda_index
+from ferrule._source import Source
+from ferrule.capi import lib
+
+_CUDA = "CUDAExecutionProvider"
+
+
+class OnnxEngine(Engine):
+    name = "onnx"
+
+    def __init__(self, source: Source, inputs: Sequence[Declared], device: str) -> None:
+        # It would otherwise report to its makers from inside the simulation.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        self._runtime = _host.require("onnxruntime", _host.install_hint("onnxruntime"))
+        self._provider = self._choose_provider(device)
+        self._signature = FlatSignature([Parameter(tensor.name) for tensor in inputs], inputs)
+        with source.open() as file:
+            self._content = file.read()
+        self._folder = os.path.dirname(os.path.abspath(source.name))
+        # A session's thread count is fixed, and calls from a parallel region need another.
+        self._sessions: dict[int, Any] = {}
+        self._opening = threading.Lock()
+        self._outputs = [output.name for output in self._session().get_outputs()]
+
+    def _choose_provider(self, device: str) -> Any:
+        has_cuda = _CUDA in self._runtime.get_available_providers()
+        if device in ("", "cpu") or (device == "auto" and not has_cuda):
+            return "CPUExecutionProvider"
+        if device == "ipu" or not has_cuda:
+            raise Error(
+                Status.DEVICE,
+                f'this ONNX Runtime cannot use the device "{device}". Use device="cpu", or for '
+                "CUDA install onnxruntime-gpu.",
+            )
+        self.device = f"cuda:{cuda_index(device)}"
+        return _CUDA, {"device_id": int(self.device.partition(":")[2])}
+
+    def _session(self) -> Any:
+        threads = lib.ferrule_internal_call_threads()
+        if threads not in self._sessions:
+            with self._opening:
+                if threads not in self._sessions:
+                    self._sessions[threads] = self._open(threads)
+        return self._sessions[threads]
+
+    def _open(self, threads: int) -> Any:
+        settings = self._runtime.SessionOptions()
+        settings.intra_op_num_threads, settings.inter_op_num_threads = threads, 1
+        settings.log_severity_level = 4
+        # Between calls the cores belong to the simulation.
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        settings.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", self._folder
+        )
+        try:
+            session = self._runtime.InferenceSession(
+                self._content, settings, [self._provider], enable_fallback=False
+            )
+        except Exception as error:
+            raise Error(
+                Status.FILE,
+                f"ONNX Runtime cannot load it ({describe(error)}). Check the file and any weights "
+                "beside it, or upgrade onnxruntime.",
+            ) from error
+        if self.device != "cpu" and _CUDA not in session.get_providers():
+            raise Error(
+                Status.DEVICE, f"ONNX Runtime could not start on {self.device}. Check CUDA."
+            )
+        session.disable_fallback()
+        return session
+
+    def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
+        only_forward(method)
+        arrays = self._signature.bind(inputs)
+        feed = {
+            parameter.name: np.require(to_numpy(array), requirements=["C", "A"])
+            for parameter, array in zip(self._signature.parameters, arrays)
+        }
+        known = wanted and all(key in self._outputs for key in wanted)
+        keys = list(dict.fromkeys(wanted or ())) if known else self._outputs
+        return flatten(dict(zip(keys, self._session().run(keys, feed))))

@@ -1,0 +1,59 @@
+"""What `torch.export` programs and AOTInductor packages share: the archive and its call specs."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Iterator, Mapping, Sequence
+
+from ferrule._errors import Error, Status, listing
+from ferrule._source import Source
+
+
+def is_archive(source: Source) -> bool:
+    return "archive_format" in source.archive_members
+
+
+def choose_model(names: Sequence[str], wanted: str) -> str:
+    if wanted in names or (not wanted and (len(names) == 1 or "model" in names)):
+        return wanted or ("model" if "model" in names else names[0])
+    found = f'has no model "{wanted}"' if wanted else "holds several models"
+    raise Error(Status.KEY, f"the archive {found}. Set `name` to one of: {listing(names)}.")
+
+
+def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
+    return source.read_folder("extra/")
+
+
+def _keys(tree: dict[str, Any]) -> list[str]:
+    if tree["type"] in ("builtins.dict", "collections.OrderedDict"):
+        return [str(key) for key in json.loads(tree["context"])]
+    return [str(index) for index in range(len(tree["children_spec"]))]
+
+
+def _leaves(name: str, tree: dict[str, Any]) -> Iterator[str]:
+    if tree["type"] is None:
+        yield name
+    else:
+        for key, child in zip(_keys(tree), tree["children_spec"]):
+            yield from _leaves(f"{name}_{key}" if name else key, child)
+
+
+def is_dict(tree: dict[str, Any]) -> bool:
+    return "dict" in (tree["type"] or "").lower()
+
+
+def input_keys(in_spec: str, names: Sequence[str] | None) -> tuple[list[str], bool]:
+    """The key of each leaf of a call spec, and whether a dict takes the caller's keys."""
+    positional, keywords = json.loads(in_spec)[1]["children_spec"]
+    count = len(positional["children_spec"])
+    if not names or len(names) < count:
+        names = ["input"] if count == 1 else [f"input_{index}" for index in range(count)]
+    names = [*names[:count], *_keys(keywords)]
+    trees = positional["children_spec"] + keywords["children_spec"]
+    lone_dict = sum(map(is_dict, trees)) == 1
+    roots = ("" if lone_dict and is_dict(tree) else name for name, tree in zip(names, trees))
+    return [key for root, tree in zip(roots, trees) for key in _leaves(root, tree)], lone_dict
+
+
+def returns_dict(out_spec: str) -> bool:
+    return is_dict(json.loads(out_spec)[1])

@@ -1,0 +1,141 @@
+"""Stores a tree of arrays, tensors and plain Python values: checksummed, and never pickled.
+
+A file is `_HEADER`, the tree as JSON, the arrays' bytes, and a CRC-32 of all that. Its *kind* says
+what the tree means, and has a version of its own.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import struct
+import zlib
+from typing import Any
+
+import numpy as np
+
+from ferrule import _host
+from ferrule._arrays import dtype_name
+from ferrule._errors import Error, Status
+from ferrule._files import replacing
+from ferrule._source import Source
+
+_MAGIC = b"\x89FRULE\r\n"
+_LAYOUT = 1
+#: Magic, version of this layout, version of the kind, kind, size of the JSON.
+_HEADER = struct.Struct("<8sII32sQ")
+_NUMERIC = "biufc"
+
+
+def save(path: str | os.PathLike[str], kind: str, version: int, tree: Any) -> None:
+    """Write the whole file or none of it."""
+    encoder = _Encoder()
+    text = json.dumps(encoder.encode(tree)).encode()
+    header = _HEADER.pack(_MAGIC, _LAYOUT, version, kind.encode(), len(text))
+    crc = 0
+    with replacing(path) as file:
+        for part in [header, text, *encoder.buffers]:
+            file.write(part)
+            crc = zlib.crc32(part, crc)
+        file.write(crc.to_bytes(4, "little"))
+
+
+def load(source: Source, kind: str, newest: int) -> tuple[int, Any]:
+    """The version, which is at most `newest`, and the tree. Tensors come back on the CPU."""
+
+    def refusal(problem: str) -> Error:
+        return Error(Status.FILE, f"{source.name}: {problem}")
+
+    if not source.head.startswith(_MAGIC):
+        raise refusal(f"is no {kind} file: it starts with {source.head[:8]!r}. Check the path.")
+    with source.open() as file:
+        data = memoryview(file.read())
+    if len(data) < _HEADER.size + 4 or zlib.crc32(data[:-4]).to_bytes(4, "little") != data[-4:]:
+        raise refusal("is truncated or corrupt: it fails its checksum. Use another copy.")
+    _, layout, version, padded, size = _HEADER.unpack_from(data)
+    found = padded.rstrip(b"\0").decode(errors="replace")
+    if found != kind:
+        raise refusal(f"is a {found} file, but a {kind} file is needed. Check the path.")
+    if layout > _LAYOUT or version > newest:
+        raise refusal("was written by a later release. Upgrade Ferrule.")
+    body = data[_HEADER.size : -4]
+    try:
+        return version, _decode(json.loads(bytes(body[:size])), body[size:])
+    except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
+        raise refusal(f"is corrupt ({error}). Use another copy.") from error
+
+
+class _Encoder:
+    """JSON's own values stand for themselves. An object has one key, which names a type."""
+
+    def __init__(self) -> None:
+        self.buffers: list[Any] = []
+        self._size = 0
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, (bool, int, str)):
+            return value
+        if isinstance(value, float):
+            return {"float": value.hex()}
+        if isinstance(value, complex):
+            return {"complex": [value.real.hex(), value.imag.hex()]}
+        if isinstance(value, list):
+            return [self.encode(member) for member in value]
+        if isinstance(value, tuple):
+            return {"tuple": self.encode(list(value))}
+        if isinstance(value, dict):
+            return {"dict": [self.encode(list(pair)) for pair in value.items()]}
+        if isinstance(value, bytes):
+            return {"bytes": self._place(np.frombuffer(value, "uint8"))}
+        if isinstance(value, np.ndarray) and value.dtype.kind in _NUMERIC:
+            flat = np.ascontiguousarray(value, value.dtype.newbyteorder("<")).reshape(-1)
+            return {"array": [value.dtype.name, value.shape, self._place(flat.view("uint8"))]}
+        if hasattr(value, "resolve_conj"):
+            torch = _host.require_torch()
+            flat_tensor = torch.empty(value.numel(), dtype=value.dtype)
+            flat_tensor.view(value.shape).copy_(value.detach().to_dense())
+            place = self._place(flat_tensor.view(torch.uint8).numpy())
+            return {"tensor": [dtype_name(value.dtype), list(value.shape), place]}
+        if (type(value).__module__, type(value).__name__) == ("torch", "device"):
+            return {"device": str(value)}
+        raise Error(
+            Status.DTYPE,
+            f"a value of type {type(value).__name__} cannot be stored. Keep to arrays, tensors, "
+            "numbers, strings, and lists, tuples and dicts of those.",
+        )
+
+    def _place(self, data: np.ndarray[Any, Any]) -> list[int]:
+        self.buffers.append(data.data)
+        self._size += data.size
+        return [self._size - data.size, self._size]
+
+
+def _decode(node: Any, data: memoryview) -> Any:
+    if isinstance(node, list):
+        return [_decode(member, data) for member in node]
+    if not isinstance(node, dict):
+        return node
+    ((tag, content),) = node.items()
+    if tag == "float":
+        return float.fromhex(content)
+    if tag == "complex":
+        return complex(*map(float.fromhex, content))
+    if tag in ("tuple", "dict"):
+        return (tuple if tag == "tuple" else dict)(_decode(content, data))
+    if tag == "bytes":
+        return bytes(data[slice(*content)])
+    if tag == "device":
+        return _host.require_torch().device(content)
+    dtype, shape, place = content
+    raw = np.array(data[slice(*place)], "uint8")
+    if tag == "array" and np.dtype(dtype).kind in _NUMERIC:
+        return raw.view(np.dtype(dtype).newbyteorder("<")).reshape(shape)
+    if tag != "tensor":
+        raise ValueError(f"it holds a value of the unknown type {tag}")
+    torch = _host.require_torch()
+    if not math.prod(shape):
+        return torch.empty(shape, dtype=getattr(torch, dtype))
+    return torch.from_numpy(raw).view(getattr(torch, dtype)).reshape(shape)

@@ -146,7 +146,7 @@ class _GraphcoreFile:
         weakref.finalize(self, files.close)
         with self.reading():
             self.reader = sdk.Reader()
-            self.reader.parseFile(_sdk.path_of(source, files))
+            self.reader.parseFile(files.enter_context(source.as_path("")))
 
     def reading(self) -> Any:
         return _sdk.failing_with(

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import tempfile
 from types import ModuleType
 from typing import Iterator
 
 from ferrule import _host
 from ferrule._errors import Error, Status, describe
-from ferrule._source import Source
 
 
 def require(name: str) -> ModuleType:
-    version = "{}.{}".format(*sys.version_info)
-    return _host.require(
-        name,
+    remedy = (
         "Graphcore's files need the Poplar SDK: source its enable script, which puts popef and "
         "model_runtime on PYTHONPATH, and install Ferrule in the Python that the SDK was built for "
-        f"(3.8 for SDK 3.4; this is {version}).",
+        f"(3.8 for SDK 3.4; this is {sys.version_info[0]}.{sys.version_info[1]})."
     )
+    module = _host.require(name, remedy)
+    if hasattr(module, "__path__") and not getattr(module, "__file__", None):
+        del sys.modules[name]
+        raise Error(Status.RUNTIME, f"{name} is only a folder of that name. {remedy}")
+    return module
 
 
 def is_enabled(name: str) -> bool:
@@ -40,13 +41,3 @@ def failing_with(status: Status, what: str, remedy: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise Error(status, f"{what} ({describe(error)}). {remedy}") from None
-
-
-def path_of(source: Source, files: contextlib.ExitStack) -> str:
-    """The SDK reads only files, so content goes into one that lasts as long as `files`."""
-    if source.content is None:
-        return source.name
-    file = files.enter_context(tempfile.NamedTemporaryFile(suffix=".popef"))  # noqa: SIM115
-    file.write(source.content)
-    file.flush()
-    return file.name

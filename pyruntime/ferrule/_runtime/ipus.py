@@ -1,0 +1,25 @@
+"""The entry point that counts IPUs."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from ferrule._errors import Error, Status
+from ferrule._runtime.bridge import entry
+
+
+@entry
+def ipu_count() -> int:
+    """The SDK documents no Python call for this, so it counts the PCIe driver's device files."""
+    from ferrule.popef import _sdk
+
+    if not _sdk.is_enabled("model_runtime"):
+        return 0
+    stated = os.environ.get("FERRULE_IPU_COUNT", "")
+    if stated:
+        if not re.fullmatch(r"[0-9]{1,6}", stated):
+            raise Error(Status.ARGUMENT, f'FERRULE_IPU_COUNT is "{stated}". Set it to a number.')
+        return int(stated)
+    devices = (f"/dev/{name}" for name in os.listdir("/dev") if re.fullmatch(r"ipu\d+", name))
+    return sum(os.access(device, os.R_OK | os.W_OK) for device in devices)

@@ -1,0 +1,83 @@
+"""What Ferrule adds to PopEF's object model, and how a model answers metadata calls."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Iterable, Iterator, Mapping
+
+from ferrule._batching import Schedule
+from ferrule.popef._fields import convert, to_json
+from ferrule.popef._metadata import Metadata
+from ferrule.popef._readers import Model, OpaqueReader
+
+#: An engine option or opaque blob: INDEPENDENT, STATEFUL, or why else a batch cannot be split.
+ROWS = "fpef.rows"
+INDEPENDENT, STATEFUL = "independent", "stateful"
+#: Engine options for the fields of `Schedule`.
+OUTPUT_MODE, OUTPUT_PERIOD = "fpef.output_mode", "fpef.output_period"
+#: An engine option: a JSON list of the S32 inputs that the TorchScript program takes as int64.
+INT64_INPUTS = "fpef.int64_inputs"
+#: An engine option: the value of a seed anchor that no blob fills.
+SEED = "fpef.seed"
+#: An engine option: "dict" if the model returns one.
+RETURNS = "fpef.returns"
+#: Opaque blobs in a Graphcore file: the model as TorchScript, and the metadata to run that by.
+TWIN, TWIN_METADATA = "fpef.torchscript", "fpef.metadata"
+
+
+def option(metadata: Metadata, name: str, default: str = "") -> str:
+    return {entry.name(): entry.value() for entry in metadata.engineOptions()}.get(name, default)
+
+
+def opaque(model: Model, name: str) -> bytes | None:
+    """The last such blob counts, so that appending one replaces it."""
+    matches = [blob for blob in model.opaqueBlobs if blob.name == name]
+    return matches[-1].data() if matches else None
+
+
+def twin_metadata(model: Model) -> Metadata | None:
+    text = opaque(model, TWIN_METADATA)
+    return None if text is None else convert(Metadata, json.loads(text))
+
+
+def declared_rows(facts: Facts, metadata: Metadata) -> str:
+    return facts.get(ROWS, b"").decode(errors="replace").strip() or option(metadata, ROWS)
+
+
+def schedule(metadata: Metadata) -> Schedule:
+    return Schedule(
+        # An SDK may leave these at 0 where they do not apply.
+        metadata.deviceIterations() or 1,
+        metadata.replicationFactor() or 1,
+        option(metadata, OUTPUT_MODE, "all"),
+        int(option(metadata, OUTPUT_PERIOD, "1")),
+    )
+
+
+class Facts(Mapping[str, bytes]):
+    """A model's opaque blobs, options and metadata fields by name. It reads blobs lazily."""
+
+    def __init__(self, metadata: Metadata, blobs: Iterable[OpaqueReader] = ()) -> None:
+        options = (*metadata.deviceOptions(), *metadata.engineOptions())
+        self._values = {**to_json(metadata), **{entry.name(): entry.value() for entry in options}}
+        self._blobs = {blob.name: blob for blob in blobs}
+
+    def attribute(self, key: str) -> Any:
+        """Numbers as such, and all else as text."""
+        is_number = key not in self._blobs and isinstance(self._values[key], int)
+        return self._values[key] if is_number else self[key]
+
+    def __getitem__(self, key: str) -> bytes:
+        if key in self._blobs:
+            return self._blobs[key].data()
+        value = self._values[key]
+        return (value if isinstance(value, str) else json.dumps(value)).encode()
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._blobs or key in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self._blobs, **self._values})
+
+    def __len__(self) -> int:
+        return len({**self._blobs, **self._values})

@@ -1,0 +1,84 @@
+"""`ferrule export`"""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from ferrule import _host
+from ferrule._batching import OUTPUT_MODES
+from ferrule._cli.run import read_inputs
+from ferrule._errors import Error, Status, as_error
+from ferrule._export import export
+
+_PASSED_ON = ("iterations", "replicas", "target", "name", "seed", "compress", "append")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model",
+        help="a TorchScript file, or FILE.py:NAME for an nn.Module or a function giving one",
+    )
+    parser.add_argument("examples", help="one micro-batch of inputs, as for `ferrule run`")
+    parser.add_argument("-o", "--output", required=True, help="the file to write")
+    parser.add_argument("--iterations", type=int, default=1, help="micro-batches in one call")
+    parser.add_argument("--replicas", type=int, default=1, help="copies that share each call")
+    parser.add_argument(
+        "--target",
+        choices=("portable", "ipu"),
+        default="portable",
+        help="a .fpef file (default), or a Graphcore file from PopTorch",
+    )
+    parser.add_argument(
+        "--rows",
+        choices=("independent", "exact"),
+        help="declare that batches may be split, or that they may not (default: try to prove it)",
+    )
+    parser.add_argument("--output-mode", choices=OUTPUT_MODES, default="all")
+    parser.add_argument("--output-period", type=int, default=1, help="for the mode every_n")
+    parser.add_argument("--name", help="the model's name in the file (default: the file's)")
+    parser.add_argument("--seed", type=int, help="for the model's random numbers")
+    parser.add_argument("--compress", action="store_true", help="compress the executable")
+    parser.add_argument("--append", action="store_true", help="add to the models in the file")
+    parser.add_argument("--preload", help="modules or libraries to load first, separated by commas")
+
+
+def _find_model(text: str) -> Any:
+    path, _, name = text.rpartition(":")
+    if not path.endswith(".py"):
+        return text
+    found = getattr(_host.import_file(path), name, None)
+    if found is None:
+        raise Error(Status.KEY, f'{path} defines no "{name}". Name an nn.Module in it.')
+    return found if isinstance(found, _host.require_torch().nn.Module) else found()
+
+
+def run(arguments: argparse.Namespace) -> None:
+    inputs = read_inputs(arguments.examples)
+    # A lone array can only be meant for the lone parameter, or else for a dict.
+    positional = tuple(value for key, value in inputs if key is None)
+    named = {key: value for key, value in inputs if key is not None}
+    attempts = [(*positional, named) if positional and named else positional or named]
+    if len(inputs) == len(named) == 1:
+        attempts.append(tuple(named.values()))
+    settings = {
+        key: getattr(arguments, key) for key in (*_PASSED_ON, "output_mode", "output_period")
+    }
+    settings["independent_rows"] = arguments.rows and arguments.rows == "independent"
+    try:
+        _host.preload(arguments.preload or "")
+        model = _find_model(arguments.model)
+        with _host.undisturbed():
+            for examples in attempts:
+                try:
+                    rows, coupling = export(model, examples, arguments.output, **settings)
+                    break
+                except Error as error:
+                    if examples is attempts[-1] or "no parameter" not in str(error):
+                        raise
+    except Exception as error:
+        raise as_error(error, arguments.model) from error
+    if coupling:
+        print(f"{arguments.output}: takes its exact shapes only, because {coupling}")
+    else:
+        print(f"{arguments.output}: takes any batch, {rows} rows at a time")

@@ -1,0 +1,65 @@
+"""`ferrule.export`: from a torch model to a PopEF file. Importing this does not import torch."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, Mapping, NamedTuple
+
+from ferrule import _host
+from ferrule._errors import Error, Status
+
+
+class Exported(NamedTuple):
+    #: The rows of one call of the program: micro-batch x iterations x replicas.
+    rows: int
+    #: Why calls need the exact shapes, or "" if they may have any number of rows.
+    coupling: str
+
+
+def export(
+    model: Any,
+    examples: Any,
+    path: str | os.PathLike[str],
+    *,
+    iterations: int = 1,
+    replicas: int = 1,
+    target: str = "portable",
+    name: str | None = None,
+    independent_rows: bool | None = None,
+    output_mode: str = "all",
+    output_period: int = 1,
+    seed: int | None = None,
+    ipus: int = 1,
+    options: Mapping[str, str] | None = None,
+    opaque: Mapping[str, bytes] | None = None,
+    compress: bool = False,
+    append: bool = False,
+) -> Exported:
+    """Write a `.fpef` file or, with `target="ipu"`, have PopTorch compile a Graphcore file.
+
+    `model` is an `nn.Module`, a `ScriptModule` or the path of a TorchScript file, and is left as it
+    is. `examples` is one micro-batch: an array, a tuple of arguments, or a mapping by parameter
+    name or dict key. docs/ipu.md explains the other arguments.
+    """
+    if target not in ("portable", "ipu"):
+        raise Error(Status.ARGUMENT, f'there is no target "{target}". Use "portable" or "ipu".')
+    if target == "ipu" and append:
+        raise Error(Status.ARGUMENT, "a file for the IPU holds one model. Leave out `append`.")
+    torch = _host.require_torch()
+
+    from ferrule._batching import Schedule
+    from ferrule._export import graphcore, portable
+    from ferrule._export.package import Package
+
+    schedule = Schedule(iterations, replicas, output_mode, output_period)
+    sdk = graphcore.require_poptorch() if target == "ipu" else None
+    with torch.random.fork_rng(devices=[]):
+        package = Package(model, examples, name or Path(path).stem, schedule, seed)
+        package.describe(ipus, options or {}, opaque or {})
+        coupling = package.settle_rows(independent_rows)
+        if sdk:
+            graphcore.write(sdk, package, model, os.fspath(path))
+        else:
+            portable.write(package, os.fspath(path), compress, append)
+    return Exported(package.rows, coupling)

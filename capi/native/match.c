@@ -50,6 +50,15 @@ static miss assign_inputs(call *call, const ferrule_array *inputs, int32_t count
     }
     slots[next].array = input;
   }
+  const ferrule_array *in_order = inputs;
+  for (uint32_t p = 0; p < spec->input_count; p++) {
+    const ferrule_array *input = slots[p].array;
+    bool is_needed = !(ports[p].flags & PORT_ABSENT);
+    if (!input && is_needed) return (miss){MISS_LACKING, NULL, &ports[p]};
+    if (input && (!is_needed || (spec->flags & VARIANT_ORDERED && input != in_order++))) {
+      return (miss){MISS_OPTIONAL, input, &ports[p]};
+    }
+  }
   return MATCHED;
 }
 
@@ -107,19 +116,10 @@ miss match_variant(call *call, const variant *variant, const ferrule_array *inpu
   if (assigned.kind != MISS_NONE) return assigned;
 
   bool joins = false;
-  const ferrule_array *in_order = inputs;
   for (uint32_t p = 0; p < variant->spec.input_count; p++) {
     const plan_port *port = &variant->inputs[p];
     const ferrule_array *input = call->bindings[p].array;
-    if (port->flags & PORT_ABSENT) {
-      if (input) return (miss){MISS_OPTIONAL, input, port};
-      continue;
-    }
-    if (!input) return (miss){MISS_LACKING, NULL, port};
-    if (variant->spec.flags & VARIANT_ORDERED && input != in_order++) {
-      return (miss){MISS_OPTIONAL, input, port};
-    }
-    if (port->flags & PORT_UNREAD) continue;
+    if (port->flags & (PORT_ABSENT | PORT_UNREAD)) continue;
     if (input->device_type != FERRULE_CPU) return (miss){MISS_DEVICE, input, port};
     if (port->flags & PORT_EXACT_KIND ? input->dtype != (int32_t)port->dtype
                                       : !is_real(input->dtype)) {

@@ -47,7 +47,7 @@ def one_thread() -> Iterator[None]:
         lib.ferrule_internal_plan_swap_threads(before)
 
 
-def _run_plan(handle: Any, *sides: Mapping[str, np.ndarray]) -> None:
+def run_plan(handle: Any, *sides: Mapping[str, np.ndarray]) -> None:
     keys = {key: ffi.new("char[]", key.encode()) for side in sides for key in side}
     arguments = []
     for side in sides:
@@ -109,7 +109,7 @@ def _probe(handle: Any, trace: Trace, variant: Variant, rows: int, positive: boo
         raise NotLowerable("on a trial input its results differ from torch's in keys or dtypes")
     found = {key: np.empty_like(value, order="C") for key, value in expected.items()}
     try:
-        _run_plan(handle, inputs, found)
+        run_plan(handle, inputs, found)
     except Error as error:
         raise NotLowerable(f"on a trial input it differs from torch: {error}") from error
     coarsest = min([*kinds.values(), *(step.dtype for step in variant.steps)])

@@ -83,30 +83,43 @@ def _repairs(trace: Trace) -> Iterator[dict[str, Shape]]:
                     yield dict.fromkeys(group, _resized(shape, axis, guess))
     for group in groups:
         shape = suspects[group[0]]
-        for changed in ((*shape, 2), (2, *shape), shape[1:]):
+        for changed in (shape[1:], (*shape, 2), (2, *shape)):
             if len(changed) <= 3:
                 yield dict.fromkeys(group, changed)
 
 
-def _fit(source: Source, layout: Layout) -> Trace:
-    """The trace that gets furthest, starting from `layout`."""
-    best = _in_either_kind(source, layout)
-    tried, work = [best.shapes], 0
-    while best.failure is not None:
-        start = best
+class _Search:
+    """Depth first, through guesses that each do better than the one before."""
+
+    def __init__(self, source: Source, start: Layout) -> None:
+        self.source = source
+        self.best = _in_either_kind(source, start)
+        self.tried = [self.best.shapes]
+        self.work = 0
+        self.descend(self.best)
+
+    def is_over(self) -> bool:
+        spent = len(self.tried) > _MAX_ATTEMPTS or self.work > _MAX_WORK
+        return spent or not isinstance(self.best.failure, Misfit)
+
+    def descend(self, start: Trace) -> None:
+        nearer = []
         for change in _repairs(start):
             shapes = {**start.shapes, **change}
-            if shapes in tried or len(tried) > _MAX_ATTEMPTS or work > _MAX_WORK:
+            if self.is_over():
+                return
+            if shapes in self.tried:
                 continue
-            tried.append(shapes)
-            trial = _in_either_kind(source, start.layout.with_shapes(shapes))
-            work += trial.graph.progress
-            best = max(best, trial, key=_score)
-            if _score(best)[0] > _score(start)[0]:
-                break
-        if best is start:
-            break
-    return best
+            self.tried.append(shapes)
+            trial = _in_either_kind(self.source, start.layout.with_shapes(shapes))
+            self.work += trial.graph.progress
+            self.best = max(self.best, trial, key=_score)
+            if _score(trial)[0] > _score(start)[0]:
+                self.descend(trial)
+            elif _score(trial) > _score(start):
+                nearer.append(trial)
+        if nearer:
+            self.descend(max(nearer, key=_score))
 
 
 def _undetermined(keys: str) -> NeedsExamples:
@@ -187,7 +200,7 @@ def _infer_layouts(source: Source) -> list[Layout]:
 
 
 def _fitting_layouts(source: Source, start: Layout) -> list[Layout]:
-    trace = _fit(source, start)
+    trace = _Search(source, start).best
     if isinstance(trace.failure, Misfit) and not isinstance(trace.failure, MixesRows):
         raise NeedsExamples(f"no shape was found for its inputs: {trace.failure}")
     if isinstance(trace.failure, MixesRows) and len(trace.shapes) > 1:

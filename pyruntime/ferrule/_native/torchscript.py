@@ -15,6 +15,8 @@ from ferrule._native.inputs import Examples, Layout, Parameter, Role, weight_kin
 from ferrule._native.rules import Operator, apply
 from ferrule._native.values import Extent, Rows
 
+_MAX_CALL_DEPTH = 32
+
 
 @functools.lru_cache(maxsize=None)
 def _operator(schema: str) -> Operator:
@@ -85,14 +87,14 @@ class ScriptSource:
         if not module._c._has_method("forward"):
             raise NotLowerable("it has no forward method")
         self.constants = Constants()
-        self._method = module._c._get_method("forward")
+        method = module._c._get_method("forward")
         self._root = _Object(module._c)
-        self._graph = self._method.inlined_graph
+        self._graph = _inlined(method)
         self._block = _Block(self._graph)
         self.weight_kinds = weight_kinds(module)
         self.differentiates = any(map(self._graph.findNode, ("aten::grad", "aten::backward")))
         self.parameters = []
-        for argument in self._method.schema.arguments[1:]:
+        for argument in method.schema.arguments[1:]:
             parameter = _parameter(argument.name, argument.type)
             if argument.has_default_value():
                 parameter.has_default = True
@@ -107,10 +109,24 @@ class ScriptSource:
     def interpret(self, graph: Graph, arguments: Sequence[Any]) -> Any:
         return _Interpreter(graph).block(self._block, [self._root, *arguments])[0]
 
+    @functools.cached_property
+    def _function(self) -> Any:
+        """A copy of `forward`, because its executor remembers the shapes and mode of each run."""
+        return torch._C._create_function_from_graph("forward", self._graph.copy())
+
     def run(self, arguments: Sequence[Any]) -> Any:
-        # The optimising executor would specialise the module to the probes' shapes.
         with torch.jit.optimized_execution(False):
-            return self._method(*arguments)
+            return self._function(self._root.handle, *arguments)
+
+
+def _inlined(method: Any) -> Any:
+    graph = method.inlined_graph
+    # In a module that has run without optimisation, each pass reaches only one call deeper.
+    for _ in range(_MAX_CALL_DEPTH):
+        if not graph.findNode("prim::CallMethod") and not graph.findNode("prim::CallFunction"):
+            break
+        torch._C._jit_pass_inline(graph)
+    return graph
 
 
 def _condition(value: Any) -> Any:

@@ -7,12 +7,13 @@ import math
 from typing import Any, Sequence
 
 import numpy as np
+import torch
 
 from ferrule._native.constants import Constant
 from ferrule._native.errors import MixesRows, NotLowerable, WrongRank
 from ferrule._native.graph import REALS, Graph, check_size
 from ferrule._native.rules.elementwise import truth
-from ferrule._native.rules.table import factory, named_dtype, require_cpu, rule
+from ferrule._native.rules.table import factory, named_dtype, require_cpu, rule, structural
 from ferrule._native.values import Extent, Rows, as_rows, make_extent, split_extent
 
 #: In place, these would change the tensor that other names refer to.
@@ -234,6 +235,20 @@ rule.update(
     _to_copy=functools.partial(to, copy=True),
     cpu=alias,
 )
+
+
+@structural("tensor", "as_tensor")
+def tensor(graph: Graph, data: Any, dtype: Any = None, device: Any = None, *rest: Any) -> Any:
+    """`torch.ops` cannot call these, because their schemas are generic."""
+    if isinstance(data, Rows):
+        graph.uses.update([data.key] if data.key else [])
+        return to(data, dtype, device=device)
+    require_cpu(device)
+    target = None if dtype is None else getattr(torch, named_dtype(dtype))
+    try:
+        return graph.constants.derive(torch.as_tensor, data, dtype=target)
+    except (RuntimeError, TypeError) as error:
+        raise NotLowerable("it makes a tensor from its batch size or inputs") from error
 
 
 @factory("full")

@@ -1,0 +1,132 @@
+/* Corrupts plans at random, and runs those that still open. It is built with sanitizers, which end
+ * it at any stray access. Usage: fuzz_plans ROUNDS PLAN... Prints how many were refused and ran. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "array.h"
+#include "plan.h"
+#include "workspace.h"
+
+enum { MOST_PORTS = 16, MOST_ELEMENTS = 1 << 16, MOST_COST = 1 << 20, MOST_ROW_BYTES = 1 << 16 };
+
+static uint64_t state = 1;
+
+static uint32_t below(uint32_t limit) {
+  state = state * 6364136223846793005u + 1442695040888963407u;
+  return (state >> 33) % limit;
+}
+
+static uint32_t corrupted(uint32_t word) {
+  static const uint32_t extremes[] = {0, 1, 15, 16, 1u << 24, 1u << 31, UINT32_MAX - 3, UINT32_MAX};
+  switch (below(5)) {
+    case 0:
+      return extremes[below(sizeof extremes / sizeof *extremes)];
+    case 1:
+      return word ^ 1u << below(32);
+    case 2:
+      return word + 4 * (below(65) - 32);
+    case 3:
+      return word + below(5) - 2;
+    default:
+      return below(64);
+  }
+}
+
+/* Changes a few words, mostly of the structure, and mends the checksum so that they are read. */
+static void corrupt(char *bytes, size_t size) {
+  const plan_header *header = (const plan_header *)bytes;
+  uint32_t *words = (uint32_t *)bytes, all = size / 4, structure = all - header->data_bytes / 4;
+  uint32_t steps = header->step_count * sizeof(plan_step) / 4;
+  uint32_t first_variant = (sizeof *header + sizeof(plan_variant)) / 4;
+  uint32_t ports = (sizeof *header + header->variant_count * sizeof(plan_variant)) / 4;
+  for (int changes = 1 + below(3); changes > 0; changes--) {
+    uint32_t places[] = {below(all), below(structure), below(first_variant),
+                         ports + below(3) * sizeof(plan_port) / 4 + below(12),
+                         structure - 1 - below(steps + 1)};
+    uint32_t at = places[below(sizeof places / sizeof *places)];
+    words[at] = corrupted(words[at]);
+  }
+  uint64_t *sums = (uint64_t *)bytes;
+  sums[1] = 0;
+  for (size_t i = 2; i < size / 8; i++) sums[1] += sums[i];
+}
+
+/* Gives the array memory of exactly its size, in either real kind. */
+static bool allocate(ferrule_array *array) {
+  int64_t elements = 1;
+  for (int32_t i = 0; i < array->rank; i++) {
+    if (array->shape[i] > MOST_ELEMENTS || (elements *= array->shape[i]) > MOST_ELEMENTS)
+      return false;
+  }
+  if (below(4) == 0) array->dtype = FERRULE_REAL32 + below(2);
+  array_set_contiguous(array);
+  array->data = calloc(elements, dtype_size(array->dtype));
+  return true;
+}
+
+/* Makes the call that a variant asks for. */
+static bool run(const native_plan *plan, const variant *variant) {
+  static const int64_t batches[] = {1, 1, 3, 4, 21, 48, 70};
+  const native_settings settings = {.name = "fuzz", .threads = 1};
+  ferrule_array inputs[MOST_PORTS] = {0}, outputs[MOST_PORTS] = {0};
+  if (variant->spec.input_count > MOST_PORTS || plan->result_count > MOST_PORTS ||
+      variant->row_cost > MOST_COST || plan->row_bytes > MOST_ROW_BYTES) {
+    return false;
+  }
+  int64_t rows = batches[below(sizeof batches / sizeof *batches)];
+  int32_t count = 0;
+  bool fits = true, joined_before = false;
+  for (const plan_port *port = variant->inputs; port < variant->results; port++) {
+    if (port->flags & PORT_ABSENT) continue;
+    ferrule_array *input = &inputs[count++];
+    *input = (ferrule_array){.key = port_key(plan, port), .dtype = port->dtype, .rank = port->rank};
+    for (uint32_t i = 0; i < port->rank; i++) {
+      plan_axis axis = port->axes[i];
+      input->shape[i] = axis.batch_axes == 1 ? rows : axis.batch_axes ? 2 : axis.extent;
+    }
+    if (port->flags & PORT_JOINED) {
+      input->shape[port->rank - 1] = joined_before ? 1 : input->shape[port->rank - 1] - 1;
+      joined_before = true;
+    }
+    fits &= allocate(input);
+  }
+  fits = fits && native_describe_results(plan, inputs, count, outputs) == FERRULE_OK;
+  for (int32_t i = 0; fits && i < plan->result_count; i++) fits = allocate(&outputs[i]);
+  bool ran = fits && native_forward(plan, &settings, inputs, count, outputs, plan->result_count) ==
+                         FERRULE_OK;
+  if (!ran) native_explain(plan, &settings, inputs, count, NULL, 0);
+  for (int i = 0; i < MOST_PORTS; i++) free(inputs[i].data), free(outputs[i].data);
+  return ran;
+}
+
+/* Scratch memory left over from a larger plan would hide an access beyond this one's. */
+static void free_workspace(void) {
+  for (int i = 0; i < BUFFER_COUNT; i++) free(thread_workspace.buffers[i].start);
+  thread_workspace = (workspace){0};
+}
+
+int main(int count, char **arguments) {
+  static char original[1 << 20];
+  long refused = 0, ran = 0;
+  for (int file_number = 2; file_number < count; file_number++) {
+    FILE *file = fopen(arguments[file_number], "rb");
+    size_t size = fread(original, 1, sizeof original, file);
+    fclose(file);
+    for (int round = atoi(arguments[1]); round > 0; round--) {
+      char *bytes = memcpy(malloc(size), original, size);
+      native_plan *plan;
+      corrupt(bytes, size);
+      if (native_open(bytes, below(50) ? size : below(size), &plan) == FERRULE_OK) {
+        ran += run(plan, &plan->variants[below(3) ? 0 : below(plan->variant_count)]);
+        native_close(plan);
+        free_workspace();
+      } else {
+        refused++;
+      }
+      free(bytes);
+    }
+  }
+  printf("%ld %ld\n", refused, ran);
+  return 0;
+}

@@ -14,6 +14,8 @@ _COMMANDS = {
     "config": "print flags and paths for build systems",
     "inspect": "show a model's format, signature and metadata",
     "run": "make one forward call",
+    "export": "write a PopEF file, portable or for an IPU",
+    "ipu-check": "test the IPU engine on this machine's hardware",
     "compile": "write a bundle that loads and runs without Python",
     "doctor": "report what is installed, missing or in conflict",
 }
@@ -45,7 +47,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     for name, summary in _COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         if name == command:
-            module = importlib.import_module(f"{__name__}.{name}")
+            module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
             module.configure(subparser)
             subparser.set_defaults(run=module.run)
     return parser

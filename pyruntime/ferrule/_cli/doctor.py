@@ -93,6 +93,7 @@ _CHECKS: list[tuple[str, Callable[[], str], bool]] = [
     ("torch", _torch, True),
     ("embedding", _host_program, True),
     ("fortran", _fortran, False),
+    ("poplar sdk", _package("model_runtime", "only for IPUs: source its enable script"), False),
     ("onnxruntime", _package("onnxruntime"), False),
 ]
 

@@ -12,7 +12,7 @@ from ferrule._options import Options
 from ferrule._source import Source
 
 # Asked in this order. Importing one must not import torch or any optional package.
-_FORMATS = ("python", "bundle", "torchscript", "aoti", "exported", "onnx")
+_FORMATS = ("python", "bundle", "fpef", "torchscript", "aoti", "exported", "onnx", "graphcore")
 
 
 class Format(Protocol):

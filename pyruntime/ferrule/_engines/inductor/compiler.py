@@ -1,0 +1,60 @@
+"""The process that compiles one `Job`. Its last argument is the folder that holds it."""
+
+from __future__ import annotations
+
+import dataclasses
+import pickle
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+import torch._inductor
+
+from ferrule import _formats, _host
+from ferrule._engines.inductor.job import Job, Manifest, Refusal, digest
+from ferrule._engines.inductor.tracing import for_any_size, trace
+from ferrule._errors import describe
+from ferrule._source import Source
+
+_SETTINGS = {
+    "compile_threads": 1,
+    # Each of these would cost more than compiling the model itself, and pay off only in a second.
+    "aot_inductor.precompile_headers": False,
+    "cpp.vec_isa_ok": True,
+}
+
+
+def compile_job(job: Job, library: Path) -> Manifest:
+    _host.preload(job.options.preload)
+    source = Source(job.name, job.content)
+    options = dataclasses.replace(job.options, engine="torch", comm=None)
+    traced = trace(_formats.recognise(source).open_engine(source, options), job)
+    settings = {
+        **_SETTINGS,
+        "aot_inductor.output_path": str(library),
+        # Code for one thread needs no atomic additions.
+        "cpp.threads": 2 if job.threaded else 1,
+        "cpp.dynamic_threads": job.threaded,
+    }
+    with for_any_size():
+        torch._inductor.aot_compile(traced.graph, tuple(traced.inputs), options=settings)
+    for operators in library.parent.glob("*.wrapper.json"):
+        operators.rename(library.with_suffix(".json"))
+    # Only now, since Inductor makes assumptions of its own.
+    guard = traced.guard()
+    return Manifest(job.results, guard, job.shapes, traced.epsilon(), digest(library))
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    folder = Path(sys.argv[-1])
+    outcome: Manifest | Refusal
+    try:
+        outcome = compile_job(pickle.loads((folder / "job").read_bytes()), folder / "model.so")
+    except Refusal as refusal:
+        outcome = refusal
+    except Exception as error:
+        text = describe(error)
+        outcome = Refusal(text if len(text) < 2000 else f"{text[:500]} ... {text[-1500:]}")
+    (folder / "outcome").write_bytes(pickle.dumps(outcome))

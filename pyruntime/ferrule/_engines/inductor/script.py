@@ -1,0 +1,207 @@
+"""Runs a TorchScript graph in Python, so that sizes can stay symbolic while it is traced.
+
+torch's own interpreter turns every size into a plain integer, which fixes the edge count.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any, Callable, Iterable, Sequence
+
+import torch
+from torch._refs import tensor as symbolic_tensor
+
+from ferrule._engines.inductor.job import Refusal
+
+
+def number_to_tensor(number: Any) -> torch.Tensor:
+    is_flag = isinstance(number, (bool, torch.SymBool))
+    is_whole = isinstance(number, (int, torch.SymInt))
+    dtype = torch.bool if is_flag else torch.int64 if is_whole else torch.float64
+    return torch.scalar_tensor(number, dtype=dtype)
+
+
+def _size(tensor: torch.Tensor, axis: int | None = None) -> Any:
+    return list(tensor.shape) if axis is None else tensor.shape[axis]
+
+
+def _number(value: Any) -> Any:
+    return value.item() if isinstance(value, torch.Tensor) else value
+
+
+def _extreme(choose: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda *values: functools.reduce(choose, values if len(values) > 1 else values[0])
+
+
+def _append(members: list[Any], member: Any) -> list[Any]:
+    members.append(member)
+    return members
+
+
+def _set_item(container: Any, key: Any, value: Any) -> Any:
+    container[key] = value
+    return container
+
+
+def _gradients(
+    outputs: Any, inputs: Any, seeds: Any, retain: bool | None, create: bool, allow_unused: bool
+) -> list[Any]:
+    return list(
+        torch.autograd.grad(outputs, inputs, seeds, retain, create, allow_unused=allow_unused)
+    )
+
+
+def _one_hot(indices: torch.Tensor, classes: int) -> torch.Tensor:
+    """By look-up, since a traced one_hot gives zeros for an index that is out of range."""
+    if classes < 0:
+        raise Refusal("one_hot takes its number of classes from the data")
+    return torch.embedding(torch.eye(classes, dtype=torch.int64), indices)
+
+
+def _tensor(data: Any, dtype: int | None, device: Any, requires_grad: bool = False) -> torch.Tensor:
+    made = symbolic_tensor(data, dtype=torch.float64 if dtype is not None else None, device=device)
+    if dtype is not None:
+        made = torch.ops.aten.to.dtype(made, dtype)
+    return made.requires_grad_(requires_grad)
+
+
+#: Operators that must see symbolic numbers, or the very list or dict, whatever their arguments.
+_BUILTINS: dict[str, Callable[..., Any]] = {
+    "aten::size": _size,
+    "aten::dim": torch.Tensor.dim,
+    "aten::numel": torch.Tensor.numel,
+    "aten::len": lambda sized: sized.shape[0] if isinstance(sized, torch.Tensor) else len(sized),
+    "aten::Bool": bool,
+    "aten::Int": lambda value: torch.sym_int(_number(value)),
+    "aten::Float": lambda value: torch.sym_float(_number(value)),
+    "aten::IntImplicit": _number,
+    "aten::FloatImplicit": _number,
+    "aten::ScalarImplicit": _number,
+    "aten::__is__": operator.is_,
+    "aten::__isnot__": operator.is_not,
+    "aten::__not__": operator.not_,
+    "aten::__contains__": operator.contains,
+    "aten::__getitem__": operator.getitem,
+    "aten::__derive_index": lambda index, start, step: start + index * step,
+    "aten::_set_item": _set_item,
+    "aten::Delete": operator.delitem,
+    "aten::append": _append,
+    "aten::extend": list.extend,
+    "aten::insert": list.insert,
+    "aten::reverse": list.reverse,
+    "aten::pop": lambda container, *arguments: container.pop(*arguments),
+    "aten::get": dict.get,
+    "aten::update": dict.update,
+    "aten::list": list,
+    "aten::dict": dict,
+    "aten::keys": list,
+    "aten::values": lambda entries: list(entries.values()),
+    "aten::items": lambda entries: list(entries.items()),
+    "aten::format": str.format,
+    "aten::warn": lambda *arguments: None,
+    "aten::grad": _gradients,
+    "aten::one_hot": _one_hot,
+    "aten::tensor": _tensor,
+    "aten::requires_grad_": torch.Tensor.requires_grad_,
+    "prim::NumToTensor": number_to_tensor,
+    "prim::min": _extreme(torch.sym_min),
+    "prim::max": _extreme(torch.sym_max),
+    "prim::device": operator.attrgetter("device"),
+    "prim::shape": _size,
+    "prim::ListConstruct": lambda *members: list(members),
+    "prim::TupleConstruct": lambda *members: members,
+    "prim::DictConstruct": lambda *flat: dict(zip(flat[::2], flat[1::2])),
+    "prim::TupleIndex": operator.getitem,
+    "prim::Uninitialized": lambda: None,
+    "prim::unchecked_cast": lambda value: value,
+}
+
+_SAME_IN_PYTHON = ("add", "sub", "mul", "neg", "eq", "ne", "lt", "le", "gt", "ge")
+
+#: The same, for operators whose first two arguments are not tensors.
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    **{f"aten::{name}": getattr(operator, name) for name in _SAME_IN_PYTHON},
+    "aten::__and__": operator.and_,
+    "aten::__or__": operator.or_,
+    "aten::add_": operator.iadd,
+    "aten::div": operator.truediv,
+    "aten::floordiv": operator.floordiv,
+    "aten::remainder": operator.mod,
+    "aten::sqrt": torch.sym_sqrt,
+    "aten::copy": lambda container: container.copy(),
+    "aten::slice": lambda members, start, end, step: members[start:end:step],
+}
+
+
+class Interpreter:
+    """`place` is the line of the model's source that it has reached."""
+
+    def __init__(self, module: Any, graph: Any) -> None:
+        self._module = module
+        self._graph = graph
+        self._values: dict[int, Any] = {}
+        self.place = ""
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._run_block(self._graph, [self._module, *arguments])[0]
+
+    def _read(self, names: Iterable[Any]) -> list[Any]:
+        return [self._values[name.unique()] for name in names]
+
+    def _write(self, names: Iterable[Any], values: Sequence[Any]) -> None:
+        self._values.update(zip((name.unique() for name in names), values))
+
+    def _run_block(self, block: Any, arguments: Sequence[Any]) -> list[Any]:
+        self._write(block.inputs(), arguments)
+        for node in block.nodes():
+            self._write(node.outputs(), self._run_node(node, self._read(node.inputs())))
+        return self._read(block.outputs())
+
+    def _run_node(self, node: Any, arguments: list[Any]) -> Sequence[Any]:
+        kind = node.kind()
+        self.place = node.sourceRange() or self.place
+        if kind == "prim::Constant":
+            return [node.output().toIValue()]
+        if kind == "prim::GetAttr":
+            return [arguments[0].getattr(node.s("name"))]
+        if kind == "prim::If":
+            return self._run_block(list(node.blocks())[0 if arguments[0] else 1], [])
+        if kind == "prim::Loop":
+            return self._run_loop(next(node.blocks()), *arguments)
+        if kind in ("prim::ListUnpack", "prim::TupleUnpack"):
+            return arguments[0]
+        if kind == "prim::ConstantChunk":
+            return arguments[0].chunk(node.i("chunks"), node.i("dim"))
+        if kind == "prim::RaiseException":
+            raise Refusal(f"it raises an error while it is traced ({arguments[0]})")
+        result = _find_function(node, arguments)(*arguments)
+        return result if node.outputsSize() > 1 else [result]
+
+    def _run_loop(self, body: Any, limit: Any, going: Any, *carried: Any) -> Sequence[Any]:
+        values, index = list(carried), 0
+        while going and index < limit:
+            going, *values = self._run_block(body, [index, *values])
+            index += 1
+        return values
+
+
+def _find_function(node: Any, arguments: list[Any]) -> Callable[..., Any]:
+    kind = node.kind()
+    if kind in _BUILTINS:
+        return _BUILTINS[kind]
+    if kind in _ARITHMETIC and not any(isinstance(a, torch.Tensor) for a in arguments[:2]):
+        return _ARITHMETIC[kind]
+    if node.schema() == "(no schema)":
+        raise Refusal(f"it uses {kind}, which has no compiled form")
+    schema = torch._C.parse_schema(node.schema())
+    # torch.ops would change a copy of the list or dict.
+    if any(a.is_write and "Tensor" not in str(a.type)[:6] for a in schema.arguments):
+        raise Refusal(f"it uses {kind} on a container, which has no compiled form")
+    namespace, _, name = kind.partition("::")
+    function = getattr(
+        getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default"
+    )
+    keywords = [formal.name for formal in schema.arguments if formal.kwarg_only]
+    split = len(arguments) - len(keywords)
+    return lambda *values: function(*values[:split], **dict(zip(keywords, values[split:])))

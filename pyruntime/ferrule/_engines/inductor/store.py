@@ -1,0 +1,118 @@
+"""Compiled libraries on disk, which any number of processes share."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import fcntl
+import functools
+import hashlib
+import json
+import os
+import pickle
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Iterator
+
+import torch
+
+from ferrule._cli.compilers import find_compiler
+from ferrule._engines.inductor.job import Job, Manifest, Refusal, digest, library_files
+from ferrule._errors import Error, Status
+from ferrule._files import cache_folder, replacing
+
+_FORMAT_VERSION = 1
+# With the host's module path, which need not be one that this Python would find by itself.
+_COMPILER = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]);"
+    "from ferrule._engines.inductor.compiler import main; main()"
+)
+
+
+@functools.lru_cache(maxsize=None)
+def _toolchain() -> list[object]:
+    """All that a library depends on besides the model. Clusters mix CPUs under one home folder."""
+    features = re.search(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    cpu = platform.machine(), features and features[1]
+    return [_FORMAT_VERSION, torch.__version__, cpu, platform.libc_ver(), sources]
+
+
+class Shelf:
+    """The libraries for one way of calling one model. They differ in sizes and results."""
+
+    def __init__(self, *identity: object) -> None:
+        key = hashlib.sha256(repr((_toolchain(), identity)).encode()).hexdigest()
+        self.folder = cache_folder(f"inductor/{key[:24]}")
+
+    def library(self, manifest: Manifest) -> Path:
+        return self.folder / f"{manifest.sha256}.so"
+
+    def manifests(self) -> list[Manifest]:
+        """Of the libraries that are whole. A damaged one is as good as absent."""
+        found = []
+        for path in sorted(self.folder.glob("*.manifest")):
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                manifest = Manifest(**json.loads(path.read_bytes()))
+                if digest(self.library(manifest)) == manifest.sha256:
+                    found.append(manifest)
+        return found
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Wait for any other rank that is compiling. The lock only saves work: on a file system
+        without locks each rank compiles, and files still appear whole."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                fcntl.flock(stack.enter_context(open(self.folder / "lock", "ab")), fcntl.LOCK_EX)
+            yield
+
+    def compile(self, job: Job) -> Manifest:
+        if not os.access(self.folder, os.W_OK):
+            raise Error(
+                Status.FILE,
+                f"{self.folder}: the compiled model cannot be written there. Set FERRULE_CACHE to "
+                "a folder that you can write to.",
+            )
+        with tempfile.TemporaryDirectory(prefix="ferrule-") as scratch:
+            manifest = _run_compiler(job, Path(scratch))
+            for new in library_files(Path(scratch, "model.so")):
+                with replacing(self.library(manifest).with_suffix(new.suffix)) as file:
+                    file.write(new.read_bytes())
+        with replacing(self.library(manifest).with_suffix(".manifest")) as file:
+            file.write(json.dumps(dataclasses.asdict(manifest)).encode())
+        return manifest
+
+
+def _run_compiler(job: Job, scratch: Path) -> Manifest:
+    (scratch / "job").write_bytes(pickle.dumps(job))
+    # Inductor takes a single word, so of "ccache g++ -m64" it gets "g++".
+    words = [word for word in find_compiler("CXX") if shutil.which(word)]
+    # Python processes that Inductor starts must not see the host's stale PYTHONHOME either.
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
+    environment.pop("FERRULE_PROFILE", None)
+    environment.update(
+        CXX=words[-1],
+        PATH=os.environ.get("PATH", os.defpath),
+        TORCHINDUCTOR_CACHE_DIR=str(scratch / "inductor"),
+    )
+    done = subprocess.run(
+        [sys.executable, "-I", "-c", _COMPILER, json.dumps(list(map(str, sys.path))), scratch],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    # Not by its status, which is lost if the host ignores SIGCHLD.
+    if not (scratch / "outcome").exists():
+        tail = done.stdout.decode(errors="replace").strip()[-2000:]
+        raise Refusal(f"the compiler's process ended with status {done.returncode} ({tail})")
+    outcome = pickle.loads((scratch / "outcome").read_bytes())
+    if isinstance(outcome, Refusal):
+        raise outcome
+    return outcome

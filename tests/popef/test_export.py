@@ -10,7 +10,10 @@ from torch import Tensor, nn
 
 import ferrule
 from ferrule import popef
+from ferrule._arrays import descriptor
 from ferrule._cli import main
+from ferrule._errors import check
+from ferrule.capi import lib
 from support.popef_files import read
 from support.states import attribute, restore_state, save_state
 
@@ -68,6 +71,15 @@ def test_the_mima_model_survives_export(path, shared_models):
             for count in (1, 37):
                 found = model(**{key: x[:count] for key, x in inputs.items()})
                 np.testing.assert_allclose(found, result[:count], atol=1e-5 * abs(result).max())
+
+
+def test_gradients_pass_through_splitting_and_padding(path):
+    module = nn.Linear(3, 2)
+    ferrule.export(module, X[:2], path, iterations=2)
+    model, weights, found = ferrule.load(path), np.ones((11, 2)), np.zeros((11, 3))
+    arrays = descriptor(X), 1, descriptor(weights), 1, descriptor(found), 1
+    check(lib.ferrule_model_gradient(model._handle[0], *arrays))
+    np.testing.assert_allclose(found, weights @ module.weight.detach().numpy(), 1e-6)
 
 
 class Mixed(nn.Module):

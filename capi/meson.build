@@ -35,6 +35,7 @@ libferrule = shared_library(
     'src/runtime.c',
     'src/tensor.c',
     'src/threads.c',
+    'src/torch_memory.c',
   ),
   include_directories: capi_includes,
   c_args: [

@@ -39,6 +39,9 @@ int32_t ferrule_internal_tf32_setting(void);
 /* How many threads the runtime call that this thread is in may use. */
 int32_t ferrule_internal_call_threads(void);
 
+/* Call after torch is first imported: its large buffers are then reused, not faulted in anew. */
+void ferrule_internal_keep_torch_memory(size_t most_bytes);
+
 /* Bracket code that imports modules, which may install signal handlers or bring in OpenMP. */
 void *ferrule_internal_imports_begin(void);
 void ferrule_internal_imports_end(void *saved);

@@ -6,6 +6,7 @@
 
 #include "bridge.h"
 #include "error.h"
+#include "torch_memory.h"
 
 /* A replaced plan, which a call on another thread may still be running. */
 struct retired_plan {
@@ -35,6 +36,7 @@ static void clear(object *base) {
   free(self->preload);
   pthread_mutex_destroy(&self->lock);
   pthread_mutex_destroy(&self->attach_lock);
+  torch_memory_trim();
 }
 
 ferrule_status model_new(const char *path, const ferrule_load_options *options, model **result) {

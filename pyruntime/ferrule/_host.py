@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Iterator
 
+from ferrule import _torch_memory
 from ferrule._errors import Error, Status, describe
 from ferrule.capi import lib
 
@@ -60,9 +61,14 @@ def require_torch() -> ModuleType:
     if _torch is None:
         with _importing:
             if _torch is None:
+                megabytes = _torch_memory.megabytes_to_keep(embedded)
                 try:
                     _torch = require("torch", install_hint("torch"))
                     lib.ferrule_internal_watch_exit()
+                    _torch_memory.keep(megabytes)
+                    if embedded:
+                        # Where torch fuses kernels, its default compiles anew for each new size.
+                        _torch.jit.set_fusion_strategy([("DYNAMIC", 10)])
                     apply_torch_settings()
                 except Error as error:
                     _torch = error

@@ -7,7 +7,7 @@ import threading
 from typing import Any, Collection, Iterator, Mapping
 
 from ferrule import _engines, _formats, _host
-from ferrule._engines import Engine, Inputs, Results
+from ferrule._engines import Engine, Inputs, Results, inductor
 from ferrule._errors import Error, Status, listing
 from ferrule._options import Options
 from ferrule._source import Source
@@ -30,6 +30,8 @@ class LoadedModel:
             self.sha256 = getattr(model_format, "sha256", Source.sha256)(source)
             self.metadata: Mapping[str, bytes] = model_format.metadata(source, options.name)
             self.engine: Engine = model_format.open_engine(source, options)
+            if options.engine == "inductor":
+                self.engine = inductor.open_engine(self.engine, source, options)
         if options.engine not in ("auto", "native", self.engine.name):
             self.engine.close()
             raise Error(

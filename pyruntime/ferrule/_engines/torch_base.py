@@ -113,12 +113,23 @@ class TorchEngine(Engine):
             return ["float64", ""]
         return ["", *others]
 
-    def _call(self, target: Method, inputs: Inputs, conversion: str) -> Results:
+    def arguments(self, method: str, inputs: Inputs) -> list[Any]:
+        """What `run` passes to the method. With new dtypes, only running it shows that."""
+        target = self.method(method)
+        dtypes = tuple([getattr(value, "dtype", None) for _, value in inputs])
+        if dtypes not in target.conversions:
+            self.run(method, inputs, None)
+        return self._bind(target, inputs, target.conversions[dtypes])
+
+    def _bind(self, target: Method, inputs: Inputs, conversion: str) -> list[Any]:
         prepared: Inputs = [
             (key, None if value is None else self._prepare(value, target, conversion, index))
             for index, (key, value) in enumerate(inputs)
         ]
-        arguments = target.signature.bind(prepared)
+        return target.signature.bind(prepared)
+
+    def _call(self, target: Method, inputs: Inputs, conversion: str) -> Results:
+        arguments = self._bind(target, inputs, conversion)
         try:
             if torch.is_grad_enabled():
                 returned = target.function(*arguments)

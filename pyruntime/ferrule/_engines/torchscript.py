@@ -7,6 +7,7 @@ from typing import Any, Iterator
 
 import torch
 
+from ferrule import _jit
 from ferrule._engines import Examples
 from ferrule._engines.calling import Kind, Parameter, Signature
 from ferrule._engines.effects import ANY_ATTRIBUTE, find_effects
@@ -128,9 +129,9 @@ class TorchScriptEngine(TorchEngine):
             return
         # torch keeps optimised copies of the graphs, and only loading again drops them.
         saved = io.BytesIO()
-        torch.jit.save(self.module, saved)
+        _jit.save(self.module, saved)
         saved.seek(0)
-        self.module = torch.jit.load(saved, map_location=self.device)
+        self.module = _jit.load(saved, map_location=self.device)
         self._methods, self._lowering = {}, None
         self._frozen, self._frozen_methods = None, set()
 

@@ -45,9 +45,11 @@ def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
 def read_module(source: Source, device: str) -> torch.jit.ScriptModule:
     source.verify_archive()
     torch = _host.require_torch()
+    from ferrule import _jit
+
     try:
         with source.open() as file:
-            return torch.jit.load(file, map_location=device)
+            return _jit.load(file, map_location=device)
     except RuntimeError as error:
         operator = re.search(r"Unknown (?:builtin op:|type name) '?([\w:.]*\w)", str(error))
         if operator:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import ferrule
-from ferrule._native import NotLowerable, lower_exported, lower_torchscript, probe
+from ferrule._native import NeedsExamples, NotLowerable, lower_exported, lower_torchscript, probe
 from native.calls import (
     assert_close,
     assert_native,
@@ -98,6 +98,20 @@ def test_shapes_that_the_layers_leave_open_come_from_calls(load, code):
     model = load(module, "auto")
     for shapes in calls * 2:
         assert_native(model, module, *(random(*shape, seed=len(shape)) for shape in shapes))
+
+
+SHAPES_LEFT_OPEN = [
+    "x.softmax(1) + y.sum(1, True)",
+    "self.five(torch.cat([x * 2, y], 1))",
+    "self.five(torch.cat([F.max_pool1d(x.unsqueeze(1), 3).flatten(1), y], 1))",
+    "self.five(y)[:, :1, None] + F.interpolate(F.avg_pool1d(x, 2), scale_factor=2.0) + x",
+]
+
+
+@pytest.mark.parametrize("code", SHAPES_LEFT_OPEN)
+def test_a_shape_that_the_layers_leave_open_is_not_guessed(code):
+    with pytest.raises(NeedsExamples, match="do not fix the shape"):
+        lower_torchscript(formula(code, "x, y", five=nn.Linear(5, 2)))
 
 
 REFUSED = {
@@ -307,10 +321,23 @@ def test_an_exported_program_lowers_for_the_batches_that_it_declares():
 def test_an_exported_program_with_a_fixed_batch_lowers_for_that_batch(batch):
     layers = nn.Conv1d(2, 3, 3), nn.GELU(), nn.MaxPool1d(2), nn.Flatten(), nn.LayerNorm(9)
     network, x = nn.Sequential(*layers, nn.Unflatten(1, (3, 3))), random(batch, 2, 8)
-    plan = lower_exported(exported(network, x), keys=["x"]).plan
-    run_plan(plan, {"x": x}, {"output": in_torch(network, x)})
+    program = exported(network, x)
+    for each in (program.run_decompositions(), program):
+        plan = lower_exported(each, keys=["x"]).plan
+        run_plan(plan, {"x": x}, {"output": in_torch(network, x)})
     with pytest.raises(ferrule.Error):
         run_plan(plan, {"x": random(3, 2, 8)}, {"output": random(3, 3, 3)})
+
+
+@needs_export
+def test_an_exported_program_may_have_several_inputs_with_one_batch():
+    network, inputs = nn.Bilinear(3, 4, 2), {"a": random(5, 3), "b": random(5, 4)}
+    batch = {0: torch.export.Dim("batch")}
+    examples = tuple(map(torch.from_numpy, inputs.values()))
+    program = torch.export.export(network, examples, dynamic_shapes=[batch, batch])
+    inputs = {key: x[:3] for key, x in inputs.items()}
+    expected = {"output": in_torch(network, *inputs.values())}
+    run_plan(lower_exported(program, keys=list(inputs)).plan, inputs, expected)
 
 
 @needs_export

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import re
 from typing import Any, Iterator, Mapping, Sequence
 
 import torch
@@ -19,6 +20,9 @@ from ferrule._native.rules import Operator, apply
 from ferrule._native.rules.scalars import on_extents
 from ferrule._native.values import Extent, Rows
 
+#: A guard of this form holds for every batch if it holds for the probes, which run the guards.
+_EQUAL_EXTENTS = re.compile(r"[^ ]+\.size\(\)\[\d+\] == [^ ]+\.size\(\)\[\d+\]")
+
 _operator = functools.lru_cache(maxsize=None)(lambda target: Operator(target._schema))
 
 
@@ -29,7 +33,7 @@ class ExportSource:
         self.constants = Constants()
         self.ignores_other_keys = ignores_other_keys
         self._program = program
-        if getattr(program, "_guards_code", None):
+        if not all(map(_EQUAL_EXTENTS.fullmatch, getattr(program, "_guards_code", ()))):
             raise NotLowerable("it was exported with conditions on its shapes other than ranges")
         self._outputs = [spec.kind.name for spec in program.graph_signature.output_specs]
         if set(self._outputs) - {"USER_OUTPUT", "USER_INPUT_MUTATION"}:

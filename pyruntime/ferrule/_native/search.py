@@ -150,20 +150,23 @@ def _does_the_same(trace: Trace, key: str, shape: Shape) -> bool:
     return wider is not None and work(wider) == work(trace)
 
 
-def _check_split(trace: Trace) -> None:
+def _surplus(trace: Trace, key: str, shape: Shape) -> int:
+    """By how much this shape overfills a later layer, or 0."""
+    failure = Trace(trace.source, trace.layout.with_shapes({key: shape})).failure
+    return failure.found - failure.expected if isinstance(failure, WrongExtent) else 0
+
+
+def _check_split(trace: Trace, key: str, misfit: Shape) -> None:
     """Concatenated inputs may trade width. The plan follows that only for those that it joins."""
-    run_of = {key: run[0] for run in trace.joined() for key in run}
-    lines = {key: shape for key, shape in trace.shapes.items() if shape and trace.is_read(key)}
-    for (a, first), (b, second) in itertools.permutations(lines.items(), 2):
-        if run_of.get(a, a) == run_of.get(b, b):
+    partners = next((run for run in trace.joined() if key in run), [key])
+    surplus = _surplus(trace, key, misfit) if min(misfit) > 0 else 0
+    for other, shape in trace.shapes.items():
+        if not surplus or other in partners or not trace.is_read(other):
             continue
-        for axis in range(-min(len(first), len(second)), 0):
-            changes = {
-                a: _resized(first, len(first) + axis, first[axis] + 1),
-                b: _resized(second, len(second) + axis, second[axis] - 1),
-            }
-            if second[axis] > 1 and _fits(trace, changes):
-                raise _undetermined(f'"{a}" and "{b}"')
+        for axis, extent in enumerate(shape):
+            changes = {key: misfit, other: _resized(shape, axis, extent - surplus)}
+            if extent > surplus and _fits(trace, changes):
+                raise _undetermined(f'"{key}" and "{other}"')
 
 
 def _alternatives(trace: Trace) -> list[dict[str, Shape]]:
@@ -172,17 +175,20 @@ def _alternatives(trace: Trace) -> list[dict[str, Shape]]:
     joined = {key for run in trace.joined() for key in run}
     for key, shape in trace.shapes.items():
         for axis in range(len(shape) if trace.is_read(key) else 0):
-            wider = _slack(trace, key, axis, 1)
-            if len(wider) == _MAX_SLACK:
-                if not _does_the_same(trace, key, wider[-1]):
+            # A network that pools and upsamples takes any multiple of some length.
+            far = _resized(shape, axis, shape[axis] * (_MAX_SLACK + 2))
+            if _fits(trace, {key: far}):
+                if not _does_the_same(trace, key, far):
                     raise _undetermined(f'"{key}"')
                 continue
-            near = wider + _slack(trace, key, axis, -1)
+            wider, narrower = _slack(trace, key, axis, 1), _slack(trace, key, axis, -1)
+            for beyond in (len(wider) + 1, -len(narrower) - 1):
+                _check_split(trace, key, _resized(shape, axis, shape[axis] + beyond))
+            near = wider + narrower
             broadcast = _resized(shape, axis, 1)
             if len(trace.shapes) > 1 and key not in joined and broadcast not in (shape, *near):
                 near += [broadcast] if _fits(trace, {key: broadcast}) else []
             others += [{key: other} for other in near]
-    _check_split(trace)
     return others
 
 

@@ -9,12 +9,29 @@ import torch
 from ferrule._native.constants import Constant
 from ferrule._native.errors import Misfit, NotLowerable
 from ferrule._native.graph import Graph
-from ferrule._native.rules import elementwise, indexing, layers, reductions, scalars, shapes
+from ferrule._native.rules import (
+    elementwise,
+    indexing,
+    layers,
+    products,
+    reductions,
+    scalars,
+    shapes,
+)
 from ferrule._native.rules.table import Rule, factory, on_lists, rule, structural
 from ferrule._native.values import Extent, Rows, Unavailable
 
 # Importing a module of rules enters them in the tables.
-__all__ = ["Operator", "apply", "elementwise", "indexing", "layers", "reductions", "shapes"]
+__all__ = [
+    "Operator",
+    "apply",
+    "elementwise",
+    "indexing",
+    "layers",
+    "products",
+    "reductions",
+    "shapes",
+]
 
 _IN_PLACE_ALIASES = {"__iand__": "__and__", "__ior__": "__or__", "__ixor__": "__xor__"}
 
@@ -43,6 +60,16 @@ def _leaves(values: Sequence[Any]) -> Iterator[Any]:
 def apply(graph: Graph, operator: Operator, arguments: Sequence[Any]) -> Any:
     """The result of `operator`, given all its arguments in the schema's order."""
     graph.advance()
+    try:
+        return _dispatch(graph, operator, arguments)
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        # The overload has an argument that the rule lacks, or a list came for a tensor.
+        raise NotLowerable(
+            f"it uses {operator.schema.name} in a form that the native engine lacks"
+        ) from error
+
+
+def _dispatch(graph: Graph, operator: Operator, arguments: Sequence[Any]) -> Any:
     if operator.namespace not in ("aten", "prim"):
         raise operator.unsupported()
     leaves = list(_leaves(arguments))
@@ -67,14 +94,7 @@ def apply(graph: Graph, operator: Operator, arguments: Sequence[Any]) -> Any:
 
 
 def _call(function: Rule, operator: Operator, arguments: Sequence[Any], *leading: Any) -> Any:
-    names = operator.parameters[1:]
-    try:
-        return function(*leading, arguments[0], **dict(zip(names, arguments[1:])))
-    except (AttributeError, IndexError, TypeError, ValueError) as error:
-        # The overload has an argument that the rule lacks, or a list came for a tensor.
-        raise NotLowerable(
-            f"it uses {operator.schema.name} in a form that the native engine lacks"
-        ) from error
+    return function(*leading, arguments[0], **dict(zip(operator.parameters[1:], arguments[1:])))
 
 
 def _apply_to_rows(

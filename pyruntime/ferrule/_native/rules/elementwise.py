@@ -106,7 +106,7 @@ def _multiply(x: Any, other: Any = None, b: Any = None) -> Rows:
 def _divide(x: Any, other: Any = None, rounding_mode: str | None = None, b: Any = None) -> Rows:
     other = _either(other, b)
     if rounding_mode == "floor":
-        raise NotLowerable("it uses floor division, which the native engine lacks")
+        return floor_divide(x, other)
     return trunc(div(x, other)) if rounding_mode else div(x, other)
 
 
@@ -129,8 +129,20 @@ def sign(x: Rows) -> Rows:
 def remainder(x: Any, other: Any) -> Rows:
     x, other = _together(x, other)
     rest = compute("fmod", x, other)
-    wraps = _decide("mul", truth(rest), _decide("not_equal", less(rest, 0), less(other, 0)))
-    return where(wraps, add(rest, other), rest)
+    return where(_opposes(rest, other), add(rest, other), rest)
+
+
+def _opposes(rest: Rows, divisor: Rows) -> Rows:
+    return _decide("mul", truth(rest), _decide("not_equal", less(rest, 0), less(divisor, 0)))
+
+
+@rule("floor_divide")
+def floor_divide(x: Any, other: Any) -> Rows:
+    """From the remainder, as torch does: a rounded quotient may be on the wrong side."""
+    x, other = _together(x, other)
+    rest = compute("fmod", x, other)
+    quotient = sub(compute("round", div(sub(x, rest), other)), _opposes(rest, other))
+    return where(truth(other), quotient, div(x, other))
 
 
 @rule("pow")

@@ -1,4 +1,4 @@
-"""Rules for layers with weights: matrix products, convolutions and normalisations."""
+"""Rules for convolutions and normalisations."""
 
 from __future__ import annotations
 
@@ -7,87 +7,14 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
-from ferrule._native.constants import Constant
-from ferrule._native.errors import NotLowerable, WrongKind, WrongRank
+from ferrule._native.errors import NotLowerable, WrongRank
 from ferrule._native.graph import check_size
 from ferrule._native.rules.elementwise import add, check_weights, compute, mul, per_channel, sub
 from ferrule._native.rules.indexing import pad
-from ferrule._native.rules.reductions import mean, total
-from ferrule._native.rules.shapes import transpose, unflatten, unsqueeze, view
+from ferrule._native.rules.reductions import mean
+from ferrule._native.rules.shapes import unflatten, view
 from ferrule._native.rules.table import rule
-from ferrule._native.values import Rows, Unavailable, as_rows, graph_of
-
-
-@rule("linear")
-def linear(x: Any, weight: Any, bias: Any = None) -> Rows:
-    check_weights(x, weight)
-    if len(weight.shape) == 1:
-        return rule["select"](
-            linear(x, x.graph.constants.derive(torch.atleast_2d, weight), bias), -1, 0
-        )
-    count, depth = weight.shape
-    if bias is not None and not (isinstance(bias, Constant) and bias.shape == (count,)):
-        return add(linear(x, weight), bias)
-    check_weights(x, bias)
-    x.graph.require(x.index.shape[x.row_axis(-1)], depth)
-    x.graph.require(x.index.size, 1, x.index.size > 0)
-    elements = x.graph.dense(x.elements.ravel(), depth, weight, bias)
-    return x.like(elements.reshape(*x.index.shape[:-1], count))
-
-
-def _times_constant(x: Rows, matrix: Constant, bias: Any = None) -> Rows:
-    return linear(x, x.graph.constants.derive(torch.t, matrix), bias)
-
-
-def _product_of_rows(a: Any, b: Any) -> Rows:
-    """Matrices that both vary, as in attention, multiply element by element."""
-    if a.dtype != b.dtype:
-        raise WrongKind(a.dtype, b.dtype)
-    graph = graph_of([a, b])
-    a, b = (as_rows(graph, factor, a.dtype) for factor in (a, b))
-    inner = -1 if b.rank == 1 else -2
-    graph.require(a.index.shape[a.row_axis(-1)], b.index.shape[b.row_axis(inner)])
-    if b.rank == 1:
-        return total(mul(a, b), -1)
-    return total(mul(unsqueeze(a, -1), b if a.rank == 1 else unsqueeze(b, -3)), -2)
-
-
-@rule("matmul")
-def matmul(a: Any, other: Any) -> Rows:
-    if not a.shape or not other.shape:
-        raise WrongRank
-    if isinstance(other, Constant) and len(other.shape) <= 2:
-        return _times_constant(a, other)
-    if isinstance(a, Constant) and len(a.shape) <= 2:
-        if other.rank == 1:
-            return linear(other, a)
-        product = linear(transpose(other, -1, -2), a)
-        return product if len(a.shape) == 1 else transpose(product, -1, -2)
-    return _product_of_rows(a, other)
-
-
-def _with_ranks(a: Any, a_rank: int, b: Any, b_rank: int) -> tuple[Any, Any]:
-    if (len(a.shape), len(b.shape)) != (a_rank, b_rank):
-        raise WrongRank
-    return a, b
-
-
-rule.update(
-    mm=lambda a, mat2: matmul(*_with_ranks(a, 2, mat2, 2)),
-    bmm=lambda a, mat2: matmul(*_with_ranks(a, 3, mat2, 3)),
-    mv=lambda a, vec: matmul(*_with_ranks(a, 2, vec, 1)),
-    dot=lambda a, tensor: matmul(*_with_ranks(a, 1, tensor, 1)),
-)
-
-
-@rule("addmm")
-def addmm(bias: Any, mat1: Any, mat2: Any, beta: Any = 1, alpha: Any = 1) -> Rows:
-    _with_ranks(mat1, 2, mat2, 2)
-    if beta != 1 or not (isinstance(mat1, Rows) or isinstance(mat2, Rows)):
-        raise NotLowerable("it uses a form of aten::addmm that the native engine lacks")
-    if alpha == 1 and isinstance(mat2, Constant):
-        return _times_constant(mat1, mat2, bias)
-    return rule["add"](bias, matmul(mat1, mat2), alpha)
+from ferrule._native.values import Rows, Unavailable
 
 
 def _group_matrix(weight: torch.Tensor, group: int, groups: int) -> torch.Tensor:
@@ -273,7 +200,14 @@ def _with_statistics(layer: Any) -> Any:
     return lambda x, **options: (layer(x, **options), unavailable, unavailable)
 
 
+def _native_group_norm(
+    x: Any, weight: Any, bias: Any, group: int, eps: float, **sizes: Any
+) -> Rows:
+    return group_norm(x, group, weight, bias, eps)
+
+
 rule.update(
+    native_group_norm=_with_statistics(_native_group_norm),
     native_layer_norm=_with_statistics(layer_norm),
     _native_batch_norm_legit_no_training=_with_statistics(batch_norm),
 )

@@ -227,3 +227,20 @@ def adaptive_max_pool(x: Rows, output_size: Sequence[int]) -> tuple[Rows, Unavai
 @rule("max_pool1d_with_indices")
 def max_pool_with_indices(x: Rows, **options: Any) -> tuple[Rows, Unavailable]:
     return max_pool(x, **options), Unavailable("the indices from pooling")
+
+
+def _over_last_axis(pool: Any, x: Rows, kernel_size: Any, **options: Any) -> Any:
+    """A decomposed program pools levels as the last axis of an image that is one pixel high."""
+    if x.shape[-2] != 1 or kernel_size[0] != 1 or options["padding"][0] != 0:
+        raise NotLowerable("it pools over more than one dimension")
+    if options.pop("divisor_override", None) is not None:
+        raise NotLowerable("its pooling has a divisor of its own")
+    last = {name: v[-1:] if isinstance(v, (list, tuple)) else v for name, v in options.items()}
+    return rule["unsqueeze"](pool(select(x, -2, 0), kernel_size[-1:], **last), -2)
+
+
+rule["avg_pool2d"] = functools.partial(_over_last_axis, average_pool)
+rule["max_pool2d_with_indices"] = lambda x, **options: (
+    _over_last_axis(max_pool, x, **options),
+    Unavailable("the indices from pooling"),
+)

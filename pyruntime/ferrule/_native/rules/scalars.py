@@ -25,7 +25,6 @@ structural.update(
     is_grad_enabled=lambda graph: True,
     set_grad_enabled=lambda graph, enabled: None,
     warn=lambda graph, *message: None,
-    format=lambda graph, text, *values: _Message(),
     __is__=lambda graph, a, b: _is(a, b),
     __isnot__=lambda graph, a, b: not _is(a, b),
     unchecked_unwrap_optional=lambda graph, value: value,
@@ -68,7 +67,15 @@ def _assert(graph: Graph, holds: Any, message: str) -> None:
 
 
 class _Message:
-    """Formatted text. It may hold the batch size, so it serves only to be raised."""
+    """Text that may hold the batch size or data, so that it serves only to be raised."""
+
+
+@structural("format")
+def _format(graph: Graph, text: str, *values: Any) -> str | _Message:
+    if any(type(value) not in (int, str) for value in values):
+        return _Message()
+    first, *others = text.split("{}")
+    return first + "".join(f"{value}{after}" for value, after in zip(values, others))
 
 
 def _is(a: Any, b: Any) -> bool:

@@ -7,13 +7,20 @@ module ferrule_arrays
   use, intrinsic :: iso_c_binding, only: c_bool, c_char, c_double, c_float, c_int8_t, c_int16_t, &
     c_int32_t, c_int64_t
   use ferrule_c, only: c_array, error_argument, status_kind
-  use ferrule_descriptors, only: ferrule_view, unpack_views, view_type => ferrule_view
+#ifdef FERRULE_STANDARD_FORTRAN
+  use ferrule_descriptors, only: describe, ferrule_view, unpack_views
+#else
+  use ferrule_descriptors, only: default_integer, ferrule_view, unpack_views, &
+    view_type => ferrule_view
+#endif
   use ferrule_gfortran, only: assumed_size, doubtful_strides, doubtful_strides_advice
   implicit none (type, external)
   private
   public :: ferrule_view, unpack_views, describe, explain_arrays, reverse_axes
 
-  !> A view of a target, of any rank or section. `key` names a model's input or output.
+#ifndef FERRULE_STANDARD_FORTRAN
+  !> A view of a target, of any rank or section. `key` names a model's input or output. With
+  !> `cuda_device`, the array's address is one in the memory of that device.
   interface ferrule_view
 #define INTERFACE_ONLY
 #define TEMPLATE "view.inc"
@@ -24,6 +31,7 @@ module ferrule_arrays
   interface describe
 #include "describe.inc"
   end interface describe
+#endif
 
 contains
 

@@ -14,8 +14,10 @@ module ferrule_c
   integer(c_int32_t), parameter :: dtype_real32 = 1, dtype_real64 = 2, dtype_int8 = 3, &
     dtype_int16 = 4, dtype_int32 = 5, dtype_int64 = 6, dtype_uint8 = 7, dtype_bool = 8, &
     dtype_real16 = 9, dtype_complex64 = 10, dtype_complex128 = 11
+  integer(c_int64_t), parameter :: element_bytes(dtype_complex128) = &
+    [4, 8, 1, 2, 4, 8, 1, 1, 2, 8, 16]
 
-  integer(c_int32_t), parameter :: device_cpu = 0
+  integer(c_int32_t), parameter :: device_cpu = 0, device_cuda = 1
   integer, parameter :: max_rank = 15
 
   !> No default values: the time loop sets only the entries that C reads.
@@ -305,6 +307,13 @@ module ferrule_c
       import
       integer(c_int32_t), intent(out) :: count
     end function ferrule_cuda_count
+
+    integer(c_int32_t) function c_cuda_set_stream(device_index, stream) &
+        bind(c, name="ferrule_cuda_set_stream")
+      import
+      integer(c_int32_t), value :: device_index
+      type(c_ptr), value :: stream
+    end function c_cuda_set_stream
 
     integer(c_int32_t) function ferrule_cuda_allow_tf32(allow) bind(c)
       import

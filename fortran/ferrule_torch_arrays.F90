@@ -5,8 +5,8 @@ module ferrule_torch_arrays
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use ferrule_arrays, only: reverse_axes
   use ferrule_c, only: c_array, c_flag, device_cpu, dtype_int32, dtype_int64, dtype_real32, &
-    dtype_real64, error_argument, ferrule_array_init, ferrule_tensor_borrow, ferrule_tensor_copy, &
-    ferrule_tensor_describe
+    dtype_real64, element_bytes, error_argument, ferrule_array_init, ferrule_tensor_borrow, &
+    ferrule_tensor_copy, ferrule_tensor_describe
   use ferrule_errors, only: require
   use ferrule_strings, only: decimal
   use ferrule_torch_tensors, only: torch_tensor_type
@@ -15,12 +15,14 @@ module ferrule_torch_arrays
   public :: torch_tensor_from_array, torch_tensor_reset_from_array, torch_tensor_data_ptr
 
 #define INTERFACE_ONLY
-#include "torch_arrays.inc"
+#define TEMPLATE "torch_array.inc"
+#include "each_wide_kind.inc"
 #undef INTERFACE_ONLY
 
 contains
 
-#include "torch_arrays.inc"
+#define TEMPLATE "torch_array.inc"
+#include "each_wide_kind.inc"
 
   subroutine refuse_unallocated(caller)
     character(*), intent(in) :: caller
@@ -73,13 +75,13 @@ contains
     end if
   end subroutine locate
 
-  !> Whether an array of one of this module's kinds is contiguous, in Fortran's order.
+  !> Whether an array is contiguous, in Fortran's order.
   pure logical function is_packed(array)
     type(c_array), intent(in) :: array
     integer(int64) :: stride
     integer :: axis
 
-    stride = merge(4, 8, array%dtype == dtype_int32 .or. array%dtype == dtype_real32)
+    stride = element_bytes(array%dtype)
     is_packed = .true.
     do axis = 1, array%rank
       if (array%shape(axis) > 1 .and. array%strides(axis) /= stride) is_packed = .false.

@@ -1,4 +1,3 @@
-import re
 import subprocess
 from pathlib import Path
 
@@ -6,6 +5,7 @@ import pytest
 import torch
 
 from ferrule._cli.compilers import find_compiler
+from support.fortran import assert_checks_passed
 
 HERE = Path(__file__).parent
 
@@ -27,9 +27,7 @@ def run_checks(build):
     """Run a program that uses checks.inc to its end, and fail with the checks that failed."""
 
     def run(name, *arguments, flags=(), **options):
-        output = build(HERE / name, *flags).run(*arguments, **options).stdout
-        assert re.findall("^FAIL .*", output, re.MULTILINE) == []
-        assert output.startswith("pass ") and output.endswith("\ndone\n")
+        assert_checks_passed(build(HERE / name, *flags).run(*arguments, **options))
 
     return run
 

@@ -17,6 +17,13 @@ program sections
     real(real32), pointer :: p(:, :) => null()
   end type column
 
+  !> gfortran miscompiles components in the modules' standard form, which is not meant for it.
+#if defined(__GFORTRAN__) && defined(FERRULE_STANDARD_FORTRAN)
+  logical, parameter :: loses_components = .true.
+#else
+  logical, parameter :: loses_components = .false.
+#endif
+
   real(real32), parameter :: blank = -99
   real(real32), parameter :: values(3, 4) = reshape([1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12], [3, 4])
   type(ferrule_model) :: net
@@ -25,9 +32,11 @@ program sections
   do model = 1, command_argument_count()
     call net%load(argument(model))
     call strided_and_reversed()
-    call components()
-    call components_of_allocatables()
-    call pointers_to_components()
+    if (.not. loses_components) then
+      call components()
+      call components_of_allocatables()
+      call pointers_to_components()
+    end if
     call expressions()
     call other_storage()
     call soil_the_stack()

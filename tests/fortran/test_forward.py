@@ -6,6 +6,10 @@ import pytest
 import torch
 from torch import Tensor
 
+from ferrule._cli.compilers import LINK_FLAGS, find_compiler, fortran_sources
+from support.fortran import assert_checks_passed
+from support.programs import ROOT, Program, run
+
 
 class Cumsum(torch.nn.Module):
     def forward(self, x):
@@ -69,3 +73,18 @@ def models(save, linear):
 @pytest.mark.parametrize("flags", ["-O2", "-O0 -fdefault-integer-8 -fdefault-real-8"])
 def test_arrays_of_every_shape_and_type_reach_the_model(run_checks, folder, traps, flags):
     run_checks("forward.F90", flags=[*flags.split(), *traps], cwd=folder)
+
+
+def test_the_form_for_other_compilers_is_standard_and_right(
+    is_gfortran, folder, save, linear, tmp_path
+):
+    if not is_gfortran:
+        pytest.skip("flang 19 cannot compile a procedure with an argument of assumed rank")
+    compiler = [*find_compiler("FC"), "-DFERRULE_STANDARD_FORTRAN"]
+    run([*compiler, "-std=f2018", "-Wall", "-Werror", "-c", *fortran_sources()], cwd=tmp_path)
+    assert "ferrule_describe_" not in run(["nm", "-u", *tmp_path.glob("*.o")]).stdout
+    doubles = save("doubles.pt", linear(2 * torch.eye(3)))
+    for name, arguments in {"forward.F90": [], "sections.F90": [doubles]}.items():
+        source = ROOT / "tests/fortran" / name
+        run([*compiler, source, *tmp_path.glob("*.o"), *LINK_FLAGS], cwd=tmp_path)
+        assert_checks_passed(Program(tmp_path / "a.out").run(*arguments, cwd=folder))

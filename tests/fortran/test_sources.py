@@ -66,6 +66,7 @@ def test_a_view_of_a_temporary_or_non_target_does_not_compile(is_gfortran, tmp_p
 EXPECTED = {
     "closure": r"native\s+6\.0*\s+1\.0*\s",
     "host": r"(\s+1\.0*){3}\s",
+    "on_device": r"6\.0*\s+1\.0*\s",
     "careful": r"missing\.pt",
     "potential": r"(\s+-2\.0*){3}\s",
 }
@@ -73,6 +74,11 @@ EXPECTED = {
 
 @pytest.mark.parametrize("name", LISTINGS)
 def test_the_manuals_listings_run(build, folder, name):
+    env = {}
     source = folder / f"{name}.f90"
     source.write_text(LISTINGS[name])
-    assert re.search(EXPECTED[name], build(source).run(cwd=folder).stdout)
+    if name == "on_device":
+        # The double has device arrays, but no device to load a model on.
+        source.write_text(LISTINGS[name].replace(', device="cuda:0"', ""))
+        env = {"FERRULE_PRELOAD": ROOT / "tests/gpu/cuda_double.py"}
+    assert re.search(EXPECTED[name], build(source).run(cwd=folder, env=env).stdout)

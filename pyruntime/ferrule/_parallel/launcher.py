@@ -1,0 +1,30 @@
+"""What a job's launcher says about this process. It needs no MPI."""
+
+from __future__ import annotations
+
+import glob
+import os
+
+# Slurm's comes last: under `mpirun` in a Slurm job, it numbers the launcher's daemons.
+_LOCAL_RANKS = (
+    "POPDIST_LOCAL_INSTANCE_INDEX",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "MV2_COMM_WORLD_LOCAL_RANK",
+    "PALS_LOCAL_RANKID",
+    "SLURM_LOCALID",
+)
+
+
+def local_rank() -> int:
+    """This process's number among the job's processes on its node. 0 outside a job."""
+    settings = (os.environ.get(name, "").strip() for name in _LOCAL_RANKS)
+    return next((int(text) for text in settings if text.isdecimal()), 0)
+
+
+def gpu_of_this_rank(count: int | None = None) -> int:
+    """The ranks of a node take its visible GPUs in turn. `count` is their number, if known."""
+    if count is None:
+        listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+        count = len(glob.glob("/dev/nvidia[0-9]*") if listed is None else listed.split(","))
+    return local_rank() % max(count, 1)

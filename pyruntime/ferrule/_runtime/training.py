@@ -1,0 +1,78 @@
+"""Entry points of trainers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ferrule import _host, _profile
+from ferrule._arrays import text
+from ferrule._parallel.communicator import Ballot, Communicator, Ranks
+from ferrule._runtime.bridge import Arrays, entry, peers
+from ferrule._runtime.collectives import failure_from
+from ferrule._training.settings import Settings
+from ferrule.capi import ffi
+
+if TYPE_CHECKING:
+    from ferrule._runtime.models import ModelPeer
+    from ferrule._training.trainer import Trainer
+
+
+@entry
+def trainer_create(address: Any, model_address: Any, entries: Any, count: int, comm: Any) -> None:
+    model: ModelPeer = peers[model_address]
+    ranks = Communicator(ffi.cast("int32_t *", comm)[0], private=True) if comm else Ranks()
+    try:
+        with ranks.together("the start of a trainer") as ballot:
+            given = ffi.cast("ferrule_setting *", entries)[0:count] if count else ()
+            settings = Settings.parse((text(e.key), text(e.text) or e.number) for e in given)
+            ballot.call += f" with {settings}"
+            trainable = model.engine.trainable()
+            with _host.undisturbed():
+                from ferrule._training.trainer import Trainer
+        peers[address] = Trainer(model, trainable, settings, ranks)
+    except BaseException:
+        ranks.close()
+        raise
+
+
+@entry
+def trainer_step(trainer: Trainer, inputs: Arrays, targets: Arrays) -> float:
+    reverse = trainer.model.options.reversed_axes
+    try:
+        batch = inputs.views(reverse), targets.views(reverse)
+    except BaseException as failure:
+        trainer.ranks.agree(Ballot(""), failure)
+    if not _profile.enabled:
+        return trainer.step(*batch)
+    with _profile.span(trainer.name, "step", "torch"):
+        return trainer.step(*batch)
+
+
+@entry
+def trainer_agree(trainer: Trainer, status: int, message: str) -> None:
+    trainer.ranks.agree(Ballot("ferrule_trainer_agree"), failure_from(status, message))
+
+
+@entry
+def trainer_save(trainer: Trainer, path: str) -> None:
+    trainer.save(path)
+
+
+@entry
+def trainer_restore(trainer: Trainer, path: str) -> None:
+    trainer.restore(path)
+
+
+@entry
+def trainer_export(trainer: Trainer, path: str) -> None:
+    trainer.export(path)
+
+
+@entry
+def trainer_get(trainer: Trainer, key: str) -> float:
+    return trainer.get(key)
+
+
+@entry
+def trainer_set(trainer: Trainer, key: str, value: float) -> None:
+    trainer.set(key, value)

@@ -1,0 +1,61 @@
+"""Checkpoints. All ranks have the same state, so one file serves any number of them."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import torch
+
+from ferrule import _storage
+from ferrule._arrays import dtype_name
+from ferrule._errors import Error, Status, as_error
+from ferrule._source import Source
+from ferrule._training.export import Layout
+from ferrule._training.objective import Objective
+from ferrule._training.updater import Updater
+
+_KIND, _VERSION = "training checkpoint", 1
+
+
+def save(path: str, objective: Objective, updater: Updater, layout: Layout) -> None:
+    tree = {"tensors": objective.learner.tensors(), **objective.get_state(), **updater.state()}
+    _storage.save(path, _KIND, _VERSION, {**tree, "inputs": layout})
+
+
+def describe_tensors(tensors: dict[str, Any]) -> dict[str, str]:
+    return {name: f"{dtype_name(t.dtype)} {list(t.shape)}" for name, t in tensors.items()}
+
+
+def _check_fit(tree: dict[str, Any], objective: Objective) -> None:
+    found = {**describe_tensors(tree["tensors"]), **dict.fromkeys(tree["model"], "state")}
+    own = describe_tensors(objective.learner.tensors())
+    own.update(dict.fromkeys(objective.learner.get_state(), "state"))
+    for name in {**own, **found}:
+        if found.get(name) != own.get(name):
+            raise Error(
+                Status.FILE,
+                f'it belongs to another model: "{name}" is {found.get(name, "absent")} in it, but '
+                f"{own.get(name, 'absent')} here. Load the model that it was saved with.",
+            )
+
+
+def read(
+    source: Source, objective: Objective, updater: Updater
+) -> Callable[[], tuple[Updater, Layout]]:
+    """Check the file, and change nothing. The function that is returned puts it into effect."""
+    _, tree = _storage.load(source, _KIND, _VERSION)
+    try:
+        _check_fit(tree, objective)
+        restored = updater.restored(tree)
+        torch.Generator().set_state(tree["random"]["cpu"])
+    except Exception as error:
+        raise as_error(error, source.name, Status.FILE) from error
+
+    def apply() -> tuple[Updater, Layout]:
+        for name, tensor in objective.learner.tensors().items():
+            if not torch.equal(tensor.cpu(), tree["tensors"][name]):  # A buffer may be read-only.
+                tensor.copy_(tree["tensors"][name])
+        objective.set_state(tree)
+        return restored, tree["inputs"]
+
+    return apply

@@ -1,0 +1,75 @@
+"""Writes a model with its trained weights."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Iterator, List, Mapping, Optional, Tuple
+
+import numpy as np
+
+from ferrule import _export, _host
+from ferrule._arrays import dtype_name, is_real
+from ferrule._engines import Inputs
+from ferrule._errors import Error, Status
+from ferrule._export.scripting import to_archive
+from ferrule._files import replacing
+from ferrule._formats.torchscript import read_module
+from ferrule._training.learner import Learner
+from ferrule.popef._conventions import Facts
+
+#: Each input's key, dtype and shape, and its value if it is a scalar.
+Layout = List[Tuple[Optional[str], str, Tuple[int, ...], Any]]
+
+
+def layout_of(inputs: Inputs) -> Layout:
+    """What a PopEF file's anchors will be made from. It keeps none of the data."""
+    return [
+        (key, dtype_name(value.dtype), tuple(value.shape), None if value.ndim else value.item())
+        for key, value in inputs
+    ]
+
+
+def _examples(layout: Layout) -> tuple[Any, ...]:
+    random, positional, named = np.random.default_rng(0), [], {}
+    for key, dtype, shape, scalar in layout:
+        # This rank may never have had a row.
+        array = np.full([extent or 1 for extent in shape], scalar or 0, dtype)
+        if is_real(array) and shape:
+            array[...] = random.uniform(0.1, 0.9, array.shape)
+        if key is None:
+            positional.append(array)
+        else:
+            named[key] = array
+    return (*positional, named) if named else tuple(positional)
+
+
+@contextlib.contextmanager
+def _marked_as_trained(learner: Learner) -> Iterator[None]:
+    """The file says which weights are trained, as the one that they came from did."""
+    try:
+        for weight in learner.weights.values():
+            weight.requires_grad_(True)
+        yield
+    finally:
+        for weight in learner.weights.values():
+            weight.requires_grad_(False)
+
+
+def export(path: str, learner: Learner, metadata: Mapping[str, bytes], layout: Layout) -> None:
+    is_popef = path.endswith(".fpef")
+    if is_popef and not layout:
+        raise Error(
+            Status.ARGUMENT,
+            "a .fpef file fixes the shapes of the inputs, and no step has shown them. Take a step "
+            "first, or export TorchScript.",
+        )
+    extras = metadata.own_blobs() if isinstance(metadata, Facts) else dict(metadata)
+    examples = _examples(layout)
+    with _host.undisturbed():
+        with _marked_as_trained(learner):
+            module = read_module(to_archive(learner.module, examples, path), "cpu")
+        if is_popef:
+            _export.export(module, examples, path, opaque=extras)
+            return
+        with replacing(path) as file:
+            file.write(module.save_to_buffer(_extra_files=extras))

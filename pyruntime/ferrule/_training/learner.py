@@ -1,0 +1,154 @@
+"""A loaded model as it is during a step: in training mode, with gradients on its weights.
+
+It is the very module that inference uses, so all of this needs the model's `WeightLock`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any, Callable, Iterator
+
+import torch
+
+from ferrule._engines import Inputs, Results, Trainable
+from ferrule._engines.effects import find_effects
+from ferrule._engines.torch_base import copy_state
+from ferrule._errors import Error, Status, listing
+from ferrule._training import graphs
+
+
+def _choose_weights(trainable: Trainable, prefixes: str | None) -> dict[str, torch.Tensor]:
+    engine = trainable.engine
+    weights = {
+        name: weight
+        for name, weight in engine.module.named_parameters()
+        if weight.is_floating_point() or weight.is_complex()
+    }
+    if not weights:
+        raise Error(
+            Status.MODEL,
+            "it has no parameters to train. If it was saved after torch.jit.freeze, which makes "
+            "constants of them, save it without that.",
+        )
+    if prefixes is None:
+        # Scripts that export for inference often turn all gradients off.
+        return {k: v for k, v in weights.items() if k not in engine.fixed_weights} or weights
+    chosen = set()
+    for prefix in map(str.strip, prefixes.split(",")):
+        found = {name for name in weights if f"{name}.".startswith(f"{prefix}.")}
+        if not found:
+            raise Error(
+                Status.KEY, f'it has no parameter or layer "{prefix}". It has: {listing(weights)}.'
+            )
+        chosen |= found
+    return {name: weight for name, weight in weights.items() if name in chosen}
+
+
+class Learner:
+    def __init__(self, trainable: Trainable, prefixes: str | None) -> None:
+        self._engine: Any = trainable.engine
+        self._run = trainable.run
+        self.module: Any = trainable.engine.module
+        self.device = trainable.engine.device
+        self.weights = _choose_weights(trainable, prefixes)
+        self._method = trainable.engine.method("forward")
+        self._function = self._method.function
+        self.may_be_random = self._touches_inputs = True
+        #: Of TorchScript: the owner and name of each attribute that a step may change, by its path.
+        self._slots: dict[str, tuple[Any, str]] | None = None
+        self._switches = [functools.partial(setattr, part) for part in self.module.modules()]
+        if isinstance(self.module, torch.jit.ScriptModule):
+            self._study_script()
+        self.has_state = bool(self.get_state())
+
+    def _study_script(self) -> None:
+        graph = self.module._c._get_method("forward").inlined_graph
+        self._function = graphs.private_copy(self.module, graph)
+        self.may_be_random = graphs.may_be_random(graph)
+        effects = find_effects(graph, training=True)
+        self._touches_inputs = effects.touches_inputs
+        slots = self._engine.attribute_slots(effects.state)
+        self._slots = {path: (owner, name) for path, owner, name in slots}
+        has_modes = 'name="training"' in str(graph) or graph.findNode("prim::CallMethod")
+        parts = [part._c for part in self.module.modules() if has_modes]
+        self._switches = [part.setattr for part in parts if part.hasattr("training")]
+
+    def check_current(self) -> None:
+        if self._engine.module is not self.module:
+            raise Error(
+                Status.MODEL, "its devices were remapped after this trainer was made. Make another."
+            )
+
+    def run(self, inputs: Inputs, start_again: Callable[[], None]) -> Results:
+        """Forward in training mode. The engine may try several real kinds: see `TorchEngine.run`.
+
+        `start_again` is called before each try but the first.
+        """
+        tries = 0
+
+        def forward(*arguments: Any) -> Any:
+            nonlocal tries
+            if tries:
+                start_again()
+            tries += 1
+            return self._function(*arguments)
+
+        method = self._method
+        for_inference = method.function, method.touches_inputs, method.keeps_state
+        method.function, method.touches_inputs = forward, self._touches_inputs
+        method.keeps_state = False
+        try:
+            return self._run(inputs)
+        finally:
+            method.function, method.touches_inputs, method.keeps_state = for_inference
+
+    @contextlib.contextmanager
+    def training(self) -> Iterator[None]:
+        self._switch(True)
+        try:
+            with torch.enable_grad():
+                yield
+        finally:
+            self._switch(False)
+            if self.has_state:
+                self.set_state(self.get_state())  # State must not keep a graph alive.
+
+    def _switch(self, is_on: bool) -> None:
+        for set_attribute in self._switches:
+            set_attribute("training", is_on)
+        for weight in self.weights.values():
+            weight.requires_grad_(is_on)
+
+    def get_state(self, device: str | None = None) -> dict[str, Any]:
+        """A copy of what a forward in training mode changes, such as batch norm's statistics."""
+        if self._slots is None:
+            return copy_state(self._engine.get_state(), device)
+        return {
+            path: copy_state(owner.getattr(name), device)
+            for path, (owner, name) in self._slots.items()
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if self._slots is None:
+            self._engine.set_state(state)
+        for path, (owner, name) in (self._slots or {}).items():
+            held, value = owner.getattr(name), state[path]
+            if _can_hold(held, value):
+                held.copy_(value)
+            else:
+                owner.setattr(name, copy_state(value, self.device))
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """The live parameters and buffers, trained or not, that are not in `get_state`."""
+        named = (*self.module.named_parameters(), *self.module.named_buffers())
+        state = self.get_state()
+        return {path: tensor for path, tensor in named if path not in state}
+
+
+def _can_hold(held: Any, value: Any) -> bool:
+    """Whether `value` can be copied into `held`, so that aliases of that stay aliases."""
+    if not isinstance(held, torch.Tensor) or not isinstance(value, torch.Tensor):
+        return False
+    is_alike = (held.shape, held.dtype) == (value.shape, value.dtype)
+    return is_alike and held.is_contiguous() and not held.requires_grad

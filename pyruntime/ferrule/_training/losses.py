@@ -1,0 +1,220 @@
+"""Losses: from a model's results and the caller's targets to one number."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any, Callable, Sequence
+
+import torch
+from torch.nn import functional
+
+from ferrule._arrays import Value, cast_real, copy, dtype_name, is_real, to_torch
+from ferrule._engines import Inputs, Results
+from ferrule._errors import Error, Status, describe, listing
+from ferrule._formats import torchscript
+from ferrule._runtime.delivery import select
+from ferrule._source import Source
+from ferrule._training import graphs
+from ferrule._training.settings import LOSSES, Settings
+
+_IGNORED_CLASS = -100
+
+
+def _kind(value: Value) -> str:
+    return dtype_name(value.dtype).replace("float", "real")
+
+
+def _like(target: Value, result: torch.Tensor, index: int) -> torch.Tensor:
+    """The target as a tensor beside the result: reals in its kind, and integers as int64."""
+    if is_real(target) and is_real(result):
+        target = cast_real(target, dtype_name(result.dtype), f"target {index + 1}")
+    tensor = to_torch(target).to(result.device).contiguous()
+    return tensor.long() if "int" in dtype_name(tensor.dtype) else tensor
+
+
+class Loss:
+    """The sum of one term for each target.
+
+    With several ranks, each weighs a mean over its own batch by its *share* of the `counts` of all.
+    """
+
+    #: Why the ranks' terms might not add up to the loss of the joined batch, or "".
+    coupling = ""
+    may_be_random = False
+
+    def __init__(self, settings: Settings, reversed_axes: bool) -> None:
+        self._settings, self._reversed = settings, reversed_axes
+        self.reduction = settings.choice("reduction")
+
+    def counts(self, targets: Inputs) -> list[int]:
+        """What each term is a mean over."""
+        raise NotImplementedError
+
+    def __call__(self, results: Results, targets: Inputs, shares: Sequence[float]) -> torch.Tensor:
+        raise NotImplementedError
+
+    def _add(self, terms: list[torch.Tensor], shares: Sequence[float]) -> torch.Tensor:
+        weights = self._settings.get("loss_weights", [1] * len(terms))
+        if len(weights) != len(terms):
+            raise Error(
+                Status.ARGUMENT,
+                f"there are {len(weights)} loss_weights, but the loss has {len(terms)} terms. Pass "
+                "one for each.",
+            )
+        factors = (weight * share for weight, share in zip(weights, shares))
+        scaled = (term if factor == 1 else term * factor for term, factor in zip(terms, factors))
+        return functools.reduce(torch.add, scaled)
+
+    def _misfit(self, index: int, found: Sequence[int], expected: Sequence[int]) -> Error:
+        def text(shape: Sequence[int]) -> str:
+            return f"({', '.join(map(str, shape[::-1] if self._reversed else shape))})"
+
+        hint = ": its axes are in the opposite order" if tuple(found) == expected[::-1] else ""
+        return Error(
+            Status.SHAPE,
+            f"target {index + 1} has {'Fortran ' * self._reversed}shape {text(found)}, but the "
+            f"model's result calls for {text(expected)}. Pass an array of that shape{hint}.",
+        )
+
+
+class BuiltInLoss(Loss):
+    def __init__(self, settings: Settings, reversed_axes: bool) -> None:
+        super().__init__(settings, reversed_axes)
+        self._losses = settings.losses
+        self._functions: dict[str, Callable[..., torch.Tensor]] = {
+            "mse": functional.mse_loss,
+            "l1": functional.l1_loss,
+            "huber": functools.partial(functional.huber_loss, delta=settings.get("delta", 1.0)),
+            "cross_entropy": functools.partial(
+                functional.cross_entropy, label_smoothing=settings.get("label_smoothing", 0.0)
+            ),
+        }
+
+    def _names(self, targets: Inputs) -> list[str]:
+        if len(self._losses) not in (1, len(targets)):
+            raise Error(
+                Status.ARGUMENT,
+                f"there are {len(targets)} targets, but the losses {listing(self._losses)}. Name "
+                "one loss for all, or one for each.",
+            )
+        return self._losses * (len(targets) // len(self._losses))
+
+    def counts(self, targets: Inputs) -> list[int]:
+        return [_count(name, target) for name, (_, target) in zip(self._names(targets), targets)]
+
+    def __call__(self, results: Results, targets: Inputs, shares: Sequence[float]) -> torch.Tensor:
+        terms = []
+        matched = zip(self._names(targets), select(results, targets, "targets"), targets)
+        for index, (name, value, (_, given)) in enumerate(matched):
+            result = to_torch(value)
+            self._check(name, result, given, index)
+            # A mean over nothing is NaN.
+            reduction = self.reduction if shares[index] else "sum"
+            target = _like(given, result, index)
+            terms.append(self._functions[name](result, target, reduction=reduction))
+        return self._add(terms, shares)
+
+    def _check(self, name: str, result: torch.Tensor, target: Value, index: int) -> None:
+        expected = tuple(result.shape)
+        has_labels = name == "cross_entropy" and "int" in _kind(target) and result.ndim > 0
+        if not is_real(result) or not (has_labels or is_real(target)):
+            raise Error(
+                Status.DTYPE,
+                f"target {index + 1} is {_kind(target)} and its result is {_kind(result)}, but the "
+                f'loss "{name}" compares reals. Pass a real target for a real result.',
+            )
+        axis = min(1, result.ndim - 1)
+        if has_labels:
+            expected = expected[:axis] + expected[axis + 1 :]
+        if tuple(target.shape) != expected:
+            raise self._misfit(index, target.shape, expected)
+        if has_labels:
+            labels, classes = to_torch(target).long(), result.shape[axis]
+            wrong = labels[((labels < 0) | (labels >= classes)) & (labels != _IGNORED_CLASS)]
+            if len(wrong):
+                raise Error(
+                    Status.ARGUMENT,
+                    f"target {index + 1} holds the class {int(wrong[0])}, but classes count from 0 "
+                    f"to {classes - 1}, as in torch. Subtract 1 from labels that count from 1.",
+                )
+
+
+def _count(name: str, target: Value) -> int:
+    size = torch.Size(target.shape).numel()
+    if name != "cross_entropy" or not size:
+        return size
+    if is_real(target):
+        return size // target.shape[min(1, target.ndim - 1)] if target.ndim else 1
+    return int((to_torch(target).long() != _IGNORED_CLASS).sum())
+
+
+def check_loss_file(path: str) -> None:
+    if not os.path.exists(path):
+        raise Error(
+            Status.ARGUMENT,
+            f'there is no loss "{path}". Use one of {listing(LOSSES)}, or the path of a '
+            "TorchScript file.",
+        )
+
+
+class ScriptLoss(Loss):
+    def __init__(
+        self, source: Source, device: str, settings: Settings, reversed_axes: bool
+    ) -> None:
+        super().__init__(settings, reversed_axes)
+        self._name = source.name
+        if not torchscript.recognises(source):
+            raise Error(
+                Status.FILE, f"the loss {source.name} is not TorchScript. Use torch.jit.save."
+            )
+        self._module = torchscript.read_module(source, device)
+        method = self._module._c._get_method("forward")
+        self._function = graphs.private_copy(self._module, method.inlined_graph)
+        self.may_be_random = graphs.may_be_random(method.inlined_graph)
+        required = [a for a in method.schema.arguments[1:] if not a.has_default_value()]
+        self._kinds = [argument.type.kind() for argument in required]
+        self._defaults = [a.default_value for a in method.schema.arguments[1 + len(required) :]]
+        if settings.get("reduction") is None:
+            self.coupling = "its loss is TorchScript, and `reduction` does not say how that adds up"
+
+    def counts(self, targets: Inputs) -> list[int]:
+        return [target.shape[0] if target.ndim else 1 for _, target in targets]
+
+    def __call__(self, results: Results, targets: Inputs, shares: Sequence[float]) -> torch.Tensor:
+        is_by_pair = self._kinds == ["TensorType"] * 2
+        has_keys = any(key is not None for key, _ in targets)
+        chosen = select(results, targets, "targets") if is_by_pair or has_keys else results.values()
+        outputs = [to_torch(value) for value in chosen]
+        # Copies, since the loss may write to them.
+        given = [
+            _like(copy(target), outputs[min(index, len(outputs) - 1)], index)
+            for index, (_, target) in enumerate(targets)
+        ]
+        for index, (output, target) in enumerate(zip(outputs, given) if is_by_pair else ()):
+            if target.ndim and output.ndim and len(target) != len(output):
+                raise self._misfit(index, target.shape, (len(output), *target.shape[1:]))
+        calls: list[Sequence[Any]] = [outputs + given]
+        if is_by_pair:
+            calls = list(zip(outputs, given))
+        elif self._kinds == ["ListType"] * 2:
+            calls = [(outputs, given)]
+        elif len(self._kinds) != len(calls[0]):
+            raise Error(
+                Status.ARGUMENT,
+                f"the loss {self._name} takes {len(self._kinds)} arguments, but there are "
+                f"{len(outputs)} results and {len(given)} targets. Give it one for each.",
+            )
+        return self._add([self._term(arguments) for arguments in calls], shares)
+
+    def _term(self, arguments: Sequence[Any]) -> torch.Tensor:
+        try:
+            value = self._function(*arguments, *self._defaults)
+        except Exception as error:
+            cause = describe(error).splitlines()[-1].rstrip(".")
+            raise Error(
+                Status.MODEL, f"the loss {self._name} failed: {cause}. Check the targets."
+            ) from error
+        if not isinstance(value, torch.Tensor) or not is_real(value):
+            raise Error(Status.DTYPE, f"the loss {self._name} must return one real tensor.")
+        return getattr(value, self.reduction)() if value.ndim else value

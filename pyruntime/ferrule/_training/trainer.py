@@ -1,0 +1,151 @@
+"""A trainer: the calls of the C interface, each of which succeeds or fails on all ranks."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, Any, Iterator
+
+import torch
+
+from ferrule import _host
+from ferrule._engines import Inputs, Trainable
+from ferrule._errors import Error, Status, listing
+from ferrule._parallel.communicator import Communicator, Ranks
+from ferrule._training import batches, checkpoint
+from ferrule._training.export import Layout, export, layout_of
+from ferrule._training.learner import Learner
+from ferrule._training.losses import BuiltInLoss, Loss, ScriptLoss, check_loss_file
+from ferrule._training.objective import Objective
+from ferrule._training.parallel import DataParallel, for_transport
+from ferrule._training.settings import Settings
+from ferrule._training.updater import Updater
+
+if TYPE_CHECKING:
+    from ferrule._runtime.models import ModelPeer
+
+_START = "the start of a trainer"
+
+
+class Trainer:
+    def __init__(
+        self, model: ModelPeer, trainable: Trainable, settings: Settings, ranks: Ranks
+    ) -> None:
+        self.model, self.name, self.ranks = model, model.name, ranks
+        self._parallel: DataParallel | None = None
+        self._layout: Layout = []
+        loss_source = None
+        if not settings.losses:
+            with ranks.together(_START):
+                if ranks.rank == 0:
+                    check_loss_file(settings.get("loss"))
+            loss_source = ranks.read_file(settings.get("loss"))
+        with model.weights.alone():
+            # Making an optimiser imports much of torch.
+            with ranks.together(_START) as ballot, _host.undisturbed():
+                learner = Learner(trainable, settings.get("parameters"))
+                reverse = model.options.reversed_axes
+                loss: Loss = BuiltInLoss(settings, reverse)
+                if loss_source:
+                    loss = ScriptLoss(loss_source, learner.device, settings, reverse)
+                self._objective = Objective(learner, loss, settings.get("seed", 0))
+                self._updater = Updater(learner.weights, settings)
+                model.initial_state()
+                if isinstance(ranks, Communicator) and ranks.size > 1:
+                    batching = settings.choice("batching")
+                    self._parallel = DataParallel(ranks, self._objective, batching)
+                    ballot.call = _describe_model(learner)
+            if isinstance(ranks, Communicator) and ranks.size > 1:
+                self._copy_first_rank(ranks)
+
+    def _copy_first_rank(self, ranks: Communicator) -> None:
+        learner = self._objective.learner
+        for tensor in learner.tensors().values():
+            received = tensor.clone(memory_format=torch.contiguous_format)
+            ranks.broadcast(for_transport(received.reshape(-1).view(torch.uint8)), 0)
+            if not torch.equal(tensor, received):
+                tensor.copy_(received)
+                self.model.weights_changed()
+        if learner.has_state:
+            learner.set_state(ranks.share(learner.get_state("cpu")))
+            self.model.weights_changed()
+
+    def step(self, inputs: Inputs, targets: Inputs) -> float:
+        objective = self._objective
+        with self.model.weights.alone():
+            updater = self._updater
+            before, scale = objective.get_state(), 1 / updater.accumulate
+            try:
+                if self._parallel:
+                    call = f"step {updater.steps + 1} ({updater.settings})"
+                    arguments = call, inputs, targets, before, scale
+                    loss, gradients = self._parallel.differentiate(*arguments)
+                else:
+                    objective.learner.check_current()
+                    if batches.is_empty(inputs, targets):
+                        raise batches.no_samples()
+                    loss, gradients = objective.differentiate(inputs, targets, before, scale)
+                has_changed = updater.take(gradients)
+            except BaseException:
+                objective.set_state(before)
+                raise
+            if not self._layout or not batches.is_empty(inputs, targets):
+                self._layout = layout_of(inputs)
+            if has_changed or objective.learner.has_state:
+                self.model.weights_changed()
+        return loss
+
+    @contextlib.contextmanager
+    def _writing(self, call: str, path: str) -> Iterator[bool]:
+        """Yields whether this rank is the one that writes."""
+        with self.model.weights.alone(), self.ranks.together(call):
+            self._objective.learner.check_current()
+            if self.ranks.rank == 0 and not path:
+                raise Error(Status.FILE, f'the path for {call} is empty (""). Pass a file\'s name.')
+            yield self.ranks.rank == 0
+
+    def save(self, path: str) -> None:
+        with self._writing("save", path) as is_writer:
+            if is_writer:
+                checkpoint.save(path, self._objective, self._updater, self._layout)
+
+    def export(self, path: str) -> None:
+        with self._writing("export", path) as is_writer:
+            if is_writer:
+                export(path, self._objective.learner, self.model.metadata, self._layout)
+
+    def restore(self, path: str) -> None:
+        source = self.ranks.read_file(path)
+        with self.model.weights.alone():
+            with self.ranks.together("restore"):
+                self._objective.learner.check_current()
+                apply = checkpoint.read(source, self._objective, self._updater)
+            self._updater, self._layout = apply()
+            self.model.weights_changed()
+
+    def get(self, key: str) -> float:
+        facts: dict[str, Any] = {
+            "steps": self._updater.steps,
+            "updates": self._updater.updates,
+            "learning_rate": self._updater.learning_rate,
+            "joins_batches": bool(self._parallel and self._parallel.coupling),
+        }
+        if key not in facts:
+            raise Error(Status.KEY, f'a trainer has no fact "{key}". Ask for: {listing(facts)}.')
+        return float(facts[key])
+
+    def set(self, key: str, value: float) -> None:
+        with self.model.weights.alone():
+            self._updater.settings = self._updater.settings.adjusted(key, value)
+
+    def close(self) -> None:
+        self.ranks.close()
+
+
+def _describe_model(learner: Learner) -> str:
+    tensors = checkpoint.describe_tensors(learner.tensors())
+    shapes = ", ".join(
+        f"{name} {shape}{' (fixed)' * (name not in learner.weights)}"
+        for name, shape in tensors.items()
+    )
+    place = learner.device.partition(":")[0]
+    return f"a model on {place} that has {shapes} and the state {listing(learner.get_state())}"

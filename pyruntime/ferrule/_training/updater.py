@@ -1,0 +1,136 @@
+"""From gradients to new weights: accumulation, clipping, the schedule and the optimiser."""
+
+from __future__ import annotations
+
+import cmath
+from typing import Any, List, Optional
+
+import torch
+
+from ferrule._errors import Error, Status
+from ferrule._training.optimizers import OPTIMIZERS
+from ferrule._training.schedules import learning_rate
+from ferrule._training.settings import Settings
+
+#: One for each weight. None where the loss does not depend on it, so that the optimiser skips it.
+Gradients = List[Optional[torch.Tensor]]
+
+UNCHANGED = "The weights and the optimiser are unchanged."
+
+
+def _make_optimizer(weights: list[torch.Tensor], settings: Settings) -> torch.optim.Optimizer:
+    keys = settings.belonging_to("optimizer")
+    options = {key: settings.get(key) for key in keys if settings.get(key) is not None}
+    if "beta1" in keys:
+        options["betas"] = options.pop("beta1", 0.9), options.pop("beta2", 0.999)
+    return OPTIMIZERS[settings.choice("optimizer")](weights, lr=1.0, **options)
+
+
+def _is_finite(tensor: torch.Tensor) -> bool:
+    """A sum is the fastest test, but finite values can overflow in it."""
+    return cmath.isfinite(tensor.sum().item()) or bool(tensor.isfinite().all())
+
+
+class Updater:
+    def __init__(self, weights: dict[str, torch.Tensor], settings: Settings) -> None:
+        self._names, self._weights = list(weights), list(weights.values())
+        self.settings = settings
+        self._optimizer = _make_optimizer(self._weights, settings)
+        self._pending: Gradients = [None] * len(weights)
+        self.steps = self.updates = 0
+
+    @property
+    def accumulate(self) -> int:
+        return self.settings.get("accumulate", 1)
+
+    @property
+    def learning_rate(self) -> float:
+        return learning_rate(self.settings, self.updates)
+
+    def take(self, gradients: Gradients) -> bool:
+        """Count a step, and say whether the weights have changed. A refusal changes nothing."""
+        total = [
+            old if new is None else new if old is None else old + new
+            for old, new in zip(self._pending, gradients)
+        ]
+        for name, gradient in zip(self._names, total):
+            if gradient is not None and not _is_finite(gradient):
+                raise Error(
+                    Status.MODEL,
+                    f'the gradient of "{name}" is not finite. {UNCHANGED} Check the batch, or '
+                    "lower the learning rate.",
+                )
+        is_due = (self.steps + 1) % self.accumulate == 0
+        if is_due:
+            self._update(total)
+        # The next step may reuse the memory of this one's gradients.
+        self._pending = [None if is_due or g is None else g.clone() for g in total]
+        self.steps += 1
+        return is_due
+
+    def _update(self, gradients: Gradients) -> None:
+        settings, (group,) = self.settings, self._optimizer.param_groups
+        group["lr"] = self.learning_rate
+        group["weight_decay"] = settings.get("weight_decay", group["weight_decay"])
+        try:
+            for weight, gradient in zip(self._weights, gradients):
+                weight.grad = gradient
+            if settings.get("clip_norm") or settings.get("clip_value"):
+                self._clip()
+            self._optimizer.step()
+            self.updates += 1
+        finally:
+            for weight in self._weights:
+                weight.grad = None
+
+    def _clip(self) -> None:
+        for weight in self._weights:
+            # Autograd may give several weights one tensor, and a refusal must keep what is pending.
+            weight.grad = None if weight.grad is None else weight.grad.clone()
+        value, norm = self.settings.get("clip_value"), self.settings.get("clip_norm")
+        if value:
+            torch.nn.utils.clip_grad_value_(self._weights, value)
+        if norm and not torch.nn.utils.clip_grad_norm_(self._weights, norm).isfinite():
+            raise Error(
+                Status.MODEL,
+                f"the norm of the gradient is not finite. {UNCHANGED} Rescale the data.",
+            )
+
+    def state(self) -> dict[str, Any]:
+        """The tensors in it are the live ones."""
+        moments = self._optimizer.state_dict()["state"]
+        return {
+            "settings": self.settings.for_checkpoint(),
+            "steps": self.steps,
+            "updates": self.updates,
+            "optimizer": {name: moments.get(index) for index, name in enumerate(self._names)},
+            "pending": dict(zip(self._names, self._pending)),
+        }
+
+    def restored(self, state: dict[str, Any]) -> Updater:
+        """Another updater for the same weights, which continues from a result of `state`."""
+        settings = self.settings.restored(state["settings"])
+        found, own = settings.choice("optimizer"), self.settings.choice("optimizer")
+        if found != own:
+            raise Error(
+                Status.FILE,
+                f'it was saved with the optimizer "{found}", but this trainer has "{own}". Create '
+                "the trainer with that one.",
+            )
+        differing = sorted(set(self._names) ^ state["optimizer"].keys())
+        if differing:
+            raise Error(
+                Status.FILE,
+                f'"{differing[0]}" is trained in only one of it and this trainer. Create the '
+                "trainer with the same `parameters`.",
+            )
+        other = Updater(dict(zip(self._names, self._weights)), settings)
+        other.steps, other.updates = state["steps"], state["updates"]
+        moments = enumerate(state["optimizer"][name] for name in self._names)
+        loaded = {index: entry for index, entry in moments if entry is not None}
+        other._optimizer.load_state_dict({**other._optimizer.state_dict(), "state": loaded})
+        pending = (state["pending"][name] for name in self._names)
+        other._pending = [
+            g if g is None else g.to(w.device) for g, w in zip(pending, self._weights)
+        ]
+        return other

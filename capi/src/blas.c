@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -55,7 +56,18 @@ static int visit(struct dl_phdr_info *info, size_t size, void *pointer) {
   (void)size;
   search *self = pointer;
   self->found = (library){info->dlpi_name, info->dlpi_addr, info->dlpi_phdr, info->dlpi_phnum};
-  return self->address ? holds(&self->found, self->address) : self->passed++ == self->position;
+  if (self->address ? holds(&self->found, self->address) : self->passed == self->position) return 1;
+  self->passed++;
+  return 0;
+}
+
+/* Libraries are listed in the order of loading. So many were there before Python's first import. */
+static size_t host_libraries;
+
+/* Among Python's own libraries, such as the layers of MKL, one may be meant to override another. */
+static bool is_the_hosts(const void *address) {
+  search owner = {.address = address};
+  return dl_iterate_phdr(visit, &owner) && owner.passed < host_libraries;
 }
 
 static const ElfW(Phdr) * find_segment(const library *self, ElfW(Word) type) {
@@ -110,10 +122,25 @@ static void rebind_table(const library *self, const scope *own, ElfW(Sxword) tab
     const char *name = names + symbols[symbol].st_name;
     if (strncmp(name, "_Z", 2) == 0) continue;
     void *wanted = dlsym(own->handle, name);
-    if (wanted != *slot && is_provided(own, wanted) && *slot == dlsym(RTLD_DEFAULT, name)) {
-      overwrite(self, slot, wanted);
-    }
+    if (wanted == *slot || !is_provided(own, wanted)) continue;
+    if (*slot == dlsym(RTLD_DEFAULT, name) && is_the_hosts(*slot)) overwrite(self, slot, wanted);
   }
+}
+
+/* Even a constructor can be the host's: of two OpenBLASes, the second is never initialised. */
+static void rebind_and_construct(const library *self, const scope *own) {
+  typedef void (*constructor)(void);
+  const constructor *now = dynamic_table(self, DT_INIT_ARRAY);
+  size_t size = dynamic_value(self, DT_INIT_ARRAYSZ);
+  constructor *before = malloc(size + 1);
+  if (!before) return;
+  memcpy(before, now, size);
+  rebind_table(self, own, DT_RELA, DT_RELASZ);
+  rebind_table(self, own, DT_JMPREL, DT_PLTRELSZ);
+  for (size_t index = 0; index < size / sizeof *now; index++) {
+    if (now[index] != before[index]) now[index]();
+  }
+  free(before);
 }
 
 static void rebind(const library *self) {
@@ -126,14 +153,11 @@ static void rebind(const library *self) {
     }
   }
   /* Every 64-bit platform that torch runs on has relocations of the RELA form. */
-  if (own.provider_count > 0 && sizeof(void *) == 8) {
-    rebind_table(self, &own, DT_RELA, DT_RELASZ);
-    rebind_table(self, &own, DT_JMPREL, DT_PLTRELSZ);
-  }
+  if (own.provider_count > 0 && sizeof(void *) == 8) rebind_and_construct(self, &own);
   dlclose(own.handle);
 }
 
-/* Libraries are listed in the order of loading. Those before `settled` are the host's, or done. */
+/* The libraries before `settled` are the host's, or done. */
 static _Thread_local size_t settled;
 static _Thread_local int depth;
 
@@ -142,6 +166,7 @@ void ferrule_internal_blas_begin(void) {
   search all = {.position = SIZE_MAX};
   dl_iterate_phdr(visit, &all);
   settled = all.passed;
+  if (host_libraries == 0) host_libraries = settled; /* in Python's start, which runs alone */
 }
 
 void ferrule_internal_blas_end(void) {

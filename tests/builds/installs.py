@@ -49,6 +49,10 @@ class Install:
     def in_new_venv(cls, prefix, requirement, python=sys.executable, options=()):
         run([python, "-m", "venv", "--without-pip", *options, prefix])
         pip(prefix / "bin" / "python", "install", "--no-deps", "--no-compile", requirement)
+        return cls.borrowing_torch(prefix)
+
+    @classmethod
+    def borrowing_torch(cls, prefix):
         (packages,) = prefix.glob("lib/python*/site-packages")
         (packages / "borrowed.pth").write_text(borrowed_packages())
         return cls(prefix)

@@ -1,6 +1,7 @@
 """Outside projects, built against the installed wheel."""
 
 import os
+import re
 import runpy
 import shlex
 import shutil
@@ -109,3 +110,10 @@ def test_the_sources_compile_by_hand_one_at_a_time(installed, small_models, tmp_
     libraries = shlex.split(installed.config("--libs"))
     run(["gfortran", PROGRAM, *tmp_path.glob("*.o"), *libraries], cwd=tmp_path)
     installed.assert_runs(tmp_path / "a.out", small_models)
+
+
+def test_the_manual_quotes_the_examples():
+    manual = (ROOT / "docs" / "building.md").read_text()
+    listings = dict(re.findall(r"```(cmake|meson|make)\n(.*?)```", manual, re.DOTALL))
+    for system, name in dict(cmake="CMakeLists.txt", meson="meson.build", make="Makefile").items():
+        assert listings[system] in (ROOT / "examples" / "builds" / system / name).read_text()

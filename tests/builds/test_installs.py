@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from builds.installs import Install, borrowed_packages, commit_copy, pip
+from support.environments import install_checkout
 from support.programs import run
 
 pytestmark = pytest.mark.slow
@@ -17,6 +18,11 @@ VERSION = "{}.{}".format(*sys.version_info)
 
 def assert_serves(install, models, folder):
     install.assert_runs(install.compile(folder), models)
+
+
+def test_a_path(small_models, tmp_path):
+    install_checkout(tmp_path / "venv")
+    assert_serves(Install.borrowing_torch(tmp_path / "venv"), small_models, tmp_path)
 
 
 def test_a_git_url_in_a_venv_of_copies(small_models, tmp_path):

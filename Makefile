@@ -14,15 +14,15 @@ demo: install
 	.venv/bin/python examples/lorenz96/demo.py
 
 test: install
-	@tools/ensure-packages c++ git strace arm cmake pkg-config flang blas
+	@tools/ensure-packages c++ git strace arm cmake pkg-config flang blas mpi
 	.venv/bin/python -m pytest $(PYTEST_ARGS)
 
 test-slow: install
-	@tools/ensure-packages c++ git strace arm cmake pkg-config flang blas system-python
+	@tools/ensure-packages c++ git strace arm cmake pkg-config flang blas mpi system-python
 	.venv/bin/python -m pytest -m slow
 
 bench: install
-	@tools/ensure-packages c++
+	@tools/ensure-packages c++ mpi
 	.venv/bin/python benchmarks/run.py $(BENCH_ARGS)
 
 lint: .venv/requirements.stamp lint-only

@@ -18,6 +18,7 @@ libferrule = shared_library(
     'src/array.c',
     'src/blas.c',
     'src/bundle.c',
+    'src/collectives.c',
     'src/devices.c',
     'src/dict.c',
     'src/dlpack.c',
@@ -36,6 +37,7 @@ libferrule = shared_library(
     'src/tensor.c',
     'src/threads.c',
     'src/torch_memory.c',
+    'src/training.c',
   ),
   include_directories: capi_includes,
   c_args: [

@@ -198,7 +198,7 @@ typedef struct ferrule_load_options {
   const char *preload;
   /* Which model to take from a file that holds several. */
   const char *name;
-  /* The Fortran handle of an MPI communicator. One rank reads the file for all. */
+  /* The Fortran handle of an MPI communicator. Rank 0 reads its file for all. */
   const int32_t *comm;
   /* The most threads that one call uses. Default: FERRULE_THREADS, else chosen for each call. */
   int32_t threads;
@@ -301,6 +301,86 @@ ferrule_status ferrule_model_reset_state(ferrule_model model);
 
 /* Releases and clears the handle. Calls under way on other threads finish first. */
 ferrule_status ferrule_model_release(ferrule_model *model);
+
+/* ---- Collectives: see docs/mpi.md ----
+ * `comm` is the Fortran handle of the host's MPI communicator: in C, MPI_Comm_c2f(comm). All of its
+ * ranks make the same call, with arrays of one dtype and shape, and all succeed or all fail. The
+ * calls work in place. Host memory goes through MPI, and CUDA memory through NCCL. */
+
+/* Replaces each rank's values by the "sum", "prod", "min" or "max" over all ranks. */
+ferrule_status ferrule_array_all_reduce(const ferrule_array *array, const char *operation,
+                                        int32_t comm);
+
+/* The same on rank `root` only. The others keep their values. */
+ferrule_status ferrule_array_reduce(const ferrule_array *array, const char *operation, int32_t root,
+                                    int32_t comm);
+
+/* Replaces each rank's values by those of rank `root`. */
+ferrule_status ferrule_array_broadcast(const ferrule_array *array, int32_t root, int32_t comm);
+
+/* ferrule_array_all_reduce on a tensor's memory. Autograd does not see it. */
+ferrule_status ferrule_tensor_all_reduce(ferrule_tensor tensor, const char *operation,
+                                         int32_t comm);
+
+/* ferrule_array_reduce on a tensor's memory. */
+ferrule_status ferrule_tensor_reduce(ferrule_tensor tensor, const char *operation, int32_t root,
+                                     int32_t comm);
+
+/* ferrule_array_broadcast on a tensor's memory. */
+ferrule_status ferrule_tensor_broadcast(ferrule_tensor tensor, int32_t root, int32_t comm);
+
+/* Succeeds if `status` is FERRULE_OK on all ranks, and else fails on all with such a rank's status
+ * and message. A rank that has failed may call this in place of any call that takes `comm`. */
+ferrule_status ferrule_comm_agree(int32_t comm, ferrule_status status, const char *message);
+
+/* ---- Trainers: see docs/training.md ---- */
+
+typedef struct ferrule_trainer {
+  uint64_t id;
+} ferrule_trainer;
+
+/* Such as {"optimizer", .text = "sgd"} or {"momentum", 0.9}. A list is one for each entry. */
+typedef struct ferrule_setting {
+  const char *key;
+  double number; /* read if `text` is NULL */
+  const char *text;
+} ferrule_setting;
+
+/* A trainer that changes the weights of `model`, and keeps it alive. A setting that is unknown or
+ * does not apply is an error. With `comm`, which may be NULL, all its ranks start from the weights
+ * of rank 0, make this call and the next four together, and all succeed or all fail. */
+ferrule_status ferrule_trainer_create(ferrule_model model, const ferrule_setting *settings,
+                                      int32_t setting_count, const int32_t *comm,
+                                      ferrule_trainer *trainer);
+
+/* One step on a batch, whose loss before the step goes to `loss` unless that is NULL. Inputs and
+ * targets are matched as in ferrule_model_forward. A failure, such as a loss or gradient that is
+ * not finite, changes nothing. */
+ferrule_status ferrule_trainer_step(ferrule_trainer trainer, const ferrule_array *inputs,
+                                    int32_t input_count, const ferrule_array *targets,
+                                    int32_t target_count, double *loss);
+
+/* Writes a checkpoint, whole or not at all. With `comm`, only rank 0 opens a file. */
+ferrule_status ferrule_trainer_save(ferrule_trainer trainer, const char *path);
+
+/* Continues from a checkpoint, with the learning rate and schedule that it was saved with. */
+ferrule_status ferrule_trainer_restore(ferrule_trainer trainer, const char *path);
+
+/* Writes the trained model: as PopEF if `path` ends in ".fpef", else as TorchScript. */
+ferrule_status ferrule_trainer_export(ferrule_trainer trainer, const char *path);
+
+/* ferrule_comm_agree for a trainer's ranks. One that has failed may call it in place of a step. */
+ferrule_status ferrule_trainer_agree(ferrule_trainer trainer, ferrule_status status,
+                                     const char *message);
+
+/* A fact by `key`: "steps", "updates", "learning_rate" (of the next update) or "joins_batches". */
+ferrule_status ferrule_trainer_get(ferrule_trainer trainer, const char *key, double *value);
+
+/* Changes a setting such as "learning_rate". All ranks must do so between the same two steps. */
+ferrule_status ferrule_trainer_set(ferrule_trainer trainer, const char *key, double value);
+
+/* Releases and clears the handle. Releasing {0} does nothing. */
+ferrule_status ferrule_trainer_release(ferrule_trainer *trainer);
 
 /* ---- Devices and diagnostics ---- */
 

@@ -247,6 +247,28 @@ class Model : public detail::Owner<ferrule_model, ferrule_model_release> {
   void reset_state() { check(ferrule_model_reset_state(handle_)); }
 };
 
+class Trainer : public detail::Owner<ferrule_trainer, ferrule_trainer_release> {
+ public:
+  Trainer() = default;
+  explicit Trainer(const Model &model, const std::vector<ferrule_setting> &settings = {},
+                   const int32_t *comm = nullptr) {
+    check(ferrule_trainer_create(model.handle(), settings.data(), detail::count(settings), comm,
+                                 &handle_));
+  }
+
+  double step(const Model::Arrays &inputs, const Model::Arrays &targets) {
+    double loss;
+    check(ferrule_trainer_step(handle_, inputs.data(), detail::count(inputs), targets.data(),
+                               detail::count(targets), &loss));
+    return loss;
+  }
+  void save(const std::string &path) const { check(ferrule_trainer_save(handle_, path.c_str())); }
+  void restore(const std::string &path) { check(ferrule_trainer_restore(handle_, path.c_str())); }
+  void export_model(const std::string &path) const {
+    check(ferrule_trainer_export(handle_, path.c_str()));
+  }
+};
+
 }  // namespace ferrule
 
 #endif

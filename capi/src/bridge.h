@@ -75,6 +75,10 @@ ferrule_status ferrule_internal_model_set_fact(void *model, const char *key, con
 /* Gives the model a plan, or takes it away if `size` is 0. */
 ferrule_status ferrule_internal_model_set_plan(void *model, const void *plan, size_t size);
 
+/* Has the next call run `model_refresh` first, until a plan is set. Says whether there is a plan.
+ */
+int32_t ferrule_internal_model_outdate_plan(void *model);
+
 /* Whether to offer `model_lower` the inputs of calls that no plan covers. */
 void ferrule_internal_model_await_examples(void *model, int32_t wanted);
 

@@ -186,11 +186,16 @@ static size_t read_all(int file, unsigned char *data, size_t size) {
 }
 
 /* The marker is a bundle's first blob. */
+enum { MARKED_SIZE = 2 * HEADER_SIZE + sizeof marker_name - 1 };
+
+bool bundle_is_marked(bytes head) {
+  return head.size >= MARKED_SIZE && memcmp(head.data, file_magic, sizeof file_magic) == 0 &&
+         memcmp(head.data + 2 * HEADER_SIZE, marker_name, sizeof marker_name - 1) == 0;
+}
+
 static bool starts_like_a_bundle(int file) {
-  unsigned char head[2 * HEADER_SIZE + sizeof marker_name - 1];
-  return read_all(file, head, sizeof head) == sizeof head &&
-         memcmp(head, file_magic, sizeof file_magic) == 0 &&
-         memcmp(head + 2 * HEADER_SIZE, marker_name, sizeof marker_name - 1) == 0;
+  unsigned char head[MARKED_SIZE];
+  return bundle_is_marked((bytes){head, read_all(file, head, sizeof head)});
 }
 
 static ferrule_status read_open_file(const char *path, int file, bytes *content) {

@@ -15,6 +15,9 @@ typedef struct {
  * and leaves `*content` empty. The caller frees the data. */
 ferrule_status bundle_read(const char *path, bytes *content);
 
+/* Whether a file that starts with these bytes is meant as a bundle. */
+bool bundle_is_marked(bytes head);
+
 /* Checks the framing, checksums and version of a bundle in memory. */
 ferrule_status bundle_check(const char *path, bytes content);
 

@@ -16,8 +16,16 @@ typedef struct {
   profile_mark start;
 } model_call;
 
+/* Steps out of the model meanwhile: the old plan is freed only if no call is inside. */
+__attribute__((cold)) static ferrule_status refresh_plan(ferrule_model handle, model **self) {
+  handle_leave(handle.id);
+  TRY(runtime_call("model_refresh", "M", handle));
+  return handle_enter(handle.id, KIND_MODEL, self);
+}
+
 static inline ferrule_status begin(model_call *call, ferrule_model handle) {
   TRY(handle_enter(handle.id, KIND_MODEL, &call->self));
+  if (call->self->plan_is_old) TRY(refresh_plan(handle, &call->self));
   call->handle = handle;
   call->left_plan = false;
   call->start = profiling() ? profile_now() : (profile_mark){0};

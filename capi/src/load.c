@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "bridge.h"
+#include "collectives.h"
 #include "devices.h"
 #include "error.h"
 #include "model.h"
@@ -34,7 +35,7 @@ static ferrule_status resolve(ferrule_load_options *options) {
 
 static bool allows_plan_alone(const ferrule_load_options *options) {
   bool native = !strcmp(options->engine, "auto") || !strcmp(options->engine, "native");
-  return native && device_is_host(options->device) && !options->comm && !*options->name;
+  return native && device_is_host(options->device) && !*options->name;
 }
 
 static ferrule_status copy_fact(model *self, const char *key) {
@@ -63,26 +64,65 @@ static ferrule_status open_bundle(model *self) {
   return copy_fact(self, "returns");
 }
 
-static ferrule_status open_model(model *self, const ferrule_load_options *options) {
-  const char *path = self->settings.name;
-  if (allows_plan_alone(options)) TRY(bundle_read(path, &self->bundle));
-  if (self->bundle.data) return open_bundle(self);
-  TRY(runtime_call("model_load", "psp#", self, path, options, options->threads));
+/* `content` stands in for the file, if it has data. */
+static ferrule_status open_in_runtime(model *self, const ferrule_load_options *options,
+                                      bytes content) {
+  TRY(runtime_call("model_load", "psppi#", self, self->settings.name, options, content.data,
+                   (int64_t)content.size, options->threads));
   self->base.has_peer = true;
   return FERRULE_OK;
 }
 
-ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *given,
-                                  ferrule_model *result) {
+static ferrule_status open_model(model *self, const ferrule_load_options *options) {
+  if (allows_plan_alone(options)) TRY(bundle_read(self->settings.name, &self->bundle));
+  return self->bundle.data ? open_bundle(self) : open_in_runtime(self, options, (bytes){0});
+}
+
+/* Takes over the data of `content`. */
+static ferrule_status open_content(model *self, const ferrule_load_options *options,
+                                   bytes content) {
+  if (!content.data && content.size > 0) return fail_memory();
+  if (allows_plan_alone(options) && bundle_is_marked(content)) {
+    self->bundle = content;
+    TRY(bundle_check(self->settings.name, content));
+    return open_bundle(self);
+  }
+  ferrule_status status = open_in_runtime(self, options, content);
+  free((void *)content.data);
+  return status;
+}
+
+/* Succeeds on all ranks or on none. `status` is how this rank has fared so far. */
+static ferrule_status open_on_ranks(model *self, const ferrule_load_options *options,
+                                    ferrule_status status) {
+  if (status == FERRULE_OK) {
+    bytes content;
+    TRY(comm_read_file(*options->comm, self->settings.name, &content));
+    status = open_content(self, options, content);
+  }
+  return comm_share_status(*options->comm, status);
+}
+
+static ferrule_status check_request(const char *path, ferrule_load_options *options,
+                                    const ferrule_model *result) {
   if (!path) return fail_null("path");
   if (!result) return fail_null("model");
+  TRY(resolve(options));
+  return profile_configure();
+}
+
+ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *given,
+                                  ferrule_model *result) {
   ferrule_load_options options = given ? *given : (ferrule_load_options){0};
-  TRY(resolve(&options));
-  TRY(profile_configure());
+  ferrule_status status = check_request(path, &options, result);
   profile_mark start = profile_now();
-  model *self;
-  ferrule_status status = model_new(path, &options, &self);
-  if (status == FERRULE_OK) status = open_model(self, &options);
+  model *self = NULL;
+  if (status == FERRULE_OK) status = model_new(path, &options, &self);
+  if (options.comm) {
+    status = open_on_ranks(self, &options, status);
+  } else if (status == FERRULE_OK) {
+    status = open_model(self, &options);
+  }
   if (status != FERRULE_OK) {
     object_release(self);
     return status;

@@ -69,10 +69,16 @@ ferrule_status ferrule_internal_model_set_plan(void *pointer, const void *bytes,
   } else {
     free(old);
   }
+  self->plan_is_old = false;
   /* Calls that enter from now on see the new plan. */
   if (handle_is_idle(self->id)) close_retired(self);
   pthread_mutex_unlock(&self->lock);
   return FERRULE_OK;
+}
+
+int32_t ferrule_internal_model_outdate_plan(void *pointer) {
+  model *self = pointer;
+  return self->plan_is_old = self->plan != NULL;
 }
 
 void ferrule_internal_model_await_examples(void *self, int32_t wanted) {

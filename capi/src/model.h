@@ -19,6 +19,7 @@ typedef struct {
   bool native_only; /* the native engine was asked for by name */
   _Atomic(native_plan *) plan;
   atomic_bool awaits_examples; /* the shapes of an uncovered call may let it be lowered */
+  atomic_bool plan_is_old;     /* a trainer has changed the weights since it was packed */
   atomic_bool left_plan;       /* the last call went to the peer's engine */
   /* A bundle gets its peer on first need, from these. The file may be gone by then. */
   bytes bundle;

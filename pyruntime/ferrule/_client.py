@@ -31,16 +31,26 @@ def _new_handle(kind: str, stack: contextlib.ExitStack) -> Any:
     return handle
 
 
+def _comm_handle(comm: Any) -> int:
+    return comm.py2f() if hasattr(comm, "py2f") else int(comm)
+
+
+def _as_array(value: Any) -> np.ndarray[Any, Any]:
+    """`value` in a form that a descriptor can describe."""
+    array = _arrays.to_numpy(value) if hasattr(value, "detach") else np.asarray(value)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    if not _arrays.dtype_code(array.dtype):
+        names = ", ".join(dtype.name for dtype in _arrays.DTYPES.values())
+        raise Error(Status.DTYPE, f"An input is of dtype {array.dtype}. Use one of: {names}.")
+    return array
+
+
 def _borrow(value: Any, stack: contextlib.ExitStack) -> Any:
     """A tensor handle for `value`, and both alive until `stack` closes."""
     handle = _new_handle("tensor", stack)
     if value is not None:
-        array = _arrays.to_numpy(value) if hasattr(value, "detach") else np.asarray(value)
-        if not array.dtype.isnative:
-            array = array.astype(array.dtype.newbyteorder("="))
-        if not _arrays.dtype_code(array.dtype):
-            names = ", ".join(dtype.name for dtype in _arrays.DTYPES.values())
-            raise Error(Status.DTYPE, f"An input is of dtype {array.dtype}. Use one of: {names}.")
+        array = _as_array(value)
         stack.callback(lambda kept: None, array)
         check(lib.ferrule_tensor_borrow(_arrays.descriptor(array), 0, handle))
     return handle[0]
@@ -176,7 +186,7 @@ def load(
     strings = {"device": device, "engine": engine, "preload": preload, "name": name}
     fields = {key: _c_string(value) for key, value in strings.items()}
     if comm is not None:
-        fields["comm"] = ffi.new("int32_t *", comm if isinstance(comm, int) else comm.py2f())
+        fields["comm"] = ffi.new("int32_t *", _comm_handle(comm))
     options = ffi.new("ferrule_load_options *", fields)
     options.threads, options.allow_pickle = threads or 0, allow_pickle
     return Model(path, options)

@@ -11,6 +11,7 @@ from ferrule._engines import Engine, Inputs, Results, inductor
 from ferrule._errors import Error, Status, listing
 from ferrule._options import Options
 from ferrule._source import Source
+from ferrule._weight_lock import WeightLock
 
 
 class LoadedModel:
@@ -41,6 +42,8 @@ class LoadedModel:
             )
         #: Held by whatever reads or changes the model's state.
         self.turn = threading.RLock()
+        #: Every call from C on this model holds it, so none sees a training step under way.
+        self.weights = WeightLock()
         self._last_good_call: object = None
         self._initial_state: dict[str, Any] | None = None
 

@@ -9,6 +9,7 @@ from typing import Any
 from ferrule import _host
 from ferrule._arrays import text
 from ferrule._errors import Error, Status
+from ferrule._parallel.launcher import gpu_of_this_rank
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,6 @@ class Options:
     reversed_axes: bool = False
     preload: str = ""
     name: str = ""
-    comm: int | None = None
     threads: int = 0
     allow_pickle: bool = False
 
@@ -32,7 +32,6 @@ class Options:
             reversed_axes=text(options.axes) == "reversed",
             preload=text(options.preload),
             name=text(options.name),
-            comm=options.comm[0] if options.comm else None,
             threads=options.threads,
             allow_pickle=bool(options.allow_pickle),
         )
@@ -50,8 +49,9 @@ def check_device_name(device: str) -> None:
         )
 
 
-def cuda_index(device: str) -> int:
-    return int(device.partition(":")[2] or 0)
+def cuda_index(device: str, count: int | None = None) -> int:
+    """The GPU that `device` names, or else the one of this rank among `count`."""
+    return int(device.partition(":")[2] or gpu_of_this_rank(count))
 
 
 def torch_device(device: str) -> str:
@@ -69,7 +69,7 @@ def torch_device(device: str) -> str:
     count = torch.cuda.device_count()
     if device == "auto" and count == 0:
         return "cpu"
-    index = cuda_index(device)
+    index = cuda_index(device, count)
     if index >= count:
         raise Error(
             Status.DEVICE,

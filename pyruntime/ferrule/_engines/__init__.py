@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from typing import Any, Collection, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Collection, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from ferrule._arrays import Value
 from ferrule._errors import Error, Status
@@ -17,6 +17,13 @@ Inputs = List[Tuple[Optional[str], Value]]
 Results = Dict[str, Value]
 #: The key, dtype name and shape of each input of one call.
 Examples = Sequence[Tuple[Optional[str], str, Tuple[int, ...]]]
+
+
+class Trainable(NamedTuple):
+    #: The `TorchEngine` whose module has the weights.
+    engine: Any
+    #: Runs a whole batch through that engine's `method("forward")`, staying in the graph.
+    run: Callable[[Inputs], Results]
 
 
 class Engine(abc.ABC):
@@ -66,6 +73,16 @@ class Engine(abc.ABC):
         from ferrule._native import NotLowerable
 
         raise NotLowerable(f"models on the {self.name} engine do not lower")
+
+    def trainable(self) -> Trainable:
+        raise Error(
+            Status.ENGINE,
+            f"a model on the {self.name} engine cannot be trained. Train the torch model that "
+            "it was made from, on the CPU or CUDA.",
+        )
+
+    def weights_changed(self) -> None:  # noqa: B027
+        """Drop or mark what was derived from the weights. It follows every step, so be quick."""
 
     def attribute(self, key: str) -> Any:
         raise Error(Status.KEY, f'there is no attribute "{key}": this kind of model has none.')

@@ -43,10 +43,10 @@ class Effects:
     keys: tuple[tuple[str, ...], ...]
 
 
-def find_effects(graph: Any) -> Effects:
-    """`graph` is inlined, takes `self` first, and belongs to a module in evaluation mode."""
+def find_effects(graph: Any, training: bool = False) -> Effects:
+    """`graph` is inlined and takes `self` first. `training` is the mode that it runs in."""
     owner, *parameters = graph.inputs()
-    analysis = _Analysis(owner)
+    analysis = _Analysis(owner, training)
     for parameter in parameters:
         analysis.marks[parameter.unique()].add(_INPUT)
     analysis.visit(graph)
@@ -82,7 +82,8 @@ def _is_nested(kind: Any) -> bool:
 
 
 class _Analysis:
-    def __init__(self, owner: Any) -> None:
+    def __init__(self, owner: Any, training: bool) -> None:
+        self.training = training
         self.marks: dict[int, set[tuple[str, str]]] = defaultdict(set)
         # Each edge has a target, and says whether container marks pass along it.
         self.edges: dict[int, list[tuple[int, bool]]] = defaultdict(list)
@@ -152,7 +153,7 @@ class _Analysis:
         elif output.type().kind() in ("ClassType", "InterfaceType"):
             self.modules.add(output.unique())
         elif name == "training":
-            self.known[output.unique()] = False
+            self.known[output.unique()] = self.training
         else:
             self.marks[output.unique()].add((_TENSOR_OF, name))
             if _shape_of(output.type()) == "holder":
@@ -185,9 +186,8 @@ class _Analysis:
         self.note_writes(kind, inputs, schema)
 
     def note_writes(self, kind: str, inputs: list[Any], schema: Any) -> None:
-        if kind in ("aten::batch_norm", "aten::instance_norm") and self.known.get(
-            inputs[5].unique()
-        ):
+        is_norm = kind in ("aten::batch_norm", "aten::instance_norm")
+        if is_norm and self.known.get(inputs[5].unique(), self.training):
             self.tensors_written += (statistic.unique() for statistic in inputs[3:5])
         if kind == "aten::requires_grad_":
             return  # A flag on the tensor object: the caller's memory is not involved.

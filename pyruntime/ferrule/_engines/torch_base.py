@@ -12,7 +12,7 @@ import torch
 
 from ferrule import _profile
 from ferrule._arrays import Value, address, cast_real, copy, dtype_name, is_real, to_torch
-from ferrule._engines import Engine, Examples, Inputs, Results
+from ferrule._engines import Engine, Examples, Inputs, Results, Trainable
 from ferrule._engines.calling import flatten
 from ferrule._errors import Error, Status, describe, listing
 from ferrule._native import NotLowerable
@@ -49,6 +49,9 @@ class TorchEngine(Engine):
         self.device = device
         self._methods: dict[str, Method] = {}
         self._lowering: Lowering | None = None
+        self._must_repack = False
+        #: The parameters that were saved without requires_grad.
+        self.fixed_weights = {name for name, p in module.named_parameters() if not p.requires_grad}
         self.disable_parameter_gradients()
 
     @abc.abstractmethod
@@ -67,11 +70,20 @@ class TorchEngine(Engine):
     def lower(self, examples: Examples | None = None) -> bytes:
         if self.device != "cpu":
             raise NotLowerable(f"it is on {self.device}, and the native engine runs on the CPU")
+        if self._lowering and self._must_repack:
+            self._lowering.repack()
+        self._must_repack = False
         if self._lowering is None:
             self._lowering = self.start_lowering(examples)
         elif examples is not None:
             self._lowering.cover(examples)
         return self._lowering.plan
+
+    def trainable(self) -> Trainable:
+        return Trainable(self, lambda inputs: TorchEngine.run(self, "forward", inputs, None))
+
+    def weights_changed(self) -> None:
+        self._must_repack = True
 
     def disable_parameter_gradients(self) -> None:
         # Not no_grad: potentials differentiate inside forward. This keeps other models graph-free.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from typing import Any, Iterator
+from typing import Any, Collection, Iterator
 
 import torch
 
@@ -70,10 +70,12 @@ class TorchScriptEngine(TorchEngine):
     def _state_slots(self) -> Iterator[tuple[str, Any, str]]:
         """The path, owner and name of each attribute that some method may change."""
         self._analyse_all()
+        return self.attribute_slots(self._state_names)
+
+    def attribute_slots(self, state: Collection[str]) -> Iterator[tuple[str, Any, str]]:
+        """The same for the names in an `Effects.state`."""
         for path, submodule in self.module.named_modules():
-            names = self._state_names
-            if ANY_ATTRIBUTE in names:
-                names = set(_attribute_types(submodule))
+            names = _attribute_types(submodule) if ANY_ATTRIBUTE in state else state
             for name in sorted(names):
                 if submodule._c.hasattr(name):
                     yield f"{path}.{name}".lstrip("."), submodule._c, name
@@ -118,8 +120,9 @@ class TorchScriptEngine(TorchEngine):
             torch._C._jit_pass_optimize_frozen_graph(function.graph, True)
             self.method(name).function = function
 
-    def thaw(self) -> None:
-        """Undo `freeze`, whose copy does not see changes to the weights."""
+    def weights_changed(self) -> None:
+        """Undoes `freeze`, whose copy does not see changes to the weights."""
+        super().weights_changed()
         for name in self._frozen_methods:
             self.method(name).function = self.module._c._get_method(name)
         self._frozen, self._frozen_methods = None, set()

@@ -21,7 +21,7 @@ _entries: dict[bytes, Callable[..., Any]] = {}
 peers: dict[Any, Any] = {}
 _adopting = threading.Lock()
 
-_KIND_TRAINER, _KIND_OPTIMIZER = 4, 5  # object_kind in handle.h
+_KIND_OPTIMIZER = 5  # object_kind in handle.h
 
 
 def entry(function: _Function) -> _Function:
@@ -130,7 +130,6 @@ _WRITERS: dict[str, Callable[[Any, Any], None]] = {
     "d": lambda value, result: setattr(value, "real", result),
     "s": _write_text,
     "T": lambda value, result: setattr(value, "pointer", new_tensor(result)),
-    "R": _object_writer(_KIND_TRAINER),
     "O": _object_writer(_KIND_OPTIMIZER),
 }
 
@@ -140,7 +139,15 @@ def _route(name: Any, signature: Any) -> tuple[Any, ...]:
     """Both are C string constants, so their addresses identify them."""
     arguments, _, result = _arrays.text(signature).replace("#", "").partition(">")
     readers = [(index, _READERS[code]) for index, code in enumerate(arguments)]
-    return _entries[ffi.string(name)], readers, _WRITERS.get(result), arguments.startswith("M")
+    function = _entries[ffi.string(name)]
+    if arguments.startswith("M"):
+        function = functools.partial(_between_steps, function)
+    return function, readers, _WRITERS.get(result), arguments.startswith(("M", "R"))
+
+
+def _between_steps(function: Callable[..., Any], model: Any, *arguments: Any) -> Any:
+    with model.weights:
+        return function(model, *arguments)
 
 
 def _dispatch(name: Any, signature: Any, values: Any, stream: Any) -> int:

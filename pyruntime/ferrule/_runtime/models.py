@@ -29,6 +29,7 @@ class ModelPeer(LoadedModel):
         super().__init__(source, options)
         self.address = address
         self._plan = b""
+        self._plan_is_old = False
         self._needs_examples = False
         self._vain_offers = 0
         self.set_facts(
@@ -47,7 +48,21 @@ class ModelPeer(LoadedModel):
     def set_plan(self, plan: bytes) -> None:
         """Have C run `plan` from now on, or no plan if it is empty."""
         check(lib.ferrule_internal_model_set_plan(self.address, ffi.from_buffer(plan), len(plan)))
-        self._plan = plan
+        self._plan, self._plan_is_old = plan, False
+
+    def weights_changed(self) -> None:
+        """Most steps are not followed by a forward, so the plan waits for `refresh`."""
+        self.engine.weights_changed()
+        self._plan_is_old = bool(lib.ferrule_internal_model_outdate_plan(self.address))
+        self._plan = b""
+
+    def refresh(self) -> None:
+        with self.turn:
+            if self._plan_is_old:
+                self._vain_offers = 0
+                self.lower()
+            if self._plan_is_old:
+                self.set_plan(b"")
 
     def lower(self, examples: Examples | None = None) -> None:
         """Give C a plan if the model lowers, and the reason if it does not."""
@@ -98,8 +113,9 @@ def _open(address: Any, source: Source, options: Any, lower: bool) -> None:
 
 
 @entry
-def model_load(address: Any, path: str, options: Any) -> None:
-    _open(address, Source(path), options, lower=True)
+def model_load(address: Any, path: str, options: Any, content: Any, size: int) -> None:
+    source = Source(path, ffi.buffer(content, size)[:] if content else None)
+    _open(address, source, options, lower=True)
 
 
 @entry
@@ -112,6 +128,11 @@ def model_attach(address: Any, path: str, options: Any, content: Any, size: int)
 def model_lower(model: ModelPeer, inputs: Arrays, reverse: int) -> None:
     views = inputs.views(bool(reverse))
     model.lower([(key, dtype_name(value.dtype), tuple(value.shape)) for key, value in views])
+
+
+@entry
+def model_refresh(model: ModelPeer) -> None:
+    model.refresh()
 
 
 @entry

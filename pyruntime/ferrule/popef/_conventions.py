@@ -62,6 +62,10 @@ class Facts(Mapping[str, bytes]):
         self._values = {**to_json(metadata), **{entry.name(): entry.value() for entry in options}}
         self._blobs = {blob.name: blob for blob in blobs}
 
+    def own_blobs(self) -> dict[str, bytes]:
+        """The opaque blobs that the model's author stored."""
+        return {name: self[name] for name in self._blobs if not name.startswith("fpef.")}
+
     def attribute(self, key: str) -> Any:
         """Numbers as such, and all else as text."""
         is_number = key not in self._blobs and isinstance(self._values[key], int)

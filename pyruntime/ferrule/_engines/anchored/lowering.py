@@ -86,7 +86,7 @@ class _AnchoredLowering(Lowering):
         )
 
 
-def lower_anchored(replica: Replica, ports: Ports, fed: Mapping[str, Value]) -> bytes:
+def lower_anchored(replica: Replica, ports: Ports, fed: Mapping[str, Value]) -> Lowering:
     if [program.method for program in replica.main] != ["forward"]:
         raise NotLowerable("its main program is not forward alone")
     kinds = {port.dtype for port in ports.inputs}
@@ -95,4 +95,4 @@ def lower_anchored(replica: Replica, ports: Ports, fed: Mapping[str, Value]) -> 
     if replica.number_parameters(replica.main[0]):
         raise NotLowerable("it takes a number that is no tensor")
     passed = {name: fed[name] for _, name in replica.main[0].arguments if name in fed}
-    return _AnchoredLowering(_AnchoredSource(replica, ports, passed), ports).plan
+    return _AnchoredLowering(_AnchoredSource(replica, ports, passed), ports)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import threading
 import zlib
 from typing import Any, Collection, Iterable, Iterator, Mapping, Sequence
 
@@ -13,7 +12,7 @@ import torch
 
 from ferrule import _batching
 from ferrule._arrays import Value, copy, to_numpy, to_torch
-from ferrule._engines import Examples, Inputs, Results
+from ferrule._engines import Examples, Inputs, Results, Trainable
 from ferrule._engines.anchored import blobs, independence
 from ferrule._engines.anchored.base import HAS_STATE, AnchoredEngine
 from ferrule._engines.anchored.lowering import lower_anchored
@@ -23,12 +22,11 @@ from ferrule._engines.torch_base import copy_state
 from ferrule._errors import Error, Status
 from ferrule._formats.torchscript import read_module
 from ferrule._native import NotLowerable
+from ferrule._native.lowering import Lowering
+from ferrule._random import generator_turn
 from ferrule._source import Source
 from ferrule.popef import Anchor, Metadata, Model, TensorType, _conventions
 from ferrule.popef._conventions import INDEPENDENT, STATEFUL, Facts
-
-# torch's operators draw from one generator for each device, which seeded models take turns at.
-_generators = threading.RLock()
 
 
 class PortableEngine(AnchoredEngine):
@@ -48,7 +46,8 @@ class PortableEngine(AnchoredEngine):
         )
         facts = Facts(model.metadata, model.opaqueBlobs) if model else Facts(metadata)
         super().__init__(Ports(inputs, outputs, schedule), facts)
-        self._plan = b""
+        self._lowering: Lowering | None = None
+        self._must_repack = False
         self._wide = json.loads(_conventions.option(metadata, _conventions.INT64_INPUTS, "[]"))
         self._random: list[torch.Tensor | None] = [None] * schedule.replicas
         self._replicas = [self._start_replica(0)]
@@ -102,7 +101,7 @@ class PortableEngine(AnchoredEngine):
         generator = torch.default_generator
         if self.device != "cpu":
             generator = torch.cuda.default_generators[torch.device(self.device).index]
-        with _generators:
+        with generator_turn:
             shared = generator.get_state()
             generator.set_state(state)
             try:
@@ -182,11 +181,29 @@ class PortableEngine(AnchoredEngine):
         coupling = self._coupling or self.ports.coupling()
         if coupling:
             raise NotLowerable(coupling)
-        if not self._plan:
+        if self._lowering is None:
             replica = self._replicas[0]
             fed = {**replica.variables, **self._blobs.values(replica.main[0], 0)}
-            self._plan, self._coupling = lower_anchored(replica, self.ports, fed), ""
-        return self._plan
+            self._lowering, self._coupling = lower_anchored(replica, self.ports, fed), ""
+        elif self._must_repack:
+            self._lowering.repack()
+        self._must_repack = False
+        return self._lowering.plan
+
+    def trainable(self) -> Trainable:
+        replica, *others = self._replicas
+        if others or self._has_state or [each.method for each in replica.main] != ["forward"]:
+            raise Error(
+                Status.ENGINE,
+                "a PopEF model can be trained only if its main program is forward alone, it has no "
+                "state and its replicas are alike. Train the model that it was exported from.",
+            )
+        names = [port.name for port in self.ports.outputs]
+        return Trainable(replica, lambda x: dict(zip(names, self._step(replica, 0, self.bind(x)))))
+
+    def weights_changed(self) -> None:
+        self._replicas[0].weights_changed()
+        self._must_repack = True
 
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
         return (

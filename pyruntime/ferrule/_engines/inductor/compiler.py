@@ -28,7 +28,7 @@ _SETTINGS = {
 def compile_job(job: Job, library: Path) -> Manifest:
     _host.preload(job.options.preload)
     source = Source(job.name, job.content)
-    options = dataclasses.replace(job.options, engine="torch", comm=None)
+    options = dataclasses.replace(job.options, engine="torch")
     traced = trace(_formats.recognise(source).open_engine(source, options), job)
     settings = {
         **_SETTINGS,

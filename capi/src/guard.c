@@ -96,6 +96,24 @@ static bool has_enough_stack(void) {
   return left >= ENOUGH_STACK && left <= size;
 }
 
+/* exit() destroys its thread's C++ thread-locals, torch's among them, before any handler runs. */
+static _Thread_local enum { THREAD_NEW, THREAD_WATCHED, THREAD_ENDING } thread_stage;
+
+static void note_thread_end(void *unused) {
+  (void)unused;
+  thread_stage = THREAD_ENDING;
+}
+
+static bool thread_is_ending(void) {
+  extern int __cxa_thread_atexit_impl(void (*)(void *), void *, void *) __attribute__((weak));
+  static char in_this_library;
+  if (thread_stage == THREAD_NEW) {
+    thread_stage = THREAD_WATCHED;
+    if (__cxa_thread_atexit_impl) __cxa_thread_atexit_impl(note_thread_end, NULL, &in_this_library);
+  }
+  return thread_stage == THREAD_ENDING;
+}
+
 static void *run_on_spare_stack(void *pointer) {
   guarded_call *call = pointer;
   call->status = run_guarded(call);
@@ -105,7 +123,7 @@ static void *run_on_spare_stack(void *pointer) {
 
 ferrule_status guard_run(ferrule_status (*body)(void *), void *data, int32_t threads) {
   guarded_call call = {.body = body, .data = data, .threads = threads};
-  if (has_enough_stack()) return run_guarded(&call);
+  if (!thread_is_ending() && has_enough_stack()) return run_guarded(&call);
   pthread_attr_t attributes;
   pthread_t thread;
   pthread_attr_init(&attributes);

@@ -1,11 +1,32 @@
 """Call machine-learned models from Fortran, C and C++ simulations, or from here with `load`."""
 
-from ferrule._client import Model, load
+import importlib as _importlib
+from typing import TYPE_CHECKING
+
 from ferrule._errors import Error, Status
-from ferrule._export import export
-from ferrule._training_client import Trainer, all_reduce, broadcast, reduce
 from ferrule.capi import ffi as _ffi
 from ferrule.capi import lib as _lib
+
+# These import NumPy, which `ferrule fc` does not need and a host's start-up must prepare for first.
+if TYPE_CHECKING:
+    from ferrule._client import Model, load
+    from ferrule._export import export
+    from ferrule._training_client import Trainer, all_reduce, broadcast, reduce
+else:
+    _HOMES = {
+        **dict.fromkeys(["Model", "load"], "_client"),
+        **dict.fromkeys(["Trainer", "all_reduce", "broadcast", "reduce"], "_training_client"),
+        "export": "_export",
+    }
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return __all__
+
 
 __all__ = [
     "Error",

@@ -43,6 +43,10 @@ def require(name: str, remedy: str) -> ModuleType:
         with undisturbed():
             return importlib.import_module(name)
     except Exception as error:
+        # The host has loaded the system's copy of a runtime of which conda brings a newer one.
+        outdated = re.search(r"([^/\s]+): version `\S+' not found", describe(error))
+        if outdated and Path(sys.prefix, "lib", outdated[1]).exists():
+            remedy = f"Run the program with LD_PRELOAD={Path(sys.prefix, 'lib', outdated[1])}"
         raise Error(
             Status.RUNTIME, f"{name} cannot be imported ({describe(error)}). {remedy}"
         ) from error

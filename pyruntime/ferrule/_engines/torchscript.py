@@ -75,7 +75,7 @@ class TorchScriptEngine(TorchEngine):
     def attribute_slots(self, state: Collection[str]) -> Iterator[tuple[str, Any, str]]:
         """The same for the names in an `Effects.state`."""
         for path, submodule in self.module.named_modules():
-            names = _attribute_types(submodule) if ANY_ATTRIBUTE in state else state
+            names = attribute_types(submodule) if ANY_ATTRIBUTE in state else state
             for name in sorted(names):
                 if submodule._c.hasattr(name):
                     yield f"{path}.{name}".lstrip("."), submodule._c, name
@@ -97,7 +97,7 @@ class TorchScriptEngine(TorchEngine):
                 raise Error(
                     Status.KEY,
                     f'there is no attribute "{key}". Those of the top module are: '
-                    f"{listing(_attribute_types(self.module))}.",
+                    f"{listing(attribute_types(self.module))}.",
                 )
             value = value.getattr(name)
         return value
@@ -155,7 +155,7 @@ def _parameter(name: str, declared: Any, **details: Any) -> Parameter:
     return Parameter(name, kind, members, **details)
 
 
-def _attribute_types(module: Any) -> dict[str, str]:
+def attribute_types(module: Any) -> dict[str, str]:
     """Of the attributes that hold data which Python can read: no objects, none of torch's own."""
     concrete: Any = torch._C.ConcreteModuleType.from_jit_type(module._c._type())
     return {
@@ -176,7 +176,7 @@ def _remap_devices(module: Any, device: str, only_cuda: bool) -> bool:
     changed = False
     for submodule in module.modules():
         compiled = submodule._c
-        for name, declared in _attribute_types(submodule).items():
+        for name, declared in attribute_types(submodule).items():
             if "Device" in declared and is_wrong(compiled.getattr(name)):
                 compiled.setattr(name, target)
                 changed = True

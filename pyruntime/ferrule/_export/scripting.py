@@ -13,8 +13,9 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map
 
+from ferrule import _jit
 from ferrule._arrays import cast_real, to_torch
-from ferrule._engines.torchscript import _attribute_types
+from ferrule._engines.torchscript import attribute_types
 from ferrule._errors import Error, Status, as_error, describe
 from ferrule._formats import recognise, torchscript
 from ferrule._source import Source
@@ -22,7 +23,7 @@ from ferrule._source import Source
 
 def serialise(module: Any, name: str) -> Source:
     file = io.BytesIO()
-    torch.jit.save(module, file)
+    _jit.save(module, file)
     return Source(name, file.getvalue())
 
 
@@ -43,7 +44,7 @@ def to_archive(model: Any, examples: Any, name: str) -> Source:
             "TorchScript file.",
         )
     try:
-        return serialise(torch.jit.script(model), name)
+        return serialise(_jit.script(model), name)
     except Exception as obstacle:
         return _trace(model, examples, name, describe(obstacle))
 
@@ -66,7 +67,7 @@ def _trace(model: Any, examples: Any, name: str, obstacle: str) -> Source:
         before = _own_values(module)
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "Converting a tensor", torch.jit.TracerWarning)
-            traced = torch.jit.trace(module, **how, strict=False, check_trace=False)
+            traced = _jit.trace(module, **how, strict=False, check_trace=False)
         if _own_values(module) != before:
             raise ValueError("forward changes the module's attributes, which a trace would miss")
         return serialise(traced, name)
@@ -95,7 +96,7 @@ def _length(value: Any) -> int:
 def tensor_attributes(module: Any) -> Iterator[tuple[str, torch.Tensor]]:
     """Parameters, buffers and plain tensors, by path."""
     for prefix, owner in module.named_modules():
-        for name in _attribute_types(owner):
+        for name in attribute_types(owner):
             value = owner._c.getattr(name)
             if isinstance(value, torch.Tensor):
                 yield f"{prefix}.{name}".lstrip("."), value

@@ -152,7 +152,7 @@ class Replica(TorchScriptEngine):
         for anchor in program.kept:
             self.variables[anchor.name()] = copy_state(values[anchor.name()], self.device)
 
-    def arguments(self, program: Program, values: Mapping[str, Value]) -> Inputs:
+    def program_inputs(self, program: Program, values: Mapping[str, Value]) -> Inputs:
         return [
             (key, values[name] if name in program.inputs else self.variables[name])
             for key, name in program.arguments
@@ -162,7 +162,7 @@ class Replica(TorchScriptEngine):
         """A program's outputs by the names of their anchors. Its `assign` comes first."""
         if not program.method:
             return self.name_results(program, {})
-        results = self.run(program.method, self.arguments(program, values), None)
+        results = self.run(program.method, self.program_inputs(program, values), None)
         outputs = self.name_results(program, results)
         written = {a.name() for each in (program, *self.save) for a in each.outputs}
         for name, value in {**results, **outputs}.items():

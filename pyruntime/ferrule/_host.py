@@ -72,7 +72,7 @@ def require_torch() -> ModuleType:
                     _torch_memory.keep(megabytes)
                     if embedded:
                         # Where torch fuses kernels, its default compiles anew for each new size.
-                        _torch.jit.set_fusion_strategy([("DYNAMIC", 10)])
+                        _torch._C._jit_set_fusion_strategy([("DYNAMIC", 10)])
                     apply_torch_settings()
                 except Error as error:
                     _torch = error

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import io
 from typing import Any, Iterator, List, Mapping, Optional, Tuple
 
 import numpy as np
 
-from ferrule import _export, _host
+from ferrule import _export, _host, _jit
 from ferrule._arrays import dtype_name, is_real
 from ferrule._engines import Inputs
 from ferrule._errors import Error, Status
@@ -72,4 +73,6 @@ def export(path: str, learner: Learner, metadata: Mapping[str, bytes], layout: L
             _export.export(module, examples, path, opaque=extras)
             return
         with replacing(path) as file:
-            file.write(module.save_to_buffer(_extra_files=extras))
+            archive = io.BytesIO()  # Through torch's writer, a full disk would be no OSError.
+            _jit.save(module, archive, _extra_files=extras)
+            file.write(archive.getbuffer())

@@ -1,0 +1,257 @@
+!> The models of `ftorch`.
+module ferrule_ftorch_models
+  use, intrinsic :: iso_c_binding, only: c_char, c_int, c_int32_t, c_ptr
+  use, intrinsic :: iso_fortran_env, only: int64, output_unit
+  use ferrule_autograd_c, only: ferrule_dict_key, ferrule_dict_size, &
+    ferrule_model_forward_tensors, ferrule_model_parameters, ferrule_model_save, &
+    ferrule_tensor_mark_written
+  use ferrule_c, only: c_array, c_flag, c_load_options, error_argument, error_shape, &
+    ferrule_dict_get, ferrule_dict_release, ferrule_model_forward, ferrule_model_load, &
+    ferrule_tensor_describe, handle_kind, null_handle, status_kind, status_ok
+  use ferrule_errors, only: record, require
+  use ferrule_ftorch_devices, only: choose_device, device_name
+  use ferrule_ftorch_owners, only: empty, handle_of, holds_model, holds_tensor, owner, renew
+  use ferrule_ftorch_tensors, only: give_back, lend, require_made, take_handle, torch_tensor, &
+    writable_handle
+  use ferrule_strings, only: c_string, copy_text, decimal, keep_c_string
+  implicit none (type, external)
+  private
+  public :: torch_model, torch_model_load, torch_model_forward, torch_model_save, &
+    torch_model_parameters, torch_model_print_parameters, torch_model_is_training, &
+    torch_model_delete
+
+  character(*), parameter :: forward = "torch_model_forward"
+
+  type :: torch_model
+    type(owner), allocatable, private :: state
+    logical, private :: training = .false.
+  contains
+    procedure :: print_parameters => torch_model_print_parameters
+    procedure :: is_training => torch_model_is_training
+  end type torch_model
+
+contains
+
+  subroutine torch_model_load(model, filename, device_type, device_index, requires_grad, &
+      is_training)
+    type(torch_model), intent(inout) :: model
+    character(*), intent(in) :: filename
+    integer(c_int), intent(in) :: device_type
+    integer, intent(in), optional :: device_index
+    logical, intent(in), optional :: requires_grad, is_training
+    character(*), parameter :: caller = "torch_model_load"
+    character(:, c_char), allocatable, target :: device
+    type(c_load_options) :: options
+    integer(handle_kind) :: handle
+
+    if (present(requires_grad)) continue  ! Each call of torch_model_forward decides that.
+    call keep_c_string(device_name(choose_device(device_type, device_index, caller)), device, &
+      options%device)
+    handle = null_handle
+    call require(ferrule_model_load(c_string(filename), options, handle), caller)
+    call renew(model%state, holds_model, handle)
+    model%training = c_flag(is_training) /= 0
+  end subroutine torch_model_load
+
+  subroutine torch_model_delete(model)
+    type(torch_model), intent(inout) :: model
+
+    call empty(model%state, "torch_model_delete")
+    model%training = .false.
+  end subroutine torch_model_delete
+
+  logical function torch_model_is_training(self) result(is_training)
+    class(torch_model), intent(in) :: self
+
+    is_training = self%training
+  end function torch_model_is_training
+
+  !> Writes the results into the memory of the outputs, with their graph if `requires_grad`.
+  subroutine torch_model_forward(model, input_tensors, output_tensors, requires_grad)
+    type(torch_model), intent(in) :: model
+    type(torch_tensor), intent(in), target :: input_tensors(:)
+    ! Programs pass `[y]`, which rules out intent(inout).
+    ! allow(missing-intent)
+    type(torch_tensor), target :: output_tensors(:)
+    logical, intent(in), optional :: requires_grad
+    type(c_array), target :: few(16)
+    type(c_array), allocatable, target :: many(:)
+    logical :: keeps_graph
+
+    keeps_graph = .false.
+    if (present(requires_grad)) keeps_graph = requires_grad
+    if (keeps_graph .or. model%training) then
+      call forward_in_torch(model, input_tensors, output_tensors, keeps_graph)
+    else if (size(input_tensors) + size(output_tensors) <= size(few)) then
+      call infer(model, input_tensors, output_tensors, few)
+    else
+      allocate (many(size(input_tensors) + size(output_tensors)))
+      call infer(model, input_tensors, output_tensors, many)
+    end if
+  end subroutine torch_model_forward
+
+  subroutine infer(model, inputs, outputs, arrays)
+    type(torch_model), intent(in) :: model
+    type(torch_tensor), intent(in), target :: inputs(:), outputs(:)
+    type(c_array), intent(out), target :: arrays(size(inputs) + size(outputs))
+    integer(handle_kind) :: handle
+    integer(status_kind) :: status
+    integer(c_int32_t) :: i, input_count, output_count
+
+    input_count = size(inputs, kind=c_int32_t)
+    output_count = size(outputs, kind=c_int32_t)
+    do i = 1, input_count
+      call locate(inputs(i), arrays(i))
+    end do
+    do i = 1, output_count
+      call locate(outputs(i), arrays(input_count + i))
+    end do
+    handle = null_handle
+    if (allocated(model%state)) handle = model%state%handle
+    status = ferrule_model_forward(handle, arrays, input_count, arrays(input_count + 1:), &
+      output_count)
+    if (status /= status_ok) then
+      call retry_with_scalars(handle, arrays(:input_count), arrays(input_count + 1:), status)
+    end if
+    do i = 1, output_count
+      handle = outputs(i)%state%handle
+      if (handle /= null_handle) call require(ferrule_tensor_mark_written(handle), forward)
+    end do
+  end subroutine infer
+
+  subroutine locate(tensor, array)
+    type(torch_tensor), intent(in), target :: tensor
+    type(c_array), intent(out), target :: array
+
+    if (allocated(tensor%state)) then
+      if (tensor%state%content == holds_tensor .and. tensor%state%handle == null_handle) then
+        array = tensor%state%array
+        return
+      end if
+    end if
+    call require_made(tensor, forward)
+    call require(ferrule_tensor_describe(tensor%state%handle, array), forward)
+  end subroutine locate
+
+  !> FTorch has no tensors of rank 0, so an array of one element stands for a scalar result too.
+  !> Stops the program unless that explains the failure.
+  subroutine retry_with_scalars(model, inputs, outputs, status)
+    integer(handle_kind), intent(in) :: model
+    type(c_array), intent(in), target, contiguous :: inputs(:)
+    type(c_array), intent(inout), target, contiguous :: outputs(:)
+    integer(status_kind), intent(in) :: status
+    integer, parameter :: most_candidates = 8
+    character(:), allocatable :: message
+    integer, allocatable :: candidates(:)
+    integer :: choice, i
+
+    call record(status, message)
+    candidates = pack([(i, i=1, size(outputs))], outputs%rank == 1 .and. outputs%shape(1) == 1)
+    if (status == error_shape .and. size(candidates) <= most_candidates) then
+      do choice = 2**size(candidates) - 1, 1, -1
+        do i = 1, size(candidates)
+          outputs(candidates(i))%rank = c_flag(.not. btest(choice, i - 1))
+        end do
+        if (ferrule_model_forward(model, inputs, size(inputs, kind=c_int32_t), outputs, &
+          size(outputs, kind=c_int32_t)) == status_ok) return
+      end do
+    end if
+    call require(status, forward, message)
+  end subroutine retry_with_scalars
+
+  subroutine forward_in_torch(model, inputs, outputs, keeps_graph)
+    type(torch_model), intent(in) :: model
+    type(torch_tensor), intent(in), target :: inputs(:)
+    type(torch_tensor), intent(inout), target :: outputs(:)
+    logical, intent(in) :: keeps_graph
+    integer(handle_kind) :: sources(size(inputs)), targets(size(outputs))
+    integer :: i
+
+    do i = 1, size(outputs)
+      targets(i) = writable_handle(outputs(i), forward)
+    end do
+    do i = 1, size(inputs)
+      sources(i) = lend(inputs(i), forward)
+    end do
+    call require(ferrule_model_forward_tensors(handle_of(model%state), sources, &
+      size(sources, kind=c_int32_t), targets, size(targets, kind=c_int32_t), c_flag(keeps_graph), &
+      c_flag(model%training)), forward)
+    call give_back(inputs, sources)
+  end subroutine forward_in_torch
+
+  !> Writes the model as TorchScript, with its present weights.
+  subroutine torch_model_save(model, filename)
+    type(torch_model), intent(in) :: model
+    character(*), intent(in) :: filename
+
+    call require(ferrule_model_save(handle_of(model%state), c_string(filename)), "torch_model_save")
+  end subroutine torch_model_save
+
+  !> Binds one tensor to each of the model's own parameters: writing to it changes the model.
+  subroutine torch_model_parameters(model, output_tensors)
+    type(torch_model), intent(in) :: model
+    type(torch_tensor), intent(inout) :: output_tensors(:)
+    character(*), parameter :: caller = "torch_model_parameters"
+    character(:), allocatable :: name
+    integer(handle_kind) :: parameters
+    integer(int64) :: count, i
+
+    call list_parameters(model, parameters, count, caller)
+    if (count /= size(output_tensors)) then
+      call require(error_argument, caller, "The model has "//trim(decimal(count))// &
+        " parameters, but output_tensors has "//trim(decimal(size(output_tensors, kind=int64)))// &
+        " elements. Pass one for each: torch_model_print_parameters lists them.")
+    end if
+    do i = 1, count
+      call get_parameter(parameters, i, name, output_tensors(i), caller)
+    end do
+    call require(ferrule_dict_release(parameters), caller)
+  end subroutine torch_model_parameters
+
+  !> Writes the name and the values of each parameter to standard output.
+  subroutine torch_model_print_parameters(self)
+    class(torch_model), intent(in) :: self
+    character(*), parameter :: caller = "torch_model_print_parameters"
+    character(:), allocatable :: name
+    type(torch_tensor) :: tensor
+    integer(handle_kind) :: parameters
+    integer(int64) :: count, i
+
+    call list_parameters(self, parameters, count, caller)
+    do i = 1, count
+      call get_parameter(parameters, i, name, tensor, caller)
+      write (output_unit, "(2a)") name, ":"
+      call tensor%print()
+    end do
+    call require(ferrule_dict_release(parameters), caller)
+  end subroutine torch_model_print_parameters
+
+  subroutine list_parameters(model, parameters, count, caller)
+    type(torch_model), intent(in) :: model
+    integer(handle_kind), intent(out) :: parameters
+    integer(int64), intent(out) :: count
+    character(*), intent(in) :: caller
+
+    parameters = null_handle
+    call require(ferrule_model_parameters(handle_of(model%state), parameters), caller)
+    call require(ferrule_dict_size(parameters, count), caller)
+  end subroutine list_parameters
+
+  subroutine get_parameter(parameters, position, name, tensor, caller)
+    integer(handle_kind), intent(in) :: parameters
+    integer(int64), intent(in) :: position
+    character(:), allocatable, intent(out) :: name
+    type(torch_tensor), intent(inout) :: tensor
+    character(*), intent(in) :: caller
+    integer(handle_kind) :: handle
+    type(c_ptr) :: address
+    integer(int64) :: length
+
+    call require(ferrule_dict_key(parameters, position - 1, address, length), caller)
+    call copy_text(address, length, name)
+    handle = null_handle
+    call require(ferrule_dict_get(parameters, c_string(name), handle), caller)
+    call take_handle(tensor, handle, caller)
+  end subroutine get_parameter
+
+end module ferrule_ftorch_models

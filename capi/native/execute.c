@@ -14,9 +14,10 @@ enum {
   MAX_BLOCK_ROW_BYTES = 1 << 19,
   /* The multiply-adds that pay for another thread, and for taking a task from the counter. */
   THREAD_COST = 1 << 20,
-  TASK_COST = 1 << 19,
+  TASK_COST = 1 << 17,
   /* Enough to even out threads that start late or run slowly. */
-  MAX_TASKS_PER_THREAD = 32
+  MAX_TASKS_PER_THREAD = 32,
+  MAX_RUNS = 16
 };
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -189,19 +190,27 @@ static int64_t few_rows(const call *call) {
   return call->plan->row_bytes > MAX_BLOCK_ROW_BYTES ? INT64_MAX : call->variant->lanes / 2;
 }
 
+/* Rows that cost next to nothing go in wide blocks, which spread the cost of starting a step. */
+static int64_t block_vectors(const call *call) {
+  enum { CHEAP_COST = 400, CHEAP_BYTES = 1024, WIDENING = 5 };
+  bool is_cheap = call->variant->row_cost <= CHEAP_COST && call->plan->row_bytes <= CHEAP_BYTES;
+  return is_cheap ? WIDENING * BLOCK_VECTORS : BLOCK_VECTORS;
+}
+
 static char *reserve_scratch(const call *call, workspace *space) {
-  int64_t rows = call->rows <= few_rows(call) ? FEW_ROWS : BLOCK_VECTORS * call->variant->lanes;
+  int64_t rows =
+      call->rows <= few_rows(call) ? FEW_ROWS : block_vectors(call) * call->variant->lanes;
   return workspace_buffer(space, BUFFER_SCRATCH, scratch_bytes(call->plan, rows));
 }
 
 static void run_range(const call *call, char *scratch, int64_t first, int64_t end) {
-  const int64_t lanes = call->variant->lanes, few = few_rows(call);
+  const int64_t lanes = call->variant->lanes, few = few_rows(call), most = block_vectors(call);
   while (end - first > few) {
-    int64_t left = end - first, vectors = BLOCK_VECTORS;
-    if (left < (BLOCK_VECTORS + 2) * lanes) {
+    int64_t left = end - first, vectors = most;
+    if (left < (most + 2) * lanes) {
       vectors = divide_up(left - few, lanes);
       /* Two blocks of middling width run faster than a full one and a narrow one. */
-      if (vectors > BLOCK_VECTORS) vectors = divide_up(vectors, 2);
+      if (vectors > most) vectors = divide_up(vectors, 2);
     }
     int64_t rows = smaller(vectors * lanes, left);
     run_block(call, scratch, first, rows, vectors * lanes);
@@ -212,26 +221,33 @@ static void run_range(const call *call, char *scratch, int64_t first, int64_t en
   }
 }
 
-/* A batch that is split into tasks of whole vectors, as evenly as may be. */
+/* A batch that is split into tasks of whole vectors, as evenly as may be. The tasks are dealt into
+ * runs, and a thread finishes its own run before it helps with others. So threads seldom share a
+ * counter, and in a time loop each finds its rows in its own cache. */
 typedef struct {
   const call *call;
-  int64_t vectors, tasks;
-  _Alignas(64) atomic_int_fast64_t next;
+  int64_t vectors, tasks, runs;
+  struct {
+    _Alignas(64) atomic_int taken;
+  } progress[MAX_RUNS];
 } shared_batch;
 
 static int64_t task_start(const shared_batch *batch, int64_t task) {
-  int64_t vector =
-      task * (batch->vectors / batch->tasks) + smaller(task, batch->vectors % batch->tasks);
+  int64_t vector = batch->vectors * task / batch->tasks;
   return smaller(vector * batch->call->variant->lanes, batch->call->rows);
 }
 
-static void take_tasks(void *context) {
+static void take_tasks(void *context, int32_t member) {
   shared_batch *batch = context;
   char *scratch = reserve_scratch(batch->call, &thread_workspace);
   if (!scratch) return; /* Only a worker can lack it, and the caller then does its share. */
   fp_state before = fp_enter();
-  for (int64_t task; (task = batch->next++) < batch->tasks;) {
-    run_range(batch->call, scratch, task_start(batch, task), task_start(batch, task + 1));
+  for (int64_t turn = 0; turn < batch->runs; turn++) {
+    int64_t run = (member + turn) % batch->runs;
+    int64_t first = batch->tasks * run / batch->runs, end = batch->tasks * (run + 1) / batch->runs;
+    for (int64_t task; (task = first + batch->progress[run].taken++) < end;) {
+      run_range(batch->call, scratch, task_start(batch, task), task_start(batch, task + 1));
+    }
   }
   fp_leave(before);
 }
@@ -243,7 +259,9 @@ static void run_in_parallel(const call *call, int64_t threads) {
   shared_batch batch = {.call = call, .vectors = divide_up(call->rows, variant->lanes)};
   int64_t rounds = divide_up(batch.vectors, BLOCK_VECTORS * blocks_per_task * threads);
   batch.tasks = smaller(smaller(rounds, MAX_TASKS_PER_THREAD) * threads, batch.vectors);
-  pool_run(smaller(threads, batch.tasks) - 1, take_tasks, &batch);
+  threads = smaller(threads, batch.tasks);
+  batch.runs = smaller(threads, MAX_RUNS);
+  pool_run(threads - 1, take_tasks, &batch);
 }
 
 static int64_t useful_threads(const call *call, int32_t requested) {

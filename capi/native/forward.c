@@ -143,14 +143,40 @@ static size_t staged_bytes(const ferrule_array *output) {
   return array_elements(output) * sizeof(double);
 }
 
-/* Describes a contiguous stand-in for `output`, whose rows are adjacent. */
-static void describe_stand_in(const call *call, ferrule_array *stand_in, int32_t dtype) {
-  int64_t stride = real_size(stand_in->dtype = dtype);
-  for (int32_t i = stand_in->rank - 1; i >= 0; i--) {
-    int32_t axis = caller_axis(call, stand_in, i);
-    stand_in->strides[axis] = stride;
-    stride *= stand_in->shape[axis];
+static bool is_column_major(const ferrule_array *array) {
+  return array->rank > 1 && llabs(array->strides[0]) < llabs(array->strides[array->rank - 1]);
+}
+
+static ferrule_array flipped(const ferrule_array *array) {
+  ferrule_array result = *array;
+  for (int32_t i = 0; i < array->rank; i++) {
+    result.shape[i] = array->shape[array->rank - 1 - i];
+    result.strides[i] = array->strides[array->rank - 1 - i];
   }
+  return result;
+}
+
+/* A contiguous array like `output`, with its axes in the same order in memory. */
+static ferrule_array stand_in_for(const ferrule_array *output, void *data, int32_t dtype) {
+  ferrule_array result = is_column_major(output) ? flipped(output) : *output;
+  result.data = data;
+  result.dtype = dtype;
+  array_set_contiguous(&result);
+  return is_column_major(output) ? flipped(&result) : result;
+}
+
+/* Narrows the stand-in where it lies, if it must, and copies it in the order of memory. */
+static void deliver(const ferrule_array *output, const ferrule_array *stand_in) {
+  int64_t elements = array_elements(output);
+  for (int64_t i = 0; stand_in->dtype != output->dtype && i < elements; i++) {
+    float narrow = (float)((const double *)stand_in->data)[i];
+    memcpy((char *)stand_in->data + i * sizeof narrow, &narrow, sizeof narrow);
+  }
+  ferrule_array target = is_column_major(output) ? flipped(output) : *output, source = target;
+  source.data = stand_in->data;
+  array_set_contiguous(&source);
+  array_copy(&target, &source);
+  if (profiling()) ferrule_internal_profile_copied(elements * real_size(output->dtype));
 }
 
 static ferrule_status execute_staged(call *call, workspace *space, const native_settings *settings,
@@ -165,35 +191,22 @@ static ferrule_status execute_staged(call *call, workspace *space, const native_
   if (!stand_ins) return fail_memory();
   char *free_space = (char *)(stand_ins + count);
   for (int32_t i = 0; i < count; i++) {
-    stand_ins[i] = outputs[i];
-    stand_ins[i].data = free_space;
-    describe_stand_in(call, &stand_ins[i],
-                      narrows(&outputs[i], bound[i].port) ? FERRULE_REAL64 : outputs[i].dtype);
+    int32_t dtype = narrows(&outputs[i], bound[i].port) ? FERRULE_REAL64 : outputs[i].dtype;
+    stand_ins[i] = stand_in_for(&outputs[i], free_space, dtype);
     bound[i].array = &stand_ins[i];
     free_space += staged_bytes(&outputs[i]);
   }
   TRY(execute(call, space, settings->threads));
 
   for (int32_t i = 0; i < count; i++) {
-    if (!narrows(&outputs[i], bound[i].port)) continue;
-    if (overflows(call->plan, &stand_ins[i])) {
+    if (narrows(&outputs[i], bound[i].port) && overflows(call->plan, &stand_ins[i])) {
       return fail(FERRULE_ERROR_DTYPE,
                   "%s: output %d is real32, but the model's real64 result has a value that "
                   "overflows it. Pass a real64 array.",
                   settings->name, i + 1);
     }
-    for (int64_t e = 0, elements = array_elements(&outputs[i]); e < elements; e++) {
-      float narrow = (float)((const double *)stand_ins[i].data)[e];
-      memcpy((char *)stand_ins[i].data + e * sizeof narrow, &narrow, sizeof narrow);
-    }
-    describe_stand_in(call, &stand_ins[i], FERRULE_REAL32);
   }
-  for (int32_t i = 0; i < count; i++) {
-    array_copy(&outputs[i], &stand_ins[i]);
-    if (profiling()) {
-      ferrule_internal_profile_copied(array_elements(&outputs[i]) * real_size(outputs[i].dtype));
-    }
-  }
+  for (int32_t i = 0; i < count; i++) deliver(&outputs[i], &stand_ins[i]);
   return FERRULE_OK;
 }
 

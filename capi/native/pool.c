@@ -16,7 +16,7 @@ typedef struct {
   atomic_int active;   /* workers that are in the job, or reaching for a seat */
   atomic_int sleepers; /* workers that need a signal */
   int32_t workers;
-  void (*work)(void *);
+  pool_work *work;
   void *context;
   pthread_mutex_t mutex;
   pthread_cond_t wake;
@@ -62,7 +62,7 @@ static void *serve(void *unused) {
     pool.active++;
     int seats = pool.seats;
     if (seats > 0 && atomic_compare_exchange_strong(&pool.seats, &seats, seats - 1)) {
-      pool.work(pool.context);
+      pool.work(pool.context, seats);
     }
     pool.active--;
   }
@@ -86,11 +86,11 @@ static void start_workers(int32_t wanted) {
   pthread_sigmask(SIG_SETMASK, &host, NULL);
 }
 
-void pool_run(int32_t helpers, void (*work)(void *), void *context) {
+void pool_run(int32_t helpers, pool_work *work, void *context) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, watch_forks);
   if (atomic_exchange(&pool.taken, true)) {
-    work(context);
+    work(context, 0);
     return;
   }
   if (pool.workers < helpers) start_workers(helpers);
@@ -102,7 +102,7 @@ void pool_run(int32_t helpers, void (*work)(void *), void *context) {
     for (int32_t i = 0; i < helpers; i++) pthread_cond_signal(&pool.wake);
     pthread_mutex_unlock(&pool.mutex);
   }
-  work(context);
+  work(context, 0);
   pool.seats = 0;
   for (unsigned spins = 1; pool.active > 0; spins++) relax(spins);
   pool.taken = false;

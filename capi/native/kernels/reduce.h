@@ -34,6 +34,12 @@ static void reduce_rows(const plan_step *step, const frame *frame) {
   for (ptrdiff_t r = 0; r < frame->rows; r++) {
     char *row = frame->scratch + r * frame->row_bytes, *target = row + step->target;
     const uint32_t *offsets = (const uint32_t *)(frame->data + step->b.offset);
+    if (depth == 1) {
+      _Pragma("GCC unroll 4") for (size_t i = 0; i < count; i++) {
+        store_real(target + i * SIZE, load_real(row + offsets[i]));
+      }
+      continue;
+    }
     for (uint32_t i = 0; i < count; i++, offsets += depth) {
       real total = load_real(row + offsets[0]);
       for (uint32_t k = 1; k < depth; k++) {

@@ -45,7 +45,7 @@ def _arranged(x: Rows, letters: str, order: str) -> Rows:
     return x
 
 
-def _matrix(weight: torch.Tensor, order: Sequence[int], shape: Sequence[int], index: int) -> Any:
+def _matrix(weight: torch.Tensor, order: list[int], shape: list[int], index: int) -> Any:
     return weight.permute(order).reshape(shape)[index]
 
 

@@ -192,7 +192,7 @@ rule.update(
     clone=lambda x, memory_format=None: x.like(x.elements),
     numpy_T=lambda x: permute(x, range(x.rank)[::-1]),
     mT=lambda x: transpose(x, -2, -1),
-    t=lambda x: transpose(x, 0, -1) if x.rank else x,
+    t=lambda x: permute(x, [1, 0]) if x.rank > 1 else x,
     swapaxes=lambda x, axis0, axis1: transpose(x, axis0, axis1),
     atleast_1d=lambda x: at_least(x, 1),
     atleast_2d=lambda x: at_least(x, 2),

@@ -113,10 +113,10 @@ def _implied_inputs(arguments: argparse.Namespace) -> Inputs:
 
 
 def _examples(source: Any) -> Examples:
-    from ferrule._native.search import infer_layouts
+    from ferrule._native.search import find_layouts
     from ferrule._native.trace import Trace
 
-    trace = Trace(source, infer_layouts(source)[0])
+    trace = Trace(source, find_layouts(source, None)[0])
     values = ((entry.key, entry.value) for entry in trace.inputs)
     return [(key, value.kind, value.elements.shape) for key, value in values if value is not None]
 

@@ -10,6 +10,7 @@ import sys
 from typing import Dict  # TorchScript reads the annotations.
 
 import torch
+from torch.jit._script import script  # torch 2.16 no longer has it in torch.jit
 
 CUTOFF = 2.5
 
@@ -49,4 +50,4 @@ class Potential(torch.nn.Module):
 
 
 if __name__ == "__main__":
-    torch.jit.script(Potential()).save(sys.argv[1])
+    script(Potential()).save(sys.argv[1])

@@ -105,7 +105,7 @@ class InductorEngine(Engine):
 
     def _describe_call(self, method: str, inputs: Inputs) -> _Call:
         if self._plain.keeps_state(method):
-            raise Refusal("it keeps a state between calls")
+            raise Refusal("it keeps a state between calls, or its code does not rule that out")
         if any(getattr(value, "requires_grad", False) for _, value in inputs):
             raise Refusal("an input requires gradients, and compiled code records no graph")
         with torch.jit.optimized_execution(False):

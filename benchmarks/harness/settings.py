@@ -23,5 +23,9 @@ class Settings:
     def dense(self) -> list[Dense]:
         return [workload for workload in self.workloads if isinstance(workload, Dense)]
 
+    @property
+    def potentials(self) -> list[Workload]:
+        return [workload for workload in self.workloads if workload.is_potential]
+
     def batches(self, workload: Workload) -> list[int]:
         return [n for n in workload.batches if n in (self.only_batches or workload.batches)]

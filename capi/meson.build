@@ -16,6 +16,7 @@ libferrule = shared_library(
   'ferrule',
   files(
     'src/array.c',
+    'src/autograd.c',
     'src/blas.c',
     'src/bundle.c',
     'src/collectives.c',

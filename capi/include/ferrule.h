@@ -137,6 +137,36 @@ ferrule_status ferrule_tensor_expand(ferrule_tensor tensor, int64_t axis, int64_
 ferrule_status ferrule_tensor_weighted_sum(ferrule_tensor values, ferrule_tensor weights,
                                            ferrule_tensor *result);
 
+/* A contiguous copy that stays in the graph, on `device`, or where it is if that is NULL or "". */
+ferrule_status ferrule_tensor_clone(ferrule_tensor tensor, const char *device,
+                                    ferrule_tensor *result);
+
+/* Computes "negate", "sum" or "mean" of `first`, where `second` is {0}, or else "add", "subtract",
+ * "multiply", "divide" or "power". Shapes broadcast and dtypes combine as in torch. The result is
+ * in the graph, and later writes to the operands do not change its gradients. */
+ferrule_status ferrule_tensor_apply(const char *operation, ferrule_tensor first,
+                                    ferrule_tensor second, ferrule_tensor *result);
+
+/* The same for the `loss` "mse" or "cross_entropy", whose target may hold classes that count from
+ * 0. `reduction` is "mean", "sum" or "none". */
+ferrule_status ferrule_tensor_loss(const char *loss, ferrule_tensor input, ferrule_tensor target,
+                                   const char *reduction, ferrule_tensor *result);
+
+/* Copies `source` into the memory of `target`, which takes its place in the graph. A parameter or a
+ * tensor that was made with `requires_grad` only takes the values. Shapes must match, except that
+ * a scalar fits shape [1]. Dtypes convert; a value that overflows is an error. */
+ferrule_status ferrule_tensor_assign(ferrule_tensor target, ferrule_tensor source);
+
+/* Says that the caller has written to the tensor's memory. A computed tensor then leaves the graph,
+ * and the model of a parameter sees the new values. */
+ferrule_status ferrule_tensor_mark_written(ferrule_tensor tensor);
+
+/* Whether the tensor was made with `requires_grad`, or computed from one that was. */
+ferrule_status ferrule_tensor_requires_grad(ferrule_tensor tensor, int32_t *flag);
+
+/* The values, device, dtype and shape as lines of text. */
+ferrule_status ferrule_tensor_format(ferrule_tensor tensor, const char **text, int64_t *size);
+
 /* Adds to the gradients of all that `tensor` was computed from. `outer_gradient` has the tensor's
  * shape, and may be {0} for a scalar. `retain_graph` allows another pass through the same graph. */
 ferrule_status ferrule_tensor_backward(ferrule_tensor tensor, ferrule_tensor outer_gradient,
@@ -144,6 +174,9 @@ ferrule_status ferrule_tensor_backward(ferrule_tensor tensor, ferrule_tensor out
 
 /* An independent, contiguous host copy of the accumulated gradient; an error if there is none. */
 ferrule_status ferrule_tensor_gradient(ferrule_tensor tensor, ferrule_tensor *gradient);
+
+/* Sets the accumulated gradient to zero, if there is one. */
+ferrule_status ferrule_tensor_zero_gradient(ferrule_tensor tensor);
 
 /* Releases and clears the handle. Releasing {0} does nothing. */
 ferrule_status ferrule_tensor_release(ferrule_tensor *tensor);
@@ -381,6 +414,41 @@ ferrule_status ferrule_trainer_set(ferrule_trainer trainer, const char *key, dou
 
 /* Releases and clears the handle. Releasing {0} does nothing. */
 ferrule_status ferrule_trainer_release(ferrule_trainer *trainer);
+
+/* ---- Training in the caller's own loop ----
+ * After any of the first three calls, autograd tracks the weights that a trainer would train. */
+
+/* Runs the model in torch, and assigns its results to `outputs` as ferrule_tensor_assign does: with
+ * their graph if `keep_graph` is set. With `training`, this call is in training mode. */
+ferrule_status ferrule_model_forward_tensors(ferrule_model model, const ferrule_tensor *inputs,
+                                             int32_t input_count, const ferrule_tensor *outputs,
+                                             int32_t output_count, int32_t keep_graph,
+                                             int32_t training);
+
+/* A new dict of the model's own parameters by name. They keep the model alive. */
+ferrule_status ferrule_model_parameters(ferrule_model model, ferrule_dict *parameters);
+
+/* Writes the model as TorchScript with its present weights, whole or not at all. */
+ferrule_status ferrule_model_save(ferrule_model model, const char *path);
+
+typedef struct ferrule_optimizer {
+  uint64_t id;
+} ferrule_optimizer;
+
+/* An optimizer that keeps `parameters` alive. Its settings are those of a trainer that concern it:
+ * "optimizer", "learning_rate", and the ones that belong to that optimizer. */
+ferrule_status ferrule_optimizer_create(const ferrule_tensor *parameters, int32_t parameter_count,
+                                        const ferrule_setting *settings, int32_t setting_count,
+                                        ferrule_optimizer *optimizer);
+
+/* Updates in place the parameters that ferrule_tensor_backward has reached. */
+ferrule_status ferrule_optimizer_step(ferrule_optimizer optimizer);
+
+/* Sets the gradients of all its parameters to zero. */
+ferrule_status ferrule_optimizer_zero_gradients(ferrule_optimizer optimizer);
+
+/* Releases and clears the handle. Releasing {0} does nothing. */
+ferrule_status ferrule_optimizer_release(ferrule_optimizer *optimizer);
 
 /* ---- Devices and diagnostics ---- */
 

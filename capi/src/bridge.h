@@ -55,9 +55,6 @@ ferrule_status ferrule_internal_check_output(const char *model, int32_t reversed
                                              const ferrule_array *output, int32_t dtype,
                                              int32_t rank, const int64_t *shape);
 
-/* A new object of a kind that lives wholly in Python, or NULL. */
-void *ferrule_internal_object_new(int32_t kind);
-
 /* A new tensor object over memory that its Python peer owns, or NULL. */
 void *ferrule_internal_tensor_new(const ferrule_array *array, int32_t requires_grad);
 
@@ -65,6 +62,9 @@ void *ferrule_internal_tensor_new(const ferrule_array *array, int32_t requires_g
  * `*release` in the end. */
 const ferrule_array *ferrule_internal_tensor_adopt(void *tensor, int32_t *requires_grad,
                                                    void **owned, void (**release)(void *));
+
+/* For a peer that has joined a graph or left one. */
+void ferrule_internal_tensor_set_requires_grad(void *tensor, int32_t flag);
 
 /* Appends to a dict object, taking over the reference to `tensor`. */
 ferrule_status ferrule_internal_dict_append(void *dict, const char *key, void *tensor);

@@ -45,12 +45,6 @@ void *object_new(object_kind kind, size_t size, void (*clear)(object *)) {
   return self;
 }
 
-void *ferrule_internal_object_new(int32_t kind) {
-  object *self = object_new((object_kind)kind, sizeof(object), NULL);
-  if (self) self->has_peer = true;
-  return self;
-}
-
 void *object_retain(void *self) {
   atomic_fetch_add_explicit(&((object *)self)->references, 1, memory_order_relaxed);
   return self;

@@ -20,7 +20,7 @@
  * A ">" and one more letter give the result, which is stored through the last arguments:
  *
  *   i  int64_t *                     d  double *                  s  const char **, int64_t *
- *   T  ferrule_tensor *              O  a pointer to an optimizer's handle
+ *   T  ferrule_tensor *
  */
 ferrule_status runtime_call(const char *name, const char *signature, ...);
 

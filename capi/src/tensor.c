@@ -12,6 +12,7 @@
 static void clear(object *base) {
   tensor *self = (tensor *)base;
   if (self->owned) self->release_owned(self->owned);
+  object_release(self->model);
 }
 
 /* Whether its memory is from tensor_allocate and nothing in Python has seen it. */

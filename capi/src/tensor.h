@@ -9,6 +9,7 @@ typedef struct {
   _Atomic(void *) owned; /* the memory under `array`, until a peer takes it over */
   void (*release_owned)(void *);
   bool requires_grad; /* the caller wants gradients, so only torch may compute with it */
+  object *model;      /* a reference to the model whose parameter it is, or NULL */
 } tensor;
 
 /* A new tensor with contiguous, uninitialised memory of the dtype and shape of `like`. */

@@ -44,6 +44,8 @@ class LoadedModel:
         self.turn = threading.RLock()
         #: Every call from C on this model holds it, so none sees a training step under way.
         self.weights = WeightLock()
+        #: Set once a caller trains it in a loop of its own. Its weights then require gradients.
+        self.learner: Any = None
         self._last_good_call: object = None
         self._initial_state: dict[str, Any] | None = None
 
@@ -82,6 +84,8 @@ class LoadedModel:
                     self.engine.set_state(state)
                 raise
             self._last_good_call = call
+            if self.learner is not None:
+                self.engine.set_state(self.engine.get_state())  # State must not keep a graph alive.
 
     @contextlib.contextmanager
     def without_advancing(self) -> Iterator[None]:

@@ -21,8 +21,6 @@ _entries: dict[bytes, Callable[..., Any]] = {}
 peers: dict[Any, Any] = {}
 _adopting = threading.Lock()
 
-_KIND_OPTIMIZER = 5  # object_kind in handle.h
-
 
 def entry(function: _Function) -> _Function:
     """Let C call the function by its name."""
@@ -109,12 +107,6 @@ def _write_text(value: Any, text: str | bytes) -> None:
     ffi.memmove(value.pointer, data, len(data))
 
 
-def _object_writer(kind: int) -> Callable[[Any, Any], None]:
-    return lambda value, peer: setattr(
-        value, "pointer", _register(lib.ferrule_internal_object_new(kind), peer)
-    )
-
-
 _READERS: dict[str, Callable[[Any], Any]] = {
     "i": lambda value: value.integer,
     "d": lambda value: value.real,
@@ -130,7 +122,6 @@ _WRITERS: dict[str, Callable[[Any, Any], None]] = {
     "d": lambda value, result: setattr(value, "real", result),
     "s": _write_text,
     "T": lambda value, result: setattr(value, "pointer", new_tensor(result)),
-    "O": _object_writer(_KIND_OPTIMIZER),
 }
 
 

@@ -48,12 +48,10 @@ def _examples(layout: Layout) -> tuple[Any, ...]:
 def _marked_as_trained(learner: Learner) -> Iterator[None]:
     """The file says which weights are trained, as the one that they came from did."""
     try:
-        for weight in learner.weights.values():
-            weight.requires_grad_(True)
+        learner.track_weights()
         yield
     finally:
-        for weight in learner.weights.values():
-            weight.requires_grad_(False)
+        learner.track_weights(False)
 
 
 def export(path: str, learner: Learner, metadata: Mapping[str, bytes], layout: Layout) -> None:

@@ -25,12 +25,6 @@ def _choose_weights(trainable: Trainable, prefixes: str | None) -> dict[str, tor
         for name, weight in engine.module.named_parameters()
         if weight.is_floating_point() or weight.is_complex()
     }
-    if not weights:
-        raise Error(
-            Status.MODEL,
-            "it has no parameters to train. If it was saved after torch.jit.freeze, which makes "
-            "constants of them, save it without that.",
-        )
     if prefixes is None:
         # Scripts that export for inference often turn all gradients off.
         return {k: v for k, v in weights.items() if k not in engine.fixed_weights} or weights
@@ -117,6 +111,9 @@ class Learner:
     def _switch(self, is_on: bool) -> None:
         for set_attribute in self._switches:
             set_attribute("training", is_on)
+        self.track_weights(is_on)
+
+    def track_weights(self, is_on: bool = True) -> None:
         for weight in self.weights.values():
             weight.requires_grad_(is_on)
 
@@ -135,7 +132,7 @@ class Learner:
         for path, (owner, name) in (self._slots or {}).items():
             held, value = owner.getattr(name), state[path]
             if _can_hold(held, value):
-                held.copy_(value)
+                held.data.copy_(value)  # Unseen by autograd: `backward` may still be to come.
             else:
                 owner.setattr(name, copy_state(value, self.device))
 

@@ -43,6 +43,12 @@ class Trainer:
             # Making an optimiser imports much of torch.
             with ranks.together(_START) as ballot, _host.undisturbed():
                 learner = Learner(trainable, settings.get("parameters"))
+                if not learner.weights:
+                    raise Error(
+                        Status.MODEL,
+                        "it has no parameters to train. If it was saved after torch.jit.freeze, "
+                        "which makes constants of them, save it without that.",
+                    )
                 reverse = model.options.reversed_axes
                 loss: Loss = BuiltInLoss(settings, reverse)
                 if loss_source:

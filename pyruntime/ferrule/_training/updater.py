@@ -18,7 +18,7 @@ Gradients = List[Optional[torch.Tensor]]
 UNCHANGED = "The weights and the optimiser are unchanged."
 
 
-def _make_optimizer(weights: list[torch.Tensor], settings: Settings) -> torch.optim.Optimizer:
+def make_optimizer(weights: list[torch.Tensor], settings: Settings) -> torch.optim.Optimizer:
     keys = settings.belonging_to("optimizer")
     options = {key: settings.get(key) for key in keys if settings.get(key) is not None}
     if "beta1" in keys:
@@ -35,7 +35,7 @@ class Updater:
     def __init__(self, weights: dict[str, torch.Tensor], settings: Settings) -> None:
         self._names, self._weights = list(weights), list(weights.values())
         self.settings = settings
-        self._optimizer = _make_optimizer(self._weights, settings)
+        self._optimizer = make_optimizer(self._weights, settings)
         self._pending: Gradients = [None] * len(weights)
         self.steps = self.updates = 0
 

@@ -1,0 +1,126 @@
+"""Entry points that compute new tensors from tensors."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from typing import Any, Callable
+
+import numpy as np
+
+from ferrule import _host
+from ferrule._arrays import Value, dtype_name, is_real, to_numpy, to_torch
+from ferrule._errors import Error, Status, listing
+from ferrule._options import torch_device
+from ferrule._runtime.bridge import entry
+
+_UNARY: dict[str, Callable[..., Value]] = {
+    "negate": operator.neg,
+    "sum": operator.methodcaller("sum"),
+    "mean": operator.methodcaller("mean"),
+}
+_BINARY: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "power": operator.pow,
+}
+#: Their derivatives do not need their operands.
+_LINEAR = ("negate", "sum", "mean", "add", "subtract")
+_LOSSES = {"mse": "mse_loss", "cross_entropy": "cross_entropy"}
+_REDUCTIONS = ("none", "mean", "sum")
+_TYPE_NAMES = dict(
+    uint8="Byte", int8="Char", int16="Short", int32="Int", int64="Long", float16="Half"
+)
+_TYPE_NAMES.update(float32="Float", float64="Double")
+
+
+def _operands(*values: Value, are_kept: bool = True) -> list[Value]:
+    """As tensors on one device. A graph gets copies: autograd cannot see the caller's writes."""
+    tensors = [to_torch(value) for value in values]
+    device = next((tensor.device for tensor in tensors if tensor.is_cuda), None)
+    must_copy = are_kept and any(tensor.requires_grad for tensor in tensors)
+    if device is None:
+        return [tensor.clone() for tensor in tensors] if must_copy else tensors
+    return [tensor.to(device, copy=must_copy) for tensor in tensors]
+
+
+def _choose(name: str, names: Any, what: str) -> None:
+    if name not in names:
+        raise Error(Status.KEY, f'There is no {what} "{name}". Use one of: {listing(names)}.')
+
+
+def _check_broadcast(operation: str, first: Value, second: Value) -> None:
+    extents = zip(reversed(first.shape), reversed(second.shape))
+    if any(left != right and 1 not in (left, right) for left, right in extents):
+        raise Error(
+            Status.SHAPE,
+            f"Cannot {operation} tensors of shapes {list(first.shape)} and {list(second.shape)}. "
+            "From the last axis on, their extents must be equal or 1.",
+        )
+
+
+@entry
+def tensor_apply(operation: str, first: Value, second: Value) -> Value:
+    functions = _UNARY if second is None else _BINARY
+    _choose(operation, functions, f"operation on {'one tensor' if second is None else 'two'}")
+    if second is not None:
+        _check_broadcast(operation, first, second)
+    if operation == "mean" and "int" in dtype_name(first.dtype):
+        raise Error(Status.DTYPE, "A tensor of integers has no mean. Convert it to a real kind.")
+    with _host.require_torch().enable_grad():
+        if operation == "power" and isinstance(second, np.ndarray) and second.ndim == 0:
+            return _operands(first)[0] ** second.item()
+        given = [first] if second is None else [first, second]
+        return functions[operation](*_operands(*given, are_kept=operation not in _LINEAR))
+
+
+@entry
+def tensor_loss(loss: str, estimate: Value, target: Value, reduction: str) -> Value:
+    _choose(loss, _LOSSES, "loss")
+    _choose(reduction, _REDUCTIONS, "reduction")
+    has_labels = loss == "cross_entropy" and "int" in dtype_name(target.dtype)
+    if not is_real(estimate) or not (has_labels or is_real(target)):
+        raise Error(
+            Status.DTYPE,
+            f"The input is {dtype_name(estimate.dtype)} and the target {dtype_name(target.dtype)}, "
+            f'but the loss "{loss}" compares reals. Convert them.',
+        )
+    expected = list(estimate.shape)
+    if has_labels and expected:
+        del expected[min(1, len(expected) - 1)]
+    if list(target.shape) != expected and (expected or list(target.shape) != [1]):
+        raise Error(
+            Status.SHAPE,
+            f"The target has shape {list(target.shape)}, but an input of shape "
+            f"{list(estimate.shape)} calls for {expected}. Pass a target of that shape.",
+        )
+    torch = _host.require_torch()
+    with torch.enable_grad():
+        estimate, target = _operands(estimate, target)
+        kind = torch.promote_types(estimate.dtype, target.dtype)
+        target = target.reshape(expected).to(torch.int64 if has_labels else kind)
+        function = getattr(torch.nn.functional, _LOSSES[loss])
+        return function(estimate.to(kind), target, reduction=reduction)
+
+
+@entry
+def tensor_clone(tensor: Value, device: str) -> Value:
+    if isinstance(tensor, np.ndarray) and not device:
+        return tensor.copy()
+    torch, source = _host.require_torch(), to_torch(tensor)
+    with torch.enable_grad():
+        target = torch_device(device) if device else source.device
+        return source.to(target, copy=True, memory_format=torch.contiguous_format).contiguous()
+
+
+@entry
+def tensor_format(tensor: Value) -> str:
+    """One line for each row, and then a line such as libtorch prints."""
+    array = to_numpy(tensor)
+    rows = np.array2string(array, sys.maxsize, threshold=sys.maxsize, precision=6)
+    device = "CUDA" if getattr(tensor, "is_cuda", False) else "CPU"
+    kind = _TYPE_NAMES.get(array.dtype.name, array.dtype.name.title())
+    values = rows.replace("[", " ").replace("]", "")
+    return f"{values}\n[ {device}{kind}Type{{{','.join(map(str, array.shape))}}} ]"

@@ -1,0 +1,131 @@
+"""Writing into the memory of a tensor, so that autograd and a model that owns it keep up."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Iterable, Iterator
+
+import numpy as np
+
+from ferrule import _cuda, _host
+from ferrule._arrays import (
+    Value,
+    cast_real,
+    copy,
+    dtype_name,
+    is_real,
+    to_numpy,
+    to_torch,
+    torch_can_alias,
+)
+from ferrule._errors import Error, Status
+from ferrule._runtime.bridge import entry, peers, tensor_value
+from ferrule.capi import lib
+
+_OWNER = "_ferrule_model"
+
+
+def set_owner(weight: Value, model_address: Any) -> None:
+    """The C tensor of a parameter keeps that model, and so its peer, alive."""
+    setattr(weight, _OWNER, model_address)
+
+
+@contextlib.contextmanager
+def changing(values: Iterable[Value]) -> Iterator[None]:
+    """Keep calls away from the models that own any of these, and renew their plans afterwards."""
+    owners = {getattr(value, _OWNER, None) for value in values} - {None}
+    with contextlib.ExitStack() as stack:
+        for model in sorted((peers[address] for address in owners), key=id):
+            stack.enter_context(model.weights.alone())
+            stack.callback(model.weights_changed)
+        yield
+
+
+def _is_variable(value: Value) -> bool:
+    """Whether it stays what it is when it gets new values: a parameter, or a leaf of a graph."""
+    return hasattr(value, _OWNER) or (getattr(value, "requires_grad", False) and value.is_leaf)
+
+
+def _rebind(address: Any, value: Value) -> None:
+    peers[address] = value
+    lib.ferrule_internal_tensor_set_requires_grad(address, getattr(value, "requires_grad", False))
+
+
+def convert(source: Value, target: Value, what: str) -> Value:
+    """`source` in the shape of `target`, after a check that its values fit that dtype."""
+    if tuple(source.shape) != tuple(target.shape):
+        if {tuple(source.shape), tuple(target.shape)} != {(), (1,)}:
+            raise Error(
+                Status.SHAPE,
+                f"{what} has shape {list(source.shape)}, but the tensor that is to take it has "
+                f"{list(target.shape)}. Make that one with the same shape, or delete it first.",
+            )
+        source = source.reshape(tuple(target.shape))
+    found, kind = dtype_name(source.dtype), dtype_name(target.dtype)
+    if found == kind:
+        return source
+    if "complex" in found or kind == "bool":
+        raise Error(Status.DTYPE, f"{what} is {found}, which does not convert to {kind}.")
+    if is_real(target):
+        return cast_real(source, kind, what)
+    if "int" in kind and 0 not in source.shape:
+        array, limits = to_numpy(source), np.iinfo(kind)
+        for extreme in (array.min().item(), array.max().item()):
+            if not limits.min - 1 < extreme < limits.max + 1:
+                raise Error(
+                    Status.DTYPE,
+                    f"{what} holds {extreme}, which overflows {kind}. Use a wider type.",
+                )
+    return source
+
+
+def write(address: Any, source: Value) -> None:
+    """Copy a result of `convert` into the C tensor at `address`, with its graph."""
+    target = tensor_value(address)
+    is_tracked = getattr(source, "requires_grad", False) and is_real(target)
+    if isinstance(target, np.ndarray) and not is_tracked:
+        with np.errstate(all="ignore"):
+            target[...] = to_numpy(source)
+        return
+    memory = to_torch(target).detach()
+    if isinstance(target, np.ndarray) and not torch_can_alias(target):
+        raise Error(
+            Status.ARGUMENT,
+            "A tensor that is to hold a graph has reversed or unaligned strides, which torch "
+            "cannot alias. Make it from a contiguous array.",
+        )
+    # The source may overlap the target.
+    if _is_variable(target) or not is_tracked:
+        with changing([target]):
+            memory.copy_(to_torch(copy(source)))
+    else:
+        with _host.require_torch().enable_grad():
+            memory.copy_(source.clone())
+    if not _is_variable(target):
+        _rebind(address, memory)
+    if memory.is_cuda:
+        _cuda.wait_unless_queued(memory)
+
+
+@entry
+def tensor_assign(address: Any, source: Value) -> None:
+    with contextlib.ExitStack() as stack:
+        if not isinstance(source, np.ndarray):
+            stack.enter_context(_host.require_torch().enable_grad())
+        write(address, convert(source, tensor_value(address), "The value"))
+
+
+@entry
+def tensor_mark_written(address: Any) -> None:
+    value = tensor_value(address)
+    if _is_variable(value):
+        with changing([value]):
+            value.detach().mul_(1)  # A graph that holds its old values must refuse `backward`.
+    else:
+        _rebind(address, value.detach())
+
+
+@entry
+def tensor_zero_gradient(tensor: Value) -> None:
+    if _is_variable(tensor) and tensor.grad is not None:
+        tensor.grad = _host.require_torch().zeros_like(tensor)

@@ -11,7 +11,8 @@ from typing import Any, Collection, Iterator
 
 import torch
 
-from ferrule._engines import Engine, Inputs, Results
+from ferrule._engines import Engine, Inputs, Results, Trainable
+from ferrule._engines.effects import find_effects
 from ferrule._engines.inductor.agreement import Change, find_disagreement
 from ferrule._engines.inductor.job import Axis, Job, Manifest, Refusal, Shapes, take_tensors
 from ferrule._engines.inductor.store import Shelf
@@ -78,6 +79,7 @@ class InductorEngine(Engine):
         self._named_results = set(filter(None, map(str.strip, named)))
         self._forms: dict[tuple[str, str, bool], _Form] = {}
         self._preparing = threading.Lock()
+        self._is_trained = False
         self.returns_dict = plain.returns_dict
 
     def attribute(self, key: str) -> Any:
@@ -90,6 +92,30 @@ class InductorEngine(Engine):
 
     def remap_devices(self) -> None:
         self._plain.remap_devices()
+
+    def trainable(self) -> Trainable:
+        module = self._plain.module
+        if isinstance(module, torch.jit.ScriptModule):
+            graph = module._c._get_method("forward").inlined_graph
+            names = {path.rpartition(".")[2] for path in self._weights()}
+            others = find_effects(graph, training=True).state - names
+            if others:
+                raise Error(
+                    Status.ENGINE,
+                    f'training changes its attribute "{min(others)}", which compiled code takes to '
+                    'be constant. Make that a buffer, or load it with engine="torch".',
+                )
+        return self._plain.trainable()
+
+    def weights_changed(self) -> None:
+        """From now on libraries take the weights as inputs, so one more compilation serves."""
+        self._plain.weights_changed()
+        self._is_trained = True
+
+    def _weights(self) -> dict[str, torch.Tensor]:
+        module = self._plain.module
+        named = (*module.named_parameters(), *module.named_buffers())
+        return {path: tensor.contiguous() for path, tensor in named}
 
     def close(self) -> None:
         self._plain.close()
@@ -109,7 +135,8 @@ class InductorEngine(Engine):
         if any(getattr(value, "requires_grad", False) for _, value in inputs):
             raise Refusal("an input requires gradients, and compiled code records no graph")
         with torch.jit.optimized_execution(False):
-            arguments, tensors = take_tensors(self._plain.arguments(method, inputs))
+            given = self._plain.arguments(method, inputs)
+        arguments, tensors = take_tensors([*given, self._weights()] if self._is_trained else given)
         return _Call(method, inputs, arguments, tensors, torch.get_num_threads() > 1)
 
     def _interpret(self, method: str, inputs: Inputs) -> Results:
@@ -191,6 +218,7 @@ class InductorEngine(Engine):
             results=keys,
             threaded=call.threaded,
             changing={axis for axis, then, now in _extents_then_and_now(form, call) if then != now},
+            takes_weights=self._is_trained,
         )
         with form.shelf.locked():
             try:

@@ -65,6 +65,8 @@ class Job:
     threaded: bool
     #: Known to change. Others that look as if they never do are fixed, which makes faster code.
     changing: set[Axis]
+    #: The last argument is the model's parameters and buffers by path, which are being trained.
+    takes_weights: bool
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from torch._subclasses import FakeTensorMode
 from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.fx.experimental import _config, symbolic_shapes
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.utils.stateless import _reparametrize_module
 
 from ferrule._engines.calling import flatten
 from ferrule._engines.inductor.indices import IndexChecks
@@ -49,7 +50,9 @@ def for_any_size(enabled: bool = True) -> ContextManager[None]:
 
 def trace(engine: Any, job: Job) -> Trace:
     """`engine` is the model's torch engine."""
-    function = _traceable(engine, job.method)
+    function = (
+        _with_weights(engine, job.method) if job.takes_weights else _traceable(engine, job.method)
+    )
     first = _record(function, job, fixed=())
     # Arithmetic on a size that is always 2 or 3 makes slow code: find those, and start again.
     fixed = (_pinned_axes(first) | _coordinate_axes(first, job)) - job.changing
@@ -68,6 +71,19 @@ def _traceable(engine: Any, method: str) -> Callable[..., Any]:
     if hasattr(function, "inlined_graph"):
         return Interpreter(function.owner, function.inlined_graph)
     return function
+
+
+def _with_weights(engine: Any, method: str) -> Callable[..., Any]:
+    """The method, with one more argument that stands in for its parameters and buffers."""
+    function = engine.method(method).function
+    if hasattr(function, "inlined_graph"):
+        function = Interpreter(function.owner, function.inlined_graph)
+
+    def call(*arguments: Any) -> Any:
+        with _reparametrize_module(engine.module, arguments[-1], tie_weights=True):
+            return function(*arguments[:-1])
+
+    return call
 
 
 def _record(function: Callable[..., Any], job: Job, fixed: Collection[Axis]) -> Trace:
@@ -118,8 +134,10 @@ def _refuse_if_random(node: torch.fx.Node) -> None:
 
 def _fake(mode: FakeTensorMode, slot: Slot, job: Job, fixed: Collection[Axis]) -> Any:
     kinds = symbolic_shapes.DimDynamic
+    is_weight = job.takes_weights and slot in job.arguments[-1].values()
     axes = [
-        kinds.STATIC if (slot.position, a) in fixed else kinds.DYNAMIC for a in range(slot.rank)
+        kinds.STATIC if is_weight or (slot.position, a) in fixed else kinds.DYNAMIC
+        for a in range(slot.rank)
     ]
     context: Any = symbolic_shapes.StatelessSymbolicContext(dynamic_sizes=axes)
     example = torch.empty(job.shapes[slot.position], dtype=slot.dtype)

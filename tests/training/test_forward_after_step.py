@@ -81,6 +81,13 @@ def test_a_frozen_model_sees_the_new_weights(load):
     assert not np.array_equal(model(PROBE), before)
 
 
+def test_the_inductor_engine_compiles_once_for_all_later_weights(load, monkeypatch):
+    module = perceptron(nn.BatchNorm1d(8, affine=False), nn.Dropout(0.5))
+    module[0].bias.requires_grad_(False)
+    monkeypatch.setattr("ferrule._engines.inductor.engine.MOST_LIBRARIES", 1)
+    alternate(load(module, engine="inductor"), module, "inductor")
+
+
 def test_a_traced_model_trains(tmp_path):
     torch.jit.trace(perceptron(), torch.tensor(PROBE)).save(str(tmp_path / "traced.pt"))
     alternate(ferrule.load(tmp_path / "traced.pt"), perceptron(), "native")

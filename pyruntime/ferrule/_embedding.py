@@ -10,16 +10,18 @@ import sys
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ferrule.capi import lib
 
 
 def adapt_interpreter() -> None:
     _keep_extensions_on_their_own_blas()
-    # A fork can corrupt an MPI host, and torch's import asks for both of these.
+    # A fork can corrupt an MPI host, and torch's import would cause two.
     _describe_platform_without_forking()
     with contextlib.suppress(ImportError):
         _find_libraries_without_forking()
+        _open_libraries_through_links()
 
 
 def _keep_extensions_on_their_own_blas() -> None:
@@ -58,3 +60,23 @@ def _find_libraries_without_forking() -> None:
         return find_by_forking(name)
 
     ctypes.util.find_library = find_library
+
+
+def _open_libraries_through_links() -> None:
+    """A library opened through a link seeks its dependencies beside the link.
+
+    Conda's torch gets away with that only thanks to the search path of the python program.
+    """
+    import ctypes
+
+    initialise = ctypes.CDLL.__init__
+
+    def initialise_or_follow(self: ctypes.CDLL, name: Any, *arguments: Any, **options: Any) -> None:
+        try:
+            initialise(self, name, *arguments, **options)
+        except OSError:
+            if not name or not os.path.isabs(name) or not os.path.islink(name):
+                raise
+            initialise(self, os.path.realpath(name), *arguments, **options)
+
+    ctypes.CDLL.__init__ = initialise_or_follow  # type: ignore[method-assign]

@@ -10,7 +10,7 @@ from native.calls import SPECIAL, assert_native, assert_same_bits, formula, rand
 FUNCTIONS = """
     neg abs sqrt rsqrt reciprocal square floor ceil round trunc frac sign exp exp2 expm1 log log1p
     log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid logit erf erfc
-    relu selu celu deg2rad rad2deg nan_to_num
+    relu selu celu deg2rad rad2deg nan_to_num sinc
 """
 
 ELEMENTWISE = [
@@ -35,6 +35,8 @@ ELEMENTWISE = [
     "(3 - x) / 7 + 2 / x - torch.add(x, x * x, alpha=3)",
     "torch.fmod(x, 0.75) + torch.remainder(x, -0.5) + torch.div(x, 0.25, rounding_mode='trunc')",
     "x // 0.3 + torch.div(1.0 - x, x, rounding_mode='floor')",
+    "torch.fmax(x, x.log()) + torch.fmin(x.sqrt(), 1 - x)",
+    "torch.heaviside(x, x + 0.5) + torch.logaddexp(x, 2 * x)",
     "torch.atan2(x, x - 1) + torch.hypot(x, x + 1)",
     "torch.maximum(x, 1 - x) * torch.min(x * x, x)",
     "torch.addcmul(x, x, x, value=0.5) + torch.addcdiv(x, x, x + 9, value=2)",
@@ -79,7 +81,8 @@ WITHIN_A_ROW = [
     "torch.stack([h, h * 2], 0)",
     "h.view(-1, 2, 3).transpose(1, 2).reshape(x.shape[0], -1)",
     "h.unflatten(1, [3, 2]).permute(2, 0, 1).movedim(0, -1).flatten(1)",
-    "h.t().contiguous()",
+    "h.t().contiguous(), h.ravel(), h.index_fill(1, self.picks, 2.0)",
+    "torch.linalg.cross(h[:, :3], h[:, 3:]), torch.cross(h[:, :3], x[:, 1:], 1)",
     "self.small(h.view(-1, 3)).view(x.size(0), -1)",
     "h.reshape(-1), h.view(x.size(0) * 2, 3)",
     "h.unsqueeze(1).expand(-1, 2, -1) + h[:, None, :1].repeat(1, 2, 6)",

@@ -233,6 +233,36 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> Rows:
     return x if max is None else compute("minimum", x, max)
 
 
+def _ignoring_nan(op: str) -> Rule:
+    def choose(x: Any, other: Any) -> Rows:
+        x, other = _together(x, other)
+        either = where(rule["isnan"](other), x, compute(op, x, other))
+        return where(rule["isnan"](x), other, either)
+
+    return choose
+
+
+rule.update(fmax=_ignoring_nan("maximum"), fmin=_ignoring_nan("minimum"))
+
+
+@rule("heaviside")
+def heaviside(x: Rows, values: Any) -> Rows:
+    return where(rule["eq"](x, 0), values, less(0, x))
+
+
+@rule("logaddexp")
+def logaddexp(x: Any, other: Any) -> Rows:
+    x, other = _together(x, other)
+    gap = where(rule["eq"](x, other), 0, compute("abs", sub(x, other)))
+    return add(compute("maximum", x, other), compute("log1p", compute("exp", mul(gap, -1))))
+
+
+@rule("sinc")
+def sinc(x: Rows) -> Rows:
+    angle = mul(x, math.pi)
+    return where(truth(x), div(compute("sin", angle), angle), 1)
+
+
 @rule("nan_to_num")
 def nan_to_num(x: Rows, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Rows:
     largest = {"float32": 3.4028234663852886e38, "float64": 1.7976931348623157e308}[x.kind]

@@ -151,6 +151,11 @@ def index_select(x: Any, dim: int, index: Any) -> Rows:
     return picked if index.shape else unsqueeze(picked, x.axis(dim))
 
 
+@rule("index_fill")
+def index_fill(x: Rows, dim: int, index: Any, value: Any) -> Rows:
+    return _overwritten(x, lambda y: _picked(y, [None] * x.axis(dim) + [index]), value)
+
+
 @rule("index_put")
 def index_put(
     x: Any, indices: Sequence[Any], values: Any, accumulate: bool = False, unsafe: bool = False
@@ -218,6 +223,16 @@ def diff(x: Rows, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = 
     for _ in range(n):
         x = sub(slice_(x, dim, 1), slice_(x, dim, None, -1))
     return x
+
+
+@rule("linalg_cross", "cross")
+def cross(x: Any, other: Any, dim: int | None = -1) -> Rows:
+    if dim is None:
+        raise NotLowerable("it calls cross without `dim`, which a batch of 3 would mislead")
+    a, b = _alike([x, other])
+    for factor in (a, b):
+        factor.graph.require(factor.index.shape[factor.row_axis(dim)], 3)
+    return roll(sub(mul(a, roll(b, [-1], [dim])), mul(roll(a, [-1], [dim]), b)), [-1], [dim])
 
 
 @rule("glu")

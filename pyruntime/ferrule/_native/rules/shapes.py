@@ -70,7 +70,7 @@ def alias(x: Rows) -> Rows:
     return x
 
 
-@rule("flatten")
+@rule("flatten", "ravel")
 def flatten(x: Rows, start_dim: int = 0, end_dim: int = -1) -> Rows:
     x = at_least(x, 1)
     start, end = x.axis(start_dim), x.axis(end_dim) + 1

@@ -42,7 +42,9 @@ def install(request, tmp_path_factory):
         channel = ["--override-channels", "--channel", "conda-forge"]
         run(["micromamba", "create", "--yes", *channel, "--prefix", prefix, "pip", *from_conda])
     pip = [prefix / "bin" / "python", "-m", "pip", "install"]
-    run([*pip, "--no-cache-dir", "pytest", "hypothesis", *from_pypi])
+    if not (prefix / "complete").exists():
+        run([*pip, "--no-cache-dir", "pytest", "hypothesis", *from_pypi])
+        (prefix / "complete").touch()
     run([*pip, "--no-deps", "--force-reinstall", commit_copy(tmp_path_factory.mktemp("checkout"))])
     return Install(prefix)
 

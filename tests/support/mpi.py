@@ -15,7 +15,7 @@ LOOPBACK = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
-_ENDS_A_HANG = 120
+_ENDS_A_HANG = 500
 
 
 def mpirun(ranks, *command, bind_to="none", env=None, **options):

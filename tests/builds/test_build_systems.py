@@ -84,6 +84,7 @@ def test_cmake_finds_an_active_environment_and_checks_versions_and_components(
     assert ";".join(shlex.split(installed.config("--fortran-sources"))) in done.stdout
 
 
+@pytest.mark.skipif("flang" in os.environ.get("FC", ""), reason="Meson 1.13 cannot drive flang 19")
 def test_meson(installed, examples, assert_hosts_run, tmp_path):
     hint = f"--pkg-config-path={installed.config('--pkgconfigdir')}"
     run(["meson", "setup", tmp_path / "build", examples / "meson", hint, f"--prefix={tmp_path}"])

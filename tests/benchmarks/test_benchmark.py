@@ -9,6 +9,12 @@ import pytest
 from support.programs import ROOT, run
 
 
+def test_the_docs_have_a_place_for_each_section():
+    document = (ROOT / "docs/performance.md").read_text()
+    for section in (ROOT / "benchmarks/sections").glob("[!_]*.py"):
+        assert f"<!-- {section.stem} -->" in document
+
+
 def test_the_dense_sections_run_and_all_contenders_agree():
     sections = ["dense", "memory", "scaling"]
     command = [sys.executable, ROOT / "benchmarks/run.py", "--quick", "-w", "eddy", "-s", *sections]
@@ -16,6 +22,13 @@ def test_the_dense_sections_run_and_all_contenders_agree():
     assert re.findall(r"^## (\w+)", report, re.M) == sections
     for row in ("eddy 1", "eddy 4,736"):
         assert re.search(rf"^\| {row} +(\| [\d,.]+ +){{7}}\|$", report, re.M)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("section", sorted((ROOT / "benchmarks/sections").glob("[!_]*.py")))
+def test_each_section_runs_on_all_workloads(section, shared_models):
+    report = run([sys.executable, ROOT / "benchmarks/run.py", "--quick", "-s", section.stem]).stdout
+    assert re.search(rf"^## {section.stem}$.*^\| ", report, re.M | re.S)
 
 
 @pytest.mark.parametrize("wrong", [1.001, np.nan])

@@ -9,6 +9,9 @@ import pytest
 import torch
 
 import ferrule
+from ferrule._model import LoadedModel
+from ferrule._options import Options
+from ferrule._source import Source
 from support import dynamics
 from support.programs import ROOT
 
@@ -218,3 +221,9 @@ def test_a_model_that_cannot_be_compiled_is_refused_with_the_reason(module, reas
         with pytest.raises(ferrule.Error, match=rf'{reason}.*engine="torch"') as refusal:
             model(np.ones(3))
         assert refusal.value.status.name == "ENGINE"
+
+
+def test_an_input_that_requires_gradients_is_refused(small_models):
+    model = LoadedModel(Source(str(small_models / "dense.pt")), Options(engine="inductor"))
+    with pytest.raises(ferrule.Error, match="an input requires gradients"):
+        model.run("forward", [(None, torch.ones(2, 3, requires_grad=True))])

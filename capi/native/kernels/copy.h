@@ -77,6 +77,9 @@ INLINE void copy_square(route way, char *scratch, ptrdiff_t line, char *caller,
   UNROLLED for (int i = 0; i < LANES; i++) {
     square[i] = way.storing ? load(scratch + i * line) : load_caller(way, caller + i * row_stride);
   }
+  /* The copy comes in bursts, too short for the hardware to fetch the block after next itself. */
+  const char *later = caller + 2 * (line / SIZE) * row_stride;
+  UNROLLED for (int i = 0; i < LANES; i++) __builtin_prefetch(later + i * row_stride, 0, 2);
   transpose(square);
   UNROLLED for (int i = 0; i < LANES; i++) {
     if (way.storing) {

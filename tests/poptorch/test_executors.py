@@ -167,6 +167,7 @@ def test_training_reaches_the_host_and_other_executors():
     training, inference = poptorch.trainingModel(model), poptorch.inferenceModel(model)
     before = inference(x)
     training(x, y)
+    inference.copyWeightsToHost()
     assert not torch.equal(model(x), before)
     assert_close(inference(x), model(x))
     assert_close(pickle.loads(pickle.dumps(model))(x), model(x))

@@ -145,6 +145,7 @@ class Remembers(nn.Module):
         (Lambda(poptorch.CPU(lambda x: torch.from_numpy(np.sin(x.numpy())), "sin")), "numpy"),
         (Lambda(lambda x: poptorch.cond(x[0], torch.sum, [x], torch.neg, [x])), "two branches"),
         (Remembers(), "buffers"),
+        (nn.Sequential(torch.jit.script(nn.Linear(2, 2))), "ferrule.export"),
     ],
 )
 def test_what_a_trace_would_get_wrong_is_refused(path, model, reason):
@@ -164,8 +165,7 @@ def test_training_resumes_from_a_file_without_unpickling(path, monkeypatch):
     loaded = poptorch.load(path)
     for _ in range(2):
         assert_close(loaded(x, y), executor(x, y))
-    weights = {k: v for k, v in model.state_dict().items()}
-    assert_close(loaded.state_dict(), weights)
+    assert_close(loaded.state_dict(), model.state_dict())
     loaded.destroy()
     assert_close(loaded(x, y), executor(x, y))
 

@@ -79,6 +79,12 @@ def test_the_final_loss_is_found(function, gradient):
     assert step_of(function) == gradient
 
 
+def test_a_model_may_write_its_weights_into_its_input():
+    w = nn.Parameter(torch.ones(1))
+    model = Lambda(lambda x: identity(x.add_(w), "sum"), w=w)
+    assert_close(poptorch.trainingModel(model, options(3))(torch.zeros(3)), torch.tensor(0.98))
+
+
 def test_no_loss_or_several_are_errors():
     with pytest.raises(poptorch.Error, match="no loss"):
         step_of(lambda w, t: (w**2).sum())

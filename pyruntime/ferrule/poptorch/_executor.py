@@ -155,7 +155,10 @@ class PoplarExecutor:
 
     def copyWeightsToHost(self) -> None:
         """Copy parameters and buffers into the model. Training does so after every call."""
-        self._compiled("copyWeightsToHost").weights.download()
+        program = self._compiled("copyWeightsToHost")
+        if not program.updater:
+            program.weights.upload(only_trained=True)  # Or stale weights would undo training.
+        program.weights.download()
 
     def copyWeightsToHostIfNeeded(self) -> bool:
         """Whether a copy was needed, which it never is, as training keeps the host current."""

@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterator, Mapping
 import torch
 
 from ferrule import _batching
+from ferrule._arrays import to_torch
 from ferrule._errors import Status
 from ferrule._random import RandomStream
 from ferrule.poptorch import _context, _operators, _outputs, _trees
@@ -82,7 +83,8 @@ class Program:
         parts: dict[_trees.Path, Any] = {}
         for path, value in inputs.items():
             shape = (len(value) // count,) if value.ndim else ()
-            parts[path] = _batching.micro_batch(value, shape, index)
+            # Detached, or writing to one part could draw all the others into its autograd graph.
+            parts[path] = to_torch(_batching.micro_batch(value, shape, index)).detach()
         is_shared = grouping.groups < self.schedule.replicas
         return {path: part.clone() for path, part in parts.items()} if is_shared else parts
 

@@ -165,18 +165,21 @@ def trace(program: Program, call: Call, example: Tensors) -> Traced:
         warnings.simplefilter("ignore")
         holder = Exported(host, recorder)
         attempt(recorder, inputs)  # Finds the operands that need converting.
-        traced = attempt(
-            lambda values: _jit.trace(holder, (values,), strict=False, check_trace=False),
-            inputs,
-        )
-        _control_flow.rebuild(traced.graph)
-        weights.copy_from(program.weights)
         try:
+            traced = attempt(
+                lambda values: _jit.trace(holder, (values,), strict=False, check_trace=False),
+                inputs,
+            )
+            _control_flow.rebuild(traced.graph)
+            weights.copy_from(program.weights)
             archive = scripting.serialise(traced, "the model")
+        except Error:
+            raise
         except RuntimeError as error:
             raise Error(
-                f"the model cannot be stored as TorchScript ({describe(error)}). Replace any "
-                "torch.autograd.Function by torch's operators.",
+                f"the model cannot be traced ({describe(error).splitlines()[0]}). Use no "
+                "torch.autograd.Function, register every parameter, and export TorchScript "
+                "modules with ferrule.export.",
                 Status.MODEL,
             ) from error
         # Other values show what the trace has missed, such as state in plain attributes.

@@ -174,7 +174,9 @@ class Updater:
                 if isinstance(moment, torch.Tensor) and key != "step":
                     state[key] = moment.to(working)
         self._twin.step()
-        self._optimizer._opt_called = True  # Or a scheduler warns that there was no step.
+        # Or a scheduler warns that there was no step. Older versions of torch read the count.
+        self._optimizer._opt_called = True
+        self._optimizer._step_count = getattr(self._optimizer, "_step_count", 0) + 1
         for name in sums:
             working, value = self._working[name], self._weights.values[name][0]
             working.grad = None

@@ -209,7 +209,8 @@ class CPU:
         note("CPU", id=self._id)
         device = next((t.device for t in _trees.tensors((args, kwargs)).values()), "cpu")
         args, kwargs = _trees.map_tensors(lambda _, tensor: tensor.cpu(), (args, kwargs))
-        result = self._function(*args, **kwargs)
+        with _context.inside(None):
+            result = self._function(*args, **kwargs)
         return _trees.map_tensors(lambda _, tensor: tensor.to(device), result)
 
 

@@ -15,7 +15,6 @@ typedef struct {
   atomic_int seats;    /* how many more workers may join the job */
   atomic_int active;   /* workers that are in the job, or reaching for a seat */
   atomic_int sleepers; /* workers that need a signal */
-  atomic_int host_cpu; /* where the latest job's host thread was running */
   int32_t workers;
   pool_work *work;
   void *context;
@@ -43,19 +42,6 @@ static int64_t nanoseconds(void) {
   return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-/* Linux may wake a worker on the core of the thread that woke it, and leave it there for seconds.
- * Narrowing the mask for a moment moves it, and binds it to nothing. */
-static void leave_host_cpu(void) {
-  int cpu = pool.host_cpu;
-  cpu_set_t allowed, others;
-  if (cpu < 0 || sched_getcpu() != cpu || sched_getaffinity(0, sizeof allowed, &allowed)) return;
-  others = allowed;
-  CPU_CLR(cpu, &others);
-  if (sched_setaffinity(0, sizeof others, &others) == 0) {
-    sched_setaffinity(0, sizeof allowed, &allowed);
-  }
-}
-
 static void await_seat(void) {
   int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
   for (unsigned spins = 1; pool.seats <= 0; spins++) {
@@ -66,14 +52,12 @@ static void await_seat(void) {
     if (pool.seats <= 0) pthread_cond_wait(&pool.wake, &pool.mutex);
     pool.sleepers--;
     pthread_mutex_unlock(&pool.mutex);
-    leave_host_cpu();
     deadline = nanoseconds() + SPIN_NANOSECONDS;
   }
 }
 
 static void *serve(void *unused) {
   for (;;) {
-    leave_host_cpu();
     await_seat();
     pool.active++;
     int seats = pool.seats;
@@ -109,7 +93,6 @@ void pool_run(int32_t helpers, pool_work *work, void *context) {
     work(context, 0);
     return;
   }
-  pool.host_cpu = sched_getcpu();
   if (pool.workers < helpers) start_workers(helpers);
   pool.work = work;
   pool.context = context;

@@ -23,7 +23,7 @@ class Traced:
         slots, tensors = take_tensors(list(arguments))
         shapes = tuple(tuple(tensor.shape) for tensor in tensors)
         keys = results or list(flatten(module(*arguments)))
-        job = Job("", b"", Options(), "forward", slots, shapes, keys, False, set(changing))
+        job = Job("", b"", Options(), "forward", slots, shapes, keys, False, set(changing), False)
         traced = trace(TorchScriptEngine(torch.jit.script(module), "cpu"), job)
         self.graph = traced.graph
         self.manifest = Manifest(keys, traced.guard(), shapes, traced.epsilon(), "")

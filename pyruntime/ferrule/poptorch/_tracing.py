@@ -190,7 +190,7 @@ def trace(program: Program, call: Call, example: Tensors) -> Traced:
             others, expected = inputs, attempt(recorder, inputs)
         expected = {key: value.clone() for key, value in flatten(expected).items()}
         _check_agreement(flatten(attempt(read_module(archive, "cpu"), others)), expected)
-    return Traced(read_module(archive, "cpu"), recorder.layout, recorder.loss)
+        return Traced(read_module(archive, "cpu"), recorder.layout, recorder.loss)
 
 
 def _check_agreement(found: Mapping[str, Any], expected: Mapping[str, Any]) -> None:

@@ -219,6 +219,11 @@ def test_other_files_are_refused(path):
             poptorch.load(other)
 
 
+def test_it_is_not_taken_for_graphcores_poptorch(path):
+    with pytest.raises(ferrule.Error, match="needs PopTorch"):
+        ferrule.export(nn.Linear(3, 2), torch.zeros(2, 3), path, target="ipu")
+
+
 class Placed(Regression):
     def forward(self, x):
         poptorch.Block.useAutoId()

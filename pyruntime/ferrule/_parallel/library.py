@@ -84,7 +84,7 @@ def _require_same_library(host: str) -> None:
 def _bind() -> Any:
     with _host.undisturbed():
         host = _file_of(_host_library())
-        hint = _host.install_hint("'ferrule[mpi]'")
+        hint = _host.install_hint("mpi4py")
         package = _host.require("mpi4py", hint)
         _require_same_library(host)
         if "mpi4py.MPI" not in sys.modules:

@@ -102,11 +102,41 @@ static ferrule_status explain_failure(model *self, const native_plan *plan, call
   return found;
 }
 
+/* All that identifies a call's arrays, so that the runtime can tell a repeat with one lookup. */
+typedef struct {
+  char bytes[1024];
+  size_t size; /* beyond `bytes` if they did not fit */
+} fingerprint;
+
+static void append(fingerprint *print, const void *data, size_t size) {
+  if (print->size + size <= sizeof print->bytes) memcpy(print->bytes + print->size, data, size);
+  print->size += size;
+}
+
+static void append_arrays(fingerprint *print, const ferrule_array *arrays, int32_t count) {
+  append(print, &count, sizeof count);
+  for (const ferrule_array *array = arrays; array < arrays + count; array++) {
+    const char *key = array->key ? array->key : "";
+    size_t rank = array->rank >= 0 && array->rank <= FERRULE_MAX_RANK ? (size_t)array->rank : 0;
+    append(print, key, strlen(key) + 1);
+    append(print, &array->data, sizeof array->data);
+    append(print, &array->dtype, offsetof(ferrule_array, shape) - offsetof(ferrule_array, dtype));
+    append(print, array->shape, rank * sizeof *array->shape);
+    append(print, array->strides, rank * sizeof *array->strides);
+  }
+}
+
 static ferrule_status forward_in_runtime(model_call *call, const char *method, call_arrays arrays,
                                          const char *obstacle) {
   TRY(leave_plan(call, obstacle));
-  return runtime_call("model_forward", "MsAW", call->handle, method, arrays.inputs,
-                      arrays.input_count, arrays.outputs, arrays.output_count);
+  fingerprint print;
+  print.size = 0;
+  append(&print, method, strlen(method) + 1);
+  append_arrays(&print, arrays.inputs, arrays.input_count);
+  append_arrays(&print, arrays.outputs, arrays.output_count);
+  return runtime_call("model_forward", "MbpAW", call->handle, print.bytes,
+                      (int64_t)(print.size <= sizeof print.bytes ? print.size : 0), method,
+                      arrays.inputs, arrays.input_count, arrays.outputs, arrays.output_count);
 }
 
 __attribute__((noinline)) static ferrule_status forward_uncovered(model_call *call,
@@ -143,6 +173,8 @@ ferrule_status ferrule_model_forward_method(ferrule_model handle, const char *me
   if (is_forward(method)) {
     return ferrule_model_forward(handle, inputs, input_count, outputs, output_count);
   }
+  TRY(check_list(inputs, input_count, "inputs"));
+  TRY(check_list(outputs, output_count, "outputs"));
   call_arrays arrays = {inputs, outputs, input_count, output_count};
   model_call call;
   TRY(begin(&call, handle));

@@ -67,7 +67,7 @@ static ferrule_status open_bundle(model *self) {
 /* `content` stands in for the file, if it has data. */
 static ferrule_status open_in_runtime(model *self, const ferrule_load_options *options,
                                       bytes content) {
-  TRY(runtime_call("model_load", "psppi#", self, self->settings.name, options, content.data,
+  TRY(runtime_call("model_load", "pspb#", self, self->settings.name, options, content.data,
                    (int64_t)content.size, options->threads));
   self->base.has_peer = true;
   return FERRULE_OK;
@@ -143,7 +143,7 @@ ferrule_status model_attach_peer(model *self) {
   ferrule_status status = FERRULE_OK;
   pthread_mutex_lock(&self->attach_lock);
   if (!self->base.has_peer) {
-    status = runtime_call("model_attach", "psppi#", self, self->settings.name, &options,
+    status = runtime_call("model_attach", "pspb#", self, self->settings.name, &options,
                           self->bundle.data, (int64_t)self->bundle.size, options.threads);
     self->base.has_peer = status == FERRULE_OK;
   }

@@ -95,6 +95,10 @@ static ferrule_status take_argument(request *call, char code, va_list *arguments
     case 'p':
       value->pointer = va_arg(*arguments, void *);
       return value->pointer || code == 'p' ? FERRULE_OK : fail_null("string");
+    case 'b':
+      value->pointer = va_arg(*arguments, void *);
+      value->integer = va_arg(*arguments, int64_t);
+      return FERRULE_OK;
     case 'A':
     case 'W': {
       const ferrule_array *arrays = va_arg(*arguments, const ferrule_array *);

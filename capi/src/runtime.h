@@ -12,6 +12,7 @@
  *
  *   i  int64_t                       d  double
  *   s  a string, not NULL            p  any pointer
+ *   b  const char *, int64_t: so many bytes
  *   T  ferrule_tensor                t  ferrule_tensor or {0}
  *   M  ferrule_model                 R  a trainer's handle        O  an optimizer's handle
  *   A  ferrule_array *, int32_t: arrays to read                   W  the same, to write

@@ -46,6 +46,8 @@ class LoadedModel:
         self.weights = WeightLock()
         #: Set once a caller trains it in a loop of its own. Its weights then require gradients.
         self.learner: Any = None
+        #: What was worked out for recent calls on the caller's arrays, by their fingerprints.
+        self.recent_calls: dict[bytes, Any] = {}
         self._last_good_call: object = None
         self._initial_state: dict[str, Any] | None = None
 

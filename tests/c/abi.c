@@ -122,6 +122,27 @@ static void optional_and_scalar_parameters_are_filled(void) {
   OK(ferrule_model_release(&net));
 }
 
+static void a_repeated_call_sees_new_values(void) {
+  ferrule_model net = load_on("options.pt", "torch", 0);
+  double x, y, scale;
+  float narrow_x;
+  ferrule_array inputs[] = {ARRAY(&x, REAL64, 1), keyed("scale", SCALAR(&scale, REAL64))};
+  ferrule_model dense = load_on("dense.pt", "torch", 0);
+  double wide[] = {0, 0, 0}, result[2];
+  for (int step = 1; step <= 3; step++) {
+    x = scale = wide[0] = narrow_x = (float)step;
+    ferrule_array output = ARRAY(&y, REAL64, 1);
+    CHECK(!forward(net, inputs[0], output) && y == 2 * step);
+    CHECK(!ferrule_model_forward(net, inputs, 2, &output, 1) && y == 2 * step * step);
+    CHECK(!forward(net, ARRAY(&narrow_x, REAL32, 1), output) && y == 2 * step);
+    OK(forward(dense, ARRAY(wide, REAL64, 3), ARRAY(result, REAL64, 2)));
+    CHECK(result[1] == step);
+    OK(ferrule_model_freeze(net, NULL));
+  }
+  OK(ferrule_model_release(&net));
+  OK(ferrule_model_release(&dense));
+}
+
 static void tuples_and_lists_go_in_and_come_out_flat(void) {
   ferrule_model net = load("containers.pt");
   float x[] = {9, 2, 1, 10, 100, 7}, y[3];
@@ -377,6 +398,7 @@ int main(void) {
   CASE(bad_load_options_say_what_is_allowed);
   CASE(every_dtype_goes_through_unchanged);
   CASE(optional_and_scalar_parameters_are_filled);
+  CASE(a_repeated_call_sees_new_values);
   CASE(tuples_and_lists_go_in_and_come_out_flat);
   CASE(outputs_may_overlap_inputs);
   CASE(inputs_are_neither_changed_nor_kept);

@@ -45,6 +45,10 @@ class Engine(abc.ABC):
         once, unless `keeps_state` is true.
         """
 
+    def repeater(self, method: str, inputs: Inputs) -> Callable[[], Results] | None:
+        """A quicker way to do what `run` just did, on whatever the inputs' memory holds by then."""
+        return None
+
     def keeps_state(self, method: str = "forward") -> bool:
         """Whether a call changes what later calls return."""
         return False

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import abc
+import functools
 import re
 from dataclasses import dataclass, field
 from typing import Any, Callable, Collection, Protocol
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_flatten
 
 from ferrule import _profile
 from ferrule._arrays import Value, address, cast_real, copy, dtype_name, is_real, to_torch
@@ -33,6 +35,8 @@ class Method:
     #: It may write to an input or keep one, so it gets copies.
     touches_inputs: bool = True
     keeps_state: bool = False
+    #: It may set requires_grad on an input, so each call needs tensor objects of its own.
+    marks_inputs: bool = True
     #: The real kind to convert inputs to ("" for none), by the dtypes that calls have come with.
     conversions: dict[tuple[Any, ...], str] = field(default_factory=dict)
 
@@ -141,7 +145,26 @@ class TorchEngine(Engine):
         return target.signature.bind(prepared)
 
     def _call(self, target: Method, inputs: Inputs, conversion: str) -> Results:
-        arguments = self._bind(target, inputs, conversion)
+        return self._invoke(target, inputs, self._bind(target, inputs, conversion))
+
+    def repeater(self, method: str, inputs: Inputs) -> Callable[[], Results] | None:
+        target = self.method(method)
+        if target.touches_inputs or target.marks_inputs or self.device != "cpu":
+            return None
+        conversion = target.conversions[tuple(value.dtype for _, value in inputs)]
+        for _, value in inputs:
+            converts = conversion not in ("", dtype_name(value.dtype)) and is_real(value)
+            if converts or not isinstance(value, np.ndarray) or not value.flags.carray:
+                return None
+        tensors: Inputs = [(key, torch.from_numpy(value)) for key, value in inputs]
+        arguments = target.signature.bind(tensors)
+        # An input that became a number was read at that moment.
+        passed = set(map(id, tree_flatten(arguments)[0]))
+        if not all(id(tensor) in passed for _, tensor in tensors):
+            return None
+        return functools.partial(self._invoke, target, inputs, arguments)
+
+    def _invoke(self, target: Method, inputs: Inputs, arguments: list[Any]) -> Results:
         try:
             if torch.is_grad_enabled():
                 returned = target.function(*arguments)

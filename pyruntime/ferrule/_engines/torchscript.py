@@ -51,13 +51,20 @@ class TorchScriptEngine(TorchEngine):
                 f'it has no method "{name}". Call one of: {listing(compiled._method_names())}.',
             )
         function = compiled._get_method(name)
-        effects = find_effects(function.inlined_graph)
+        graph = function.inlined_graph
+        effects = find_effects(graph)
         self._state_names |= effects.state
         parameters = [
             _parameter(formal.name, formal.type, keys=keys, **_default(formal))
             for formal, keys in zip(function.schema.arguments[1:], effects.keys)
         ]
-        return Method(function, Signature(parameters), effects.touches_inputs, bool(effects.state))
+        return Method(
+            function,
+            Signature(parameters),
+            effects.touches_inputs,
+            bool(effects.state),
+            marks_inputs=graph.findNode("aten::requires_grad_") is not None,
+        )
 
     def keeps_state(self, method: str = "forward") -> bool:
         # A method that only reads the state must not see it half changed either.

@@ -31,15 +31,23 @@ def entry(function: _Function) -> _Function:
 class Arrays:
     """The caller's arrays, which are valid for this call only."""
 
-    __slots__ = ("count", "descriptors")
+    __slots__ = ("_value",)
 
     def __init__(self, value: Any) -> None:
-        self.descriptors = ffi.cast("ferrule_array *", value.pointer)
-        self.count: int = value.integer
+        self._value = value  # A repeated call never looks inside.
+
+    @property
+    def descriptors(self) -> Any:
+        return ffi.cast("ferrule_array *", self._value.pointer)
+
+    @property
+    def count(self) -> int:
+        return self._value.integer
 
     def views(self, reverse: bool = False) -> Inputs:
         """Keys and values. `reverse` turns the caller's axes around."""
-        return [_arrays.view(self.descriptors + index, reverse) for index in range(self.count)]
+        descriptors = self.descriptors
+        return [_arrays.view(descriptors + index, reverse) for index in range(self.count)]
 
 
 def tensor_value(tensor: Any) -> Value:
@@ -111,6 +119,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "i": lambda value: value.integer,
     "d": lambda value: value.real,
     "s": lambda value: _arrays.text(ffi.cast("char *", value.pointer)),
+    "b": lambda value: ffi.buffer(value.pointer, value.integer)[:],
     "p": lambda value: value.pointer,
     **dict.fromkeys("Tt", lambda value: tensor_value(value.pointer)),
     **dict.fromkeys("MRO", lambda value: peers[value.pointer]),

@@ -5,20 +5,32 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule import _host
-from ferrule._arrays import Value, cast_real, dtype_name, is_real, to_numpy, to_torch
+from ferrule._arrays import Value, cast_real, dtype_name, is_real, text, to_numpy, to_torch
 from ferrule._engines import Inputs, Results
 from ferrule._errors import Error, Status, check
 from ferrule._model import LoadedModel
 from ferrule._runtime.bridge import Arrays, entry, new_tensor
 from ferrule._runtime.delivery import check_fit, deliver, select
-from ferrule.capi import lib
+from ferrule.capi import ffi, lib
+
+_MOST_RECENT_CALLS = 64
 
 
 @entry
 def model_forward(
-    model: LoadedModel, method: str, input_arrays: Arrays, output_arrays: Arrays
+    model: LoadedModel,
+    fingerprint: bytes,
+    method_name: Any,
+    input_arrays: Arrays,
+    output_arrays: Arrays,
 ) -> None:
     reverse = model.options.reversed_axes
+    known = model.recent_calls.get(fingerprint)
+    if known:
+        repeat, outputs = known
+        deliver(model.name, select(repeat(), outputs), outputs, output_arrays, reverse)
+        return
+    method = text(ffi.cast("char *", method_name))
     inputs, outputs = input_arrays.views(reverse), output_arrays.views(reverse)
     if model.engine.keeps_state(method):
         with model.transaction(method, inputs, outputs):
@@ -28,6 +40,15 @@ def model_forward(
             _forward(model, method, inputs, outputs, output_arrays)
     else:
         _forward(model, method, inputs, outputs, output_arrays)
+        if fingerprint and known is None:
+            _remember(model, fingerprint, model.engine.repeater(method, inputs), outputs)
+
+
+def _remember(model: LoadedModel, fingerprint: bytes, repeat: Any, outputs: Inputs) -> None:
+    """A time loop passes the same few arrays over and over, and views of them own nothing."""
+    if len(model.recent_calls) >= _MOST_RECENT_CALLS:
+        model.recent_calls.clear()
+    model.recent_calls[fingerprint] = (repeat, outputs) if repeat else ()
 
 
 def _forward(

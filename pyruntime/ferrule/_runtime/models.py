@@ -113,15 +113,15 @@ def _open(address: Any, source: Source, options: Any, lower: bool) -> None:
 
 
 @entry
-def model_load(address: Any, path: str, options: Any, content: Any, size: int) -> None:
-    source = Source(path, ffi.buffer(content, size)[:] if content else None)
+def model_load(address: Any, path: str, options: Any, content: bytes) -> None:
+    source = Source(path, content if content else None)
     _open(address, source, options, lower=True)
 
 
 @entry
-def model_attach(address: Any, path: str, options: Any, content: Any, size: int) -> None:
+def model_attach(address: Any, path: str, options: Any, content: bytes) -> None:
     """Give a peer to a bundle that C has loaded, and so has a plan for."""
-    _open(address, Source(path, ffi.buffer(content, size)[:]), options, lower=False)
+    _open(address, Source(path, content), options, lower=False)
 
 
 @entry
@@ -150,6 +150,7 @@ def model_disable_parameter_gradients(model: ModelPeer) -> None:
 def model_remap_devices(model: ModelPeer) -> None:
     with model.turn, _host.undisturbed():
         model.engine.remap_devices()
+        model.recent_calls.clear()
 
 
 @entry

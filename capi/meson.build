@@ -29,6 +29,7 @@ libferrule = shared_library(
     'src/guard.c',
     'src/handle.c',
     'src/interpreter.c',
+    'src/libraries.c',
     'src/load.c',
     'src/model.c',
     'src/openmp.c',

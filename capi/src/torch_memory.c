@@ -4,16 +4,14 @@
  * They are ordinary malloc blocks throughout, so it is harmless if one is freed by another path. */
 #include "torch_memory.h"
 
-#include <link.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "bridge.h"
+#include "libraries.h"
 
 enum { SMALLEST_BLOCK = 128 * 1024, MOST_BLOCKS = 256 };
 
@@ -98,56 +96,17 @@ void torch_memory_trim(void) {
   pthread_mutex_unlock(&lock);
 }
 
-static const ElfW(Phdr) * find_segment(const struct dl_phdr_info *library, ElfW(Word) type) {
-  for (int index = 0; index < library->dlpi_phnum; index++) {
-    if (library->dlpi_phdr[index].p_type == type) return &library->dlpi_phdr[index];
-  }
-  return NULL;
-}
-
-static uintptr_t dynamic_entry(const struct dl_phdr_info *library, ElfW(Sxword) tag) {
-  const ElfW(Phdr) *segment = find_segment(library, PT_DYNAMIC);
-  const ElfW(Dyn) *entry = (void *)(library->dlpi_addr + segment->p_vaddr);
-  while (entry->d_tag != DT_NULL && entry->d_tag != tag) entry++;
-  return entry->d_un.d_val;
-}
-
-/* Some loaders relocate the dynamic section's addresses, and some do not. */
-static void *dynamic_table(const struct dl_phdr_info *library, ElfW(Sxword) tag) {
-  uintptr_t address = dynamic_entry(library, tag);
-  return (void *)(address < library->dlpi_addr ? library->dlpi_addr + address : address);
-}
-
-static void write_import(const struct dl_phdr_info *library, uintptr_t offset, void *function) {
-  uintptr_t page_size = (uintptr_t)sysconf(_SC_PAGESIZE), address = library->dlpi_addr + offset;
-  void *page = (void *)(address & -page_size);
-  /* The loader has made the whole pages of this segment read-only. */
-  const ElfW(Phdr) *sealed = find_segment(library, PT_GNU_RELRO);
-  bool is_sealed = sealed && offset >= sealed->p_vaddr &&
-                   offset < ((sealed->p_vaddr + sealed->p_memsz) & -page_size);
-  if (is_sealed && mprotect(page, page_size, PROT_READ | PROT_WRITE) != 0) return;
-  *(void **)address = function;
-  if (is_sealed) mprotect(page, page_size, PROT_READ);
-}
-
-static int redirect_imports(struct dl_phdr_info *library, size_t size, void *unused) {
-  (void)size, (void)unused;
-  const char *file = strrchr(library->dlpi_name, '/');
-  if (!file || strcmp(file, "/libc10.so") != 0) return 0;
-  if (dynamic_entry(library, DT_PLTREL) != DT_RELA) return 1;
-  const ElfW(Rela) *imports = dynamic_table(library, DT_JMPREL);
-  const ElfW(Sym) *symbols = dynamic_table(library, DT_SYMTAB);
-  const char *names = dynamic_table(library, DT_STRTAB);
-  for (size_t index = 0; index < dynamic_entry(library, DT_PLTRELSZ) / sizeof *imports; index++) {
-    const char *name = names + symbols[ELF64_R_SYM(imports[index].r_info)].st_name;
-    if (strcmp(name, "posix_memalign") == 0)
-      write_import(library, imports[index].r_offset, allocate);
-    if (strcmp(name, "free") == 0) write_import(library, imports[index].r_offset, release);
-  }
-  return 1;
+static void *choose_cache(const char *name, void *current, void *unused) {
+  (void)unused;
+  if (strcmp(name, "posix_memalign") == 0) return allocate;
+  return strcmp(name, "free") == 0 ? release : current;
 }
 
 void ferrule_internal_keep_torch_memory(size_t most_bytes) {
   most_kept_bytes = most_bytes;
-  dl_iterate_phdr(redirect_imports, NULL);
+  library each;
+  for (size_t position = 0; library_at(position, &each); position++) {
+    const char *file = strrchr(each.path, '/');
+    if (file && strcmp(file, "/libc10.so") == 0) library_rebind(&each, choose_cache, NULL);
+  }
 }

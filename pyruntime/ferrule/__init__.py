@@ -9,13 +9,13 @@ from ferrule.capi import lib as _lib
 
 # These import NumPy, which `ferrule fc` does not need and a host's start-up must prepare for first.
 if TYPE_CHECKING:
-    from ferrule._client import Model, load
+    from ferrule._client.model import Model, load
+    from ferrule._client.training import Trainer, all_reduce, broadcast, reduce
     from ferrule._export import export
-    from ferrule._training_client import Trainer, all_reduce, broadcast, reduce
 else:
     _HOMES = {
-        **dict.fromkeys(["Model", "load"], "_client"),
-        **dict.fromkeys(["Trainer", "all_reduce", "broadcast", "reduce"], "_training_client"),
+        **dict.fromkeys(["Model", "load"], "_client.model"),
+        **dict.fromkeys(["Trainer", "all_reduce", "broadcast", "reduce"], "_client.training"),
         "export": "_export",
     }
 

@@ -35,7 +35,11 @@ def test_a_100_mb_section_needs_no_more_than_an_8_mb_stack(compile_host, small_m
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "tests",
-    [*sorted(ROOT.glob("tests/fortran/test_*.py")), HERE / "test_build_systems.py"],
+    [
+        *sorted(ROOT.glob("tests/fortran/test_*.py")),
+        ROOT / "tests/ftorch/test_ftorch.py",
+        HERE / "test_build_systems.py",
+    ],
     ids=lambda path: path.stem,
 )
 def test_other_tests_pass_under_flang(tests, tmp_path):

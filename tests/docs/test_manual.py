@@ -22,7 +22,7 @@ RUN_ELSEWHERE = {
     "ftorch.md": ("fortran", "ftorch/test_ftorch.py"),
     "training.md": ("fortran c python", "training/test_hosts.py"),
     "mpi.md": ("fortran", "training/test_hosts.py"),
-    "poptorch.md": ("python", "poptorch/test_options.py"),
+    "poptorch.md": ("python", "poptorch_api/test_options.py"),
     "potentials.md": ("sh", "examples/test_md.py"),
 }
 # These need hardware, the whole suite, a compilation of minutes or the reader's own program.

@@ -2,7 +2,7 @@
 
 import os
 
-from ferrule import _client
+from ferrule._client.values import read_tensor
 from ferrule._errors import check
 from ferrule.capi import ffi, lib
 
@@ -22,4 +22,4 @@ def reset_state(model):
 def attribute(model, key):
     tensor = ffi.gc(ffi.new("ferrule_tensor *"), lib.ferrule_tensor_release)
     check(lib.ferrule_model_attribute_tensor(model._handle[0], key.encode(), tensor))
-    return _client._read_tensor(tensor)
+    return read_tensor(tensor)

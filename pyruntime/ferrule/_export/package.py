@@ -10,7 +10,7 @@ import numpy as np
 from ferrule import _batching
 from ferrule._arrays import Value, dtype_name, to_numpy
 from ferrule._batching import Schedule
-from ferrule._client import _spread
+from ferrule._client.values import spread
 from ferrule._engines import Results
 from ferrule._engines.anchored.base import HAS_STATE
 from ferrule._engines.anchored.portable import PortableEngine
@@ -55,7 +55,7 @@ class Package:
         self.signature = signature_of(engine, "forward")
         self._returns_dict = engine.returns_dict
         arguments = examples if isinstance(examples, tuple) else (examples,)
-        flat = [pair for argument in arguments for pair in _spread(None, argument)]
+        flat = [pair for argument in arguments for pair in spread(None, argument)]
         named = self.signature.name_inputs([key for key, _ in flat])
         #: One micro-batch, by the names of the anchors.
         self.examples = {key: _to_array(flat[i][1]) for key, i in named if flat[i][1] is not None}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ferrule._source import Source
 
-_SAVE_PROPERLY = "Load it in Python, and save torch.jit.script(model) with torch.jit.save."
+_SAVE_PROPERLY = "Load it in Python, and save the model with torch.jit.save or torch.export.save."
 
 
 def diagnose(source: Source) -> str:
@@ -21,7 +21,7 @@ def diagnose(source: Source) -> str:
             return f"this is a pickled module from torch.save, without its code. {_SAVE_PROPERLY}"
         return (
             "this is a state dict or checkpoint from torch.save: weights without a model. Put them "
-            "into the model in Python, and save torch.jit.script(model) with torch.jit.save."
+            "into the model in Python, and save that with torch.jit.save or torch.export.save."
         )
     if head.startswith(b"PK") and not source.archive_members:
         return "this archive is truncated or corrupt. Save or copy the model again."

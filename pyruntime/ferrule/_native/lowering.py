@@ -25,7 +25,7 @@ _MAX_MIXED_KINDS = 3
 _MAX_EXAMPLES = 16
 
 
-class _Candidate(NamedTuple):
+class Candidate(NamedTuple):
     trace: Trace
     #: The inputs whose kind matters to the result, so that each kind has its own variant.
     exact: Collection[str]
@@ -35,12 +35,12 @@ def _traces(source: Source, layouts: Iterable[Layout]) -> Iterator[Trace]:
     return (trace for layout in layouts if (trace := Trace(source, layout)).failure is None)
 
 
-def _in_all_kinds(trace: Trace) -> list[_Candidate]:
+def _in_all_kinds(trace: Trace) -> list[Candidate]:
     """As the torch engine does, convert an input only if the model cannot take it as it is."""
     source, layout = trace.source, trace.layout
     is_all_wide = source.weight_kinds == {layout.kind} == {"float64"} and not trace.graph.casts
     if is_all_wide or layout.is_declared:
-        return [_Candidate(trace, ())]
+        return [Candidate(trace, ())]
     keys = [e.key for e in trace.inputs if e.value and not e.is_number and trace.is_read(e.key)]
 
     def flipped(choices: Sequence[Sequence[str]]) -> list[Trace]:
@@ -51,7 +51,7 @@ def _in_all_kinds(trace: Trace) -> list[_Candidate]:
     if len(free) > 1:
         sizes = range(1, len(free) + 1) if len(free) <= _MAX_MIXED_KINDS else [len(free)]
         others = flipped([c for size in sizes for c in itertools.combinations(free, size)])
-    return [_Candidate(each, free) for each in (trace, *others)]
+    return [Candidate(each, free) for each in (trace, *others)]
 
 
 def _in_all_ranks(trace: Trace) -> Iterator[Trace]:
@@ -74,12 +74,12 @@ def _in_all_ranks(trace: Trace) -> Iterator[Trace]:
         yield trace
 
 
-def _candidates(source: Source, layouts: Sequence[Layout]) -> Iterator[_Candidate]:
+def _candidates(source: Source, layouts: Sequence[Layout]) -> Iterator[Candidate]:
     for number, layout in enumerate(layouts):
         trace = Trace(source, layout)
         if trace.failure is None:
             for each, exact in _in_all_kinds(trace):
-                yield from (_Candidate(ranked, exact) for ranked in _in_all_ranks(each))
+                yield from (Candidate(ranked, exact) for ranked in _in_all_ranks(each))
         elif number == 0:
             raise trace.failure
 
@@ -124,7 +124,7 @@ class Lowering:
                 self._writer = Writer(self._variants, self._data)
                 self.plan = self._writer.write()
 
-    def _schedule(self, candidates: Iterator[_Candidate]) -> dict[Variant, Trace]:
+    def _schedule(self, candidates: Iterator[Candidate]) -> dict[Variant, Trace]:
         """The first candidate must lower. The others are kept if they can be."""
         pending: dict[Variant, Trace] = {}
         for trace, exact in candidates:

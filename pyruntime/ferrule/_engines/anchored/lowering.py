@@ -17,7 +17,7 @@ from ferrule._native import NotLowerable
 from ferrule._native.format import Variant, Writer
 from ferrule._native.graph import REALS, Graph
 from ferrule._native.inputs import Examples, Parameter, Role
-from ferrule._native.lowering import Lowering, _Candidate
+from ferrule._native.lowering import Candidate, Lowering
 from ferrule._native.torchscript import ScriptSource
 from ferrule._native.trace import Layout, Trace
 
@@ -70,7 +70,7 @@ class _AnchoredLowering(Lowering):
                 raise traces[0].failure
             if traces[0].graph.skips_one:
                 traces.append(Trace(self._source, replace(layout, single_row=True)))
-            pending = self._schedule(_Candidate(t, ()) for t in traces if not t.failure)
+            pending = self._schedule(Candidate(t, ()) for t in traces if not t.failure)
         variants = self._check(pending)
         if not self._gives_anchors(variants[0], batch_axes=1):
             raise NotLowerable("its results differ in type or shape from their anchors")

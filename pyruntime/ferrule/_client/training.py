@@ -1,4 +1,4 @@
-"""`ferrule.Trainer` and the collectives: the C ABI for Python programs."""
+"""`ferrule.Trainer` and the collectives."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import Any, Callable, Iterator
 import numpy as np
 
 from ferrule import _arrays
-from ferrule._client import Model, _as_array, _c_string, _comm_handle, _spread
+from ferrule._client.model import Model
+from ferrule._client.values import as_array, c_string, comm_handle, spread
 from ferrule._errors import Error, Status, as_error, check
 from ferrule.capi import ffi, lib
 
@@ -32,9 +33,9 @@ def _settings(given: dict[str, Any], kept: list[Any]) -> Any:
     for key, value in given.items():
         for member in value if isinstance(value, (list, tuple, np.ndarray)) else [value]:
             if isinstance(member, (str, os.PathLike)):
-                entries.append({"key": _c_string(key), "text": _c_string(os.fspath(member))})
+                entries.append({"key": c_string(key), "text": c_string(os.fspath(member))})
             elif isinstance(member, (numbers.Real, np.bool_)):
-                entries.append({"key": _c_string(key), "number": float(member)})
+                entries.append({"key": c_string(key), "number": float(member)})
             elif member is not None:
                 raise Error(Status.ARGUMENT, f"{key} is {member!r}. Pass a number or a string.")
     kept.append(entries)
@@ -42,12 +43,12 @@ def _settings(given: dict[str, Any], kept: list[Any]) -> Any:
 
 
 def _describe(values: Any, kept: list[Any]) -> Any:
-    pairs = list(_spread(None, values))
+    pairs = list(spread(None, values))
     descriptors = ffi.new("ferrule_array[]", len(pairs))
     for index, (key, value) in enumerate(pairs):
         array, name = (
-            value if getattr(value, "is_cuda", False) else _as_array(value),
-            _c_string(key),
+            value if getattr(value, "is_cuda", False) else as_array(value),
+            c_string(key),
         )
         kept += array, name
         descriptors[index] = _arrays.descriptor(array)[0]
@@ -63,7 +64,7 @@ class Trainer:
 
     def __init__(self, model: Model, *, comm: Any = None, **settings: Any) -> None:
         self._handle = ffi.gc(ffi.new("ferrule_trainer *"), lib.ferrule_trainer_release)
-        handle = ffi.NULL if comm is None else ffi.new("int32_t *", _comm_handle(comm))
+        handle = ffi.NULL if comm is None else ffi.new("int32_t *", comm_handle(comm))
         kept: list[Any] = []
         with _telling_others(lib.ferrule_comm_agree if handle else None, handle and handle[0]):
             subject, entries = model._handle[0], _settings(settings, kept)
@@ -85,7 +86,7 @@ class Trainer:
 
     def _call_with_path(self, function: Any, path: str | os.PathLike[str]) -> None:
         with self._checking():
-            name = _c_string(os.fspath(path))
+            name = c_string(os.fspath(path))
         check(function(self._handle[0], name))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -103,12 +104,12 @@ class Trainer:
     def get(self, key: str) -> float:
         """One of "steps", "updates", "learning_rate" and "joins_batches"."""
         value = ffi.new("double *")
-        check(lib.ferrule_trainer_get(self._handle[0], _c_string(key), value))
+        check(lib.ferrule_trainer_get(self._handle[0], c_string(key), value))
         return value[0]
 
     def set(self, key: str, value: float) -> None:
         """Change a number such as "learning_rate" during the run."""
-        check(lib.ferrule_trainer_set(self._handle[0], _c_string(key), value))
+        check(lib.ferrule_trainer_set(self._handle[0], c_string(key), value))
 
     def release(self) -> None:
         """Free the trainer now. It is also freed when this object is."""
@@ -122,7 +123,7 @@ class Trainer:
 
 
 def _in_place(function: Any, array: Any, *arguments: str | int, comm: Any) -> None:
-    handle = _comm_handle(comm)
+    handle = comm_handle(comm)
     with _telling_others(lib.ferrule_comm_agree, handle):
         is_array = isinstance(array, np.ndarray) and array.flags.writeable and array.dtype.isnative
         if not is_array and not hasattr(array, "data_ptr"):
@@ -133,7 +134,7 @@ def _in_place(function: Any, array: Any, *arguments: str | int, comm: Any) -> No
             )
         descriptor = _arrays.descriptor(array)
         rest = [
-            _c_string(a) if isinstance(a, str) else int(ffi.new("int *", a)[0]) for a in arguments
+            c_string(a) if isinstance(a, str) else int(ffi.new("int *", a)[0]) for a in arguments
         ]
     check(function(descriptor, *rest, handle))
 

@@ -67,7 +67,7 @@ def test_another_mpi_library_than_the_hosts_is_an_error(build, other_mpi, abi):
 def test_without_mpi4py_the_error_says_how_to_install_it(other_mpi, monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     monkeypatch.setattr(library, "_host_library", lambda: ctypes.CDLL(other_mpi))
-    with pytest.raises(ferrule.Error, match=r"pip install 'ferrule\[mpi\]'"):
+    with pytest.raises(ferrule.Error, match="pip install mpi4py"):
         ferrule.all_reduce(np.ones(1), "sum", 0)
 
 

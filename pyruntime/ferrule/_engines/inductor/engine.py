@@ -19,6 +19,7 @@ from ferrule._engines.inductor.store import Shelf
 from ferrule._errors import Error, Status
 from ferrule._options import Options
 from ferrule._source import Source
+from ferrule.capi import lib
 
 #: A model that needs more libraries than this would stall again and again.
 MOST_LIBRARIES = 6
@@ -137,7 +138,8 @@ class InductorEngine(Engine):
         with torch.jit.optimized_execution(False):
             given = self._plain.arguments(method, inputs)
         arguments, tensors = take_tensors([*given, self._weights()] if self._is_trained else given)
-        return _Call(method, inputs, arguments, tensors, torch.get_num_threads() > 1)
+        # Not torch's count: on a new thread that starts as whatever a Python host last set.
+        return _Call(method, inputs, arguments, tensors, lib.ferrule_internal_call_threads() > 1)
 
     def _interpret(self, method: str, inputs: Inputs) -> Results:
         with torch.jit.optimized_execution(False):  # These calls are too few to repay it.

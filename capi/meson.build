@@ -1,7 +1,41 @@
 compiler = meson.get_compiler('c')
-capi_includes = include_directories('include', 'src', 'native')
+capi_includes = include_directories('.', 'include', 'native')
 
 subdir('native')
+
+base_sources = files(
+  'base/array.c',
+  'base/error.c',
+  'base/handle.c',
+  'base/openmp.c',
+  'base/profile.c',
+  'base/threads.c',
+  'base/version.c',
+)
+host_sources = files(
+  'host/blas.c',
+  'host/libraries.c',
+  'host/torch_memory.c',
+)
+python_sources = files(
+  'python/environment.c',
+  'python/guard.c',
+  'python/interpreter.c',
+  'python/runtime.c',
+)
+api_sources = files(
+  'api/autograd.c',
+  'api/calls.c',
+  'api/collectives.c',
+  'api/devices.c',
+  'api/dict.c',
+  'api/dlpack.c',
+  'api/load.c',
+  'api/model.c',
+  'api/queries.c',
+  'api/tensor.c',
+  'api/training.c',
+)
 
 build_python = run_command(
   python,
@@ -14,33 +48,7 @@ exports = meson.current_source_dir() / 'exports.map'
 
 libferrule = shared_library(
   'ferrule',
-  files(
-    'src/array.c',
-    'src/autograd.c',
-    'src/blas.c',
-    'src/bundle.c',
-    'src/collectives.c',
-    'src/devices.c',
-    'src/dict.c',
-    'src/dlpack.c',
-    'src/environment.c',
-    'src/error.c',
-    'src/forward.c',
-    'src/guard.c',
-    'src/handle.c',
-    'src/interpreter.c',
-    'src/libraries.c',
-    'src/load.c',
-    'src/model.c',
-    'src/openmp.c',
-    'src/profile.c',
-    'src/queries.c',
-    'src/runtime.c',
-    'src/tensor.c',
-    'src/threads.c',
-    'src/torch_memory.c',
-    'src/training.c',
-  ),
+  base_sources + host_sources + python_sources + api_sources,
   include_directories: capi_includes,
   c_args: [
     '-DFERRULE_VERSION="@0@"'.format(meson.project_version()),
@@ -65,4 +73,10 @@ libferrule = shared_library(
 
 install_subdir('include', install_dir: package_dir)
 
-cffi_headers = files('include/ferrule.h', 'src/bridge.h', 'native/probe.h')
+cffi_headers = files(
+  'include/ferrule.h',
+  'base/for_python.h',
+  'host/for_python.h',
+  'native/probe.h',
+  'python/bridge.h',
+)

@@ -23,7 +23,7 @@ def main() -> None:
     *headers, output = map(Path, sys.argv[1:])
     builder = cffi.FFI()
     builder.cdef("\n".join(map(declarations, headers)) + EXTRA_DECLARATIONS)
-    includes = "".join(f'#include "{header.name}"\n' for header in headers)
+    includes = "".join(f'#include "{path.parent.name}/{path.name}"\n' for path in headers)
     builder.set_source("ferrule._cffi", "#include <stdlib.h>\n" + includes)
     builder.emit_c_code(str(output))
 

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/error.h"
+#include "base/threads.h"
 #include "call.h"
-#include "error.h"
 #include "fpguard.h"
 #include "pool.h"
-#include "threads.h"
 
 enum {
   /* Wider rows than this never take the block layout, which would multiply their memory. */

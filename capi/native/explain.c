@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "array.h"
+#include "base/array.h"
+#include "base/error.h"
 #include "call.h"
-#include "error.h"
 
 typedef struct {
   char text[512];

@@ -2,12 +2,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "array.h"
-#include "bridge.h"
+#include "base/array.h"
+#include "base/error.h"
+#include "base/for_python.h"
+#include "base/profile.h"
 #include "call.h"
-#include "error.h"
 #include "fpguard.h"
-#include "profile.h"
 #include "single.h"
 
 static ferrule_status refuse_outputs(const call *call, const char *name, const char *key,

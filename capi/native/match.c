@@ -1,9 +1,9 @@
 /* Finds the variant of a plan that takes a call's inputs. */
 #include <string.h>
 
-#include "array.h"
+#include "base/array.h"
+#include "base/error.h"
 #include "call.h"
-#include "error.h"
 
 static const miss MATCHED = {.kind = MISS_NONE};
 

@@ -31,6 +31,7 @@ endforeach
 
 native_dep = declare_dependency(
   sources: files(
+    'bundle.c',
     'execute.c',
     'explain.c',
     'forward.c',

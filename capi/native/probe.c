@@ -1,8 +1,8 @@
 #include "probe.h"
 
-#include "error.h"
+#include "base/error.h"
+#include "base/openmp.h"
 #include "native.h"
-#include "openmp.h"
 
 ferrule_status ferrule_internal_plan_open(const void *bytes, int64_t size, void **plan) {
   native_plan *opened;

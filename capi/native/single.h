@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "array.h"
+#include "base/array.h"
 #include "fpguard.h"
 #include "plan.h"
 #include "workspace.h"

@@ -2,9 +2,9 @@
  * It takes a bundle of dense.pt, and starts no Python. */
 #include <pthread.h>
 
-#include "bridge.h"
+#include "api/model.h"
 #include "check.h"
-#include "model.h"
+#include "python/bridge.h"
 
 enum { THREADS = 4, ROUNDS = 3000 };
 

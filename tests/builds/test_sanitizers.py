@@ -12,9 +12,7 @@ from ferrule._cli import main
 from support.programs import ROOT, cases_in, run
 
 ADDRESS, THREAD = "address,undefined", "thread"
-INCLUDES = [
-    f"-I{ROOT / name}" for name in ("capi/include", "capi/src", "capi/native", "tests/support")
-]
+INCLUDES = [f"-I{ROOT / name}" for name in ("capi", "capi/include", "capi/native", "tests/support")]
 HERE = Path(__file__).parent
 # Python never frees its start-up memory.
 WITH_PYTHON = {"ASAN_OPTIONS": "detect_leaks=0", "FERRULE_PYTHON": sys.executable}

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bundle.h"
+#include "native/bundle.h"
 
 static uint64_t next(void) {
   static uint64_t state = 88172645463325252;

@@ -114,9 +114,9 @@ def test_damage_and_newer_versions_are_refused(bundle, small_models, tmp_path, m
 
 def test_the_reader_stays_in_bounds_under_address_sanitizer(bundle, tmp_path):
     capi = ROOT / "capi"
-    sources = [HERE / "fuzz.c", capi / "src" / "bundle.c", capi / "src" / "error.c"]
+    sources = [HERE / "fuzz.c", capi / "native" / "bundle.c", capi / "base" / "error.c"]
     flags = ["-O1", "-D_GNU_SOURCE", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    run(["cc", *flags, f"-I{capi}/include", f"-I{capi}/src", *sources, "-o", tmp_path / "fuzz"])
+    run(["cc", *flags, f"-I{capi}/include", f"-I{capi}", *sources, "-o", tmp_path / "fuzz"])
     accepted, refused = map(int, run([tmp_path / "fuzz", bundle]).stdout.split())
     assert accepted > 100 and refused > 100
 

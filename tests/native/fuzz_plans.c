@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "array.h"
-#include "plan.h"
-#include "workspace.h"
+#include "base/array.h"
+#include "native/plan.h"
+#include "native/workspace.h"
 
 enum { MOST_PORTS = 16, MOST_ELEMENTS = 1 << 16, MOST_COST = 1 << 20, MOST_ROW_BYTES = 1 << 16 };
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "probe.h"
+#include "native/probe.h"
 
 #define REQUIRE(condition)                                                              \
   do {                                                                                  \

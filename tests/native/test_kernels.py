@@ -19,7 +19,7 @@ from support.programs import ROOT, run
 
 HERE = Path(__file__).parent
 CAPI = ROOT / "capi"
-INCLUDES = [f"-I{CAPI / folder}" for folder in ("include", "src", "native")]
+INCLUDES = [f"-I{CAPI / folder}" for folder in (".", "include", "native")]
 X86_SETS = {"avx512": ["avx512f", "avx512dq", "avx512vl", "fma"], "avx2": ["avx2", "fma"]}
 IS_ARM = platform.machine() == "aarch64"
 ROWS = 75
@@ -113,7 +113,7 @@ def compile_engine(folder, compiler, name, main, flags):
         others = {*X86_SETS, "neon", "portable"} - {name}
         aliases += [f"-Dkernels_{other}_{bits}={table}" for other in others]
     stems = "array", "error", "openmp", "profile", "threads"
-    helpers = [CAPI / "src" / f"{stem}.c" for stem in stems]
+    helpers = [CAPI / "base" / f"{stem}.c" for stem in stems]
     sources = [HERE / main, *(CAPI / "native").glob("*.c"), *helpers]
     run([*common, *flags, *aliases, *sources, *objects, "-lm", "-o", folder / "program"])
     return folder / "program"

@@ -1,0 +1,292 @@
+/* Running a model: on its plan where that covers the call, else in the runtime. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/profile.h"
+#include "dict.h"
+#include "model.h"
+#include "python/runtime.h"
+
+/* One call, between begin and end. */
+typedef struct {
+  ferrule_model handle;
+  model *self;
+  bool left_plan;
+  profile_mark start;
+} model_call;
+
+/* Steps out of the model meanwhile: the old plan is freed only if no call is inside. */
+__attribute__((cold)) static ferrule_status refresh_plan(ferrule_model handle, model **self) {
+  handle_leave(handle.id);
+  TRY(runtime_call("model_refresh", "M", handle));
+  return handle_enter(handle.id, KIND_MODEL, self);
+}
+
+static inline ferrule_status begin(model_call *call, ferrule_model handle) {
+  TRY(handle_enter(handle.id, KIND_MODEL, &call->self));
+  if (call->self->plan_is_old) TRY(refresh_plan(handle, &call->self));
+  call->handle = handle;
+  call->left_plan = false;
+  call->start = profiling() ? profile_now() : (profile_mark){0};
+  return FERRULE_OK;
+}
+
+static inline ferrule_status end(model_call *call, const char *action, ferrule_status status) {
+  model *self = call->self;
+  if (status == FERRULE_OK) {
+    /* Threads that share a model must not share a cache line that changes on every call. */
+    if (atomic_load_explicit(&self->left_plan, memory_order_relaxed) != call->left_plan) {
+      atomic_store_explicit(&self->left_plan, call->left_plan, memory_order_relaxed);
+    }
+    if (call->start.nanoseconds) model_profile(self, call->start, action, call->left_plan);
+  }
+  handle_leave(call->handle.id);
+  return status;
+}
+
+static bool is_forward(const char *method) {
+  return !method || !*method || strcmp(method, "forward") == 0;
+}
+
+/* Notes that the call goes to the runtime because of `what`, unless that is forbidden. */
+static ferrule_status leave_plan(model_call *call, const char *what) {
+  call->left_plan = true;
+  if (!call->self->native_only) return FERRULE_OK;
+  return fail(
+      FERRULE_ERROR_ENGINE,
+      "%s: the native engine was asked for, but it cannot run %s. Load with engine=\"auto\".",
+      call->self->settings.name, what);
+}
+
+/* Tries to lower the model for these inputs, whose axes are `reversed` or in the model's order. */
+static ferrule_status offer_examples(model_call *call, const ferrule_array *inputs, int32_t count,
+                                     bool reversed) {
+  for (int32_t index = 0; index < count; index++) {
+    if (inputs[index].device_type != FERRULE_CPU) return FERRULE_OK; /* plans run on the host */
+  }
+  return runtime_call("model_lower", "MAi", call->handle, inputs, count, (int64_t)reversed);
+}
+
+/* ---- On the caller's arrays ---- */
+
+typedef struct {
+  const ferrule_array *inputs, *outputs;
+  int32_t input_count, output_count;
+} call_arrays;
+
+static inline ferrule_status forward_on_plan(model *self, call_arrays arrays) {
+  const native_plan *plan = self->plan;
+  if (!plan) return NATIVE_NOT_COVERED;
+  return native_forward(plan, &self->settings, arrays.inputs, arrays.input_count, arrays.outputs,
+                        arrays.output_count);
+}
+
+static ferrule_status explain_plan(model *self, const native_plan *plan, call_arrays arrays) {
+  return native_explain(plan, &self->settings, arrays.inputs, arrays.input_count, arrays.outputs,
+                        arrays.output_count);
+}
+
+/* The plan knows what the model takes, so it can often say better than torch what was wrong. */
+static ferrule_status explain_failure(model *self, const native_plan *plan, call_arrays arrays,
+                                      ferrule_status status) {
+  char *original = strdup(ferrule_error_message());
+  if (!original) return status;
+  ferrule_status found = explain_plan(self, plan, arrays);
+  if (found == FERRULE_ERROR_ENGINE) {
+    found = fail(status, "%s", original);
+  } else if (status == FERRULE_ERROR_RUNTIME) {
+    fail(found, "%s The torch engine could not be tried: %s", ferrule_error_message(), original);
+  }
+  free(original);
+  return found;
+}
+
+/* All that identifies a call's arrays, so that the runtime can tell a repeat with one lookup. */
+typedef struct {
+  char bytes[1024];
+  size_t size; /* beyond `bytes` if they did not fit */
+} fingerprint;
+
+static void append(fingerprint *print, const void *data, size_t size) {
+  if (print->size + size <= sizeof print->bytes) memcpy(print->bytes + print->size, data, size);
+  print->size += size;
+}
+
+static void append_arrays(fingerprint *print, const ferrule_array *arrays, int32_t count) {
+  append(print, &count, sizeof count);
+  for (const ferrule_array *array = arrays; array < arrays + count; array++) {
+    const char *key = array->key ? array->key : "";
+    size_t rank = array->rank >= 0 && array->rank <= FERRULE_MAX_RANK ? (size_t)array->rank : 0;
+    append(print, key, strlen(key) + 1);
+    append(print, &array->data, sizeof array->data);
+    append(print, &array->dtype, offsetof(ferrule_array, shape) - offsetof(ferrule_array, dtype));
+    append(print, array->shape, rank * sizeof *array->shape);
+    append(print, array->strides, rank * sizeof *array->strides);
+  }
+}
+
+static ferrule_status forward_in_runtime(model_call *call, const char *method, call_arrays arrays,
+                                         const char *obstacle) {
+  TRY(leave_plan(call, obstacle));
+  fingerprint print;
+  print.size = 0;
+  append(&print, method, strlen(method) + 1);
+  append_arrays(&print, arrays.inputs, arrays.input_count);
+  append_arrays(&print, arrays.outputs, arrays.output_count);
+  return runtime_call("model_forward", "MbpAW", call->handle, print.bytes,
+                      (int64_t)(print.size <= sizeof print.bytes ? print.size : 0), method,
+                      arrays.inputs, arrays.input_count, arrays.outputs, arrays.output_count);
+}
+
+__attribute__((noinline)) static ferrule_status forward_uncovered(model_call *call,
+                                                                  call_arrays arrays) {
+  model *self = call->self;
+  if (self->awaits_examples) {
+    TRY(offer_examples(call, arrays.inputs, arrays.input_count, self->settings.reversed));
+    ferrule_status status = forward_on_plan(self, arrays);
+    if (status != NATIVE_NOT_COVERED) return status;
+  }
+  const native_plan *plan = self->plan;
+  if (plan && self->native_only) return explain_plan(self, plan, arrays);
+  ferrule_status status = forward_in_runtime(call, "forward", arrays, "this model");
+  bool unexplained = status == FERRULE_ERROR_MODEL || status == FERRULE_ERROR_RUNTIME;
+  return plan && unexplained ? explain_failure(self, plan, arrays, status) : status;
+}
+
+ferrule_status ferrule_model_forward(ferrule_model handle, const ferrule_array *inputs,
+                                     int32_t input_count, const ferrule_array *outputs,
+                                     int32_t output_count) {
+  TRY(check_list(inputs, input_count, "inputs"));
+  TRY(check_list(outputs, output_count, "outputs"));
+  call_arrays arrays = {inputs, outputs, input_count, output_count};
+  model_call call;
+  TRY(begin(&call, handle));
+  ferrule_status status = forward_on_plan(call.self, arrays);
+  if (status == NATIVE_NOT_COVERED) status = forward_uncovered(&call, arrays);
+  return end(&call, "forward", status);
+}
+
+ferrule_status ferrule_model_forward_method(ferrule_model handle, const char *method,
+                                            const ferrule_array *inputs, int32_t input_count,
+                                            const ferrule_array *outputs, int32_t output_count) {
+  if (is_forward(method)) {
+    return ferrule_model_forward(handle, inputs, input_count, outputs, output_count);
+  }
+  TRY(check_list(inputs, input_count, "inputs"));
+  TRY(check_list(outputs, output_count, "outputs"));
+  call_arrays arrays = {inputs, outputs, input_count, output_count};
+  model_call call;
+  TRY(begin(&call, handle));
+  return end(&call, method,
+             forward_in_runtime(&call, method, arrays, "a method other than forward"));
+}
+
+ferrule_status ferrule_model_gradient(ferrule_model handle, const ferrule_array *inputs,
+                                      int32_t input_count, const ferrule_array *weights,
+                                      int32_t weight_count, const ferrule_array *gradients,
+                                      int32_t gradient_count) {
+  model_call call;
+  TRY(begin(&call, handle));
+  ferrule_status status = leave_plan(&call, "a call for gradients");
+  if (status == FERRULE_OK) {
+    status = runtime_call("model_gradient", "MAAW", handle, inputs, input_count, weights,
+                          weight_count, gradients, gradient_count);
+  }
+  return end(&call, "gradient", status);
+}
+
+/* ---- On tensors ---- */
+
+/* Why no plan can serve the call, or NULL. */
+static const char *beyond_plans(const char *method, const dict *arguments) {
+  if (!is_forward(method)) return "a method other than forward";
+  for (int32_t index = 0; index < arguments->size; index++) {
+    const tensor *input = arguments->entries[index].tensor;
+    if (!input) return "a call with None as an argument";
+    if (input->requires_grad) return "an input that requires gradients";
+    if (!input->array.dtype) return "an input of this dtype or layout";
+  }
+  return NULL;
+}
+
+/* Runs the plan into new tensors. `outputs` has room for one descriptor for each result. */
+static ferrule_status fill_from_plan(const native_plan *plan, const native_settings *settings,
+                                     const ferrule_array *inputs, int32_t input_count,
+                                     ferrule_array *outputs, dict *results) {
+  TRY(native_describe_results(plan, inputs, input_count, outputs));
+  int32_t count = native_result_count(plan);
+  for (int32_t index = 0; index < count; index++) {
+    tensor *result;
+    TRY(tensor_allocate(&outputs[index], &result));
+    TRY(dict_append(results, outputs[index].key, result));
+    outputs[index] = result->array;
+  }
+  return native_forward(plan, settings, inputs, input_count, outputs, count);
+}
+
+static ferrule_status try_plan(model *self, const native_settings *settings,
+                               const ferrule_array *inputs, int32_t count, dict *results) {
+  const native_plan *plan = self->plan;
+  if (!plan) return NATIVE_NOT_COVERED;
+  ferrule_array *outputs = calloc((size_t)native_result_count(plan) + 1, sizeof *outputs);
+  if (!outputs) return fail_memory();
+  ferrule_status status = fill_from_plan(plan, settings, inputs, count, outputs, results);
+  free(outputs);
+  if (status != FERRULE_OK) dict_clear(results);
+  return status;
+}
+
+static ferrule_status call_on_plan(model_call *call, const dict *arguments, ferrule_array *inputs,
+                                   dict *results) {
+  model *self = call->self;
+  int32_t count = arguments->size;
+  for (int32_t index = 0; index < count; index++) {
+    inputs[index] = ((tensor *)arguments->entries[index].tensor)->array;
+    inputs[index].key = arguments->entries[index].key;
+  }
+  native_settings settings = self->settings;
+  settings.reversed = false;
+  ferrule_status status = try_plan(self, &settings, inputs, count, results);
+  if (status == NATIVE_NOT_COVERED && self->awaits_examples) {
+    TRY(offer_examples(call, inputs, count, false));
+    status = try_plan(self, &settings, inputs, count, results);
+  }
+  const native_plan *plan = self->plan;
+  if (status != NATIVE_NOT_COVERED || !plan || !self->native_only) return status;
+  return native_explain(plan, &settings, inputs, count, NULL, 0);
+}
+
+static ferrule_status call_engine(model_call *call, const char *method, const dict *arguments,
+                                  dict *results) {
+  const char *obstacle = beyond_plans(method, arguments);
+  if (!obstacle && (call->self->plan || call->self->awaits_examples)) {
+    ferrule_array *inputs = malloc(((size_t)arguments->size + 1) * sizeof *inputs);
+    if (!inputs) return fail_memory();
+    ferrule_status status = call_on_plan(call, arguments, inputs, results);
+    free(inputs);
+    if (status != NATIVE_NOT_COVERED) return status;
+  }
+  TRY(leave_plan(call, obstacle ? obstacle : "this model"));
+  return runtime_call("model_call", "MsEp", call->handle, method, arguments->entries,
+                      arguments->size, results);
+}
+
+ferrule_status ferrule_model_call(ferrule_model handle, const char *method,
+                                  const ferrule_tensor *positional, int32_t positional_count,
+                                  ferrule_dict named, ferrule_dict results) {
+  if (is_forward(method)) method = "forward";
+  model_call call;
+  TRY(begin(&call, handle));
+  dict *target = NULL, *arguments = NULL, *fresh = NULL;
+  ferrule_status status = handle_retain(results.id, KIND_DICT, &target);
+  if (status == FERRULE_OK) status = dict_from_list(positional, positional_count, &arguments);
+  if (status == FERRULE_OK && named.id) status = dict_extend(arguments, named);
+  if (status == FERRULE_OK) status = dict_new(&fresh);
+  if (status == FERRULE_OK) status = call_engine(&call, method, arguments, fresh);
+  if (status == FERRULE_OK) dict_swap(fresh, target);
+  object_release(fresh);
+  object_release(arguments);
+  object_release(target);
+  return end(&call, method, status);
+}

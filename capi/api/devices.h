@@ -1,0 +1,10 @@
+/* What can be known of devices before Python starts. */
+#pragma once
+
+#include <stdbool.h>
+
+/* `device` if it names one, else FERRULE_DEVICE, else "auto" or "" as it was passed. */
+const char *device_requested(const char *device);
+
+/* Whether a requested device is sure to be the CPU. */
+bool device_is_host(const char *device);

@@ -1,0 +1,134 @@
+/* Loading a model: a bundle here, and anything else in the runtime. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/threads.h"
+#include "collectives.h"
+#include "devices.h"
+#include "model.h"
+#include "python/bridge.h"
+#include "python/runtime.h"
+
+static const char *first_set(const char *value, const char *fallback) {
+  return value && *value ? value : fallback;
+}
+
+/* Fills in the defaults and the environment's settings, so that no string is NULL. */
+static ferrule_status resolve(ferrule_load_options *options) {
+  options->device = device_requested(options->device);
+  options->engine = first_set(options->engine, first_set(getenv("FERRULE_ENGINE"), "auto"));
+  options->axes = first_set(options->axes, "same");
+  options->preload = first_set(options->preload, "");
+  options->name = first_set(options->name, "");
+  if (strcmp(options->axes, "same") != 0 && strcmp(options->axes, "reversed") != 0) {
+    return fail(FERRULE_ERROR_ARGUMENT, "axes is \"%s\". Use \"reversed\" or \"same\".",
+                options->axes);
+  }
+  if (options->threads < 0) {
+    return fail(FERRULE_ERROR_ARGUMENT,
+                "threads is %d. Use a positive number, or 0 to let Ferrule choose.",
+                options->threads);
+  }
+  return options->threads ? FERRULE_OK : threads_from_environment(&options->threads);
+}
+
+static bool allows_plan_alone(const ferrule_load_options *options) {
+  bool native = !strcmp(options->engine, "auto") || !strcmp(options->engine, "native");
+  return native && device_is_host(options->device) && !*options->name;
+}
+
+static ferrule_status copy_fact(model *self, const char *key) {
+  bytes value;
+  if (!bundle_find(self->bundle, "ferrule.fact/", key, &value)) return FERRULE_OK;
+  char *text = strndup((const char *)value.data, value.size);
+  if (!text) return fail_memory();
+  ferrule_status status = ferrule_internal_model_set_fact(self, key, text);
+  free(text);
+  return status;
+}
+
+static ferrule_status open_bundle(model *self) {
+  bytes plan;
+  if (!bundle_find(self->bundle, "ferrule.plan", "", &plan) || plan.size == 0) {
+    return fail(FERRULE_ERROR_FILE, "%s: this bundle has no plan. Compile it again.",
+                self->settings.name);
+  }
+  ferrule_status status = ferrule_internal_model_set_plan(self, plan.data, plan.size);
+  if (status != FERRULE_OK) {
+    return fail(status, "%s: %s", self->settings.name, ferrule_error_message());
+  }
+  TRY(ferrule_internal_model_set_fact(self, "format", "bundle"));
+  TRY(ferrule_internal_model_set_fact(self, "device", "cpu"));
+  TRY(copy_fact(self, "hash"));
+  return copy_fact(self, "returns");
+}
+
+/* `content` stands in for the file, if it has data. */
+static ferrule_status open_in_runtime(model *self, const ferrule_load_options *options,
+                                      bytes content) {
+  TRY(runtime_call("model_load", "pspb#", self, self->settings.name, options, content.data,
+                   (int64_t)content.size, options->threads));
+  runtime_note_peer(self);
+  return FERRULE_OK;
+}
+
+static ferrule_status open_model(model *self, const ferrule_load_options *options) {
+  if (allows_plan_alone(options)) TRY(bundle_read(self->settings.name, &self->bundle));
+  return self->bundle.data ? open_bundle(self) : open_in_runtime(self, options, (bytes){0});
+}
+
+/* Takes over the data of `content`. */
+static ferrule_status open_content(model *self, const ferrule_load_options *options,
+                                   bytes content) {
+  if (!content.data && content.size > 0) return fail_memory();
+  if (allows_plan_alone(options) && bundle_is_marked(content)) {
+    self->bundle = content;
+    TRY(bundle_check(self->settings.name, content));
+    return open_bundle(self);
+  }
+  ferrule_status status = open_in_runtime(self, options, content);
+  free((void *)content.data);
+  return status;
+}
+
+/* Succeeds on all ranks or on none. `status` is how this rank has fared so far. */
+static ferrule_status open_on_ranks(model *self, const ferrule_load_options *options,
+                                    ferrule_status status) {
+  if (status == FERRULE_OK) {
+    bytes content;
+    TRY(comm_read_file(*options->comm, self->settings.name, &content));
+    status = open_content(self, options, content);
+  }
+  return comm_share_status(*options->comm, status);
+}
+
+static ferrule_status check_request(const char *path, ferrule_load_options *options,
+                                    const ferrule_model *result) {
+  if (!path) return fail_null("path");
+  if (!result) return fail_null("model");
+  TRY(resolve(options));
+  return profile_configure();
+}
+
+ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *given,
+                                  ferrule_model *result) {
+  ferrule_load_options options = given ? *given : (ferrule_load_options){0};
+  ferrule_status status = check_request(path, &options, result);
+  profile_mark start = profile_now();
+  model *self = NULL;
+  if (status == FERRULE_OK) status = model_new(path, &options, &self);
+  if (options.comm) {
+    status = open_on_ranks(self, &options, status);
+  } else if (status == FERRULE_OK) {
+    status = open_model(self, &options);
+  }
+  if (status != FERRULE_OK) {
+    object_release(self);
+    return status;
+  }
+  if (profiling()) model_profile(self, start, "load", !self->plan);
+  TRY(handle_store(self, &result->id));
+  self->id = result->id;
+  return FERRULE_OK;
+}

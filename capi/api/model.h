@@ -1,0 +1,42 @@
+/* Model objects: a plan that C can run, a Python peer for all else, or both. */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/handle.h"
+#include "base/profile.h"
+#include "native/bundle.h"
+#include "native/native.h"
+
+enum { FACT_ENGINE, FACT_REASON, FACT_DEVICE, FACT_FORMAT, FACT_HASH, FACT_RETURNS, FACTS };
+
+typedef struct retired_plan retired_plan;
+
+typedef struct {
+  object base;
+  uint64_t id; /* its one handle */
+  native_settings settings;
+  bool native_only; /* the native engine was asked for by name */
+  _Atomic(native_plan *) plan;
+  atomic_bool awaits_examples; /* the shapes of an uncovered call may let it be lowered */
+  atomic_bool plan_is_old;     /* a trainer has changed the weights since it was packed */
+  atomic_bool left_plan;       /* the last call went to the peer's engine */
+  /* A bundle gets its peer on first need, from these. The file may be gone by then. */
+  bytes bundle;
+  char *preload;
+  bool allow_pickle;
+  pthread_mutex_t attach_lock;
+
+  pthread_mutex_t lock; /* guards the members below */
+  char *facts[FACTS];
+  retired_plan *retired;
+} model;
+
+/* An empty model. `options` has no NULL string. The caller releases `*result`, also on failure. */
+ferrule_status model_new(const char *path, const ferrule_load_options *options, model **result);
+
+/* Loads a bundle's original model in the runtime, unless the model has a peer already. */
+ferrule_status model_attach_peer(model *self);
+
+/* Records a call that ran on the model's plan or, if it `left_plan`, on its peer's engine. */
+void model_profile(model *self, profile_mark start, const char *action, bool left_plan);

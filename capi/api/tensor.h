@@ -1,0 +1,19 @@
+/* Tensor objects. They need no Python until torch first sees them. */
+#pragma once
+
+#include "base/handle.h"
+
+typedef struct {
+  object base;
+  ferrule_array array;   /* never changes */
+  _Atomic(void *) owned; /* the memory under `array`, until a peer takes it over */
+  void (*release_owned)(void *);
+  bool requires_grad; /* the caller wants gradients, so only torch may compute with it */
+  object *model;      /* a reference to the model whose parameter it is, or NULL */
+} tensor;
+
+/* A new tensor with contiguous, uninitialised memory of the dtype and shape of `like`. */
+ferrule_status tensor_allocate(const ferrule_array *like, tensor **result);
+
+/* A new tensor over the caller's memory, after the checks of ferrule_tensor_borrow. */
+ferrule_status tensor_alias(const ferrule_array *array, bool requires_grad, tensor **result);

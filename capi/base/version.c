@@ -1,0 +1,3 @@
+#include "ferrule.h"
+
+const char *ferrule_version(void) { return FERRULE_VERSION; }

@@ -1,0 +1,76 @@
+/* What the C library and the Python runtime offer each other. cffi reads this file. None of it is
+ * part of the ABI: the two sides always come from one build. The folders below this one declare
+ * their share in a for_python.h. */
+#pragma once
+
+#include <stddef.h>
+
+#include "ferrule.h"
+
+#pragma GCC visibility push(default)
+
+/* One argument or result of a runtime call. runtime.h lists which fields each kind uses. */
+typedef struct {
+  int64_t integer;
+  double real;
+  void *pointer;
+} ferrule_internal_value;
+
+/* A tensor object, or NULL for None, with its key or NULL. */
+typedef struct {
+  const char *key;
+  void *tensor;
+} ferrule_internal_entry;
+
+/* `stream` is NULL, or has the calling thread's CUDA stream and its device's index. */
+typedef ferrule_status (*ferrule_internal_dispatch)(const char *name, const char *signature,
+                                                    ferrule_internal_value *values,
+                                                    const ferrule_internal_value *stream);
+
+/* The runtime announces its dispatcher, and withdraws it when its interpreter shuts down. */
+void ferrule_internal_connect(ferrule_internal_dispatch dispatch);
+void ferrule_internal_disconnect(void);
+
+/* Call after torch is first imported: calls made once exit() has begun to unload it are refused. */
+void ferrule_internal_watch_exit(void);
+
+/* What ferrule_cuda_allow_tf32 last asked for, or -1. It waits here until torch is imported. */
+int32_t ferrule_internal_tf32_setting(void);
+
+/* How many threads the runtime call that this thread is in may use. */
+int32_t ferrule_internal_call_threads(void);
+
+/* Bracket code that imports modules, which may install signal handlers or bring in OpenMP. */
+void *ferrule_internal_imports_begin(void);
+void ferrule_internal_imports_end(void *saved);
+
+ferrule_status ferrule_internal_fail(ferrule_status status, const char *message);
+
+/* A new tensor object over memory that its Python peer owns, or NULL. */
+void *ferrule_internal_tensor_new(const ferrule_array *array, int32_t requires_grad);
+
+/* Marks the tensor as having a peer, which takes over `*owned` (or NULL) and must pass it to
+ * `*release` in the end. */
+const ferrule_array *ferrule_internal_tensor_adopt(void *tensor, int32_t *requires_grad,
+                                                   void **owned, void (**release)(void *));
+
+/* For a peer that has joined a graph or left one. */
+void ferrule_internal_tensor_set_requires_grad(void *tensor, int32_t flag);
+
+/* Appends to a dict object, taking over the reference to `tensor`. */
+ferrule_status ferrule_internal_dict_append(void *dict, const char *key, void *tensor);
+
+/* Sets what ferrule_model_info reports for `key`. */
+ferrule_status ferrule_internal_model_set_fact(void *model, const char *key, const char *value);
+
+/* Gives the model a plan, or takes it away if `size` is 0. */
+ferrule_status ferrule_internal_model_set_plan(void *model, const void *plan, size_t size);
+
+/* Has the next call run `model_refresh` first, until a plan is set. Says whether there is a plan.
+ */
+int32_t ferrule_internal_model_outdate_plan(void *model);
+
+/* Whether to offer `model_lower` the inputs of calls that no plan covers. */
+void ferrule_internal_model_await_examples(void *model, int32_t wanted);
+
+#pragma GCC visibility pop

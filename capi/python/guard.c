@@ -1,0 +1,169 @@
+#include "guard.h"
+
+#include <fenv.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/openmp.h"
+#include "bridge.h"
+#include "host/for_python.h"
+
+enum { ENOUGH_STACK = 1 << 20, SPARE_STACK = 16 << 20 };
+
+typedef struct {
+  ferrule_status (*body)(void *);
+  void *data;
+  int32_t threads;
+  int host_threads; /* 0 until an OpenMP runtime has been told `threads` */
+  ferrule_status status;
+  char *message;
+} guarded_call;
+
+static _Thread_local guarded_call *current_call;
+
+static bool has_default_modes(void) {
+#if defined(__x86_64__)
+  return (__builtin_ia32_stmxcsr() & 0xFFC0) == 0x1F80;
+#elif defined(__aarch64__)
+  uint64_t control;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+  return control == 0;
+#else
+  return fegetexcept() == 0 && fegetround() == FE_TONEAREST;
+#endif
+}
+
+/* torch runs on the host's own OpenMP workers, which have the host's traps armed. */
+static _Thread_local fenv_t worker_environment;
+static _Thread_local bool worker_is_masked;
+
+static void mask_worker(void *unused) {
+  (void)unused;
+  fegetenv(&worker_environment);
+  fesetenv(FE_DFL_ENV);
+  worker_is_masked = true;
+}
+
+/* A worker that started during the call gets what it would have inherited from the host. */
+static void unmask_worker(void *host_environment) {
+  fesetenv(worker_is_masked ? &worker_environment : host_environment);
+  worker_is_masked = false;
+}
+
+static void limit_threads(guarded_call *call) {
+  const openmp_runtime *openmp = openmp_current();
+  if (!openmp || call->host_threads) return;
+  call->host_threads = openmp->get_max_threads();
+  openmp->set_num_threads(call->threads);
+}
+
+static ferrule_status run_guarded(guarded_call *call) {
+  const openmp_runtime *openmp = openmp_current();
+  bool mask_workers = call->threads > 1 && !has_default_modes() && openmp && openmp->parallel;
+  fenv_t host_environment;
+  fegetenv(&host_environment);
+  if (mask_workers) openmp->parallel(mask_worker, NULL, (unsigned)call->threads, 0);
+  fesetenv(FE_DFL_ENV);
+  guarded_call *outer_call = current_call;
+  current_call = call;
+  limit_threads(call);
+
+  ferrule_status status = call->body(call->data);
+
+  if (call->host_threads) openmp_current()->set_num_threads(call->host_threads);
+  current_call = outer_call;
+  fesetenv(&host_environment);
+  if (mask_workers) openmp->parallel(unmask_worker, &host_environment, (unsigned)call->threads, 0);
+  return status;
+}
+
+static bool has_enough_stack(void) {
+  static _Thread_local uintptr_t lowest;
+  static _Thread_local size_t size;
+  if (size == 0) {
+    pthread_attr_t attributes;
+    void *address;
+    if (pthread_getattr_np(pthread_self(), &attributes) != 0) return true;
+    pthread_attr_getstack(&attributes, &address, &size);
+    pthread_attr_destroy(&attributes);
+    lowest = (uintptr_t)address;
+  }
+  /* Beyond `size` is a stack of the host's own making, of unknown depth. */
+  uintptr_t left = (uintptr_t)__builtin_frame_address(0) - lowest;
+  return left >= ENOUGH_STACK && left <= size;
+}
+
+/* exit() destroys its thread's C++ thread-locals, torch's among them, before any handler runs. */
+static _Thread_local enum { THREAD_NEW, THREAD_WATCHED, THREAD_ENDING } thread_stage;
+
+static void note_thread_end(void *unused) {
+  (void)unused;
+  thread_stage = THREAD_ENDING;
+}
+
+static bool thread_is_ending(void) {
+  extern int __cxa_thread_atexit_impl(void (*)(void *), void *, void *) __attribute__((weak));
+  static char in_this_library;
+  if (thread_stage == THREAD_NEW) {
+    thread_stage = THREAD_WATCHED;
+    if (__cxa_thread_atexit_impl) __cxa_thread_atexit_impl(note_thread_end, NULL, &in_this_library);
+  }
+  return thread_stage == THREAD_ENDING;
+}
+
+static void *run_on_spare_stack(void *pointer) {
+  guarded_call *call = pointer;
+  call->status = run_guarded(call);
+  if (call->status != FERRULE_OK) call->message = strdup(ferrule_error_message());
+  return NULL;
+}
+
+ferrule_status guard_run(ferrule_status (*body)(void *), void *data, int32_t threads) {
+  guarded_call call = {.body = body, .data = data, .threads = threads};
+  if (!thread_is_ending() && has_enough_stack()) return run_guarded(&call);
+  pthread_attr_t attributes;
+  pthread_t thread;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, SPARE_STACK);
+  int error = pthread_create(&thread, &attributes, run_on_spare_stack, &call);
+  pthread_attr_destroy(&attributes);
+  if (error) {
+    return fail(
+        FERRULE_ERROR_MEMORY,
+        "This thread has under 1 MB of stack left, and another cannot start (%s). Raise its "
+        "stack size.",
+        strerror(error));
+  }
+  pthread_join(thread, NULL);
+  if (call.message) fail(call.status, "%s", call.message);
+  free(call.message);
+  return call.status;
+}
+
+int32_t ferrule_internal_call_threads(void) { return current_call ? current_call->threads : 1; }
+
+void *ferrule_internal_imports_begin(void) {
+  ferrule_internal_blas_begin();
+  struct sigaction *actions = calloc(NSIG, sizeof *actions);
+  for (int number = 1; actions && number < NSIG; number++)
+    sigaction(number, NULL, &actions[number]);
+  return actions;
+}
+
+void ferrule_internal_imports_end(void *saved) {
+  struct sigaction *actions = saved;
+  for (int number = 1; actions && number < NSIG; number++) {
+    struct sigaction now;
+    if (sigaction(number, NULL, &now) == 0 && now.sa_handler != actions[number].sa_handler) {
+      sigaction(number, &actions[number], NULL);
+    }
+  }
+  free(actions);
+  ferrule_internal_blas_end();
+  openmp_search();
+  if (current_call) limit_threads(current_call);
+}

@@ -29,13 +29,18 @@ def library():
 @functools.lru_cache(maxsize=None)
 def _compiled_modules():
     folder = tempfile.TemporaryDirectory()
-    run(["gfortran", "-fsyntax-only", *config("--fortran-sources")], cwd=folder.name)
-    return folder
+    command = ["gfortran", "-fsyntax-only", "-fc-prototypes", *config("--fortran-sources")]
+    return folder, run(command, cwd=folder.name).stdout
 
 
 def fortran_modules():
     """A folder with gfortran's module files."""
-    return Path(_compiled_modules().name)
+    return Path(_compiled_modules()[0].name)
+
+
+def fortran_prototypes():
+    """The modules' bind(c) interfaces and types, as C."""
+    return _compiled_modules()[1]
 
 
 def rejected(compiler, suffix, preamble, checks):

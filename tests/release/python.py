@@ -1,6 +1,7 @@
 """The public Python names, with their arguments, defaults, enum values and base classes."""
 
 import ast
+import dis
 import enum
 import importlib
 import inspect
@@ -88,10 +89,19 @@ def _describe_instance(path, cls):
         if name.startswith("_") or (hasattr(cls, name) and name in _foreign_names(cls)):
             continue
         member = getattr(instance, name, None)
-        if not hasattr(cls, name):
-            yield f"{path}().{name}"
         if _is_ours(type(member)) and not isinstance(member, enum.Enum):
             yield from _describe_members(f"{path}().{name}", member)
+
+
+def _attributes_set(cls):
+    """What the methods assign to `self`, since most classes cannot be made without a model."""
+    return {
+        step.argval
+        for base in filter(_is_ours, cls.__mro__)
+        for method in filter(inspect.isfunction, vars(base).values())
+        for before, step in zip(dis.get_instructions(method), [*dis.get_instructions(method)][1:])
+        if step.opname == "STORE_ATTR" and "self" in str(before.argval) and step.argval[0] != "_"
+    }
 
 
 def _foreign_names(cls):
@@ -104,6 +114,7 @@ def _describe(path, thing, homes):
     elif inspect.isclass(thing):
         yield path + _signature(thing)
         yield from _describe_members(path, thing)
+        yield from (f"{path} sets {name}" for name in sorted(_attributes_set(thing)))
         yield from _describe_instance(path, thing)
     else:
         yield path + (_signature(thing) if inspect.isroutine(thing) else "")
@@ -191,13 +202,14 @@ def signature_faults(recorded, function):
 
 def _faults(fact):
     path, relation, value = re.fullmatch(
-        r"(\S+) ?(takes|==|is a|is|can be set|) ?(.*)", fact
+        r"(\S+) ?(takes|sets|==|is a|is|can be set|) ?(.*)", fact
     ).groups()
     thing = _find(path)
     if relation == "takes":
         yield from signature_faults(value, thing)
     elif (
         (relation == "==" and repr(thing.value) != value)
+        or (relation == "sets" and value not in {*_attributes_set(thing), *dir(thing)})
         or (relation == "is a" and not issubclass(thing, _find(value)))
         or (relation == "is" and thing is not _find(value))
         or (relation == "can be set" and isinstance(thing, property) and not thing.fset)

@@ -23,6 +23,8 @@ test-slow: install
 
 bench: install
 	@tools/ensure-packages c++ mpi
+	@# Without its telemetry package. Where there is no wheel, the benchmark runs without it.
+	-.venv/bin/pip install --quiet --no-deps openvino
 	.venv/bin/python benchmarks/run.py $(BENCH_ARGS)
 
 lint: .venv/requirements.stamp lint-only

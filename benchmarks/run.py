@@ -1,10 +1,11 @@
-"""Measures Ferrule beside libtorch and ONNX Runtime. docs/performance.md describes the method."""
+"""Measures Ferrule beside libtorch, ONNX Runtime and OpenVINO: see docs/performance.md."""
 
 from __future__ import annotations
 
 import argparse
 import importlib
 import importlib.metadata
+import importlib.util
 import pkgutil
 import platform
 import re
@@ -12,11 +13,11 @@ import sys
 from pathlib import Path
 
 import sections
+from harness.documents import Documents
 from harness.products import FOLDER, ROOT
 from harness.settings import Settings
 from harness.workloads import WORKLOADS
 
-DOCUMENT = ROOT / "docs" / "performance.md"
 SECTIONS = [module.name for module in pkgutil.iter_modules(sections.__path__)]
 
 
@@ -30,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--prepare", action="store_true", help="only build, and measure nothing")
     mode.add_argument("--quick", action="store_true", help="only check that all runs and agrees")
-    mode.add_argument("--docs", action="store_true", help="rewrite the docs' tables and plot")
+    mode.add_argument("--docs", action="store_true", help="rewrite these sections' figures")
     arguments = parser.parse_args()
     if arguments.docs and (arguments.workloads != names or arguments.batches):
         parser.error("--docs needs all workloads and batches, or its tables would lose rows")
@@ -39,21 +40,16 @@ def parse_arguments() -> argparse.Namespace:
 
 def describe_machine() -> str:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    packages = ("ferrule", "torch", "onnxruntime")
+    packages = filter(importlib.util.find_spec, ("ferrule", "torch", "onnxruntime", "openvino"))
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     return f"Measured on {cpu[1] if cpu else platform.machine()}, with {versions}.\n"
 
 
-def update_document(name: str, text: str) -> None:
-    before, opening, rest = DOCUMENT.read_text().partition(f"<!-- {name} -->\n")
-    _, closing, after = rest.partition(f"<!-- end of {name} -->\n")
-    if not closing:
-        raise SystemExit(f"{DOCUMENT} needs the lines <!-- {name} --> and <!-- end of {name} -->.")
-    DOCUMENT.write_text(f"{before}{opening}\n{text}\n{closing}{after}")
-
-
 def main() -> None:
     arguments = parse_arguments()
+    documents = Documents(ROOT)
+    if arguments.docs:
+        documents.require_places(arguments.sections)
     chosen = [workload for workload in WORKLOADS if workload.name in arguments.workloads]
     for workload in chosen:
         if not workload.is_available():
@@ -62,7 +58,7 @@ def main() -> None:
         workloads=tuple(workload for workload in chosen if workload.is_available()),
         rounds=1 if arguments.quick else arguments.rounds,
         quick=arguments.quick,
-        figures=DOCUMENT.parent if arguments.docs else FOLDER,
+        figures=documents.page.parent if arguments.docs else FOLDER,
         only_batches=tuple(arguments.batches),
     )
     modules = {name: importlib.import_module(f"sections.{name}") for name in arguments.sections}
@@ -70,15 +66,16 @@ def main() -> None:
         module.prepare(settings)
     if arguments.prepare:
         return
-    print(describe_machine())
-    if arguments.docs:
-        update_document("machine", describe_machine())
+    machine = describe_machine()
+    print(machine)
+    if arguments.docs and set(modules) == set(SECTIONS):
+        documents.write_machine(machine)
     for name, module in modules.items():
-        text = module.measure(settings)
-        if text:
+        report = module.measure(settings)
+        if text := report.markdown(goals=True):
             print(f"## {name}\n\n{module.__doc__}\n\n{text}", flush=True)
             if arguments.docs:
-                update_document(name, text)
+                documents.write(name, report, machine)
 
 
 if __name__ == "__main__":

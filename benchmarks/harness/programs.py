@@ -43,6 +43,13 @@ def onnxruntime_program() -> Path:
     return _baseline("onnxruntime.c", "CC", ["-O2", f'-DONNXRUNTIME_LIBRARY="{library}"'], ["-ldl"])
 
 
+def openvino_program() -> Path:
+    openvino = _package_folder("openvino")
+    library = max(openvino.glob("libs/libopenvino_c.so*"))
+    flags = ["-O2", f"-I{openvino / 'include'}"]
+    return _baseline("openvino.c", "CC", flags, [str(library), f"-Wl,-rpath,{library.parent}"])
+
+
 def limit_program() -> Path:
     native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
     flags = ["-O2", native, "-mtune=generic", "-ffp-contract=fast"]

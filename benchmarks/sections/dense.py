@@ -1,4 +1,4 @@
-"""Time a call of the dense networks, beside libtorch, ONNX Runtime and the limit."""
+"""Time a call of the dense networks, beside libtorch, the other runtimes and the limit."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from harness import programs
 from harness.callers import Caller, race, require_agreement
-from harness.report import at_least, at_most, figure, table
+from harness.peers import LIBTORCH_AT_ITS_BEST, Peers, peer_programs
+from harness.report import Headline, Report, Table, at_least, at_most, figure
 from harness.settings import Settings
 
 #: Times faster than libtorch.
@@ -19,15 +20,13 @@ GOALS = {
     "mima": {128: 1.5, 8192: 1.4},
 }
 NOISE = 0.03
-COLUMNS = (
-    "Ferrule",
-    'axes="same"',
-    "torch_api",
-    "torch engine",
-    "libtorch",
-    "ONNX Runtime",
-    "limit",
-)
+HEADLINES = {
+    ("eddy", 1): "Ocean eddy closure, 27-20-3, one point",
+    ("convection", 1): "Convection, five layers of about 128, one column",
+    ("convection", 384): "Convection, 384 columns",
+    ("mima", 8192): "MiMA's gravity-wave drag, float64, 8,192 columns",
+}
+OURS = ("Ferrule", 'axes="same"', "torch_api", "torch engine")
 
 
 def _programs() -> list[Path]:
@@ -35,43 +34,56 @@ def _programs() -> list[Path]:
         programs.ferrule_program(),
         programs.ferrule_program("torch_api_caller.f90"),
         programs.libtorch_program(),
-        programs.onnxruntime_program(),
         programs.limit_program(),
     ]
 
 
 def prepare(settings: Settings) -> None:
     for workload in settings.dense:
-        _programs(), workload.onnx(), workload.multiply_adds
+        _programs(), peer_programs(), workload.onnx(), workload.multiply_adds
 
 
-def measure(settings: Settings) -> str:
+def measure(settings: Settings) -> Report:
     if not settings.dense:
-        return ""
+        return Report()
     times = _microseconds(settings)
     _plot(times, settings.figures / "performance.png")
+    columns = [*OURS, "libtorch", *peer_programs(), "limit"]
     rows = [
-        [_label(*case), *(figure(row[name]) for name in COLUMNS)] for case, row in times.items()
+        [_label(*case), *(figure(row[name]) if name in row else "" for name in columns)]
+        for case, row in times.items()
     ]
     goals = [
         "Workload",
         "Times faster than libtorch",
-        "Than ONNX Runtime",
+        "Than the best other runtime",
         "Share of the limit",
         'Time with axes="same"',
         "Torch engine over libtorch",
     ]
     verdicts = [_verdicts(*case, row) for case, row in times.items()]
-    return f"{table(['µs a call', *COLUMNS], rows)}\n{table(goals, verdicts)}"
+    headlines = [_headline(HEADLINES[case], times[case]) for case in HEADLINES if case in times]
+    return Report([Table(["µs a call", *columns], rows), Table(goals, verdicts)], headlines)
+
+
+def _peers(row: dict[str, float]) -> dict[str, float]:
+    return {name: row[name] for name in peer_programs() if name in row}
+
+
+def _headline(case: str, row: dict[str, float]) -> Headline:
+    seconds = {name: value / 1e6 for name, value in row.items()}
+    return Headline(case, seconds["Ferrule"], seconds["libtorch"], _peers(seconds))
 
 
 def _microseconds(settings: Settings) -> dict[tuple[str, int], dict[str, float]]:
     times = {}
     env = {"FERRULE_ENGINE": "native", "FERRULE_THREADS": "1"}
     with contextlib.ExitStack() as stack:
-        ferrule, torch_api, libtorch, onnxruntime, limit = (
-            stack.enter_context(Caller(program, env=env)) for program in _programs()
+        ferrule, torch_api, libtorch, limit = (
+            stack.enter_context(Caller(program, env=variables))
+            for program, variables in zip(_programs(), (env, env, LIBTORCH_AT_ITS_BEST, {}))
         )
+        peers = Peers(stack)
         for workload in settings.dense:
             model = workload.torchscript()
             contenders = {
@@ -80,7 +92,7 @@ def _microseconds(settings: Settings) -> dict[tuple[str, int], dict[str, float]]
                 'axes="same"': ferrule.open(model, style="same"),
                 "torch_api": torch_api.open(model),
                 "torch engine": ferrule.open(model, engine="torch"),
-                "ONNX Runtime": onnxruntime.open(workload.onnx()),
+                **peers.open(workload.onnx(), workload.dtype),
             }
             peak = limit.open("").bind({}, {"count": np.zeros((1, 1), workload.dtype)})
             for batch in settings.batches(workload):
@@ -90,7 +102,7 @@ def _microseconds(settings: Settings) -> dict[tuple[str, int], dict[str, float]]
                 best = race({**contenders, "limit": peak}, settings.rounds)
                 require_agreement(_label(workload.name, batch), contenders)
                 best["limit"] *= workload.multiply_adds * batch / peak.outputs()["count"].item()
-                times[workload.name, batch] = {name: 1e6 * best[name] for name in COLUMNS}
+                times[workload.name, batch] = {name: 1e6 * best[name] for name in best}
     return times
 
 
@@ -107,7 +119,7 @@ def _verdicts(name: str, batch: int, row: dict[str, float]) -> list[str]:
     return [
         _label(name, batch),
         at_least(row["libtorch"] / ours, GOALS[name][batch]),
-        at_least(row["ONNX Runtime"] / ours, 1 - NOISE),
+        at_least(min(_peers(row).values()) / ours, 1 - NOISE),
         at_least(share, 88, "%") if batch >= 384 and name != "eddy" else f"{figure(share)}%",
         at_most(row['axes="same"'] / ours, 1.15),
         at_most(overhead, 15, " µs") if shows_overhead else f"{overhead / row['libtorch']:+.0%}",
@@ -120,8 +132,10 @@ def _plot(times: dict[tuple[str, int], dict[str, float]], path: Path) -> None:
     plot = Figure(figsize=(8, 1.2 + 0.5 * len(times)), layout="constrained")
     axes = plot.subplots()
     positions = np.arange(len(times))
-    for offset, name, colour in ((-0.19, "Ferrule", "#1b6ca8"), (0.19, "ONNX Runtime", "#b0b7bd")):
-        ratios = np.array([row["libtorch"] / row[name] for row in times.values()])
+    peer = "Best other runtime"
+    rows = [{**row, peer: min(_peers(row).values())} for row in times.values()]
+    for offset, name, colour in ((-0.19, "Ferrule", "#1b6ca8"), (0.19, peer, "#b0b7bd")):
+        ratios = np.array([row["libtorch"] / row[name] for row in rows])
         bars = axes.barh(positions + offset, ratios - 1, 0.36, left=1, color=colour, label=name)
         axes.bar_label(bars, list(map(figure, ratios)), padding=3, fontsize=8)
     axes.axvline(1, color="black", linewidth=1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from harness import programs
 from harness.callers import Caller, race, require_agreement
-from harness.report import at_most, figure, table
+from harness.report import Report, Table, at_most, figure
 from harness.settings import Settings
 
 GOAL = 0.1
@@ -21,7 +21,7 @@ def prepare(settings: Settings) -> None:
         workload.torchscript()
 
 
-def measure(settings: Settings) -> str:
+def measure(settings: Settings) -> Report:
     rows = []
     env = {"FERRULE_ENGINE": "native"}
     program = programs.ferrule_program("ftorch_caller.f90")
@@ -41,4 +41,6 @@ def measure(settings: Settings) -> str:
                 at_most(1e6 * (best[style] - best["ferrule"]), GOAL, " µs") for style in STYLES
             ]
             rows.append([f"{workload.name} 1", figure(1e6 * best["ferrule"]), *extra])
-    return table(["Workload", "`ferrule`, µs", *(f"{s}: more" for s in STYLES.values())], rows)
+    return Report(
+        [Table(["Workload", "`ferrule`, µs", *(f"{s}: more" for s in STYLES.values())], rows)]
+    )

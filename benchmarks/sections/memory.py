@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from harness import programs
 from harness.callers import Caller
-from harness.report import at_most, table
+from harness.report import Report, Table, at_most
 from harness.settings import Settings
 
 MODULES = {"ferrule": "ferrule_caller.f90", "torch_api": "torch_api_caller.f90"}
@@ -16,7 +16,7 @@ def prepare(settings: Settings) -> None:
         list(map(programs.ferrule_program, MODULES.values())), workload.torchscript()
 
 
-def measure(settings: Settings) -> str:
+def measure(settings: Settings) -> Report:
     rows = []
     for workload in [workload for workload in settings.dense if workload.name == "eddy"]:
         for module, source in MODULES.items():
@@ -30,4 +30,4 @@ def measure(settings: Settings) -> str:
                     contender.time(calls)
                     growth = caller.megabytes() - before
                 rows.append([f"`{module}`", engine, f"{calls:,}", at_most(growth, 0.5, " MB")])
-    return table(["Module", "Engine", "Calls of eddy 1", "Growth"], rows)
+    return Report([Table(["Module", "Engine", "Calls of eddy 1", "Growth"], rows)])

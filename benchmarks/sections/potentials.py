@@ -11,15 +11,18 @@ from typing import Iterator
 
 from harness import programs
 from harness.callers import Caller, Contender, race, require_agreement
+from harness.peers import LIBTORCH_AT_ITS_BEST
 from harness.products import FOLDER, product
-from harness.report import at_least, figure, table
+from harness.report import Headline, Report, Table, at_least, figure
 from harness.settings import Settings
 from harness.workloads import Arrays, Workload
 
 from ferrule._engines import inductor
 
-GOAL = 2.5
-BASELINE = "libtorch, CP2K's settings"
+#: Times faster than libtorch at its best.
+GOAL = 1.5
+BASELINE = "libtorch at its best"
+HEADLINE = "inductor engine"
 STEPS = 12
 CACHE = FOLDER / "cache"
 
@@ -39,13 +42,15 @@ def _compile(workload: Workload, marker: Path) -> None:
     marker.touch()
 
 
-def measure(settings: Settings) -> str:
-    rows = []
+def measure(settings: Settings) -> Report:
+    rows, headlines = [], []
     for workload in settings.potentials:
         with contextlib.ExitStack() as stack:
             contenders = _open(workload, stack)
             best = race(contenders, settings.rounds)
             require_agreement(workload.name, contenders)
+            case = f"{workload.name.title()} with forces, {workload.batches[0]} atoms, {HEADLINE}"
+            headlines.append(Headline(case, best[HEADLINE], best[BASELINE]))
             changing: dict[str, list[float]] = {name: [] for name in contenders}
             for arrays in _fewer_edges(workload, 2 if settings.quick else STEPS):
                 for name, contender in contenders.items():
@@ -70,7 +75,7 @@ def measure(settings: Settings) -> str:
         "Worst",
         "Peak MB",
     ]
-    return table(header, rows)
+    return Report([Table(header, rows)], headlines)
 
 
 def _ways() -> dict[str, tuple[Path, str]]:
@@ -79,6 +84,7 @@ def _ways() -> dict[str, tuple[Path, str]]:
     torch_api = programs.ferrule_program("torch_api_caller.f90")
     return {
         BASELINE: (programs.libtorch_program(), "torch"),
+        "libtorch, CP2K's settings": (programs.libtorch_program(), "torch"),
         "torch engine": (ferrule, "torch"),
         "inductor engine": (ferrule, "inductor"),
         "inductor engine, `torch_api`": (torch_api, "inductor"),
@@ -90,6 +96,7 @@ def _open(workload: Workload, stack: contextlib.ExitStack) -> dict[str, Contende
     contenders = {}
     for name, (program, engine) in _ways().items():
         env = {"FERRULE_ENGINE": engine, "FERRULE_CACHE": str(CACHE)}
+        env.update(LIBTORCH_AT_ITS_BEST if name == BASELINE else {})
         caller = stack.enter_context(Caller(program, env=env))
         contender = caller.open(workload.torchscript(), engine=engine, is_potential=True)
         contenders[name] = contender.bind(*arrays)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from harness import programs
 from harness.callers import Caller, race
-from harness.report import at_most, figure, table
+from harness.report import Report, Table, at_most, figure
 from harness.settings import Settings
 
 
@@ -13,7 +13,7 @@ def prepare(settings: Settings) -> None:
         programs.ferrule_program(), workload.torchscript()
 
 
-def measure(settings: Settings) -> str:
+def measure(settings: Settings) -> Report:
     rows = []
     with Caller(programs.ferrule_program()) as caller:
         for workload in settings.dense:
@@ -34,4 +34,6 @@ def measure(settings: Settings) -> str:
                     at_most(max(growth, 0), 0.5, " MB"),
                 ]
             )
-    return table(["Workload", "µs a call", "Time a row, against a tenth", "More scratch"], rows)
+    return Report(
+        [Table(["Workload", "µs a call", "Time a row, against a tenth", "More scratch"], rows)]
+    )

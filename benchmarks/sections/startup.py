@@ -7,12 +7,15 @@ from pathlib import Path
 
 from harness import programs
 from harness.callers import Caller
-from harness.report import at_most, figure, table
+from harness.peers import peer_programs
+from harness.report import Headline, Report, Table, at_most, figure
 from harness.settings import Settings
 from harness.workloads import Dense
 
 GOAL_MILLISECONDS = 20
 GOAL_MEGABYTES = 15
+BUNDLE, FILE = "Ferrule, compiled bundle", "Ferrule, TorchScript file"
+HEADLINES = {BUNDLE: "from a bundle", FILE: "from a PyTorch file"}
 
 
 def _starts(settings: Settings) -> list[tuple[str, Dense, Path, Path]]:
@@ -21,10 +24,10 @@ def _starts(settings: Settings) -> list[tuple[str, Dense, Path, Path]]:
         for workload in settings.dense
         if workload.name == "convection"
         for label, program, model in (
-            ("Ferrule, compiled bundle", programs.ferrule_program(), workload.bundle()),
-            ("Ferrule, TorchScript file", programs.ferrule_program(), workload.torchscript()),
+            (BUNDLE, programs.ferrule_program(), workload.bundle()),
+            (FILE, programs.ferrule_program(), workload.torchscript()),
             ("libtorch", programs.libtorch_program(), workload.torchscript()),
-            ("ONNX Runtime", programs.onnxruntime_program(), workload.onnx()),
+            *((name, program, workload.onnx()) for name, program in peer_programs().items()),
         )
     ]
 
@@ -33,17 +36,26 @@ def prepare(settings: Settings) -> None:
     _starts(settings)
 
 
-def measure(settings: Settings) -> str:
-    rows = []
+def measure(settings: Settings) -> Report:
+    rows, seconds = [], {}
     for label, workload, program, model in _starts(settings):
         runs = [_start(workload, program, model) for _ in range(min(settings.rounds, 5))]
         milliseconds, megabytes = map(min, zip(*runs))
-        if model.suffix == ".fpef":
+        seconds[label] = milliseconds / 1e3
+        if label == BUNDLE:
             cells = [at_most(milliseconds, GOAL_MILLISECONDS), at_most(megabytes, GOAL_MEGABYTES)]
         else:
             cells = [figure(milliseconds), figure(megabytes)]
         rows.append([label, *cells])
-    return table(["convection 1", "Start to first result, ms", "Peak memory, MB"], rows)
+    if not rows:
+        return Report()
+    peers = {name: seconds[name] for name in peer_programs()}
+    headlines = [
+        Headline(f"Start to first result, {words}", seconds[label], seconds["libtorch"], peers)
+        for label, words in HEADLINES.items()
+    ]
+    header = ["convection 1", "Start to first result, ms", "Peak memory, MB"]
+    return Report([Table(header, rows)], headlines)
 
 
 def _start(workload: Dense, program: Path, model: Path) -> tuple[float, float]:

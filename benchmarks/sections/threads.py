@@ -6,7 +6,7 @@ import os
 
 from harness import programs
 from harness.callers import Caller, race, require_agreement
-from harness.report import at_least, figure, table
+from harness.report import Report, Table, at_least, figure
 from harness.settings import Settings
 
 GOAL = 1.8
@@ -17,9 +17,9 @@ def prepare(settings: Settings) -> None:
         programs.ferrule_program(), workload.torchscript()
 
 
-def measure(settings: Settings) -> str:
+def measure(settings: Settings) -> Report:
     if not settings.dense or len(os.sched_getaffinity(0)) < 2:
-        return ""
+        return Report()
     rows = []
     program = programs.ferrule_program()
     # Apart, since OpenMP's workers must be bound to cores for a fair figure and ours must not.
@@ -37,6 +37,6 @@ def measure(settings: Settings) -> str:
             require_agreement(workload.name, contenders)
             gains = [at_least(best["one"] / best[name], GOAL) for name in ("ours", "host")]
             rows.append([f"{workload.name} {batch:,}", figure(1e6 * best["one"]), *gains])
-    return table(
-        ["Workload", "One thread, µs", "Gain from threads=2", "From two of the host"], rows
+    return Report(
+        [Table(["Workload", "One thread, µs", "Gain from threads=2", "From two of the host"], rows)]
     )

@@ -14,7 +14,7 @@ import numpy as np
 from harness import programs
 from harness.callers import Caller, race
 from harness.products import ferrule_command, product
-from harness.report import at_most, figure, table
+from harness.report import Report, Table, at_most, figure
 from harness.settings import Settings
 from harness.workloads import Perceptron
 
@@ -140,18 +140,18 @@ def _two_ranks(workload: Perceptron, rounds: int) -> list[str]:
     ]
 
 
-def measure(settings: Settings) -> str:
+def measure(settings: Settings) -> Report:
     workloads = _workloads(settings)
     if not workloads:
-        return ""
+        return Report()
     with Caller(programs.ferrule_program("trainer_caller.f90")) as caller, _on_the_callers_core():
         rows = [_one_rank(caller, workload, settings.rounds) for workload in workloads]
-    text = table(
+    alone = Table(
         ["Workload", "Plain torch, ms", "Ferrule, ms", "Ratio", "Forward, ms", "Step and forward"],
         rows,
     )
     if not _can_run_two_ranks():
-        return text
+        return Report([alone])
     header = ["Workload", "1 rank, ms", f"2 ranks of {BATCH} (efficiency)", f"2 of {BATCH // 2}"]
     header += ["All-reduce of the gradient, ms", "Of one real"]
-    return f"{text}\n{table(header, [_two_ranks(each, settings.rounds) for each in workloads])}"
+    return Report([alone, Table(header, [_two_ranks(each, settings.rounds) for each in workloads])])

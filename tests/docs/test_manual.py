@@ -11,7 +11,9 @@ import pytest
 from ferrule._cli import main
 from support.programs import ROOT
 
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {"README.md": ROOT / "README.md"}
+PAGES.update((str(path.relative_to(ROOT / "docs")), path) for path in ROOT.glob("docs/**/*.md"))
+PAGES = dict(sorted(PAGES.items()))
 
 # Listings that need the models or installs of another test, which runs them.
 RUN_ELSEWHERE = {
@@ -73,8 +75,17 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(path), f"{target}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    assert all(f"(docs/{page})" in PAGES["README.md"].read_text() for page in list(PAGES)[1:])
+@pytest.mark.parametrize("page", list(PAGES)[1:])
+def test_every_page_is_listed_in_the_readme_or_among_the_internals(page):
+    index, link = ("architecture.md", page) if "/" in page else ("README.md", f"docs/{page}")
+    assert f"({link})" in PAGES[index].read_text()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_no_table_cell_is_a_paragraph(page):
+    prose = re.sub(r"`[^`\n]*`", "Code", PAGES[page].read_text())
+    cells = [cell for row in re.findall(r"^\|.*", prose, re.MULTILINE) for cell in row.split("|")]
+    assert [cell for cell in cells if len(re.findall(r"\.\**\s+\S", cell)) > 1] == []
 
 
 def test_troubleshooting_quotes_real_messages():

@@ -1,4 +1,4 @@
-/* The serialised plan, which ferrule/_native/format.py writes and docs/native-engine.md describes.
+/* The serialised plan, which ferrule/_native/format.py writes and docs/internals/plan.md describes.
  *
  * A plan is a header, its variants, ports and steps, and then a data section. Every field is
  * little-endian. Nothing in it depends on the CPU that runs it.

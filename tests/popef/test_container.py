@@ -1,4 +1,4 @@
-"""`ferrule.popef` and the `.fpef` bytes, as docs/fpef.md gives them."""
+"""`ferrule.popef` and the `.fpef` bytes, as docs/internals/fpef.md gives them."""
 
 import io
 import random

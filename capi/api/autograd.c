@@ -96,9 +96,9 @@ static ferrule_status forward_tensors(model *self, const dict *inputs, const dic
     arrays[index] = ((tensor *)outputs->entries[index].tensor)->array;
   }
   profile_mark start = profiling() ? profile_now() : (profile_mark){0};
-  ferrule_status status =
-      runtime_call("model_forward_tensors", "pEpWii#", self, inputs, outputs->entries, arrays,
-                   outputs->size, (int64_t)keep_graph, (int64_t)training, self->settings.threads);
+  ferrule_status status = runtime_call(
+      "model_forward_tensors", "pEpWii#", self, inputs->entries, inputs->size, outputs->entries,
+      arrays, outputs->size, (int64_t)keep_graph, (int64_t)training, self->settings.threads);
   free(arrays);
   TRY(status);
   self->left_plan = true;

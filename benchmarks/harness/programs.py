@@ -21,7 +21,7 @@ _FORTRAN_FLAGS = ["-O2", "-fopenmp"]
 def ferrule_program(source: str = "ferrule_caller.f90") -> Path:
     """A caller that uses Ferrule's Fortran modules."""
     sources = [CALLERS / "serving.f90", CALLERS / source]
-    modules = sorted(compilers.FORTRAN.iterdir())
+    modules = sorted(compilers.FORTRAN.rglob("*.*"))
 
     def make(path: Path) -> None:
         ferrule_command("fc", *_FORTRAN_FLAGS, *sources, "-o", path, cwd=path.parent)

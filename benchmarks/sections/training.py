@@ -74,7 +74,7 @@ def _ranks_program() -> Path:
     flags = ["-O2", source, *shown.stdout.split()[1:]]
     return product(
         "trainer_ranks",
-        [*flags, *sorted(compilers.FORTRAN.iterdir()), compilers.LINK_FLAGS],
+        [*flags, *sorted(compilers.FORTRAN.rglob("*.*")), compilers.LINK_FLAGS],
         lambda path: ferrule_command("fc", *flags, "-o", path, cwd=path.parent),
     )
 

@@ -1,4 +1,4 @@
-"""Running `.fpef` files that were written by hand, by the rules in docs/internals/fpef-programs.md."""
+"""Running hand-written `.fpef` files, by the rules in docs/internals/fpef-programs.md."""
 
 import io
 from pathlib import Path

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Sequence
 
 from ferrule._cli import compilers
+from ferrule._host.toolchain import find_compiler
 from harness.products import ROOT, ferrule_command, product
 
 CALLERS = ROOT / "benchmarks" / "callers"
@@ -62,14 +63,14 @@ def _baseline(
     sources = [CALLERS / "serving.f90", CALLERS / "baseline_caller.f90"]
 
     def compile_object(path: Path) -> None:
-        compiler = compilers.find_compiler(variable)
+        compiler = find_compiler(variable)
         subprocess.run([*compiler, *flags, "-c", CALLERS / source, "-o", path], check=True)
 
     ingredients = [CALLERS / source, CALLERS / "baseline.h", flags, version]
     compiled = product(f"{Path(source).stem}.o", ingredients, compile_object)
 
     def link(path: Path) -> None:
-        command = [*compilers.find_compiler("FC"), "-O2", *sources, compiled, *libraries]
+        command = [*find_compiler("FC"), "-O2", *sources, compiled, *libraries]
         subprocess.run([*command, "-o", path], cwd=path.parent, check=True)
 
     return product(f"{Path(source).stem}_caller", [*sources, compiled, libraries], link)

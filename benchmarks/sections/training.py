@@ -37,13 +37,13 @@ class PlainTorch:
     def __init__(self, workload: Perceptron, x: np.ndarray, truth: np.ndarray) -> None:
         import torch
 
-        from ferrule import _jit
+        from ferrule._torch import jit
 
         layers = []
         for sizes in zip(workload.widths, workload.widths[1:]):
             layers += [torch.nn.Linear(*sizes), getattr(torch.nn, workload.activation)()]
         self.module = torch.nn.Sequential(*layers[:-1])
-        self.module.load_state_dict(_jit.load(workload.torchscript()).state_dict())
+        self.module.load_state_dict(jit.load(workload.torchscript()).state_dict())
         self.optimizer = torch.optim.Adam(self.module.parameters())
         self.function = torch.nn.MSELoss()
         self.x, self.truth = torch.from_numpy(x), torch.from_numpy(truth)

@@ -3,7 +3,7 @@
 import importlib as _importlib
 from typing import TYPE_CHECKING
 
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
 from ferrule.capi import ffi as _ffi
 from ferrule.capi import lib as _lib
 

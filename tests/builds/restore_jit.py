@@ -6,6 +6,6 @@ The host programs that they start still meet torch as it is.
 import torch
 from torch.jit._freeze import freeze
 
-from ferrule import _jit
+from ferrule._torch import jit
 
-vars(torch.jit).update({name: getattr(_jit, name) for name in _jit.__all__}, freeze=freeze)
+vars(torch.jit).update({name: getattr(jit, name) for name in jit.__all__}, freeze=freeze)

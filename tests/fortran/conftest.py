@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from ferrule._cli.compilers import find_compiler
+from ferrule._host.toolchain import find_compiler
 from support.fortran import assert_checks_passed
 
 HERE = Path(__file__).parent

@@ -6,7 +6,8 @@ import pytest
 import torch
 from torch import Tensor
 
-from ferrule._cli.compilers import LINK_FLAGS, find_compiler, fortran_sources
+from ferrule._cli.compilers import LINK_FLAGS, fortran_sources
+from ferrule._host.toolchain import find_compiler
 from support.fortran import assert_checks_passed
 from support.programs import ROOT, Program, run
 

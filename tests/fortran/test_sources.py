@@ -8,7 +8,8 @@ import pytest
 import torch
 from torch import Tensor
 
-from ferrule._cli.compilers import LINK_FLAGS, find_compiler, fortran_sources
+from ferrule._cli.compilers import LINK_FLAGS, fortran_sources
+from ferrule._host.toolchain import find_compiler
 from support.programs import ROOT, Program, ferrule_command, run
 
 HERE = Path(__file__).parent

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule._arrays import descriptor
-from ferrule._errors import check
+from ferrule._base.errors import check
+from ferrule._values.arrays import descriptor
 from ferrule.capi import ffi, lib
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import ferrule
-from ferrule._errors import check
+from ferrule._base.errors import check
 from ferrule.capi import ffi, lib
 
 HERE = Path(__file__).parent

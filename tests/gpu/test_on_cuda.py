@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import ferrule
-from ferrule._arrays import descriptor
-from ferrule._errors import check
+from ferrule._base.errors import check
+from ferrule._values.arrays import descriptor
 from ferrule.capi import ffi, lib
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA device")

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import ferrule
-from ferrule._model import LoadedModel
-from ferrule._options import Options
-from ferrule._source import Source
+from ferrule._base.source import Source
+from ferrule._engines.options import Options
+from ferrule._model.loaded import LoadedModel
 from support import dynamics
 from support.programs import ROOT
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch import Tensor, nn
 
-from ferrule._engines.calling import flatten
 from ferrule._engines.inductor.job import Job, Manifest, Refusal, take_tensors
+from ferrule._engines.options import Options
 from ferrule._engines.torchscript import TorchScriptEngine
-from ferrule._options import Options
+from ferrule._values.flat import flatten
 
 
 class Traced:
@@ -23,7 +23,9 @@ class Traced:
         slots, tensors = take_tensors(list(arguments))
         shapes = tuple(tuple(tensor.shape) for tensor in tensors)
         keys = results or list(flatten(module(*arguments)))
-        job = Job("", b"", Options(), "forward", slots, shapes, keys, False, set(changing), False)
+        job = Job(
+            "", b"", None, Options(), "forward", slots, shapes, keys, False, set(changing), False
+        )
         traced = trace(TorchScriptEngine(torch.jit.script(module), "cpu"), job)
         self.graph = traced.graph
         self.manifest = Manifest(keys, traced.guard(), shapes, traced.epsilon(), "")

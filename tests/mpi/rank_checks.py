@@ -21,9 +21,9 @@ from torch import nn
 from torch.nn import functional
 
 import ferrule
-from ferrule._options import torch_device
 from ferrule._parallel import collectives
 from ferrule._parallel.communicator import Communicator
+from ferrule._values.devices import torch_device
 from support import training
 from support.training import PROBE, assert_close, assert_predicts_like, perceptron, train_in_torch
 

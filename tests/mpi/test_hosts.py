@@ -12,9 +12,9 @@ from torch import nn
 
 import ferrule
 from ferrule._cli import main
-from ferrule._cli.compilers import find_compiler
+from ferrule._host.launcher import local_rank
+from ferrule._host.toolchain import find_compiler
 from ferrule._parallel import library
-from ferrule._parallel.launcher import local_rank
 from support.mpi import has_fortran_modules, mpi_flags, mpirun
 from support.programs import ROOT, cases_in, run
 from support.training import save

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F  # noqa: F401  (for the code of formulas)
 
 import ferrule
-from ferrule._arrays import descriptor
-from ferrule._errors import check
+from ferrule._base.errors import check
+from ferrule._values.arrays import descriptor
 from ferrule.capi import ffi, lib
 
 TOLERANCE = {np.dtype("float32"): 2e-5, np.dtype("float64"): 1e-12}

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import ferrule
-from ferrule._errors import Status
+from ferrule._base.errors import Status
 from native.calls import (
     SPECIAL,
     assert_close,

@@ -16,9 +16,9 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import ferrule
 from ferrule import popef
-from ferrule._source import Source
-from ferrule.popef._input import read_container
-from ferrule.popef._output import Output
+from ferrule._base.source import Source
+from ferrule._container.reading import read_container
+from ferrule._container.writing import Output
 from support.popef_files import add_feed, add_tensor, read
 from support.programs import run
 

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 import ferrule
 from ferrule import popef
-from ferrule._arrays import descriptor
+from ferrule._base.errors import check
 from ferrule._cli import main
-from ferrule._errors import check
+from ferrule._values.arrays import descriptor
 from ferrule.capi import lib
 from support.popef_files import read
 from support.states import attribute, restore_state, save_state

@@ -9,10 +9,10 @@ import torch
 
 import ferrule
 from ferrule import popef
+from ferrule._base.source import Source
 from ferrule._cli import main
-from ferrule._model import LoadedModel
-from ferrule._options import Options
-from ferrule._source import Source
+from ferrule._engines.options import Options
+from ferrule._model.loaded import LoadedModel
 from ferrule.capi import ffi, lib
 from support.popef_files import read
 from support.states import reset_state, restore_state, save_state

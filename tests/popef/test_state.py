@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import ferrule
-from ferrule import _storage
-from ferrule._source import Source
+from ferrule._base.source import Source
+from ferrule._values import storage
 from support.states import reset_state, restore_state, save_state
 
 HERE = Path(__file__).parent
@@ -44,8 +44,8 @@ def exactly(tree):
 @settings(max_examples=80)
 @given(trees)
 def test_a_tree_round_trips(tmp_path, tree):
-    _storage.save(tmp_path / "t", "test", 1, tree)
-    assert exactly(_storage.load(Source(str(tmp_path / "t")), "test", 2)) == exactly((1, tree))
+    storage.save(tmp_path / "t", "test", 1, tree)
+    assert exactly(storage.load(Source(str(tmp_path / "t")), "test", 2)) == exactly((1, tree))
 
 
 def test_tensors_of_any_layout_and_type_round_trip(tmp_path):
@@ -53,23 +53,23 @@ def test_tensors_of_any_layout_and_type_round_trip(tmp_path):
         torch.arange(6.0).reshape(2, 3).t().bfloat16(),
         torch.ones(1).requires_grad_().expand(3),
     ]
-    _storage.save(tmp_path / "t", "test", 1, tree)
-    assert all(map(torch.equal, _storage.load(Source(str(tmp_path / "t")), "test", 1)[1], tree))
+    storage.save(tmp_path / "t", "test", 1, tree)
+    assert all(map(torch.equal, storage.load(Source(str(tmp_path / "t")), "test", 1)[1], tree))
 
 
 def test_storage_refuses_damage_other_kinds_and_objects(tmp_path):
     path = tmp_path / "t"
-    _storage.save(path, "test", 2, {"a": ONE, "b": math.pi})
+    storage.save(path, "test", 2, {"a": ONE, "b": math.pi})
     with pytest.raises(ferrule.Error, match="type object cannot be stored"):
-        _storage.save(path, "test", 2, [object()])
+        storage.save(path, "test", 2, [object()])
     for kind, newest, message in ("other", 2, "is a test file"), ("test", 1, "later release"):
         with pytest.raises(ferrule.Error, match=message):
-            _storage.load(Source(str(path)), kind, newest)
+            storage.load(Source(str(path)), kind, newest)
     data = path.read_bytes()
     for index, byte in enumerate(data):
         for damaged in data[:index], data[:index] + bytes([byte ^ 1]) + data[index + 1 :]:
             with pytest.raises(ferrule.Error, match=r"checksum|is no test file"):
-                _storage.load(Source("t", damaged), "test", 2)
+                storage.load(Source("t", damaged), "test", 2)
 
 
 class Remembers(torch.nn.Module):
@@ -109,13 +109,13 @@ def test_a_state_that_does_not_fit_changes_nothing(tmp_path):
     model(ONE)
     save_state(ferrule.load(saved(Remembers(2.0), tmp_path / "other.pt")), tmp_path / "other")
     save_state(model, tmp_path / "own")
-    _, own = _storage.load(Source(str(tmp_path / "own")), "model state", 1)
+    _, own = storage.load(Source(str(tmp_path / "own")), "model state", 1)
     changes = {
         "key": {"extra": 1},
         "type": {"calls": 9, "total": "text"},
     }
     for name, change in changes.items():
-        _storage.save(
+        storage.save(
             tmp_path / name, "model state", 1, {**own, "state": {**own["state"], **change}}
         )
     for name in ("other", "m.pt", "absent", *changes):

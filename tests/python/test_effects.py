@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import Tensor, nn
 
-from ferrule._engines.effects import find_effects
+from ferrule._torch.effects import find_effects
 from support import models
 
 

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import torch
 
-from ferrule._host import import_file
+from ferrule._host.imports import import_file
 from support.programs import ROOT
 
 EXAMPLE = ROOT / "examples" / "md"

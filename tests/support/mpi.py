@@ -2,7 +2,7 @@
 
 import re
 
-from ferrule._cli.compilers import find_compiler
+from ferrule._host.toolchain import find_compiler
 from support.programs import run
 
 LOOPBACK = {

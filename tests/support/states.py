@@ -2,8 +2,8 @@
 
 import os
 
+from ferrule._base.errors import check
 from ferrule._client.values import read_tensor
-from ferrule._errors import check
 from ferrule.capi import ffi, lib
 
 

@@ -14,6 +14,7 @@ from torch import nn
 import ferrule
 from ferrule._cli import main
 from ferrule._native.lowering import Lowering
+from ferrule._values.arrays import descriptor
 from ferrule.capi import ffi, lib
 from support.training import (
     PROBE,
@@ -150,7 +151,7 @@ def test_results_of_a_trained_model_keep_no_graph(load):
         ffi.new("ferrule_tensor *"),
         ffi.new("ferrule_dict *"),
     )
-    assert not lib.ferrule_tensor_borrow(ferrule._arrays.descriptor(PROBE), 0, x)
+    assert not lib.ferrule_tensor_borrow(descriptor(PROBE), 0, x)
     assert not lib.ferrule_dict_create(results)
     assert not lib.ferrule_model_call(model._handle[0], ffi.NULL, x, 1, [0], results[0])
     assert not lib.ferrule_dict_get(results[0], b"output", y)

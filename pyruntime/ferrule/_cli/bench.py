@@ -11,16 +11,16 @@ from typing import Any, Callable, Iterator, Sequence
 import numpy as np
 
 import ferrule
-from ferrule import _host, _torch_memory
-from ferrule._arrays import descriptor
+from ferrule._base.errors import Error, Status, check, listing
+from ferrule._base.source import Source
 from ferrule._cli import add_load_options, load_from_options
 from ferrule._cli.run import read_inputs
-from ferrule._engines import Examples, Inputs
-from ferrule._errors import Error, Status, check, listing
-from ferrule._model import LoadedModel
+from ferrule._engines.options import Options
+from ferrule._host import imports, torch_memory
+from ferrule._model.loaded import LoadedModel
 from ferrule._native import NotLowerable
-from ferrule._options import Options
-from ferrule._source import Source
+from ferrule._values.arrays import descriptor
+from ferrule._values.flat import Examples, Inputs
 from ferrule.capi import ffi, lib
 
 _DEFAULT_BATCHES = (1, 16, 256, 4096)
@@ -57,7 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     # As in a Fortran host.
-    os.environ.setdefault(_torch_memory.SETTING, str(_torch_memory.DEFAULT_MEGABYTES))
+    os.environ.setdefault(torch_memory.SETTING, str(torch_memory.DEFAULT_MEGABYTES))
     with contextlib.ExitStack() as stack:
         models = [stack.enter_context(model) for model in _load(arguments)]
         inputs = read_inputs(arguments.inputs) if arguments.inputs else _implied_inputs(arguments)
@@ -100,7 +100,7 @@ def _implied_inputs(arguments: argparse.Namespace) -> Inputs:
     try:
         if engine.name != "torch":
             raise NotLowerable(f"it runs on the {engine.name} engine")
-        with _host.undisturbed():
+        with imports.undisturbed():
             examples = _examples(engine.start_lowering(None)._source)
     except NotLowerable as obstacle:
         raise Error(

@@ -5,15 +5,15 @@ from __future__ import annotations
 import argparse
 import os
 
+from ferrule._base.errors import Error, Status, as_error
+from ferrule._base.files import replacing
+from ferrule._base.source import Source
 from ferrule._cli import add_load_options
 from ferrule._cli.run import read_inputs
-from ferrule._errors import Error, Status, as_error
-from ferrule._files import replacing
+from ferrule._engines.options import Options
 from ferrule._formats import bundle
-from ferrule._model import LoadedModel
+from ferrule._model.loaded import LoadedModel
 from ferrule._native import NeedsExamples, NotLowerable
-from ferrule._options import Options
-from ferrule._source import Source
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Sequence
 
 import ferrule
+from ferrule._base.errors import Error, Status
+from ferrule._base.files import cache_folder
 from ferrule._cli.view_check import check_views
-from ferrule._errors import Error, Status
-from ferrule._files import cache_folder
+from ferrule._host.toolchain import find_compiler
 
 PACKAGE = Path(__file__).resolve().parent.parent
 INCLUDE = PACKAGE / "include"
@@ -25,11 +26,6 @@ FORTRAN = PACKAGE / "fortran"
 C_FLAGS = [f"-I{INCLUDE}"]
 LINK_FLAGS = [f"-L{LIBRARY}", "-lferrule", f"-Wl,-rpath,{LIBRARY}"]
 
-_CANDIDATES = {
-    "FC": ("gfortran", "flang", "flang-new", "ifx", "nvfortran"),
-    "CC": ("cc", "gcc", "clang"),
-    "CXX": ("c++", "g++", "clang++"),
-}
 _NO_LINK = {"-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"}
 # These change the modules' interfaces or symbol names, so the modules are built with them too.
 _INTERFACE_FLAG = re.compile(
@@ -43,28 +39,6 @@ Version: {version}
 Cflags: -I${{pcfiledir}}
 Libs: -L${{pcfiledir}} -lferrule_fortran {libraries}
 """
-
-
-def find_compiler(variable: str) -> list[str]:
-    """The command in $FC, $CC or $CXX. FERRULE_FC and its like come first."""
-    os.environ.setdefault("PATH", os.defpath)  # without one, GCC cannot find its own parts
-    for setting in (f"FERRULE_{variable}", variable):
-        command = shlex.split(os.environ.get(setting, ""))
-        # `make FC="ferrule fc"` passes that setting on to us.
-        if command and "ferrule" not in map(os.path.basename, command):
-            if not shutil.which(command[0]):
-                raise Error(
-                    Status.RUNTIME,
-                    f'{setting} is "{command[0]}", which is not on PATH. Correct it.',
-                )
-            return command
-    for name in _CANDIDATES[variable]:
-        if shutil.which(name):
-            return [name]
-    raise Error(
-        Status.RUNTIME,
-        f"no compiler was found. Install {_CANDIDATES[variable][0]}, or set {variable} to yours.",
-    )
 
 
 def fortran_sources() -> list[Path]:

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Callable, Sequence
 
 from ferrule._cli import compilers
+from ferrule._host.toolchain import find_compiler
 
 
 def _modules() -> Path:
     flags = shlex.split(os.environ.get("FFLAGS", ""))
-    return compilers.build_modules(compilers.find_compiler("FC"), flags)
+    return compilers.build_modules(find_compiler("FC"), flags)
 
 
 _SETTINGS: dict[str, tuple[str, Callable[[], Sequence[object]]]] = {

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Callable
 
 import ferrule
-from ferrule import _host
+from ferrule._base.errors import Error, Status
 from ferrule._cli import compilers
-from ferrule._errors import Error, Status
+from ferrule._host import imports
+from ferrule._host.toolchain import find_compiler
 
 # A host of the user's own kind: only it shows whether Python and torch start inside one.
 _HOST = """
@@ -39,17 +40,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _torch() -> str:
-    torch = _host.require_torch()
+    torch = imports.require_torch()
     return f"{torch.__version__}, {torch.cuda.device_count()} CUDA devices"
 
 
 def _fortran() -> str:
-    compiler = compilers.find_compiler("FC")
+    compiler = find_compiler("FC")
     return f"{' '.join(compiler)}, modules in {compilers.build_modules(compiler)}"
 
 
 def _host_program() -> str:
-    compiler = compilers.find_compiler("CC")
+    compiler = find_compiler("CC")
     with tempfile.TemporaryDirectory() as folder:
         source, program = Path(folder, "host.c"), os.path.join(folder, "host")
         source.write_text(_HOST)
@@ -74,7 +75,7 @@ def _library() -> str:
 def _package(name: str, remedy: str = "") -> Callable[[], str]:
     def version() -> str:
         if not importlib.util.find_spec(name):
-            raise Error(Status.RUNTIME, remedy or _host.install_hint(name))
+            raise Error(Status.RUNTIME, remedy or imports.install_hint(name))
         try:
             return importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from ferrule import _host
-from ferrule._batching import OUTPUT_MODES
+from ferrule._base.errors import Error, Status, as_error
 from ferrule._cli.run import read_inputs
-from ferrule._errors import Error, Status, as_error
 from ferrule._export import export
+from ferrule._host import imports
+from ferrule._values.batching import OUTPUT_MODES
 
 _PASSED_ON = ("iterations", "replicas", "target", "name", "seed", "compress", "append")
 
@@ -47,10 +47,10 @@ def _find_model(text: str) -> Any:
     path, _, name = text.rpartition(":")
     if not path.endswith(".py"):
         return text
-    found = getattr(_host.import_file(path), name, None)
+    found = getattr(imports.import_file(path), name, None)
     if found is None:
         raise Error(Status.KEY, f'{path} defines no "{name}". Name an nn.Module in it.')
-    return found if isinstance(found, _host.require_torch().nn.Module) else found()
+    return found if isinstance(found, imports.require_torch().nn.Module) else found()
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -66,9 +66,9 @@ def run(arguments: argparse.Namespace) -> None:
     }
     settings["independent_rows"] = arguments.rows and arguments.rows == "independent"
     try:
-        _host.preload(arguments.preload or "")
+        imports.preload(arguments.preload or "")
         model = _find_model(arguments.model)
-        with _host.undisturbed():
+        with imports.undisturbed():
             for examples in attempts:
                 try:
                     rows, coupling = export(model, examples, arguments.output, **settings)

@@ -7,9 +7,9 @@ import json
 from typing import Any
 
 from ferrule import _formats
+from ferrule._base.errors import Status, as_error
+from ferrule._base.source import Source
 from ferrule._cli import add_load_options, load_from_options
-from ferrule._errors import Status, as_error
-from ferrule._source import Source
 
 _LONGEST_LINE = 160
 

@@ -11,9 +11,10 @@ from typing import Any, Callable
 import numpy as np
 
 import ferrule
-from ferrule import _host, popef
-from ferrule._errors import Error, Status, check, describe
-from ferrule._rows.probe import agree
+from ferrule import popef
+from ferrule._base.errors import Error, Status, check, describe
+from ferrule._engines.row_independence.probe import agree
+from ferrule._host import imports
 from ferrule.capi import ffi, lib
 
 _MICRO_BATCH, _FEATURES = 4, 8
@@ -25,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _model() -> Any:
-    torch = _host.require_torch()
+    torch = imports.require_torch()
 
     class Check(torch.nn.Module):  # type: ignore[name-defined]
         """Its inputs have one shape, and so have its outputs, so that a swap shows."""
@@ -62,7 +63,7 @@ def _read(path: str) -> str:
 
 
 def _compare(model: Any, path: str, device: str, rows: int) -> str:
-    torch, sizes = _host.require_torch(), (rows, 1, 10 * rows + 1)
+    torch, sizes = imports.require_torch(), (rows, 1, 10 * rows + 1)
     with ferrule.load(path, device=device, engine="auto") as loaded:
         for size in sizes:
             inputs = np.random.default_rng(size).random((2, size, _FEATURES), "float32")
@@ -85,7 +86,7 @@ def run(arguments: argparse.Namespace) -> int:
         }
         for name, step in steps.items():
             try:
-                with _host.undisturbed():
+                with imports.undisturbed():
                     print(f"{'ok':8}{name:16}{step()}", flush=True)
             except Exception as error:
                 print(f"{'FAILED':8}{name:16}{describe(error)}")

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ferrule._base.errors import Error, Status, describe
+from ferrule._base.files import replacing
 from ferrule._cli import add_load_options, load_from_options
-from ferrule._engines import Inputs
-from ferrule._errors import Error, Status, describe
-from ferrule._files import replacing
+from ferrule._values.flat import Inputs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ import subprocess
 from pathlib import Path
 from typing import Sequence
 
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
 
 _FORTRAN_SUFFIXES = {".f", ".for", ".fpp", ".f90", ".f95", ".f03", ".f08"}
 _LOCATION = re.compile(r"\[([^\[\]]+:\d+):\d+[^\[\]]*\] ")

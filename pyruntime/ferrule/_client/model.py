@@ -6,6 +6,7 @@ import contextlib
 import os
 from typing import Any
 
+from ferrule._base.errors import Error, Status, check
 from ferrule._client.values import (
     borrow,
     c_string,
@@ -15,7 +16,6 @@ from ferrule._client.values import (
     read_text,
     spread,
 )
-from ferrule._errors import Error, Status, check
 from ferrule.capi import ffi, lib
 
 

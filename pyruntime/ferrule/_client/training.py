@@ -9,10 +9,10 @@ from typing import Any, Callable, Iterator
 
 import numpy as np
 
-from ferrule import _arrays
+from ferrule._base.errors import Error, Status, as_error, check
 from ferrule._client.model import Model
 from ferrule._client.values import as_array, c_string, comm_handle, spread
-from ferrule._errors import Error, Status, as_error, check
+from ferrule._values import arrays
 from ferrule.capi import ffi, lib
 
 
@@ -51,7 +51,7 @@ def _describe(values: Any, kept: list[Any]) -> Any:
             c_string(key),
         )
         kept += array, name
-        descriptors[index] = _arrays.descriptor(array)[0]
+        descriptors[index] = arrays.descriptor(array)[0]
         descriptors[index].key = name
     return descriptors
 
@@ -132,7 +132,7 @@ def _in_place(function: Any, array: Any, *arguments: str | int, comm: Any) -> No
                 "a collective works in place. Pass a tensor, or a NumPy array that is writable and "
                 "in this machine's byte order.",
             )
-        descriptor = _arrays.descriptor(array)
+        descriptor = arrays.descriptor(array)
         rest = [
             c_string(a) if isinstance(a, str) else int(ffi.new("int *", a)[0]) for a in arguments
         ]

@@ -7,8 +7,8 @@ from typing import Any, Iterator, Mapping
 
 import numpy as np
 
-from ferrule import _arrays
-from ferrule._errors import Error, Status, check
+from ferrule._base.errors import Error, Status, check
+from ferrule._values import arrays
 from ferrule.capi import ffi, lib
 
 
@@ -36,11 +36,11 @@ def comm_handle(comm: Any) -> int:
 
 def as_array(value: Any) -> np.ndarray[Any, Any]:
     """`value` in a form that a descriptor can describe."""
-    array = _arrays.to_numpy(value) if hasattr(value, "detach") else np.asarray(value)
+    array = arrays.to_numpy(value) if hasattr(value, "detach") else np.asarray(value)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    if not _arrays.dtype_code(array.dtype):
-        names = ", ".join(dtype.name for dtype in _arrays.DTYPES.values())
+    if not arrays.dtype_code(array.dtype):
+        names = ", ".join(dtype.name for dtype in arrays.DTYPES.values())
         raise Error(Status.DTYPE, f"An input is of dtype {array.dtype}. Use one of: {names}.")
     return array
 
@@ -51,7 +51,7 @@ def borrow(value: Any, stack: contextlib.ExitStack) -> Any:
     if value is not None:
         array = as_array(value)
         stack.callback(lambda kept: None, array)
-        check(lib.ferrule_tensor_borrow(_arrays.descriptor(array), 0, handle))
+        check(lib.ferrule_tensor_borrow(arrays.descriptor(array), 0, handle))
     return handle[0]
 
 
@@ -59,7 +59,7 @@ def read_tensor(tensor: Any) -> np.ndarray[Any, Any]:
     check(lib.ferrule_tensor_to_host(tensor[0], tensor))
     descriptor = ffi.new("ferrule_array *")
     check(lib.ferrule_tensor_describe(tensor[0], descriptor))
-    return _arrays.view(descriptor)[1].copy()
+    return arrays.view(descriptor)[1].copy()
 
 
 def _holds_arrays(value: Any) -> bool:

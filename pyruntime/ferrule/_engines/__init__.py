@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import abc
-from typing import Any, Callable, Collection, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Collection, NamedTuple
 
-from ferrule._arrays import Value
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
+from ferrule._base.source import Source
+from ferrule._engines.options import Options
+from ferrule._values.flat import Examples, Inputs, Results
 
 #: What `engine=` and FERRULE_ENGINE accept. The native engine is in C; see `Engine.lower`.
 NAMES = ("auto", "native", "torch", "inductor", "onnx", "ipu", "python")
-
-#: Values in the model's axis order, each with its key or None. A value of None is Python's None.
-Inputs = List[Tuple[Optional[str], Value]]
-#: Values by the keys that `ferrule_model_call` documents, in the model's order.
-Results = Dict[str, Value]
-#: The key, dtype name and shape of each input of one call.
-Examples = Sequence[Tuple[Optional[str], str, Tuple[int, ...]]]
 
 
 class Trainable(NamedTuple):
@@ -102,6 +97,9 @@ class Engine(abc.ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of anything that must not wait for the garbage collector."""
+
+
+Opener = Callable[[Source, Options], Engine]
 
 
 def only_forward(method: str) -> None:

@@ -9,10 +9,10 @@ from torch.utils import _pytree as pytree
 
 from ferrule._engines import only_forward
 from ferrule._engines.aoti_inputs import CompiledInput, check_extents
-from ferrule._engines.calling import Parameter
 from ferrule._engines.declared import FlatSignature, hidden_state
 from ferrule._engines.torch_base import Method, TorchEngine
-from ferrule._formats import pt2
+from ferrule._torch import pt2
+from ferrule._values.binding import Parameter
 
 
 class _CheckedSignature(FlatSignature):

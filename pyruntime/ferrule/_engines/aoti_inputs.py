@@ -8,8 +8,8 @@ import math
 import re
 from typing import Sequence
 
+from ferrule._base.errors import Error, Status
 from ferrule._engines.declared import Declared
-from ferrule._errors import Error, Status
 
 Shape = Sequence[int]
 

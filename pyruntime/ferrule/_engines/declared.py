@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Sequence
 
-from ferrule._arrays import Value, cast_real, dtype_name, is_real
-from ferrule._engines import Inputs
-from ferrule._engines.calling import Parameter, Signature
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
+from ferrule._values.arrays import Value, cast_real, dtype_name, is_real
+from ferrule._values.binding import Parameter, Signature
+from ferrule._values.flat import Inputs
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any, Iterator
 
 import torch
 
+from ferrule._base.errors import Error, Status
 from ferrule._engines.function import PythonSignature, find_attribute, require_results
 from ferrule._engines.torch_base import Method, TorchEngine, copy_state
-from ferrule._errors import Error, Status
 
 
 class EagerEngine(TorchEngine):

@@ -9,12 +9,13 @@ import torch
 from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
-from ferrule._engines import Examples, only_forward
+from ferrule._engines import only_forward
 from ferrule._engines.declared import FlatSignature
-from ferrule._engines.effects import may_hide_alias
 from ferrule._engines.torch_base import Method, TorchEngine, copy_state
 from ferrule._native import lower_exported
 from ferrule._native.lowering import Lowering
+from ferrule._torch.effects import may_hide_alias
+from ferrule._values.flat import Examples
 
 _INPUT = ""  # no attribute has this name
 

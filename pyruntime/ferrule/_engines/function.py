@@ -9,11 +9,11 @@ from typing import Any, Callable, Collection
 
 import numpy as np
 
-from ferrule._arrays import to_numpy
-from ferrule._engines import Engine, Inputs, Results, only_forward
-from ferrule._engines.calling import flatten
+from ferrule._base.errors import Error, Status, describe
+from ferrule._engines import Engine, only_forward
 from ferrule._engines.declared import hidden_state
-from ferrule._errors import Error, Status, describe
+from ferrule._values.arrays import to_numpy
+from ferrule._values.flat import Inputs, Results, flatten
 
 _NUMBERS = ("int", "float", "bool")
 

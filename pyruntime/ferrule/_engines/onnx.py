@@ -8,14 +8,15 @@ from typing import Any, Collection, Sequence
 
 import numpy as np
 
-from ferrule import _host
-from ferrule._arrays import to_numpy
-from ferrule._engines import Engine, Inputs, Results, only_forward
-from ferrule._engines.calling import Parameter, flatten
+from ferrule._base.errors import Error, Status, describe
+from ferrule._base.source import Source
+from ferrule._engines import Engine, only_forward
 from ferrule._engines.declared import Declared, FlatSignature
-from ferrule._errors import Error, Status, describe
-from ferrule._options import cuda_index
-from ferrule._source import Source
+from ferrule._host import imports
+from ferrule._values.arrays import to_numpy
+from ferrule._values.binding import Parameter
+from ferrule._values.devices import cuda_index
+from ferrule._values.flat import Inputs, Results, flatten
 from ferrule.capi import lib
 
 _CUDA = "CUDAExecutionProvider"
@@ -27,7 +28,7 @@ class OnnxEngine(Engine):
     def __init__(self, source: Source, inputs: Sequence[Declared], device: str) -> None:
         # It would otherwise report to its makers from inside the simulation.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        self._runtime = _host.require("onnxruntime", _host.install_hint("onnxruntime"))
+        self._runtime = imports.require("onnxruntime", imports.install_hint("onnxruntime"))
         self._provider = self._choose_provider(device)
         self._signature = FlatSignature([Parameter(tensor.name) for tensor in inputs], inputs)
         with source.open() as file:

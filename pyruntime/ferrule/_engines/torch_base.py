@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten
 
-from ferrule import _profile
-from ferrule._arrays import Value, address, cast_real, copy, dtype_name, is_real, to_torch
-from ferrule._engines import Engine, Examples, Inputs, Results, Trainable
-from ferrule._engines.calling import flatten
-from ferrule._errors import Error, Status, describe, listing
+from ferrule._base import profile
+from ferrule._base.errors import Error, Status, describe, listing
+from ferrule._engines import Engine, Trainable
 from ferrule._native import NotLowerable
 from ferrule._native.lowering import Lowering
+from ferrule._values.arrays import Value, address, cast_real, copy, dtype_name, is_real, to_torch
+from ferrule._values.flat import Examples, Inputs, Results, flatten
 
 _REAL_KINDS = (torch.float32, torch.float64)
 
@@ -197,8 +197,8 @@ class TorchEngine(Engine):
                 tensor = value.clone()
         if self.device != "cpu" or tensor.is_cuda:
             tensor = tensor.to(self.device)
-        if _profile.enabled and tensor.data_ptr() != address(given):
-            _profile.count_copy(tensor)
+        if profile.enabled and tensor.data_ptr() != address(given):
+            profile.count_copy(tensor)
         return tensor
 
 

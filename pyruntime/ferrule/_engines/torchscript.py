@@ -7,26 +7,26 @@ from typing import Any, Collection, Iterator
 
 import torch
 
-from ferrule import _jit
-from ferrule._engines import Examples
-from ferrule._engines.calling import Kind, Parameter, Signature
-from ferrule._engines.effects import ANY_ATTRIBUTE, find_effects
+from ferrule._base.errors import Error, Status, listing
 from ferrule._engines.torch_base import Method, TorchEngine, copy_state
-from ferrule._errors import Error, Status, listing
 from ferrule._native import lower_torchscript
 from ferrule._native.lowering import Lowering
+from ferrule._torch import jit
+from ferrule._torch.effects import ANY_ATTRIBUTE, find_effects
+from ferrule._values.binding import Parameter, ParameterKind, Signature
+from ferrule._values.flat import Examples
 
 _KINDS = {
-    "TensorType": Kind.TENSOR,
-    "AnyType": Kind.TENSOR,
-    "IntType": Kind.INT,
-    "FloatType": Kind.FLOAT,
-    "BoolType": Kind.BOOL,
-    "NumberType": Kind.NUMBER,
-    "ComplexType": Kind.NUMBER,
-    "ListType": Kind.LIST,
-    "TupleType": Kind.TUPLE,
-    "DictType": Kind.DICT,
+    "TensorType": ParameterKind.TENSOR,
+    "AnyType": ParameterKind.TENSOR,
+    "IntType": ParameterKind.INT,
+    "FloatType": ParameterKind.FLOAT,
+    "BoolType": ParameterKind.BOOL,
+    "NumberType": ParameterKind.NUMBER,
+    "ComplexType": ParameterKind.NUMBER,
+    "ListType": ParameterKind.LIST,
+    "TupleType": ParameterKind.TUPLE,
+    "DictType": ParameterKind.DICT,
 }
 
 
@@ -139,9 +139,9 @@ class TorchScriptEngine(TorchEngine):
             return
         # torch keeps optimised copies of the graphs, and only loading again drops them.
         saved = io.BytesIO()
-        _jit.save(self.module, saved)
+        jit.save(self.module, saved)
         saved.seek(0)
-        self.module = _jit.load(saved, map_location=self.device)
+        self.module = jit.load(saved, map_location=self.device)
         self._methods, self._lowering = {}, None
         self._frozen, self._frozen_methods = None, set()
 
@@ -153,11 +153,11 @@ def _default(formal: Any) -> dict[str, Any]:
 def _parameter(name: str, declared: Any, **details: Any) -> Parameter:
     if declared.kind() == "OptionalType":
         return _parameter(name, declared.getElementType(), optional=True, **details)
-    kind = _KINDS.get(declared.kind(), Kind.OTHER)
+    kind = _KINDS.get(declared.kind(), ParameterKind.OTHER)
     members: tuple[Parameter, ...] = ()
-    if kind is Kind.TUPLE:
+    if kind is ParameterKind.TUPLE:
         members = tuple(_parameter(f"{name}_{i}", t) for i, t in enumerate(declared.elements()))
-    elif kind in (Kind.LIST, Kind.DICT):
+    elif kind in (ParameterKind.LIST, ParameterKind.DICT):
         members = (_parameter(name, declared.containedTypes()[-1]),)
     return Parameter(name, kind, members, **details)
 

@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 from typing import Any, Mapping, NamedTuple
 
-from ferrule import _host
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
+from ferrule._host import imports
 
 
 class Exported(NamedTuple):
@@ -46,11 +46,11 @@ def export(
         raise Error(Status.ARGUMENT, f'there is no target "{target}". Use "portable" or "ipu".')
     if target == "ipu" and append:
         raise Error(Status.ARGUMENT, "a file for the IPU holds one model. Leave out `append`.")
-    torch = _host.require_torch()
+    torch = imports.require_torch()
 
-    from ferrule._batching import Schedule
     from ferrule._export import graphcore, portable
     from ferrule._export.package import Package
+    from ferrule._values.batching import Schedule
 
     schedule = Schedule(iterations, replicas, output_mode, output_period)
     sdk = graphcore.require_poptorch() if target == "ipu" else None

@@ -11,16 +11,17 @@ from typing import Any
 
 import torch
 
-from ferrule import _batching, _host
-from ferrule._arrays import to_torch
+from ferrule._base.errors import Error, Status
+from ferrule._base.files import replacing
+from ferrule._base.source import Source
 from ferrule._engines.anchored.programs import number_parameters
-from ferrule._engines.calling import flatten
-from ferrule._errors import Error, Status
 from ferrule._export.package import Package
-from ferrule._files import replacing
 from ferrule._formats import popef as popef_format
-from ferrule._formats import torchscript
-from ferrule._source import Source
+from ferrule._host import imports
+from ferrule._torch.script_archive import read_module
+from ferrule._values import batching
+from ferrule._values.arrays import to_torch
+from ferrule._values.flat import flatten
 from ferrule.popef import Model, _conventions, _sdk
 from ferrule.popef._fields import to_json
 
@@ -28,7 +29,7 @@ _OUTPUT_MODES = {"all": "All", "final": "Final", "sum": "Sum", "every_n": "Every
 
 
 def require_poptorch() -> Any:
-    return _host.require(
+    return imports.require(
         "poptorch",
         "Compiling for an IPU needs PopTorch: enable the Poplar SDK and install its wheel. Without "
         'it, use the target "portable".',
@@ -64,9 +65,9 @@ def _options(poptorch: Any, package: Package) -> Any:
 
 def _compile(poptorch: Any, package: Package, model: Any, path: str) -> None:
     is_module = isinstance(model, torch.nn.Module)
-    module = copy.deepcopy(model) if is_module else torchscript.read_module(package.archive, "cpu")
+    module = copy.deepcopy(model) if is_module else read_module(package.archive, "cpu")
     count = package.schedule.iterations * package.schedule.replicas
-    inputs = [to_torch(_batching.concatenate([x] * count)) for x in package.examples.values()]
+    inputs = [to_torch(batching.concatenate([x] * count)) for x in package.examples.values()]
     remedy = "Check that PopTorch supports its operators."
     if isinstance(module, torch.jit.ScriptModule):
         remedy = "PopTorch may not take TorchScript: export from the nn.Module instead."

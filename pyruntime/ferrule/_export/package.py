@@ -7,20 +7,21 @@ from typing import Any, Mapping, Sequence
 
 import numpy as np
 
-from ferrule import _batching
-from ferrule._arrays import Value, dtype_name, to_numpy
-from ferrule._batching import Schedule
+from ferrule._base.errors import Error, Status
+from ferrule._base.source import Source
 from ferrule._client.values import spread
-from ferrule._engines import Results
 from ferrule._engines.anchored.base import HAS_STATE
 from ferrule._engines.anchored.portable import PortableEngine
 from ferrule._engines.anchored.programs import signature_of
+from ferrule._engines.row_independence import probe
 from ferrule._engines.torchscript import TorchScriptEngine
-from ferrule._errors import Error, Status
 from ferrule._export import scripting
 from ferrule._formats import torchscript
-from ferrule._rows import probe
-from ferrule._source import Source
+from ferrule._torch.script_archive import read_module
+from ferrule._values import batching
+from ferrule._values.arrays import Value, dtype_name, to_numpy
+from ferrule._values.batching import Schedule
+from ferrule._values.flat import Results
 from ferrule.popef import (
     Anchor,
     Metadata,
@@ -65,7 +66,7 @@ class Package:
 
     @staticmethod
     def _open(archive: Source) -> TorchScriptEngine:
-        return TorchScriptEngine(torchscript.read_module(archive, "cpu"), "cpu")
+        return TorchScriptEngine(read_module(archive, "cpu"), "cpu")
 
     def _narrow(self, engine: TorchScriptEngine) -> tuple[TorchScriptEngine, Results]:
         """Move to float32 weights if the code allows it, and run the examples."""
@@ -86,7 +87,7 @@ class Package:
 
     def _anchor(self, name: str, kind: TensorType, value: Value) -> Anchor:
         replicas = self.schedule.replicas
-        dtype = _batching.narrow_dtype(dtype_name(value.dtype))
+        dtype = batching.narrow_dtype(dtype_name(value.dtype))
         info = tensor_info(name, dtype, (replicas,) * (replicas > 1) + tuple(value.shape))
         details = {"programs": [MAIN], "tensorInfo": info, "isPerReplica": replicas > 1}
         return Anchor(name=name, handle=name, type=kind, **details)
@@ -169,4 +170,4 @@ def _to_array(value: Any) -> np.ndarray[Any, Any]:
 
 
 def _narrowed(key: str, value: Value) -> Value:
-    return _batching.cast(value, _batching.narrow_dtype(value.dtype.name), f'the example "{key}"')
+    return batching.cast(value, batching.narrow_dtype(value.dtype.name), f'the example "{key}"')

@@ -7,13 +7,13 @@ import copy
 import os
 from typing import Any
 
-from ferrule._arrays import dtype_name, to_numpy
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
+from ferrule._base.source import Source
 from ferrule._export import scripting
 from ferrule._export.package import LOAD, SAVE, Package, tensor_info
 from ferrule._formats import popef as popef_format
-from ferrule._formats import torchscript
-from ferrule._source import Source
+from ferrule._torch.script_archive import read_module
+from ferrule._values.arrays import dtype_name, to_numpy
 from ferrule.popef import Anchor, TensorDataInfo, TensorType, Writer, WritingMode
 from ferrule.popef._metadata import DATA_TYPES
 
@@ -48,7 +48,7 @@ def write(package: Package, path: str, compress: bool, append: bool) -> None:
             f'{path}: has a blob "{min(clashes)}", which would fill this model\'s anchor of that '
             "name. Export to another file.",
         )
-    module = torchscript.read_module(package.archive, "cpu")
+    module = read_module(package.archive, "cpu")
     weights = []
     for handle, array in _take_weights(module).items():
         # All the models of a file share its tensor blobs, by name.

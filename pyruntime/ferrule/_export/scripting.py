@@ -13,17 +13,17 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map
 
-from ferrule import _jit
-from ferrule._arrays import cast_real, to_torch
+from ferrule._base.errors import Error, Status, as_error, describe
+from ferrule._base.source import Source
 from ferrule._engines.torchscript import attribute_types
-from ferrule._errors import Error, Status, as_error, describe
 from ferrule._formats import recognise, torchscript
-from ferrule._source import Source
+from ferrule._torch import jit
+from ferrule._values.arrays import cast_real, to_torch
 
 
 def serialise(module: Any, name: str) -> Source:
     file = io.BytesIO()
-    _jit.save(module, file)
+    jit.save(module, file)
     return Source(name, file.getvalue())
 
 
@@ -44,7 +44,7 @@ def to_archive(model: Any, examples: Any, name: str) -> Source:
             "TorchScript file.",
         )
     try:
-        return serialise(_jit.script(model), name)
+        return serialise(jit.script(model), name)
     except Exception as obstacle:
         return _trace(model, examples, name, describe(obstacle))
 
@@ -67,7 +67,7 @@ def _trace(model: Any, examples: Any, name: str, obstacle: str) -> Source:
         before = _own_values(module)
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "Converting a tensor", torch.jit.TracerWarning)
-            traced = _jit.trace(module, **how, strict=False, check_trace=False)
+            traced = jit.trace(module, **how, strict=False, check_trace=False)
         if _own_values(module) != before:
             raise ValueError("forward changes the module's attributes, which a trace would miss")
         return serialise(traced, name)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import importlib
 from typing import Any, Mapping, Protocol
 
+from ferrule._base.errors import Error, Status, listing
+from ferrule._base.source import Source
 from ferrule._engines import Engine
-from ferrule._errors import Error, Status, listing
+from ferrule._engines.options import Options
 from ferrule._formats.diagnosis import diagnose
-from ferrule._options import Options
-from ferrule._source import Source
 
 # Asked in this order. Importing one must not import torch or any optional package.
 _FORMATS = ("python", "bundle", "fpef", "torchscript", "aoti", "exported", "onnx", "graphcore")

@@ -12,13 +12,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ferrule import _host
+from ferrule._base.errors import Error, Status
+from ferrule._base.source import Source
 from ferrule._engines import Engine
 from ferrule._engines.aoti_inputs import CompiledInput, read_inputs
-from ferrule._errors import Error, Status
-from ferrule._formats import pt2
-from ferrule._options import Options, torch_device
-from ferrule._source import Source
+from ferrule._engines.options import Options
+from ferrule._host import imports
+from ferrule._torch import pt2
+from ferrule._values.devices import torch_device
 
 NAME = "aotinductor"
 
@@ -100,7 +101,7 @@ def _check_target(target: dict[str, str], device: str) -> None:
 
 
 def open_engine(source: Source, options: Options) -> Engine:
-    _host.require_torch_version((2, 8), "An AOTInductor package")
+    imports.require_torch_version((2, 8), "An AOTInductor package")
     name = pt2.choose_model(_names(source), options.name)
     target = _target(source, name)
     on_cpu = options.device == "auto" and target.get("AOTI_DEVICE_KEY") == "cpu"

@@ -7,13 +7,13 @@ import struct
 from typing import Any, BinaryIO, Mapping
 
 from ferrule import _formats
+from ferrule._base.errors import Error, Status
+from ferrule._base.source import Source
+from ferrule._container.blob_types import BlobType
+from ferrule._container.reading import is_portable, read_container
+from ferrule._container.writing import Output
 from ferrule._engines import Engine
-from ferrule._errors import Error, Status
-from ferrule._options import Options
-from ferrule._source import Source
-from ferrule.popef import BlobType
-from ferrule.popef._input import is_portable, read_container
-from ferrule.popef._output import Output
+from ferrule._engines.options import Options
 
 NAME = "bundle"
 

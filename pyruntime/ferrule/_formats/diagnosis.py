@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ferrule._source import Source
+from ferrule._base.source import Source
 
 _SAVE_PROPERLY = "Load it in Python, and save the model with torch.jit.save or torch.export.save."
 

@@ -8,15 +8,16 @@ import logging
 import re
 from typing import Any
 
-from ferrule import _host
+from ferrule._base.errors import Error, Status
+from ferrule._base.errors import describe as describe_error
+from ferrule._base.source import Source
 from ferrule._engines import Engine
-from ferrule._engines.calling import Kind, Parameter
 from ferrule._engines.declared import Declared, FlatSignature
-from ferrule._errors import Error, Status
-from ferrule._errors import describe as describe_error
-from ferrule._formats import pt2
-from ferrule._options import Options, torch_device
-from ferrule._source import Source
+from ferrule._engines.options import Options
+from ferrule._host import imports
+from ferrule._torch import pt2
+from ferrule._values.binding import Parameter, ParameterKind
+from ferrule._values.devices import torch_device
 
 NAME = "torch.export"
 
@@ -27,7 +28,11 @@ _DTYPES = (
     "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool "
     "bfloat16"
 )
-_SCALARS = {"as_int": Kind.INT, "as_float": Kind.FLOAT, "as_bool": Kind.BOOL}
+_SCALARS = {
+    "as_int": ParameterKind.INT,
+    "as_float": ParameterKind.FLOAT,
+    "as_bool": ParameterKind.BOOL,
+}
 _OLD_PROGRAM = "serialized_exported_program.json"
 
 
@@ -71,14 +76,16 @@ class _Interface:
         if "constant_input" in spec:
             ((kind, value),) = spec["constant_input"]["value"].items()
             default = None if kind == "as_none" else value
-            self.parameters.append(Parameter(key, _SCALARS.get(kind, Kind.OTHER), default=default))
+            self.parameters.append(
+                Parameter(key, _SCALARS.get(kind, ParameterKind.OTHER), default=default)
+            )
         elif "as_tensor" in spec["user_input"]["arg"]:
             self.parameters.append(Parameter(key))
             self.tensors.append(
                 _declare(key, tensors[spec["user_input"]["arg"]["as_tensor"]["name"]])
             )
         else:
-            self.parameters.append(Parameter(key, Kind.NUMBER))
+            self.parameters.append(Parameter(key, ParameterKind.NUMBER))
 
 
 def describe(source: Source) -> dict[str, Any]:
@@ -90,7 +97,7 @@ def describe(source: Source) -> dict[str, Any]:
 
 def _refuse_pickles(source: Source) -> None:
     """torch unpickles these without restriction, or falls back to that, so we look first."""
-    torch = _host.require_torch()
+    torch = imports.require_torch()
     if len(source.archive_members) != source.archive_size:
         raise _needs_pickle("several members share a name, so it cannot be checked")
     for member in source.archive_members:
@@ -138,7 +145,7 @@ def _read_program(source: Source, name: str) -> Any:
 
 
 def open_engine(source: Source, options: Options) -> Engine:
-    _host.require_torch_version((2, 8), "A torch.export program")
+    imports.require_torch_version((2, 8), "A torch.export program")
     device = torch_device(options.device)
     name = pt2.choose_model(_names(source), options.name)
     source.verify_archive()

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from ferrule import _host
+from ferrule._base.errors import Error, Status
+from ferrule._base.source import Source
+from ferrule._container.reading import is_portable as recognises
 from ferrule._engines import Engine
-from ferrule._errors import Error, Status
+from ferrule._engines.options import Options
 from ferrule._formats import torchscript
 from ferrule._formats.popef import describe, metadata, read
-from ferrule._options import Options, torch_device
-from ferrule._source import Source
+from ferrule._host import imports
+from ferrule._values.devices import torch_device
 from ferrule.popef import Metadata, Model
-from ferrule.popef._input import is_portable as recognises
 
 __all__ = ["NAME", "describe", "metadata", "open_engine", "recognises"]
 
@@ -25,7 +26,7 @@ def open_portable(model: Model, described: Metadata, executable: Source, device:
             "that torch.jit.save writes.",
         )
     device = torch_device(device)
-    _host.require_torch()
+    imports.require_torch()
 
     from ferrule._engines.anchored.portable import PortableEngine
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import io
 from typing import Any, BinaryIO, Iterator, Mapping
 
+from ferrule._base.errors import Error, Status
+from ferrule._base.source import Source
 from ferrule._engines import Engine
 from ferrule._engines.declared import Declared
-from ferrule._errors import Error, Status
-from ferrule._options import Options
-from ferrule._source import Source
+from ferrule._engines.options import Options
 
 NAME = "onnx"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from ferrule._source import Source
+from ferrule._base.source import Source
 from ferrule.popef import Metadata, Model, Reader, TensorInfo
 from ferrule.popef._conventions import Facts
 from ferrule.popef._readers import parse

@@ -10,12 +10,13 @@ import os
 import sys
 from typing import Any, Mapping
 
-from ferrule import _host
+from ferrule._base.errors import Error, Status
+from ferrule._base.errors import describe as describe_error
+from ferrule._base.source import Source
 from ferrule._engines import Engine
-from ferrule._errors import Error, Status
-from ferrule._errors import describe as describe_error
-from ferrule._options import Options, torch_device
-from ferrule._source import Source
+from ferrule._engines.options import Options
+from ferrule._host import imports
+from ferrule._values.devices import torch_device
 
 NAME = "python"
 
@@ -52,7 +53,9 @@ def _import(place: str) -> Any:
         if folder not in sys.path:
             sys.path.append(folder)  # for the modules beside it; last, so that it hides none
     try:
-        return _host.import_file(place) if place.endswith(".py") else importlib.import_module(place)
+        return (
+            imports.import_file(place) if place.endswith(".py") else importlib.import_module(place)
+        )
     except ImportError as error:
         raise Error(
             Status.RUNTIME,
@@ -114,6 +117,6 @@ def open_engine(source: Source, options: Options) -> Engine:
     from ferrule._engines.eager import EagerEngine
     from ferrule._engines.torchscript import TorchScriptEngine
 
-    torch, device = _host.require_torch(), torch_device(options.device)
+    torch, device = imports.require_torch(), torch_device(options.device)
     engine = TorchScriptEngine if isinstance(model, torch.jit.ScriptModule) else EagerEngine
     return engine(model.to(device), device)

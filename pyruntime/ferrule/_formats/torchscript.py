@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import pickletools
 import re
-from typing import TYPE_CHECKING, Any, Mapping
+from typing import Any, Mapping
 
-from ferrule import _host
+from ferrule._base.source import Source
 from ferrule._engines import Engine
-from ferrule._errors import Error, Status
-from ferrule._options import Options, torch_device
-from ferrule._source import Source
-
-if TYPE_CHECKING:
-    import torch
+from ferrule._engines.options import Options
+from ferrule._torch.script_archive import read_module
+from ferrule._values.devices import torch_device
 
 NAME = "torchscript"
 
@@ -40,29 +37,6 @@ def describe(source: Source) -> dict[str, Any]:
 
 def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
     return source.read_folder("extra/")
-
-
-def read_module(source: Source, device: str) -> torch.jit.ScriptModule:
-    source.verify_archive()
-    torch = _host.require_torch()
-    from ferrule import _jit
-
-    try:
-        with source.open() as file:
-            return _jit.load(file, map_location=device)
-    except RuntimeError as error:
-        operator = re.search(r"Unknown (?:builtin op:|type name) '?([\w:.]*\w)", str(error))
-        if operator:
-            raise Error(
-                Status.MODEL,
-                f"it uses {operator[1]}, which torch {torch.__version__} does not know. Name the "
-                "module or library that defines it in `preload` or FERRULE_PRELOAD.",
-            ) from error
-        raise Error(
-            Status.FILE,
-            f"torch {torch.__version__} cannot read it ({str(error).strip()}). It may be corrupt, "
-            "or saved by a newer torch.",
-        ) from error
 
 
 def open_engine(source: Source, options: Options) -> Engine:

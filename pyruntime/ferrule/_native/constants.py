@@ -6,7 +6,7 @@ from typing import Any, Callable, Hashable
 
 import torch
 
-from ferrule._arrays import dtype_name
+from ferrule._values.arrays import dtype_name
 
 
 class Constant:

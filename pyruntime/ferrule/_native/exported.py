@@ -10,7 +10,6 @@ from typing import Any, Iterator, Mapping, Sequence
 import torch
 from torch.utils import _pytree as pytree
 
-from ferrule._arrays import dtype_name
 from ferrule._native.constants import Constants
 from ferrule._native.errors import NeedsExamples, NotLowerable
 from ferrule._native.format import UNBOUNDED
@@ -19,6 +18,7 @@ from ferrule._native.inputs import Examples, Layout, Parameter, Role, name_examp
 from ferrule._native.rules import Operator, apply
 from ferrule._native.rules.scalars import on_extents
 from ferrule._native.values import Extent, Rows
+from ferrule._values.arrays import dtype_name
 
 #: A guard of this form holds for every batch if it holds for the probes, which run the guards.
 _EQUAL_EXTENTS = re.compile(r"[^ ]+\.size\(\)\[\d+\] == [^ ]+\.size\(\)\[\d+\]")

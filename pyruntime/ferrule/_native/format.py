@@ -9,7 +9,7 @@ from typing import Any, Callable, Hashable, NamedTuple, Sequence
 
 import numpy as np
 
-from ferrule._arrays import dtype_code
+from ferrule._values.arrays import dtype_code
 
 VERSION = 1
 ALIGNMENT = 64

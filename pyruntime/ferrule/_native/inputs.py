@@ -17,11 +17,11 @@ from typing import (
     Tuple,
 )
 
-from ferrule._arrays import dtype_name
 from ferrule._native.constants import Constants
 from ferrule._native.errors import NeedsExamples, NotLowerable
 from ferrule._native.format import UNBOUNDED
 from ferrule._native.graph import REALS, Graph
+from ferrule._values.arrays import dtype_name
 
 Examples = Sequence[Tuple[Optional[str], str, Tuple[int, ...]]]
 Shape = Tuple[int, ...]

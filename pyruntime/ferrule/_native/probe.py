@@ -9,14 +9,14 @@ from typing import Any, Iterator, Mapping
 import numpy as np
 import torch
 
-from ferrule._arrays import descriptor
-from ferrule._engines.calling import flatten
-from ferrule._errors import Error, check
+from ferrule._base.errors import Error, check
 from ferrule._native.constants import unwrap
 from ferrule._native.errors import NotLowerable
 from ferrule._native.format import Variant
 from ferrule._native.inputs import Parameter, Role, build_arguments
 from ferrule._native.trace import Trace
+from ferrule._values.arrays import descriptor
+from ferrule._values.flat import flatten
 from ferrule.capi import ffi, lib
 
 #: Of each output's largest magnitude.

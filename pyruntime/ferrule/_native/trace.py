@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from ferrule._engines.calling import flatten
 from ferrule._native.errors import MixesRows, NotLowerable, WrongExtent
 from ferrule._native.graph import Graph, Kind, Node
 from ferrule._native.inputs import (
@@ -20,6 +19,7 @@ from ferrule._native.inputs import (
     other_kind,
 )
 from ferrule._native.values import Rows, Unavailable
+from ferrule._values.flat import flatten
 
 
 @dataclass

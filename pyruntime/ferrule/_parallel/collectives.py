@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ferrule import _cuda
-from ferrule._arrays import Value, dtype_name, is_real
-from ferrule._errors import Error, Status, listing
+from ferrule._base.errors import Error, Status, listing
 from ferrule._parallel.communicator import Ballot, Communicator
+from ferrule._values import cuda
+from ferrule._values.arrays import Value, dtype_name, is_real
 
 _OPERATIONS: tuple[str, ...] = ("sum", "prod", "min", "max")
 # MPI lacks the first, NCCL the second, and both lack arithmetic on the third.
@@ -54,7 +54,7 @@ def broadcast(ranks: Communicator, value: Value, root: int) -> None:
 
 def _finish(value: Value) -> None:
     if getattr(value, "is_cuda", False):
-        _cuda.wait_unless_queued(value)
+        cuda.wait_unless_queued(value)
 
 
 def _check_operation(value: Value, operation: str) -> None:

@@ -13,10 +13,10 @@ from typing import Any, Iterator
 
 import numpy as np
 
-from ferrule._arrays import Value
-from ferrule._errors import Error, Status, as_error
+from ferrule._base.errors import Error, Status, as_error
+from ferrule._base.source import Source
 from ferrule._parallel import library
-from ferrule._source import Source
+from ferrule._values.arrays import Value
 
 # Before MPI 4, a count is a C int, and some libraries count bytes in one.
 _MOST_BYTES = 1 << 30

@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 from typing import Any, Iterator
 
-from ferrule import _host
-from ferrule._errors import Error, Status, describe
+from ferrule._base.errors import Error, Status, describe
+from ferrule._host import imports
 
 _MPICH_WORLD = 0x44000000
 
@@ -82,15 +82,15 @@ def _require_same_library(host: str) -> None:
 
 @functools.lru_cache(maxsize=None)
 def _bind() -> Any:
-    with _host.undisturbed():
+    with imports.undisturbed():
         host = _file_of(_host_library())
-        hint = _host.install_hint("mpi4py")
-        package = _host.require("mpi4py", hint)
+        hint = imports.install_hint("mpi4py")
+        package = imports.require("mpi4py", hint)
         _require_same_library(host)
         if "mpi4py.MPI" not in sys.modules:
             # By default it would also replace the error handlers of the host's communicators.
             package.rc(initialize=False, finalize=False, errors="default")
-        return _host.require("mpi4py.MPI", hint)
+        return imports.require("mpi4py.MPI", hint)
 
 
 def require_mpi() -> Any:

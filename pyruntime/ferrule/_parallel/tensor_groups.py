@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
 from ferrule._parallel.library import require_mpi
 
 if TYPE_CHECKING:

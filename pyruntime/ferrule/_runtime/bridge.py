@@ -8,10 +8,10 @@ from typing import Any, Callable, TypeVar
 
 import numpy as np
 
-from ferrule import _arrays, _cuda
-from ferrule._arrays import Value
-from ferrule._engines import Inputs
-from ferrule._errors import Error, Status, as_error
+from ferrule._base.errors import Error, Status, as_error
+from ferrule._values import arrays, cuda
+from ferrule._values.arrays import Value
+from ferrule._values.flat import Inputs
 from ferrule.capi import ffi, lib
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -47,7 +47,7 @@ class Arrays:
     def views(self, reverse: bool = False) -> Inputs:
         """Keys and values. `reverse` turns the caller's axes around."""
         descriptors = self.descriptors
-        return [_arrays.view(descriptors + index, reverse) for index in range(self.count)]
+        return [arrays.view(descriptors + index, reverse) for index in range(self.count)]
 
 
 def tensor_value(tensor: Any) -> Value:
@@ -66,16 +66,16 @@ def _adopt(tensor: Any) -> Value:
     release = ffi.new("void (**)(void *)")
     descriptor = lib.ferrule_internal_tensor_adopt(tensor, requires_grad, owned, release)
     owner = ffi.gc(owned[0], release[0]) if owned[0] else None
-    _, value = _arrays.view(descriptor, owner=owner)
+    _, value = arrays.view(descriptor, owner=owner)
     if not requires_grad[0]:
         return value
-    if isinstance(value, np.ndarray) and not _arrays.torch_can_alias(value):
+    if isinstance(value, np.ndarray) and not arrays.torch_can_alias(value):
         raise Error(
             Status.ARGUMENT,
             "A tensor that requires gradients has reversed or unaligned strides, which torch "
             "cannot alias. Make it from a contiguous copy.",
         )
-    return _arrays.to_torch(value).requires_grad_()
+    return arrays.to_torch(value).requires_grad_()
 
 
 def new_tensor(value: Value) -> Any:
@@ -85,7 +85,7 @@ def new_tensor(value: Value) -> Any:
         tracked = value.requires_grad
         if value.is_conj() or value.is_neg():
             value = value.resolve_conj().resolve_neg()
-    return _register(lib.ferrule_internal_tensor_new(_arrays.descriptor(value), tracked), value)
+    return _register(lib.ferrule_internal_tensor_new(arrays.descriptor(value), tracked), value)
 
 
 def _register(address: Any, peer: Any) -> Any:
@@ -104,7 +104,7 @@ def forget(address: Any) -> None:
 
 def _read_entries(value: Any) -> Inputs:
     entries = ffi.cast("ferrule_internal_entry *", value.pointer)[0 : value.integer]
-    return [(_arrays.text(e.key) if e.key else None, tensor_value(e.tensor)) for e in entries]
+    return [(arrays.text(e.key) if e.key else None, tensor_value(e.tensor)) for e in entries]
 
 
 def _write_text(value: Any, text: str | bytes) -> None:
@@ -118,7 +118,7 @@ def _write_text(value: Any, text: str | bytes) -> None:
 _READERS: dict[str, Callable[[Any], Any]] = {
     "i": lambda value: value.integer,
     "d": lambda value: value.real,
-    "s": lambda value: _arrays.text(ffi.cast("char *", value.pointer)),
+    "s": lambda value: arrays.text(ffi.cast("char *", value.pointer)),
     "b": lambda value: ffi.buffer(value.pointer, value.integer)[:],
     "p": lambda value: value.pointer,
     **dict.fromkeys("Tt", lambda value: tensor_value(value.pointer)),
@@ -137,7 +137,7 @@ _WRITERS: dict[str, Callable[[Any, Any], None]] = {
 @functools.lru_cache(maxsize=None)
 def _route(name: Any, signature: Any) -> tuple[Any, ...]:
     """Both are C string constants, so their addresses identify them."""
-    arguments, _, result = _arrays.text(signature).replace("#", "").partition(">")
+    arguments, _, result = arrays.text(signature).replace("#", "").partition(">")
     readers = [(index, _READERS[code]) for index, code in enumerate(arguments)]
     function = _entries[ffi.string(name)]
     if arguments.startswith("M"):
@@ -157,7 +157,7 @@ def _dispatch(name: Any, signature: Any, values: Any, stream: Any) -> int:
         function, readers, writer, on_model = _route(name, signature)
         arguments = [read(values[index]) for index, read in readers]
         if stream:
-            with _cuda.on_stream(stream.integer, int(ffi.cast("uintptr_t", stream.pointer))):
+            with cuda.on_stream(stream.integer, int(ffi.cast("uintptr_t", stream.pointer))):
                 result = function(*arguments)
         else:
             result = function(*arguments)

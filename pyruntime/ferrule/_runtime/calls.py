@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from ferrule import _host
-from ferrule._arrays import Value, cast_real, dtype_name, is_real, text, to_numpy, to_torch
-from ferrule._engines import Inputs, Results
-from ferrule._errors import Error, Status, check
-from ferrule._model import LoadedModel
+from ferrule._base.errors import Error, Status, check
+from ferrule._host import imports
+from ferrule._model.loaded import LoadedModel
 from ferrule._runtime.bridge import Arrays, entry, new_tensor
-from ferrule._runtime.delivery import check_fit, deliver, select
+from ferrule._runtime.delivery import check_fit, deliver
+from ferrule._values.arrays import Value, cast_real, dtype_name, is_real, text, to_numpy, to_torch
+from ferrule._values.flat import Inputs, Results, select
 from ferrule.capi import ffi, lib
 
 _MOST_RECENT_CALLS = 64
@@ -78,7 +78,7 @@ def model_call(model: LoadedModel, method: str, inputs: Inputs, results: Any) ->
 def model_gradient(
     model: LoadedModel, input_arrays: Arrays, weight_arrays: Arrays, gradient_arrays: Arrays
 ) -> None:
-    torch = _host.require_torch()
+    torch = imports.require_torch()
     reverse = model.options.reversed_axes
     inputs, weights = input_arrays.views(reverse), weight_arrays.views(reverse)
     outputs = gradient_arrays.views(reverse)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from ferrule._arrays import Value
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
+from ferrule._base.source import Source
 from ferrule._formats import python
 from ferrule._parallel import collectives
 from ferrule._parallel.communicator import Ballot, Communicator
 from ferrule._runtime.bridge import Arrays, entry
-from ferrule._source import Source
+from ferrule._values.arrays import Value
 from ferrule.capi import ffi, lib
 
 

@@ -6,30 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from ferrule import _cuda, _profile
-from ferrule._arrays import Value, cast_real, dtype_code, dtype_name, is_real, to_numpy, to_torch
-from ferrule._engines import Inputs, Results
-from ferrule._errors import Error, Status, check, listing
+from ferrule._base import profile
+from ferrule._base.errors import check
 from ferrule._runtime.bridge import Arrays
+from ferrule._values import cuda
+from ferrule._values.arrays import (
+    Value,
+    cast_real,
+    dtype_code,
+    dtype_name,
+    is_real,
+    to_numpy,
+    to_torch,
+)
+from ferrule._values.flat import Inputs
 from ferrule.capi import lib
-
-
-def select(results: Results, outputs: Inputs, role: str = "outputs") -> list[Value]:
-    """The result for each output: by key, or else in order among those that no key names."""
-    keys = [key for key, _ in outputs if key is not None]
-    if not keys and len(results) == len(outputs):
-        return list(results.values())
-    for key in keys:
-        if key not in results:
-            raise Error(Status.KEY, f'it has no result "{key}". Use one of: {listing(results)}.')
-    rest = [value for key, value in results.items() if key not in keys]
-    if (not keys or len(keys) < len(outputs)) and len(rest) != len(outputs) - len(keys):
-        raise Error(
-            Status.ARGUMENT,
-            f"it got {len(outputs)} {role}, but has {len(results)} results: {listing(results)}. "
-            "Pass one for each, or give every one the key of its result.",
-        )
-    return [rest.pop(0) if key is None else results[key] for key, _ in outputs]
 
 
 def check_fit(name: str, value: Value, arrays: Arrays, index: int, reverse: bool) -> None:
@@ -62,10 +53,10 @@ def deliver(name: str, values: list[Value], outputs: Inputs, arrays: Arrays, rev
         ready.append((output, value))
     for output, value in ready:
         output[...] = value
-        if _profile.enabled:
-            _profile.count_copy(output)
+        if profile.enabled:
+            profile.count_copy(output)
         if not isinstance(output, np.ndarray):
-            _cuda.wait_unless_queued(output)
+            cuda.wait_unless_queued(output)
 
 
 def _overlaps(value: Value, output: Value) -> bool:

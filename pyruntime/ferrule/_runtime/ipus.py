@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
 from ferrule._runtime.bridge import entry
 
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 import contextlib
 from typing import TYPE_CHECKING, Any, Iterator
 
-from ferrule import _host
-from ferrule._arrays import Value, text, to_torch
-from ferrule._engines import Inputs, Results
-from ferrule._errors import Error, Status, as_error, check, listing
+from ferrule._base.errors import Error, Status, as_error, check, listing
+from ferrule._host import imports
 from ferrule._runtime.bridge import Arrays, entry, new_tensor, peers
-from ferrule._runtime.delivery import check_fit, select
+from ferrule._runtime.delivery import check_fit
 from ferrule._runtime.writes import changing, convert, set_owner, write
 from ferrule._training.settings import Settings
+from ferrule._values.arrays import Value, text, to_torch
+from ferrule._values.flat import Inputs, Results, select
 from ferrule.capi import ffi, lib
 
 if TYPE_CHECKING:
-    from ferrule._runtime.models import ModelPeer
+    from ferrule._model.peer import ModelPeer
     from ferrule._training.learner import Learner
 
 
@@ -27,7 +27,7 @@ def _learner_of(model: ModelPeer) -> Iterator[Learner]:
         with model.weights.alone():
             if model.learner is None:
                 trainable = model.engine.trainable()
-                with _host.undisturbed():
+                with imports.undisturbed():
                     from ferrule._training.learner import Learner
                 model.learner = Learner(trainable, None)
             model.learner.check_current()
@@ -77,7 +77,7 @@ def model_forward_tensors(
     address: Any, inputs: Inputs, entries: Any, arrays: Arrays, keep_graph: int, training: int
 ) -> None:
     model: ModelPeer = peers[address]
-    with _host.require_torch().enable_grad():
+    with imports.require_torch().enable_grad():
         # Copies, since autograd cannot see the caller's writes and a result may be an input.
         inputs = [(key, None if v is None else to_torch(v).clone()) for key, v in inputs]
         with _learner_of(model) as learner:
@@ -100,7 +100,7 @@ def model_parameters(address: Any, parameters: Any) -> None:
 @entry
 def model_save(address: Any, path: str) -> None:
     model: ModelPeer = peers[address]
-    with _learner_of(model) as learner, _host.undisturbed():
+    with _learner_of(model) as learner, imports.undisturbed():
         from ferrule._training.export import export
 
         export(path, learner, model.metadata, [])
@@ -108,7 +108,7 @@ def model_save(address: Any, path: str) -> None:
 
 class Optimizer:
     def __init__(self, parameters: list[Value], settings: Settings) -> None:
-        with _host.undisturbed():
+        with imports.undisturbed():
             from ferrule._training.updater import make_optimizer
 
             self._optimizer = make_optimizer(parameters, settings)

@@ -6,102 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ferrule import _formats, _host, _profile
-from ferrule._arrays import Value, copy, dtype_name, to_numpy
-from ferrule._engines import Examples
-from ferrule._errors import Error, Status, as_error, check, describe
-from ferrule._model import LoadedModel
-from ferrule._native import NeedsExamples, NotLowerable
-from ferrule._options import Options
+from ferrule import _formats
+from ferrule._base import profile
+from ferrule._base.errors import Error, Status, as_error
+from ferrule._base.source import Source
+from ferrule._engines.options import Options
+from ferrule._host import imports
+from ferrule._model.peer import ModelPeer
 from ferrule._runtime.bridge import Arrays, entry, peers
-from ferrule._source import Source
-from ferrule.capi import ffi, lib
-
-# C offers the inputs of each call that has no plan, and trying them takes time. A few tries allow
-# for a wrong call before the right one.
-_MOST_VAIN_OFFERS = 3
-
-
-class ModelPeer(LoadedModel):
-    """A loaded model that keeps its C object's plan and facts up to date."""
-
-    def __init__(self, address: Any, source: Source, options: Options) -> None:
-        super().__init__(source, options)
-        self.address = address
-        self._plan = b""
-        self._plan_is_old = False
-        self._needs_examples = False
-        self._vain_offers = 0
-        self.set_facts(
-            engine=self.engine.name,
-            device=self.engine.device,
-            format=self.format,
-            hash=self.sha256,
-            returns="dict" if self.engine.returns_dict else "",
-        )
-
-    def set_facts(self, **facts: str) -> None:
-        for key, value in facts.items():
-            text = value.encode(errors="backslashreplace")
-            check(lib.ferrule_internal_model_set_fact(self.address, key.encode(), text))
-
-    def set_plan(self, plan: bytes) -> None:
-        """Have C run `plan` from now on, or no plan if it is empty."""
-        check(lib.ferrule_internal_model_set_plan(self.address, ffi.from_buffer(plan), len(plan)))
-        self._plan, self._plan_is_old = plan, False
-
-    def weights_changed(self) -> None:
-        """Most steps are not followed by a forward, so the plan waits for `refresh`."""
-        self.engine.weights_changed()
-        self._plan_is_old = bool(lib.ferrule_internal_model_outdate_plan(self.address))
-        self._plan = b""
-
-    def refresh(self) -> None:
-        with self.turn:
-            if self._plan_is_old:
-                self._vain_offers = 0
-                self.lower()
-            if self._plan_is_old:
-                self.set_plan(b"")
-
-    def lower(self, examples: Examples | None = None) -> None:
-        """Give C a plan if the model lowers, and the reason if it does not."""
-        if self.options.engine not in ("auto", "native"):
-            self.set_facts(reason=f"the {self.options.engine} engine was asked for")
-            return
-        with self.turn, _host.undisturbed():
-            try:
-                plan = self.engine.lower(examples)
-            except Error:
-                raise
-            except Exception as obstacle:
-                self._note_obstacle(obstacle, examples)
-                plan = self._plan
-            if plan is self._plan:
-                self._vain_offers += examples is not None
-            else:
-                self.set_plan(plan)
-            wanted = (self._plan or self._needs_examples) and self._vain_offers < _MOST_VAIN_OFFERS
-            lib.ferrule_internal_model_await_examples(self.address, bool(wanted))
-
-    def _note_obstacle(self, obstacle: Exception, examples: Examples | None) -> None:
-        # Even a fault in the lowering must not keep a model from running on its own engine.
-        reason = str(obstacle) if isinstance(obstacle, NotLowerable) else describe(obstacle)
-        self.set_facts(reason=reason)
-        if examples is None and isinstance(obstacle, NeedsExamples):
-            self._needs_examples = True
-        elif self.options.engine == "native" and not self._plan:
-            raise Error(
-                Status.ENGINE,
-                f'the native engine cannot run it: {reason}. Load it with engine="auto".',
-            ) from obstacle
-
-    def close(self) -> None:
-        self.engine.close()
+from ferrule._values.arrays import Value, copy, dtype_name, to_numpy
+from ferrule.capi import ffi
 
 
 def _open(address: Any, source: Source, options: Any, lower: bool) -> None:
-    _profile.configure()
+    profile.configure()
     try:
         settings = Options.from_c(ffi.cast("ferrule_load_options *", options))
         model = ModelPeer(address, source, settings)
@@ -148,7 +66,7 @@ def model_disable_parameter_gradients(model: ModelPeer) -> None:
 
 @entry
 def model_remap_devices(model: ModelPeer) -> None:
-    with model.turn, _host.undisturbed():
+    with model.turn, imports.undisturbed():
         model.engine.remap_devices()
         model.recent_calls.clear()
 
@@ -162,7 +80,7 @@ def model_metadata(model: ModelPeer, key: str) -> bytes:
 def file_metadata(path: str, key: str) -> bytes:
     source = Source(path)
     try:
-        with _host.undisturbed():
+        with imports.undisturbed():
             return _formats.look_up(_formats.recognise(source).metadata(source), key)
     except Exception as error:
         raise as_error(error, path, Status.FILE) from error
@@ -225,9 +143,9 @@ def attribute_tensor(model: ModelPeer, key: str) -> Value:
 
 @entry
 def cuda_count() -> int:
-    return _host.require_torch().cuda.device_count()
+    return imports.require_torch().cuda.device_count()
 
 
 @entry
 def apply_torch_settings() -> None:
-    _host.apply_torch_settings()
+    imports.apply_torch_settings()

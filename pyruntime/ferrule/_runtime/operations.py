@@ -8,11 +8,11 @@ from typing import Any, Callable
 
 import numpy as np
 
-from ferrule import _host
-from ferrule._arrays import Value, dtype_name, is_real, to_numpy, to_torch
-from ferrule._errors import Error, Status, listing
-from ferrule._options import torch_device
+from ferrule._base.errors import Error, Status, listing
+from ferrule._host import imports
 from ferrule._runtime.bridge import entry
+from ferrule._values.arrays import Value, dtype_name, is_real, to_numpy, to_torch
+from ferrule._values.devices import torch_device
 
 _UNARY: dict[str, Callable[..., Value]] = {
     "negate": operator.neg,
@@ -69,7 +69,7 @@ def tensor_apply(operation: str, first: Value, second: Value) -> Value:
         _check_broadcast(operation, first, second)
     if operation == "mean" and "int" in dtype_name(first.dtype):
         raise Error(Status.DTYPE, "A tensor of integers has no mean. Convert it to a real kind.")
-    with _host.require_torch().enable_grad():
+    with imports.require_torch().enable_grad():
         if operation == "power" and isinstance(second, np.ndarray) and second.ndim == 0:
             return _operands(first)[0] ** second.item()
         given = [first] if second is None else [first, second]
@@ -96,7 +96,7 @@ def tensor_loss(loss: str, estimate: Value, target: Value, reduction: str) -> Va
             f"The target has shape {list(target.shape)}, but an input of shape "
             f"{list(estimate.shape)} calls for {expected}. Pass a target of that shape.",
         )
-    torch = _host.require_torch()
+    torch = imports.require_torch()
     with torch.enable_grad():
         estimate, target = _operands(estimate, target)
         kind = torch.promote_types(estimate.dtype, target.dtype)
@@ -109,7 +109,7 @@ def tensor_loss(loss: str, estimate: Value, target: Value, reduction: str) -> Va
 def tensor_clone(tensor: Value, device: str) -> Value:
     if isinstance(tensor, np.ndarray) and not device:
         return tensor.copy()
-    torch, source = _host.require_torch(), to_torch(tensor)
+    torch, source = imports.require_torch(), to_torch(tensor)
     with torch.enable_grad():
         target = torch_device(device) if device else source.device
         return source.to(target, copy=True, memory_format=torch.contiguous_format).contiguous()

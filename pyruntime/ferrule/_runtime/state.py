@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ferrule import _storage
-from ferrule._errors import Error, Status, describe, listing
-from ferrule._model import LoadedModel
+from ferrule._base.errors import Error, Status, describe, listing
+from ferrule._base.source import Source
+from ferrule._model.loaded import LoadedModel
 from ferrule._runtime.bridge import entry
-from ferrule._source import Source
+from ferrule._values import storage
 
 _KIND, _VERSION = "model state", 1
 
@@ -22,13 +22,13 @@ def model_save_state(model: LoadedModel, path: str) -> None:
     with model.turn:
         model.initial_state()
         state = model.engine.checkpoint()
-    _storage.save(path, _KIND, _VERSION, {"sha256": model.sha256, "state": state})
+    storage.save(path, _KIND, _VERSION, {"sha256": model.sha256, "state": state})
 
 
 @entry
 def model_restore_state(model: LoadedModel, path: str) -> None:
     _check_path(path)
-    _, saved = _storage.load(Source(path), _KIND, _VERSION)
+    _, saved = storage.load(Source(path), _KIND, _VERSION)
     if saved["sha256"] != model.sha256:
         raise Error(
             Status.FILE,

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ferrule._arrays import (
+from ferrule._base.errors import Error, Status
+from ferrule._runtime.bridge import Arrays, entry
+from ferrule._runtime.delivery import deliver
+from ferrule._values.arrays import (
     Value,
     cast_real,
     copy,
@@ -16,10 +19,7 @@ from ferrule._arrays import (
     to_numpy,
     to_torch,
 )
-from ferrule._errors import Error, Status
-from ferrule._options import torch_device
-from ferrule._runtime.bridge import Arrays, entry
-from ferrule._runtime.delivery import deliver
+from ferrule._values.devices import torch_device
 
 
 def _check_axis(tensor: Value, axis: int) -> None:

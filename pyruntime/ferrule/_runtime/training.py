@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ferrule import _host, _profile
-from ferrule._arrays import text
+from ferrule._base import profile
+from ferrule._host import imports
 from ferrule._parallel.communicator import Ballot, Communicator, Ranks
 from ferrule._runtime.bridge import Arrays, entry, peers
 from ferrule._runtime.collectives import failure_from
 from ferrule._training.settings import Settings
+from ferrule._values.arrays import text
 from ferrule.capi import ffi
 
 if TYPE_CHECKING:
-    from ferrule._runtime.models import ModelPeer
+    from ferrule._model.peer import ModelPeer
     from ferrule._training.trainer import Trainer
 
 
@@ -27,7 +28,7 @@ def trainer_create(address: Any, model_address: Any, entries: Any, count: int, c
             settings = Settings.parse((text(e.key), text(e.text) or e.number) for e in given)
             ballot.call += f" with {settings}"
             trainable = model.engine.trainable()
-            with _host.undisturbed():
+            with imports.undisturbed():
                 from ferrule._training.trainer import Trainer
         peers[address] = Trainer(model, trainable, settings, ranks)
     except BaseException:
@@ -42,9 +43,9 @@ def trainer_step(trainer: Trainer, inputs: Arrays, targets: Arrays) -> float:
         batch = inputs.views(reverse), targets.views(reverse)
     except BaseException as failure:
         trainer.ranks.agree(Ballot(""), failure)
-    if not _profile.enabled:
+    if not profile.enabled:
         return trainer.step(*batch)
-    with _profile.span(trainer.name, "step", "torch"):
+    with profile.span(trainer.name, "step", "torch"):
         return trainer.step(*batch)
 
 

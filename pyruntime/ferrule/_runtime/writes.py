@@ -7,8 +7,11 @@ from typing import Any, Iterable, Iterator
 
 import numpy as np
 
-from ferrule import _cuda, _host
-from ferrule._arrays import (
+from ferrule._base.errors import Error, Status
+from ferrule._host import imports
+from ferrule._runtime.bridge import entry, peers, tensor_value
+from ferrule._values import cuda
+from ferrule._values.arrays import (
     Value,
     cast_real,
     copy,
@@ -18,8 +21,6 @@ from ferrule._arrays import (
     to_torch,
     torch_can_alias,
 )
-from ferrule._errors import Error, Status
-from ferrule._runtime.bridge import entry, peers, tensor_value
 from ferrule.capi import lib
 
 _OWNER = "_ferrule_model"
@@ -99,19 +100,19 @@ def write(address: Any, source: Value) -> None:
         with changing([target]):
             memory.copy_(to_torch(copy(source)))
     else:
-        with _host.require_torch().enable_grad():
+        with imports.require_torch().enable_grad():
             memory.copy_(source.clone())
     if not _is_variable(target):
         _rebind(address, memory)
     if memory.is_cuda:
-        _cuda.wait_unless_queued(memory)
+        cuda.wait_unless_queued(memory)
 
 
 @entry
 def tensor_assign(address: Any, source: Value) -> None:
     with contextlib.ExitStack() as stack:
         if not isinstance(source, np.ndarray):
-            stack.enter_context(_host.require_torch().enable_grad())
+            stack.enter_context(imports.require_torch().enable_grad())
         write(address, convert(source, tensor_value(address), "The value"))
 
 
@@ -128,4 +129,4 @@ def tensor_mark_written(address: Any) -> None:
 @entry
 def tensor_zero_gradient(tensor: Value) -> None:
     if _is_variable(tensor) and tensor.grad is not None:
-        tensor.grad = _host.require_torch().zeros_like(tensor)
+        tensor.grad = imports.require_torch().zeros_like(tensor)

@@ -6,10 +6,10 @@ from typing import Any, Optional, Sequence, Tuple
 
 import numpy as np
 
-from ferrule._arrays import is_real, to_numpy
-from ferrule._engines import Inputs
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
 from ferrule._training.updater import UNCHANGED
+from ferrule._values.arrays import is_real, to_numpy
+from ferrule._values.flat import Inputs
 
 #: One rank's inputs and targets, or None if it has no rows.
 Part = Optional[Tuple[Inputs, Inputs]]

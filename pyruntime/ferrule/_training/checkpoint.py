@@ -6,20 +6,20 @@ from typing import Any, Callable
 
 import torch
 
-from ferrule import _storage
-from ferrule._arrays import dtype_name
-from ferrule._errors import Error, Status, as_error
-from ferrule._source import Source
+from ferrule._base.errors import Error, Status, as_error
+from ferrule._base.source import Source
 from ferrule._training.export import Layout
 from ferrule._training.objective import Objective
 from ferrule._training.updater import Updater
+from ferrule._values import storage
+from ferrule._values.arrays import dtype_name
 
 _KIND, _VERSION = "training checkpoint", 1
 
 
 def save(path: str, objective: Objective, updater: Updater, layout: Layout) -> None:
     tree = {"tensors": objective.learner.tensors(), **objective.get_state(), **updater.state()}
-    _storage.save(path, _KIND, _VERSION, {**tree, "inputs": layout})
+    storage.save(path, _KIND, _VERSION, {**tree, "inputs": layout})
 
 
 def describe_tensors(tensors: dict[str, Any]) -> dict[str, str]:
@@ -43,7 +43,7 @@ def read(
     source: Source, objective: Objective, updater: Updater
 ) -> Callable[[], tuple[Updater, Layout]]:
     """Check the file, and change nothing. The function that is returned puts it into effect."""
-    _, tree = _storage.load(source, _KIND, _VERSION)
+    _, tree = storage.load(source, _KIND, _VERSION)
     try:
         _check_fit(tree, objective)
         restored = updater.restored(tree)

@@ -8,14 +8,16 @@ from typing import Any, Iterator, List, Mapping, Optional, Tuple
 
 import numpy as np
 
-from ferrule import _export, _host, _jit
-from ferrule._arrays import dtype_name, is_real
-from ferrule._engines import Inputs
-from ferrule._errors import Error, Status
+from ferrule import _export
+from ferrule._base.errors import Error, Status
+from ferrule._base.files import replacing
 from ferrule._export.scripting import to_archive
-from ferrule._files import replacing
-from ferrule._formats.torchscript import read_module
+from ferrule._host import imports
+from ferrule._torch import jit
+from ferrule._torch.script_archive import read_module
 from ferrule._training.learner import Learner
+from ferrule._values.arrays import dtype_name, is_real
+from ferrule._values.flat import Inputs
 from ferrule.popef._conventions import Facts
 
 #: Each input's key, dtype and shape, and its value if it is a scalar.
@@ -64,7 +66,7 @@ def export(path: str, learner: Learner, metadata: Mapping[str, bytes], layout: L
         )
     extras = metadata.own_blobs() if isinstance(metadata, Facts) else dict(metadata)
     examples = _examples(layout)
-    with _host.undisturbed():
+    with imports.undisturbed():
         with _marked_as_trained(learner):
             module = read_module(to_archive(learner.module, examples, path), "cpu")
         if is_popef:
@@ -72,5 +74,5 @@ def export(path: str, learner: Learner, metadata: Mapping[str, bytes], layout: L
             return
         with replacing(path) as file:
             archive = io.BytesIO()  # Through torch's writer, a full disk would be no OSError.
-            _jit.save(module, archive, _extra_files=extras)
+            jit.save(module, archive, _extra_files=extras)
             file.write(archive.getbuffer())

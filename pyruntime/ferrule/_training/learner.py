@@ -11,11 +11,12 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from ferrule._engines import Inputs, Results, Trainable
-from ferrule._engines.effects import find_effects
+from ferrule._base.errors import Error, Status, listing
+from ferrule._engines import Trainable
 from ferrule._engines.torch_base import copy_state
-from ferrule._errors import Error, Status, listing
-from ferrule._training import graphs
+from ferrule._torch import graphs
+from ferrule._torch.effects import find_effects
+from ferrule._values.flat import Inputs, Results
 
 
 def _choose_weights(trainable: Trainable, prefixes: str | None) -> dict[str, torch.Tensor]:

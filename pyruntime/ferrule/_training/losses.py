@@ -9,14 +9,14 @@ from typing import Any, Callable, Sequence
 import torch
 from torch.nn import functional
 
-from ferrule._arrays import Value, cast_real, copy, dtype_name, is_real, to_torch
-from ferrule._engines import Inputs, Results
-from ferrule._errors import Error, Status, describe, listing
+from ferrule._base.errors import Error, Status, describe, listing
+from ferrule._base.source import Source
 from ferrule._formats import torchscript
-from ferrule._runtime.delivery import select
-from ferrule._source import Source
-from ferrule._training import graphs
+from ferrule._torch import graphs
+from ferrule._torch.script_archive import read_module
 from ferrule._training.settings import LOSSES, Settings
+from ferrule._values.arrays import Value, cast_real, copy, dtype_name, is_real, to_torch
+from ferrule._values.flat import Inputs, Results, select
 
 _IGNORED_CLASS = -100
 
@@ -168,7 +168,7 @@ class ScriptLoss(Loss):
             raise Error(
                 Status.FILE, f"the loss {source.name} is not TorchScript. Use torch.jit.save."
             )
-        self._module = torchscript.read_module(source, device)
+        self._module = read_module(source, device)
         method = self._module._c._get_method("forward")
         self._function = graphs.private_copy(self._module, method.inlined_graph)
         self.may_be_random = graphs.may_be_random(method.inlined_graph)

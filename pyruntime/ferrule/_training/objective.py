@@ -8,12 +8,12 @@ from typing import Any, Callable, Iterator, Sequence
 
 import torch
 
-from ferrule._engines import Inputs, Results
-from ferrule._errors import Error, Status
-from ferrule._random import RandomStream
+from ferrule._base.errors import Error, Status
 from ferrule._training.learner import Learner
 from ferrule._training.losses import Loss
 from ferrule._training.updater import UNCHANGED, Gradients
+from ferrule._values.flat import Inputs, Results
+from ferrule._values.random_streams import RandomStream
 
 
 class Objective:

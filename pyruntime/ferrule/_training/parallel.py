@@ -11,16 +11,16 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
-from ferrule._arrays import Value, is_real, to_numpy
-from ferrule._engines import Inputs
+from ferrule._base.errors import Error
+from ferrule._engines.row_independence import probe
 from ferrule._engines.torch_base import copy_state
-from ferrule._errors import Error
 from ferrule._parallel.communicator import Communicator
-from ferrule._random import RandomStream
-from ferrule._rows import probe
 from ferrule._training import batches
 from ferrule._training.objective import Objective
 from ferrule._training.updater import Gradients
+from ferrule._values.arrays import Value, is_real, to_numpy
+from ferrule._values.flat import Inputs
+from ferrule._values.random_streams import RandomStream
 
 _PROBE_ROWS = 4
 

@@ -7,7 +7,7 @@ import math
 import re
 from typing import Any, Callable, Iterable, NamedTuple
 
-from ferrule._errors import Error, Status, listing
+from ferrule._base.errors import Error, Status, listing
 
 LOSSES = ("mse", "l1", "huber", "cross_entropy")
 _BETAS = ("beta1", "beta2", "eps", "weight_decay")

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Iterator
 
 import torch
 
-from ferrule import _host
-from ferrule._engines import Inputs, Trainable
-from ferrule._errors import Error, Status, listing
+from ferrule._base.errors import Error, Status, listing
+from ferrule._engines import Trainable
+from ferrule._host import imports
 from ferrule._parallel.communicator import Communicator, Ranks
 from ferrule._training import batches, checkpoint
 from ferrule._training.export import Layout, export, layout_of
@@ -19,9 +19,10 @@ from ferrule._training.objective import Objective
 from ferrule._training.parallel import DataParallel, for_transport
 from ferrule._training.settings import Settings
 from ferrule._training.updater import Updater
+from ferrule._values.flat import Inputs
 
 if TYPE_CHECKING:
-    from ferrule._runtime.models import ModelPeer
+    from ferrule._model.peer import ModelPeer
 
 _START = "the start of a trainer"
 
@@ -41,7 +42,7 @@ class Trainer:
             loss_source = ranks.read_file(settings.get("loss"))
         with model.weights.alone():
             # Making an optimiser imports much of torch.
-            with ranks.together(_START) as ballot, _host.undisturbed():
+            with ranks.together(_START) as ballot, imports.undisturbed():
                 learner = Learner(trainable, settings.get("parameters"))
                 if not learner.weights:
                     raise Error(

@@ -7,7 +7,7 @@ from typing import Any, List, Optional
 
 import torch
 
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
 from ferrule._training.optimizers import OPTIMIZERS
 from ferrule._training.schedules import learning_rate
 from ferrule._training.settings import Settings

@@ -4,9 +4,9 @@
 where the SDK is enabled.
 """
 
+from ferrule._container.blob_types import BlobType
 from ferrule.popef._metadata import (
     Anchor,
-    BlobType,
     DataType,
     FeedDataInfo,
     Metadata,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, Iterable, Iterator, Mapping
 
-from ferrule._batching import Schedule
+from ferrule._values.batching import Schedule
 from ferrule.popef._fields import convert, to_json
 from ferrule.popef._metadata import Metadata
 from ferrule.popef._readers import Model, OpaqueReader

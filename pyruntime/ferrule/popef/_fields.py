@@ -19,7 +19,7 @@ _Enum = TypeVar("_Enum", bound=enum.Enum)
 
 
 @dataclass(frozen=True)
-class Kind(Generic[_T]):
+class FieldType(Generic[_T]):
     """The values that a field takes. Its functions raise TypeError or ValueError for others."""
 
     default: Callable[[], _T]
@@ -30,7 +30,7 @@ class Kind(Generic[_T]):
 
 
 class Getter(Generic[_T]):
-    def __init__(self, kind: Kind[_T]) -> None:
+    def __init__(self, kind: FieldType[_T]) -> None:
         self.kind = kind
 
     def __set_name__(self, owner: type[Record], name: str) -> None:
@@ -53,7 +53,7 @@ class Setter(Generic[_T]):
         return lambda value: record._store(self.getter.name, self.getter.kind.accept, value)
 
 
-def field(kind: Kind[_T]) -> tuple[Getter[_T], Setter[_T]]:
+def field(kind: FieldType[_T]) -> tuple[Getter[_T], Setter[_T]]:
     getter = Getter(kind)
     return getter, Setter(getter)
 
@@ -61,7 +61,7 @@ def field(kind: Kind[_T]) -> tuple[Getter[_T], Setter[_T]]:
 class Record:
     """Takes its fields as keywords too, as in `Option(name="a", value="b")`."""
 
-    _fields: ClassVar[dict[str, Kind[Any]]] = {}
+    _fields: ClassVar[dict[str, FieldType[Any]]] = {}
 
     def __init__(self, **values: Any) -> None:
         self._values = {name: kind.default() for name, kind in self._fields.items()}
@@ -112,8 +112,8 @@ def expect(value: Any, cls: type[_T]) -> _T:
     return value
 
 
-def _plain(default: _T, check: Callable[[Any], _T]) -> Kind[_T]:
-    return Kind(lambda: default, check, check)
+def _plain(default: _T, check: Callable[[Any], _T]) -> FieldType[_T]:
+    return FieldType(lambda: default, check, check)
 
 
 def _text(value: Any) -> str:
@@ -123,7 +123,7 @@ def _text(value: Any) -> str:
         raise ValueError(f"{reprlib.repr(value)} is not valid Unicode") from None
 
 
-def flag(default: bool = False) -> Kind[bool]:
+def flag(default: bool = False) -> FieldType[bool]:
     def check(value: Any) -> bool:
         if value not in (False, True):
             raise TypeError(f"expected bool, but got {reprlib.repr(value)}")
@@ -132,7 +132,7 @@ def flag(default: bool = False) -> Kind[bool]:
     return _plain(default, check)
 
 
-def integer(default: int = 0, least: int = 0) -> Kind[int]:
+def integer(default: int = 0, least: int = 0) -> FieldType[int]:
     def check(value: Any) -> int:
         number = int(operator.index(value))
         if not least <= number < 2**63:
@@ -145,7 +145,7 @@ def integer(default: int = 0, least: int = 0) -> Kind[int]:
 TEXT = _plain("", _text)
 
 
-def member_of(default: _Enum) -> Kind[_Enum]:
+def member_of(default: _Enum) -> FieldType[_Enum]:
     cls = type(default)
 
     def by_name(value: Any) -> _Enum:
@@ -154,18 +154,20 @@ def member_of(default: _Enum) -> Kind[_Enum]:
             raise ValueError(f"{reprlib.repr(name)} is no {cls.__name__}")
         return cls[name]
 
-    return Kind(lambda: default, lambda value: expect(value, cls), by_name)
+    return FieldType(lambda: default, lambda value: expect(value, cls), by_name)
 
 
-def record_of(cls: type[_Record]) -> Kind[_Record]:
-    return Kind(cls, lambda value: copy.deepcopy(expect(value, cls)), lambda v: convert(cls, v))
+def record_of(cls: type[_Record]) -> FieldType[_Record]:
+    return FieldType(
+        cls, lambda value: copy.deepcopy(expect(value, cls)), lambda v: convert(cls, v)
+    )
 
 
-def list_of(kind: Kind[_T]) -> Kind[list[_T]]:
+def list_of(kind: FieldType[_T]) -> FieldType[list[_T]]:
     def members(value: Any) -> Any:
         return expect(value, list) if isinstance(value, (str, bytes, dict)) else value
 
-    return Kind(
+    return FieldType(
         list,
         lambda value: [kind.accept(member) for member in members(value)],
         lambda value: [kind.convert(member) for member in members(value)],
@@ -177,7 +179,7 @@ def _names_by_index(value: Any, read_index: Callable[[Any], Any]) -> dict[int, s
     return {index(read_index(key)): _text(name) for key, name in expect(value, dict).items()}
 
 
-NAMES_BY_INDEX: Kind[dict[int, str]] = Kind(
+NAMES_BY_INDEX: FieldType[dict[int, str]] = FieldType(
     dict,
     lambda value: _names_by_index(value, lambda key: key),
     lambda value: _names_by_index(value, lambda key: int(str(key)[:20])),

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import enum
 import math
 from typing import Any
 
 import numpy as np
 
+from ferrule._container.blob_types import NumberedEnum
 from ferrule.popef._fields import (
     NAMES_BY_INDEX,
     TEXT,
@@ -19,21 +19,6 @@ from ferrule.popef._fields import (
     member_of,
     record_of,
 )
-
-
-class NumberedEnum(enum.Enum):
-    """Converts to int as the SDK's enums do, without comparing equal to another enum's members."""
-
-    def __int__(self) -> int:
-        return self.value
-
-
-class BlobType(NumberedEnum):
-    POPLAR_EXECUTABLE = 0
-    METADATA = 1
-    DATA_TENSOR = 2
-    DATA_FEED = 3
-    OPAQUE = 4
 
 
 class DataType(NumberedEnum):

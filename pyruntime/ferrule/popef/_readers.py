@@ -10,12 +10,14 @@ from typing import Any, Callable, Iterable, TypeVar
 
 import numpy as np
 
-from ferrule._errors import Error, Status, listing
-from ferrule._source import Source
-from ferrule.popef import _layout, _sdk
+from ferrule._base.errors import Error, Status, listing
+from ferrule._base.source import Source
+from ferrule._container import layout
+from ferrule._container.blob_types import BlobType
+from ferrule._container.reading import Blob, is_portable, parse_json, read_container, refusing
+from ferrule.popef import _sdk
 from ferrule.popef._fields import convert, expect
-from ferrule.popef._input import Blob, is_portable, parse_json, read_container, refusing
-from ferrule.popef._metadata import BlobType, FeedDataInfo, Metadata, TensorDataInfo, TensorInfo
+from ferrule.popef._metadata import FeedDataInfo, Metadata, TensorDataInfo, TensorInfo
 
 _Data = TypeVar("_Data", "TensorReader", "FeedReader")
 
@@ -118,7 +120,7 @@ def _portable_blob(blob: Blob) -> Any:
     is_feed = blob.type is BlobType.DATA_FEED
     count = described.get("numTensors") if is_feed else 1
     feed = FeedDataInfo(name=blob.name, tensorInfo=tensor, numTensors=count)
-    _layout.check_tensors(tensor, feed.numTensors())
+    layout.check_tensors(tensor.shape(), tensor.numpyDType().itemsize, feed.numTensors())
     shape, dtype = [feed.numTensors(), *tensor.shape()], tensor.numpyDType().newbyteorder("<")
     if shape[0] * tensor.sizeInBytes() != blob.header.content_size:
         raise ValueError(f'the size of "{blob.name}" does not match its type and shape')

@@ -7,8 +7,8 @@ import sys
 from types import ModuleType
 from typing import Iterator
 
-from ferrule import _host
-from ferrule._errors import Error, Status, describe
+from ferrule._base.errors import Error, Status, describe
+from ferrule._host import imports
 
 
 def require(name: str) -> ModuleType:
@@ -17,7 +17,7 @@ def require(name: str) -> ModuleType:
         "model_runtime on PYTHONPATH, and install Ferrule in the Python that the SDK was built for "
         f"(3.8 for SDK 3.4; this is {sys.version_info[0]}.{sys.version_info[1]})."
     )
-    module = _host.require(name, remedy)
+    module = imports.require(name, remedy)
     if hasattr(module, "__path__") and not getattr(module, "__file__", None):
         del sys.modules[name]
         raise Error(Status.RUNTIME, f"{name} is only a folder of that name. {remedy}")

@@ -13,14 +13,15 @@ from typing import IO, Any, Iterator, TypeVar
 
 import numpy as np
 
-from ferrule._errors import Error, Status, listing
-from ferrule._files import replacing
-from ferrule._source import Source
-from ferrule.popef import _layout
+from ferrule._base.errors import Error, Status, listing
+from ferrule._base.files import replacing
+from ferrule._base.source import Source
+from ferrule._container import layout
+from ferrule._container.blob_types import BlobType, NumberedEnum
+from ferrule._container.reading import is_portable, read_container
+from ferrule._container.writing import Output
 from ferrule.popef._fields import expect, record_of, to_json
-from ferrule.popef._input import is_portable, read_container
-from ferrule.popef._metadata import BlobType, FeedDataInfo, Metadata, NumberedEnum, TensorDataInfo
-from ferrule.popef._output import Output
+from ferrule.popef._metadata import FeedDataInfo, Metadata, TensorDataInfo
 
 _Self = TypeVar("_Self", bound="_Closing")
 
@@ -201,7 +202,8 @@ def _tensor_writer(destination: _Destination, info: TensorDataInfo | FeedDataInf
         blob_type, count = BlobType.DATA_FEED, info.numTensors()
         described["numTensors"] = count
     with destination.output():
-        _layout.check_tensors(info.tensorInfo(), count)
+        tensor = info.tensorInfo()
+        layout.check_tensors(tensor.shape(), tensor.numpyDType().itemsize, count)
     size = count * info.tensorInfo().sizeInBytes()
     return BlobWriter(destination, blob_type, info.name(), size, info=_json(described))
 
@@ -270,8 +272,8 @@ class Writer(_Closing):
         """Store a label in the file's header. It has no effect on the format."""
         label = expect(version, str).encode()
         with self._destination.output() as output:
-            if len(label) > _layout.MAX_LABEL:
-                raise ValueError(f'the version "{version}" is over {_layout.MAX_LABEL} bytes long')
+            if len(label) > layout.MAX_LABEL:
+                raise ValueError(f'the version "{version}" is over {layout.MAX_LABEL} bytes long')
             output.label = label
 
     def createExecutable(self, name: str, compress: bool = False) -> BlobWriter:

@@ -8,9 +8,9 @@ from typing import Any, Callable, Mapping
 import numpy as np
 import torch
 
-from ferrule import _batching
-from ferrule._arrays import dtype_name
-from ferrule._errors import Status
+from ferrule._base.errors import Status
+from ferrule._values import batching
+from ferrule._values.arrays import dtype_name
 from ferrule.poptorch import _trees
 from ferrule.poptorch._errors import Error, Invalid, translated
 
@@ -35,9 +35,9 @@ def signature_of(model: Any) -> inspect.Signature:
 
 def narrowed(tensor: torch.Tensor, what: str) -> torch.Tensor:
     """In an IPU's types. What does not fit is an error."""
-    dtype = _batching.narrow_dtype(dtype_name(tensor.dtype))
+    dtype = batching.narrow_dtype(dtype_name(tensor.dtype))
     with translated():
-        return _batching.cast(tensor.detach(), dtype, what)
+        return batching.cast(tensor.detach(), dtype, what)
 
 
 def to_device(tensor: torch.Tensor, device: str, what: str) -> torch.Tensor:

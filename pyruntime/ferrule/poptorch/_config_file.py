@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ferrule._errors import Status, describe
+from ferrule._base.errors import Status, describe
 from ferrule.poptorch._errors import ConfigFileError
 from ferrule.poptorch._settings import Settings
 from ferrule.poptorch._strategies import Phase, Stage, Strategy

@@ -11,7 +11,7 @@ from typing import Any, Callable, Sequence
 
 import torch
 
-from ferrule._errors import Status
+from ferrule._base.errors import Status
 from ferrule.poptorch import _context
 from ferrule.poptorch._errors import Error, Invalid, integer, of_type
 

@@ -7,7 +7,7 @@ import logging
 import numbers
 from typing import Any, Iterator, TypeVar
 
-from ferrule import _errors
+from ferrule._base import errors
 
 _T = TypeVar("_T")
 _LEVELS = {"TRACE": 5, "DEBUG": 10, "INFO": 20, "WARN": 30, "ERR": 40, "OFF": 100}
@@ -15,10 +15,10 @@ _LEVELS = {"TRACE": 5, "DEBUG": 10, "INFO": 20, "WARN": 30, "ERR": 40, "OFF": 10
 logger = logging.getLogger("ferrule.poptorch")
 
 
-class Error(_errors.Error, RuntimeError):
+class Error(errors.Error, RuntimeError):
     """Anything that `ferrule.poptorch` refuses. It is a `ferrule.Error` too."""
 
-    def __init__(self, message: str, status: _errors.Status = _errors.Status.ARGUMENT) -> None:
+    def __init__(self, message: str, status: errors.Status = errors.Status.ARGUMENT) -> None:
         super().__init__(status, message)
         self.message, self.type, self.location = message, "poptorch_py_error", ""
 
@@ -53,7 +53,7 @@ def translated() -> Iterator[None]:
         yield
     except Error:
         raise
-    except _errors.Error as error:
+    except errors.Error as error:
         raise Error(str(error), error.status) from error
 
 
@@ -80,5 +80,5 @@ def setLogLevel(level: str | int) -> None:
     """Set the level of the logger "ferrule.poptorch", by PopTorch's name for it or its index."""
     name = dict(enumerate(_LEVELS)).get(level) if isinstance(level, int) else level
     if name not in _LEVELS:
-        raise Invalid(f"there is no log level {level!r}. Use one of {_errors.listing(_LEVELS)}.")
+        raise Invalid(f"there is no log level {level!r}. Use one of {errors.listing(_LEVELS)}.")
     logger.setLevel(_LEVELS[name])

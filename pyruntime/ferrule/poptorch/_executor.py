@@ -7,9 +7,9 @@ from typing import Any, Callable, Mapping
 
 import torch
 
-from ferrule._errors import Status
-from ferrule._options import torch_device
-from ferrule._random import RandomStream
+from ferrule._base.errors import Status
+from ferrule._values.devices import torch_device
+from ferrule._values.random_streams import RandomStream
 from ferrule.poptorch import _outputs, _saving, _weights, profiling
 from ferrule.poptorch._calls import Call, signature_of, to_device
 from ferrule.poptorch._errors import Error, Invalid, integer, of_type, translated

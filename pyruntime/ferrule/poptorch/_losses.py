@@ -6,7 +6,7 @@ from typing import Any, Iterable, NamedTuple
 
 import torch
 
-from ferrule._errors import Status
+from ferrule._base.errors import Status
 from ferrule.poptorch._errors import Error
 
 _NAMES = {name for name in dir(torch.nn.functional) if name.endswith("_loss")} | {

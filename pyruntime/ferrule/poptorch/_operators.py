@@ -8,7 +8,7 @@ from typing import Any, Callable
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ferrule._errors import Status
+from ferrule._base.errors import Status
 from ferrule.poptorch import _losses, _trees
 from ferrule.poptorch._errors import Error
 

@@ -8,7 +8,7 @@ from typing import Any, Iterator, Mapping
 
 import torch
 
-from ferrule._batching import Schedule
+from ferrule._values.batching import Schedule
 from ferrule.poptorch import _trees
 from ferrule.poptorch._calls import narrowed
 from ferrule.poptorch._errors import Invalid, translated

@@ -8,10 +8,10 @@ from typing import Any, Callable, Iterator, Mapping
 
 import torch
 
-from ferrule import _batching
-from ferrule._arrays import to_torch
-from ferrule._errors import Status
-from ferrule._random import RandomStream
+from ferrule._base.errors import Status
+from ferrule._values import batching
+from ferrule._values.arrays import to_torch
+from ferrule._values.random_streams import RandomStream
 from ferrule.poptorch import _context, _operators, _outputs, _trees
 from ferrule.poptorch._calls import Call, to_device
 from ferrule.poptorch._errors import Error, Invalid, logger
@@ -84,7 +84,7 @@ class Program:
         for path, value in inputs.items():
             shape = (len(value) // count,) if value.ndim else ()
             # Detached, or writing to one part could draw all the others into its autograd graph.
-            parts[path] = to_torch(_batching.micro_batch(value, shape, index)).detach()
+            parts[path] = to_torch(batching.micro_batch(value, shape, index)).detach()
         is_shared = grouping.groups < self.schedule.replicas
         return {path: part.clone() for path, part in parts.items()} if is_shared else parts
 

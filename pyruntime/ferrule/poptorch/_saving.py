@@ -14,17 +14,17 @@ from typing import Any, Mapping
 
 import torch
 
-from ferrule import _storage
-from ferrule._arrays import dtype_name, to_torch
-from ferrule._engines.calling import flatten
+from ferrule._base.errors import Status, describe
+from ferrule._base.source import Source
+from ferrule._container.reading import is_portable
 from ferrule._engines.torchscript import TorchScriptEngine
-from ferrule._errors import Status, describe
 from ferrule._export import export, scripting
 from ferrule._formats import popef as popef_format
-from ferrule._formats.torchscript import read_module
-from ferrule._source import Source
+from ferrule._torch.script_archive import read_module
+from ferrule._values import storage
+from ferrule._values.arrays import dtype_name, to_torch
+from ferrule._values.flat import flatten
 from ferrule.popef import Model, _conventions
-from ferrule.popef._input import is_portable
 from ferrule.poptorch import _tracing, _updater, optim
 from ferrule.poptorch._calls import Call
 from ferrule.poptorch._errors import Error, Invalid, logger
@@ -159,7 +159,7 @@ def _describe_optimizer(optimizer: Any, program: Program) -> dict[str, Any]:
 
 def _encode(record: Mapping[str, Any]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        _storage.save(Path(folder, "record"), _KIND, _VERSION, record)
+        storage.save(Path(folder, "record"), _KIND, _VERSION, record)
         return Path(folder, "record").read_bytes()
 
 
@@ -201,7 +201,7 @@ class Saved:
                 Status.FILE,
             )
         # All is read now, since the file may be replaced by a later save.
-        self.record = _storage.load(Source(self._name, content), _KIND, _VERSION)[1]
+        self.record = storage.load(Source(self._name, content), _KIND, _VERSION)[1]
         self._pickle = _conventions.opaque(file, _PICKLE)
         self._archive = Source(self._name, file.executable.executable())
         handles = {anchor.name(): anchor.handle() for anchor in file.metadata.anchors()}

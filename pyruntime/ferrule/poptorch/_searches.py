@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ferrule import _jit
+from ferrule._torch import jit
 from ferrule.poptorch import _context
 from ferrule.poptorch._errors import Invalid, integer, of_type
 
 
 def _exportable(function: Any) -> Any:
-    return _jit.script(function) if _context.is_export() else function
+    return jit.script(function) if _context.is_export() else function
 
 
 def _check_rank(name: str, tensor: torch.Tensor, *ranks: int) -> None:

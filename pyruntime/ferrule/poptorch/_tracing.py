@@ -7,12 +7,12 @@ from typing import Any, Callable, Mapping, NamedTuple
 
 import torch
 
-from ferrule import _jit
-from ferrule._engines.calling import flatten
-from ferrule._errors import Status, describe
+from ferrule._base.errors import Status, describe
 from ferrule._export import scripting
-from ferrule._formats.torchscript import read_module
-from ferrule._random import RandomStream
+from ferrule._torch import jit
+from ferrule._torch.script_archive import read_module
+from ferrule._values.flat import flatten
+from ferrule._values.random_streams import RandomStream
 from ferrule.poptorch import _context, _control_flow, _trees
 from ferrule.poptorch._calls import Call
 from ferrule.poptorch._errors import Error
@@ -167,7 +167,7 @@ def trace(program: Program, call: Call, example: Tensors) -> Traced:
         attempt(recorder, inputs)  # Finds the operands that need converting.
         try:
             traced = attempt(
-                lambda values: _jit.trace(holder, (values,), strict=False, check_trace=False),
+                lambda values: jit.trace(holder, (values,), strict=False, check_trace=False),
                 inputs,
             )
             _control_flow.rebuild(traced.graph)

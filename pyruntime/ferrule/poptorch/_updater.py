@@ -11,7 +11,7 @@ from typing import Any, Mapping
 import torch
 import torch.distributed as dist
 
-from ferrule._errors import Status
+from ferrule._base.errors import Status
 from ferrule._training import optimizers
 from ferrule.poptorch import optim
 from ferrule.poptorch._errors import Error, Invalid, logger

@@ -13,7 +13,7 @@ from typing import Any, Iterator, Mapping
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ferrule._errors import Status
+from ferrule._base.errors import Status
 from ferrule.poptorch._calls import to_device
 from ferrule.poptorch._errors import Error
 from ferrule.poptorch._groups import Grouping

@@ -8,8 +8,8 @@ from typing import Any, Callable, Mapping, Sequence
 import numpy as np
 import torch
 
-from ferrule._arrays import to_numpy
-from ferrule._errors import Status
+from ferrule._base.errors import Status
+from ferrule._values.arrays import to_numpy
 from ferrule.poptorch import _context, _trees
 from ferrule.poptorch._control_flow import cond, for_loop
 from ferrule.poptorch._errors import Error, Invalid, integer, of_type, proportion

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from typing import Any, Callable, ContextManager, TypeVar
 
-from ferrule import _profile
+from ferrule._base import profile
 
 __all__ = ["Channel"]
 
@@ -15,13 +15,13 @@ _T = TypeVar("_T")
 
 class Channel:
     def __init__(self, name: str) -> None:
-        self._name, self._is_on = name, _profile.configure()
+        self._name, self._is_on = name, profile.configure()
 
     def tracepoint(self, name: str) -> ContextManager[None]:
         """A context that is recorded as one span."""
         if not self._is_on:
             return contextlib.nullcontext()
-        return _profile.span(self._name, name, "poptorch")
+        return profile.span(self._name, name, "poptorch")
 
     def instrument(self, obj: _T, *methods: str) -> _T:
         """Record each call of these methods of `obj`, which is returned."""

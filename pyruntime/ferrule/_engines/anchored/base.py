@@ -8,12 +8,13 @@ from typing import Any, Collection, Iterable, Sequence
 
 import numpy as np
 
-from ferrule import _batching
-from ferrule._arrays import Value
-from ferrule._engines import Engine, Inputs, Results, only_forward
+from ferrule._base.errors import Error, Status, listing
+from ferrule._engines import Engine, only_forward
 from ferrule._engines.anchored.ports import Ports
-from ferrule._engines.calling import Parameter, Signature
-from ferrule._errors import Error, Status, listing
+from ferrule._values import batching
+from ferrule._values.arrays import Value
+from ferrule._values.binding import Parameter, Signature
+from ferrule._values.flat import Inputs, Results
 from ferrule.popef._conventions import Facts
 
 HAS_STATE = "it has state"
@@ -49,7 +50,7 @@ class AnchoredEngine(Engine):
 
     def bind(self, inputs: Inputs) -> list[Value]:
         return [
-            _batching.cast(value, port.dtype, f'input "{port.name}"')
+            batching.cast(value, port.dtype, f'input "{port.name}"')
             for port, value in zip(self.ports.inputs, self._signature.bind(inputs))
         ]
 
@@ -65,7 +66,7 @@ class AnchoredEngine(Engine):
         """Repeat the inputs that were given once for all micro-batches."""
         iterations = self.ports.schedule.iterations
         return [
-            _batching.concatenate([value] * (iterations * port.copies))
+            batching.concatenate([value] * (iterations * port.copies))
             if tuple(value.shape) == port.shape
             else value
             for port, value in zip(self.ports.inputs, values)
@@ -77,14 +78,14 @@ class AnchoredEngine(Engine):
         if not rows:
             return [np.empty((0, *port.shape[1:]), port.dtype) for port in ports.outputs]
         parts = [
-            _batching.split(value, ports.rows) if per_row else itertools.repeat(value)
+            batching.split(value, ports.rows) if per_row else itertools.repeat(value)
             for value, per_row in zip(values, ports.per_row)
         ]
         outputs = self.execute(map(self._expand, zip(*parts)))
         for port, *results in zip(ports.outputs, *outputs):
             if any(len(result) != ports.rows for result in results):
                 raise self._needs_exact(values, f'its output "{port.name}" is not per row')
-        return [_batching.join(results, rows) for results in zip(*outputs)]
+        return [batching.join(results, rows) for results in zip(*outputs)]
 
     def _count_rows(self, values: list[Value]) -> int:
         """The size of a batch that may be split."""

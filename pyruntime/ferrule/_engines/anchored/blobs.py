@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ferrule._arrays import Value, copy, to_numpy
-from ferrule._batching import cast
-from ferrule._engines import Results
+from ferrule._base.errors import Error, Status
 from ferrule._engines.anchored.ports import Port, anchors_of
 from ferrule._engines.anchored.programs import Program
-from ferrule._errors import Error, Status
+from ferrule._values.arrays import Value, copy, to_numpy
+from ferrule._values.batching import cast
+from ferrule._values.flat import Results
 from ferrule.popef import Metadata, Model, TensorType, _conventions
 
 

@@ -7,11 +7,11 @@ from typing import Any, Iterator, Sequence
 
 import numpy as np
 
-from ferrule._arrays import Value, to_numpy, to_torch
+from ferrule._base.errors import Error
 from ferrule._engines.anchored.ports import Ports
 from ferrule._engines.anchored.programs import Replica, signature_of
-from ferrule._errors import Error
-from ferrule._rows import probe, proof
+from ferrule._engines.row_independence import probe, proof
+from ferrule._values.arrays import Value, to_numpy, to_torch
 
 
 def _graphs(replica: Replica) -> Iterator[tuple[Any, Any]]:

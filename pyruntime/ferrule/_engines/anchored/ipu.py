@@ -14,14 +14,14 @@ from typing import Any, Collection, Iterable, Sequence
 
 import numpy as np
 
-from ferrule._arrays import Value, to_numpy
-from ferrule._batching import folded_shape
-from ferrule._engines import Inputs, Results
+from ferrule._base.errors import Error, Status, listing
+from ferrule._base.source import Source
 from ferrule._engines.anchored.base import HAS_STATE, AnchoredEngine
 from ferrule._engines.anchored.ports import Port, Ports, caller_anchors
-from ferrule._errors import Error, Status, listing
-from ferrule._rows import probe
-from ferrule._source import Source
+from ferrule._engines.row_independence import probe
+from ferrule._values.arrays import Value, to_numpy
+from ferrule._values.batching import folded_shape
+from ferrule._values.flat import Inputs, Results
 from ferrule.popef import Metadata, Model, TensorType, _conventions, _sdk
 from ferrule.popef._conventions import INDEPENDENT, STATEFUL, Facts
 

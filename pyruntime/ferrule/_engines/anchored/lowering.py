@@ -8,11 +8,9 @@ from typing import Any, Mapping, Sequence
 
 import torch
 
-from ferrule._arrays import Value, to_torch
+from ferrule._base.errors import Error
 from ferrule._engines.anchored.ports import Ports
 from ferrule._engines.anchored.programs import Replica
-from ferrule._engines.calling import flatten
-from ferrule._errors import Error
 from ferrule._native import NotLowerable
 from ferrule._native.format import Variant, Writer
 from ferrule._native.graph import REALS, Graph
@@ -20,6 +18,8 @@ from ferrule._native.inputs import Examples, Parameter, Role
 from ferrule._native.lowering import Candidate, Lowering
 from ferrule._native.torchscript import ScriptSource
 from ferrule._native.trace import Layout, Trace
+from ferrule._values.arrays import Value, to_torch
+from ferrule._values.flat import flatten
 
 
 class _AnchoredSource(ScriptSource):

@@ -10,21 +10,22 @@ from typing import Any, Collection, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import torch
 
-from ferrule import _batching
-from ferrule._arrays import Value, copy, to_numpy, to_torch
-from ferrule._engines import Examples, Inputs, Results, Trainable
+from ferrule._base.errors import Error, Status
+from ferrule._base.source import Source
+from ferrule._engines import Trainable
 from ferrule._engines.anchored import blobs, independence
 from ferrule._engines.anchored.base import HAS_STATE, AnchoredEngine
 from ferrule._engines.anchored.lowering import lower_anchored
 from ferrule._engines.anchored.ports import Port, Ports, anchors_of, caller_anchors
 from ferrule._engines.anchored.programs import Program, Replica
 from ferrule._engines.torch_base import copy_state
-from ferrule._errors import Error, Status
-from ferrule._formats.torchscript import read_module
 from ferrule._native import NotLowerable
 from ferrule._native.lowering import Lowering
-from ferrule._random import generator_turn
-from ferrule._source import Source
+from ferrule._torch.script_archive import read_module
+from ferrule._values import batching
+from ferrule._values.arrays import Value, copy, to_numpy, to_torch
+from ferrule._values.flat import Examples, Inputs, Results
+from ferrule._values.random_streams import generator_turn
 from ferrule.popef import Anchor, Metadata, Model, TensorType, _conventions
 from ferrule.popef._conventions import INDEPENDENT, STATEFUL, Facts
 
@@ -143,7 +144,7 @@ class PortableEngine(AnchoredEngine):
             iterations.append([self._run_replica(values, iteration, i) for i in range(count)])
             self._blobs.advance()
         return [
-            _batching.cast(
+            batching.cast(
                 schedule.fold([[out[n] for out in each[: port.copies]] for each in iterations]),
                 port.dtype,
                 f'result "{port.name}"',
@@ -155,7 +156,7 @@ class PortableEngine(AnchoredEngine):
         parts = []
         for port, value in zip(self.ports.inputs, values):
             place = iteration * port.copies + index % port.copies
-            parts.append(_batching.micro_batch(value, port.shape, place))
+            parts.append(batching.micro_batch(value, port.shape, place))
             if port.name == self._blobs.seed:
                 self._reseed(index, parts[-1])
         with self._own_generator(index):
@@ -287,4 +288,4 @@ def _conform(port: Port, value: Value) -> Value:
 def _as_anchor(anchor: Anchor, port: Port, replicas: list[Value]) -> Value:
     stack = np.stack([_conform(port, value) for value in replicas[: port.copies]])
     value = stack.reshape(anchor.tensorInfo().shape())
-    return _batching.cast(value, port.dtype, f'"{port.name}"')
+    return batching.cast(value, port.dtype, f'"{port.name}"')

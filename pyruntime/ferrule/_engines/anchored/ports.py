@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Collection, Iterable, Sequence
 
-from ferrule._batching import Schedule, folded_shape
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
+from ferrule._values.batching import Schedule, folded_shape
 from ferrule.popef import Anchor, Metadata, TensorType
 
 

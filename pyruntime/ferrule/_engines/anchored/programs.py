@@ -8,13 +8,13 @@ from typing import Any, Collection, Mapping, Sequence, cast
 
 import torch
 
-from ferrule._arrays import Value, copy, to_torch
-from ferrule._engines import Inputs, Results
+from ferrule._base.errors import Error, Status, listing
 from ferrule._engines.anchored.ports import anchors_of
-from ferrule._engines.calling import Kind, Parameter, Signature
 from ferrule._engines.torch_base import Method, copy_state
 from ferrule._engines.torchscript import TorchScriptEngine
-from ferrule._errors import Error, Status, listing
+from ferrule._values.arrays import Value, copy, to_torch
+from ferrule._values.binding import Parameter, ParameterKind, Signature
+from ferrule._values.flat import Inputs, Results
 from ferrule.popef import Anchor, Metadata, TensorType
 
 
@@ -45,7 +45,11 @@ def number_parameters(signature: Signature, keys: Sequence[str | None]) -> list[
 
     def has_numbers(parameter: Parameter) -> bool:
         members = parameter.members
-        return any(map(has_numbers, members)) if members else parameter.kind is not Kind.TENSOR
+        return (
+            any(map(has_numbers, members))
+            if members
+            else parameter.kind is not ParameterKind.TENSOR
+        )
 
     given = dict(signature.name_inputs(keys))
     return [
@@ -99,13 +103,13 @@ class Replica(TorchScriptEngine):
             for spelling in _spellings(anchor):
                 for parameter in parameters:
                     member = "" if parameter.is_flat else r"(_\d+)+"
-                    if parameter.kind is not Kind.DICT and re.fullmatch(
+                    if parameter.kind is not ParameterKind.DICT and re.fullmatch(
                         re.escape(parameter.name) + member, spelling
                     ):
                         return spelling
             return None
 
-        has_dict = any(parameter.kind is Kind.DICT for parameter in parameters)
+        has_dict = any(parameter.kind is ParameterKind.DICT for parameter in parameters)
         for anchor in inputs:
             name, key = anchor.name(), key_of(anchor)
             path = self._path_of(anchor) if name in self._fed else None

@@ -6,20 +6,20 @@ libraries, so it never imports torch's compiler stack.
 
 from __future__ import annotations
 
-from ferrule import _host
-from ferrule._engines import Engine
-from ferrule._options import Options
-from ferrule._source import Source
+from ferrule._base.source import Source
+from ferrule._engines import Engine, Opener
+from ferrule._engines.options import Options
+from ferrule._host import imports
 
 OLDEST_TORCH = (2, 9)
 
 
-def open_engine(engine: Engine, source: Source, options: Options) -> Engine:
+def open_engine(engine: Engine, source: Source, options: Options, opener: Opener) -> Engine:
     """Put the inductor engine in front of a torch engine. Any other comes back as it is."""
     if engine.name != "torch":
         return engine
-    _host.require_torch_version(OLDEST_TORCH, "the inductor engine")
+    imports.require_torch_version(OLDEST_TORCH, "the inductor engine")
 
     from ferrule._engines.inductor.engine import InductorEngine
 
-    return InductorEngine(engine, source, options)
+    return InductorEngine(engine, source, options, opener)

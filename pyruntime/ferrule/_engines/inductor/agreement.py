@@ -6,8 +6,8 @@ from typing import Callable
 
 import torch
 
-from ferrule._arrays import Value, is_real, to_torch
-from ferrule._engines import Results
+from ferrule._values.arrays import Value, is_real, to_torch
+from ferrule._values.flat import Results
 
 Change = Callable[[Value], Value]
 

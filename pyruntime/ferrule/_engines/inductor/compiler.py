@@ -11,11 +11,11 @@ from pathlib import Path
 import torch
 import torch._inductor
 
-from ferrule import _formats, _host
+from ferrule._base.errors import describe
+from ferrule._base.source import Source
 from ferrule._engines.inductor.job import Job, Manifest, Refusal, digest
 from ferrule._engines.inductor.tracing import for_any_size, trace
-from ferrule._errors import describe
-from ferrule._source import Source
+from ferrule._host import imports
 
 _SETTINGS = {
     "compile_threads": 1,
@@ -26,10 +26,10 @@ _SETTINGS = {
 
 
 def compile_job(job: Job, library: Path) -> Manifest:
-    _host.preload(job.options.preload)
+    imports.preload(job.options.preload)
     source = Source(job.name, job.content)
     options = dataclasses.replace(job.options, engine="torch")
-    traced = trace(_formats.recognise(source).open_engine(source, options), job)
+    traced = trace(job.open_engine(source, options), job)
     settings = {
         **_SETTINGS,
         "aot_inductor.output_path": str(library),

@@ -11,14 +11,15 @@ from typing import Any, Collection, Iterator
 
 import torch
 
-from ferrule._engines import Engine, Inputs, Results, Trainable
-from ferrule._engines.effects import find_effects
+from ferrule._base.errors import Error, Status
+from ferrule._base.source import Source
+from ferrule._engines import Engine, Opener, Trainable
 from ferrule._engines.inductor.agreement import Change, find_disagreement
 from ferrule._engines.inductor.job import Axis, Job, Manifest, Refusal, Shapes, take_tensors
 from ferrule._engines.inductor.store import Shelf
-from ferrule._errors import Error, Status
-from ferrule._options import Options
-from ferrule._source import Source
+from ferrule._engines.options import Options
+from ferrule._torch.effects import find_effects
+from ferrule._values.flat import Inputs, Results
 from ferrule.capi import lib
 
 #: A model that needs more libraries than this would stall again and again.
@@ -62,8 +63,8 @@ class _Call:
 class InductorEngine(Engine):
     name = "inductor"
 
-    def __init__(self, plain: Any, source: Source, options: Options) -> None:
-        """`plain` is the model's torch engine."""
+    def __init__(self, plain: Any, source: Source, options: Options, opener: Opener) -> None:
+        """`plain` is the model's torch engine, which `opener` made."""
         if plain.device != "cpu":
             raise Error(
                 Status.ENGINE,
@@ -71,7 +72,7 @@ class InductorEngine(Engine):
                 f'{plain.device}. Use device="cpu" or engine="torch".',
             )
         self._plain = plain
-        self._options = options
+        self._options, self._opener = options, opener
         self._name = source.name
         with source.open() as file:  # Now, since the file may have changed by the first call.
             self._content = file.read()
@@ -213,6 +214,7 @@ class InductorEngine(Engine):
         job = Job(
             name=self._name,
             content=self._content,
+            open_engine=self._opener,
             options=self._options,
             method=call.method,
             arguments=call.arguments,

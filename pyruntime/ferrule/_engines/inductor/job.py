@@ -10,7 +10,8 @@ from typing import Any, Callable, NamedTuple, Sequence, Tuple
 
 import torch
 
-from ferrule._options import Options
+from ferrule._engines import Opener
+from ferrule._engines.options import Options
 
 Shapes = Tuple[Tuple[int, ...], ...]
 #: The position of a tensor, and one of its axes.
@@ -56,6 +57,8 @@ def take_tensors(arguments: list[Any]) -> tuple[list[Any], list[torch.Tensor]]:
 class Job:
     name: str
     content: bytes
+    #: Its format's `open_engine`, which is pickled by name.
+    open_engine: Opener
     options: Options
     method: str
     #: With a `Slot` for each tensor. Other values become constants of the compiled code.

@@ -21,10 +21,10 @@ from typing import Iterator
 
 import torch
 
-from ferrule._cli.compilers import find_compiler
+from ferrule._base.errors import Error, Status
+from ferrule._base.files import cache_folder, replacing
 from ferrule._engines.inductor.job import Job, Manifest, Refusal, digest, library_files
-from ferrule._errors import Error, Status
-from ferrule._files import cache_folder, replacing
+from ferrule._host.toolchain import find_compiler
 
 _FORMAT_VERSION = 1
 # With the host's module path, which need not be one that this Python would find by itself.

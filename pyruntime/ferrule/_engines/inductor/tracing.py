@@ -15,10 +15,10 @@ from torch.fx.experimental import _config, symbolic_shapes
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils.stateless import _reparametrize_module
 
-from ferrule._engines.calling import flatten
 from ferrule._engines.inductor.indices import IndexChecks
 from ferrule._engines.inductor.job import Axis, Job, Refusal, Slot, substitute
 from ferrule._engines.inductor.script import Interpreter, number_to_tensor
+from ferrule._values.flat import flatten
 
 _DATA_DEPENDENT = (symbolic_shapes.GuardOnDataDependentSymNode, DataDependentOutputException)
 _NARROW_ENTRIES = 16
@@ -26,7 +26,7 @@ _NUMBERS: Any = (numbers.Real, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 @dataclass
-class Trace:
+class TracedMethod:
     graph: torch.fx.GraphModule
     inputs: list[Any]
     sizes: symbolic_shapes.ShapeEnv
@@ -48,7 +48,7 @@ def for_any_size(enabled: bool = True) -> ContextManager[None]:
     return settings.patch(backed_size_oblivious=enabled)
 
 
-def trace(engine: Any, job: Job) -> Trace:
+def trace(engine: Any, job: Job) -> TracedMethod:
     """`engine` is the model's torch engine."""
     function = (
         _with_weights(engine, job.method) if job.takes_weights else _traceable(engine, job.method)
@@ -86,7 +86,7 @@ def _with_weights(engine: Any, method: str) -> Callable[..., Any]:
     return call
 
 
-def _record(function: Callable[..., Any], job: Job, fixed: Collection[Axis]) -> Trace:
+def _record(function: Callable[..., Any], job: Job, fixed: Collection[Axis]) -> TracedMethod:
     def run(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         # Copies, since a model may write to its inputs. Inductor drops those that it does not need.
         arguments = substitute(job.arguments, Slot, lambda slot: tensors[slot.position].clone())
@@ -113,7 +113,7 @@ def _record(function: Callable[..., Any], job: Job, fixed: Collection[Axis]) -> 
             _refuse_if_random(node)
     graph.graph.eliminate_dead_code()
     graph.recompile()
-    return Trace(graph, inputs, sizes)
+    return TracedMethod(graph, inputs, sizes)
 
 
 def _unroll_narrow_product(rows: torch.Tensor, matrix: torch.Tensor) -> Any:
@@ -144,7 +144,7 @@ def _fake(mode: FakeTensorMode, slot: Slot, job: Job, fixed: Collection[Axis]) -
     return mode.from_tensor(example, symbolic_context=context)
 
 
-def _pinned_axes(traced: Trace) -> set[Axis]:
+def _pinned_axes(traced: TracedMethod) -> set[Axis]:
     """The inputs' axes that the model's own code allows no other extent, as far as trials show."""
     extents = {
         (position, axis): extent.node
@@ -171,7 +171,7 @@ def _pinned_axes(traced: Trace) -> set[Axis]:
     return {place for place, extent in extents.items() if not can_change(extent.expr)}
 
 
-def _coordinate_axes(traced: Trace, job: Job) -> set[Axis]:
+def _coordinate_axes(traced: TracedMethod, job: Job) -> set[Axis]:
     """Last axes that look like x, y and z."""
     return {
         (position, tensor.ndim - 1)

@@ -6,8 +6,8 @@ from typing import Any, Callable, Dict, TypeVar
 
 import torch
 
-from ferrule._arrays import dtype_name
 from ferrule._native.errors import NotLowerable
+from ferrule._values.arrays import dtype_name
 
 Rule = Callable[..., Any]
 _R = TypeVar("_R", bound=Rule)

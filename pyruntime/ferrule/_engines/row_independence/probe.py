@@ -6,7 +6,7 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
-from ferrule._arrays import Value, dtype_name, to_numpy
+from ferrule._values.arrays import Value, dtype_name, to_numpy
 
 Function = Callable[[Sequence[Value]], Sequence[Value]]
 Array = Any

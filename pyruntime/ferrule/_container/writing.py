@@ -6,10 +6,10 @@ import os
 import zlib
 from typing import Any, BinaryIO
 
-from ferrule.popef import _layout
-from ferrule.popef._input import Container
-from ferrule.popef._layout import BLOCK, BlobHeader
-from ferrule.popef._metadata import BlobType
+from ferrule._container import layout
+from ferrule._container.blob_types import BlobType
+from ferrule._container.layout import BLOCK, BlobHeader
+from ferrule._container.reading import Container
 
 
 class Output:
@@ -43,11 +43,11 @@ class Output:
         """Start a blob, in place of any that was not finished."""
         parts = name.encode(), executable.encode(), info
         texts = b"".join(parts)
-        texts = texts.ljust(_layout.aligned(len(texts)), b"\0")
+        texts = texts.ljust(layout.aligned(len(texts)), b"\0")
         self._blob = BlobHeader(
-            magic=_layout.BLOB_MAGIC,
+            magic=layout.BLOB_MAGIC,
             type=blob_type.value,
-            codec=_layout.DEFLATED if compress else _layout.STORED,
+            codec=layout.DEFLATED if compress else layout.STORED,
             name_size=len(parts[0]),
             executable_size=len(parts[1]),
             info_size=len(info),
@@ -58,7 +58,7 @@ class Output:
             content_size=0,
             payload_crc=0,
         )
-        _layout.check_limits(self._blob)
+        layout.check_limits(self._blob)
         self._deflater = zlib.compressobj() if compress else None
         self._stored_size = self._content_size = self._crc = 0
         self._file.seek(self._end)
@@ -78,16 +78,16 @@ class Output:
         if self._deflater:
             self._store(self._deflater.flush())
         header = self._blob._replace(
-            total_size=_layout.aligned(self._blob.payload_offset + self._stored_size),
+            total_size=layout.aligned(self._blob.payload_offset + self._stored_size),
             stored_size=self._stored_size,
             content_size=self._content_size,
             payload_crc=self._crc,
         )
-        _layout.check_limits(header)
-        _layout.check_totals(self._blobs + 1, self._descriptions + header.description_size)
+        layout.check_limits(header)
+        layout.check_totals(self._blobs + 1, self._descriptions + header.description_size)
         self._file.write(bytes(-self._stored_size % BLOCK))
         self._file.seek(self._end)
-        self._file.write(_layout.sealed(_layout.BLOB_FIELDS, header))
+        self._file.write(layout.sealed(layout.BLOB_FIELDS, header))
         self._end += header.total_size
         self._blobs += 1
         self._descriptions += header.description_size
@@ -98,7 +98,7 @@ class Output:
         self._sync()
         header = self._header._replace(size=self._end - self._start, label=self.label)
         self._file.seek(self._start)
-        self._file.write(_layout.sealed(_layout.FILE_FIELDS, header))
+        self._file.write(layout.sealed(layout.FILE_FIELDS, header))
         self._sync()
 
     def _sync(self) -> None:

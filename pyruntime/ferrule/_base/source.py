@@ -13,7 +13,7 @@ import zipfile
 import zlib
 from typing import BinaryIO, Iterator
 
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
 
 
 class Source:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any, Iterator, Mapping, Sequence
 
-from ferrule._errors import Error, Status, listing
-from ferrule._source import Source
+from ferrule._base.errors import Error, Status, listing
+from ferrule._base.source import Source
 
 
 def is_archive(source: Source) -> bool:

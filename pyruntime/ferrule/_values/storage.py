@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from ferrule import _host
-from ferrule._arrays import dtype_name
-from ferrule._errors import Error, Status
-from ferrule._files import replacing
-from ferrule._source import Source
+from ferrule._base.errors import Error, Status
+from ferrule._base.files import replacing
+from ferrule._base.source import Source
+from ferrule._host import imports
+from ferrule._values.arrays import dtype_name
 
 _MAGIC = b"\x89FRULE\r\n"
 _LAYOUT = 1
@@ -94,7 +94,7 @@ class _Encoder:
             flat = np.ascontiguousarray(value, value.dtype.newbyteorder("<")).reshape(-1)
             return {"array": [value.dtype.name, value.shape, self._place(flat.view("uint8"))]}
         if hasattr(value, "resolve_conj"):
-            torch = _host.require_torch()
+            torch = imports.require_torch()
             flat_tensor = torch.empty(value.numel(), dtype=value.dtype)
             flat_tensor.view(value.shape).copy_(value.detach().to_dense())
             place = self._place(flat_tensor.view(torch.uint8).numpy())
@@ -128,14 +128,14 @@ def _decode(node: Any, data: memoryview) -> Any:
     if tag == "bytes":
         return bytes(data[slice(*content)])
     if tag == "device":
-        return _host.require_torch().device(content)
+        return imports.require_torch().device(content)
     dtype, shape, place = content
     raw = np.array(data[slice(*place)], "uint8")
     if tag == "array" and np.dtype(dtype).kind in _NUMERIC:
         return raw.view(np.dtype(dtype).newbyteorder("<")).reshape(shape)
     if tag != "tensor":
         raise ValueError(f"it holds a value of the unknown type {tag}")
-    torch = _host.require_torch()
+    torch = imports.require_torch()
     if not math.prod(shape):
         return torch.empty(shape, dtype=getattr(torch, dtype))
     return torch.from_numpy(raw).view(getattr(torch, dtype)).reshape(shape)

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Sequence
 
 import numpy as np
 
-from ferrule import _cuda, _host
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
+from ferrule._host import imports
+from ferrule._values import cuda
 from ferrule.capi import ffi, lib
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def view(descriptor: Any, reverse: bool = False, owner: object = None) -> tuple[
     if reverse:
         shape, strides = shape[::-1], strides[::-1]
     if device_type != lib.FERRULE_CPU:
-        value: Value = _cuda.view(_interface(data, dtype, shape, strides), device_index, owner)
+        value: Value = cuda.view(_interface(data, dtype, shape, strides), device_index, owner)
     elif owner is None:
         value = _recent_host_view(data, dtype, shape, strides)
     else:
@@ -152,7 +153,7 @@ def to_torch(value: Value) -> torch.Tensor:
         return value
     if not value.flags.carray and not torch_can_alias(value):
         value = value.copy()
-    return _host.require_torch().from_numpy(value)
+    return imports.require_torch().from_numpy(value)
 
 
 def torch_can_alias(array: np.ndarray[Any, Any]) -> bool:
@@ -164,7 +165,7 @@ def copy(value: Value) -> Value:
     """An independent, contiguous copy outside any graph."""
     if isinstance(value, np.ndarray):
         return value.copy()
-    return value.detach().clone(memory_format=_host.require_torch().contiguous_format)
+    return value.detach().clone(memory_format=imports.require_torch().contiguous_format)
 
 
 def cast_real(value: Value, dtype: str, what: str) -> Value:
@@ -176,7 +177,7 @@ def cast_real(value: Value, dtype: str, what: str) -> Value:
             result = value.astype(dtype, order="C")
         infinite, finite = np.isinf(result), np.isfinite
     else:
-        torch = _host.require_torch()
+        torch = imports.require_torch()
         result = value.to(getattr(torch, dtype))
         infinite, finite = result.isinf(), torch.isfinite
     if infinite.any() and finite(value[infinite]).any():

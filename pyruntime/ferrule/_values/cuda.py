@@ -6,8 +6,8 @@ import contextlib
 import threading
 from typing import TYPE_CHECKING, Any, Iterator
 
-from ferrule import _host
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
+from ferrule._host import imports
 
 if TYPE_CHECKING:
     import torch
@@ -22,7 +22,7 @@ class _DeviceMemory:
 
 
 def _require_device(index: int, what: str) -> Any:
-    torch = _host.require_torch()
+    torch = imports.require_torch()
     if not 0 <= index < torch.cuda.device_count():
         raise Error(
             Status.DEVICE,
@@ -63,4 +63,4 @@ def on_stream(index: int, stream: int) -> Iterator[None]:
 def wait_unless_queued(output: torch.Tensor) -> None:
     """A caller who has named no stream on this device cannot order its own work after ours."""
     if getattr(_call, "queued_on", None) != output.get_device():
-        _host.require_torch().cuda.current_stream(output.get_device()).synchronize()
+        imports.require_torch().cuda.current_stream(output.get_device()).synchronize()

@@ -15,8 +15,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Iterator
 
-from ferrule import _torch_memory
-from ferrule._errors import Error, Status, describe
+from ferrule._base.errors import Error, Status, describe
+from ferrule._host import torch_memory
 from ferrule.capi import lib
 
 #: Whether the C library started this interpreter, so that no Python program shares it.
@@ -65,11 +65,11 @@ def require_torch() -> ModuleType:
     if _torch is None:
         with _importing:
             if _torch is None:
-                megabytes = _torch_memory.megabytes_to_keep(embedded)
+                megabytes = torch_memory.megabytes_to_keep(embedded)
                 try:
                     _torch = require("torch", install_hint("torch"))
                     lib.ferrule_internal_watch_exit()
-                    _torch_memory.keep(megabytes)
+                    torch_memory.keep(megabytes)
                     if embedded:
                         # Where torch fuses kernels, its default compiles anew for each new size.
                         _torch._C._jit_set_fusion_strategy([("DYNAMIC", 10)])

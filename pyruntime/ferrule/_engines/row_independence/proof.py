@@ -15,8 +15,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map
 
-from ferrule._rows import rules
-from ferrule._rows.rules import Unproven
+from ferrule._engines.row_independence import rules
+from ferrule._engines.row_independence.rules import Unproven
 
 # A tag is 0 for a constant, negative for what depends only on inputs without rows, and otherwise
 # quantity * rows + row, with quantities counted from 2.

@@ -13,9 +13,9 @@ from typing import Iterator, Sequence
 
 import numpy as np
 
-from ferrule import _host
-from ferrule._arrays import Value, cast_real, dtype_name, is_real, to_numpy, to_torch
-from ferrule._errors import Error, Status, listing
+from ferrule._base.errors import Error, Status, listing
+from ferrule._host import imports
+from ferrule._values.arrays import Value, cast_real, dtype_name, is_real, to_numpy, to_torch
 
 OUTPUT_MODES = ("all", "final", "sum", "every_n")
 
@@ -97,7 +97,7 @@ def concatenate(parts: Sequence[Value]) -> Value:
     parts = [part if part.ndim else part.reshape(1) for part in parts]
     if all(isinstance(part, np.ndarray) for part in parts):
         return np.concatenate(parts)
-    return _host.require_torch().cat([to_torch(part) for part in parts])
+    return imports.require_torch().cat([to_torch(part) for part in parts])
 
 
 def micro_batch(value: Value, shape: Sequence[int], index: int) -> Value:

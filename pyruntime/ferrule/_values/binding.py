@@ -1,4 +1,4 @@
-"""The calling convention of all engines: flat inputs to parameters, and results to flat keys."""
+"""Binds a call's flat inputs to a method's parameters, alike for all engines."""
 
 from __future__ import annotations
 
@@ -7,14 +7,12 @@ import functools
 from dataclasses import dataclass
 from typing import Any, Iterator, Sequence
 
-import numpy as np
-
-from ferrule._arrays import Value, dtype_name, to_numpy
-from ferrule._engines import Inputs, Results
-from ferrule._errors import Error, Status, listing
+from ferrule._base.errors import Error, Status, listing
+from ferrule._values.arrays import Value, dtype_name, to_numpy
+from ferrule._values.flat import Inputs
 
 
-class Kind(enum.Enum):
+class ParameterKind(enum.Enum):
     TENSOR = "a tensor"
     INT = "an int"
     FLOAT = "a float"
@@ -26,7 +24,12 @@ class Kind(enum.Enum):
     OTHER = "of a type that no array can stand for"
 
 
-_SCALARS = {Kind.INT: "iu", Kind.FLOAT: "fiu", Kind.BOOL: "biu", Kind.NUMBER: "fiuc"}
+_SCALARS = {
+    ParameterKind.INT: "iu",
+    ParameterKind.FLOAT: "fiu",
+    ParameterKind.BOOL: "biu",
+    ParameterKind.NUMBER: "fiuc",
+}
 _REQUIRED: Any = object()
 
 
@@ -35,7 +38,7 @@ class Parameter:
     """A parameter of a method, or a member of one."""
 
     name: str
-    kind: Kind = Kind.TENSOR
+    kind: ParameterKind = ParameterKind.TENSOR
     #: For a tuple, each member. For a list or dict, one that stands for all.
     members: tuple[Parameter, ...] = ()
     optional: bool = False
@@ -50,14 +53,16 @@ class Parameter:
     @property
     def is_flat(self) -> bool:
         """Whether one input fills it. An array of rank 1 fills a list of numbers."""
-        if self.kind is Kind.LIST:
+        if self.kind is ParameterKind.LIST:
             return self.members[0].kind in _SCALARS
-        return self.kind not in (Kind.TUPLE, Kind.DICT)
+        return self.kind not in (ParameterKind.TUPLE, ParameterKind.DICT)
 
     @property
     def width(self) -> int:
         """The fewest inputs without keys that fill it."""
-        return sum(member.width for member in self.members) if self.kind is Kind.TUPLE else 1
+        return (
+            sum(member.width for member in self.members) if self.kind is ParameterKind.TUPLE else 1
+        )
 
 
 class Signature:
@@ -65,7 +70,9 @@ class Signature:
 
     def __init__(self, parameters: Sequence[Parameter]) -> None:
         self.parameters = tuple(parameters)
-        self._all_tensors = all(parameter.kind is Kind.TENSOR for parameter in self.parameters)
+        self._all_tensors = all(
+            parameter.kind is ParameterKind.TENSOR for parameter in self.parameters
+        )
         self._match = functools.lru_cache(maxsize=16)(self._match_keys)
 
     def bind(self, inputs: Inputs) -> list[Any]:
@@ -85,7 +92,9 @@ class Signature:
                 yield key[len(parameter.name) + 1 :] if fills_dict else key, index
 
     def _is_lone_dict(self, parameter: Parameter) -> bool:
-        return [parameter] == [other for other in self.parameters if other.kind is Kind.DICT]
+        return [parameter] == [
+            other for other in self.parameters if other.kind is ParameterKind.DICT
+        ]
 
     def _match_keys(self, keys: tuple[str | None, ...]) -> list[Any]:
         """For each parameter: an index into the inputs, a dict of such by member, or None."""
@@ -117,7 +126,7 @@ class Signature:
         sources[path[-1]] = index
 
     def _locate(self, key: str) -> list[str]:
-        dicts = [parameter for parameter in self.parameters if parameter.kind is Kind.DICT]
+        dicts = [parameter for parameter in self.parameters if parameter.kind is ParameterKind.DICT]
         for parameter in self.parameters:
             # A lone dict takes its keys as they are, even one that starts with its name.
             path = None if self._is_lone_dict(parameter) else _path(parameter, parameter.name, key)
@@ -149,14 +158,14 @@ def _path(parameter: Parameter, name: str, key: str) -> list[str] | None:
     if not key.startswith(f"{name}_"):
         return None
     rest = key[len(name) + 1 :]
-    if parameter.kind is Kind.DICT:
+    if parameter.kind is ParameterKind.DICT:
         return [rest]
     step = rest.partition("_")[0]
     if not step.isdecimal() or (
-        parameter.kind is Kind.TUPLE and int(step) >= len(parameter.members)
+        parameter.kind is ParameterKind.TUPLE and int(step) >= len(parameter.members)
     ):
         return None
-    member = parameter.members[int(step) if parameter.kind is Kind.TUPLE else 0]
+    member = parameter.members[int(step) if parameter.kind is ParameterKind.TUPLE else 0]
     path = _path(member, f"{name}_{step}", key)
     return None if path is None else [str(int(step)), *path]
 
@@ -167,10 +176,10 @@ def _take(parameter: Parameter, unkeyed: list[int], reserved: int) -> Any:
         return None
     if parameter.is_flat:
         return unkeyed.pop(0)
-    if parameter.kind is Kind.TUPLE:
+    if parameter.kind is ParameterKind.TUPLE:
         members = enumerate(parameter.members)
         return {str(position): _take(member, unkeyed, reserved) for position, member in members}
-    if parameter.kind is Kind.LIST:
+    if parameter.kind is ParameterKind.LIST:
         taken: dict[str, Any] = {}
         while len(unkeyed) > reserved:
             taken[str(len(taken))] = _take(parameter.members[0], unkeyed, reserved)
@@ -184,7 +193,7 @@ def _take(parameter: Parameter, unkeyed: list[int], reserved: int) -> Any:
 def _build(parameter: Parameter, source: Any, inputs: Inputs) -> Any:
     if source is None:
         if parameter.required:
-            if parameter.kind is Kind.DICT:
+            if parameter.kind is ParameterKind.DICT:
                 return {}
             raise Error(
                 Status.ARGUMENT, f'no input fills its parameter "{parameter.name}". Pass one.'
@@ -193,9 +202,9 @@ def _build(parameter: Parameter, source: Any, inputs: Inputs) -> Any:
     if isinstance(source, int):
         return _convert(parameter, inputs[source][1])
     members = parameter.members
-    if parameter.kind is Kind.DICT:
+    if parameter.kind is ParameterKind.DICT:
         return {key: _build(members[0], entry, inputs) for key, entry in source.items()}
-    if parameter.kind is Kind.TUPLE:
+    if parameter.kind is ParameterKind.TUPLE:
         return tuple(_build(member, source.get(str(i)), inputs) for i, member in enumerate(members))
     return [_build(members[0], source.get(str(i)), inputs) for i in range(len(source))]
 
@@ -203,9 +212,9 @@ def _build(parameter: Parameter, source: Any, inputs: Inputs) -> Any:
 def _convert(parameter: Parameter, value: Value) -> Any:
     if value is None:
         return _build(parameter, None, []) if not parameter.optional else None
-    if parameter.kind is Kind.TENSOR:
+    if parameter.kind is ParameterKind.TENSOR:
         return value
-    is_list = parameter.kind is Kind.LIST
+    is_list = parameter.kind is ParameterKind.LIST
     kind = parameter.members[0].kind if is_list else parameter.kind
     array = to_numpy(value)
     if array.dtype.kind not in _SCALARS.get(kind, ""):
@@ -220,31 +229,6 @@ def _convert(parameter: Parameter, value: Value) -> Any:
             f'"{parameter.name}" is {parameter.kind.value}, but it got shape {array.shape}. Pass '
             f"{'an array of rank 1' if is_list else 'a scalar'}.",
         )
-    if kind in (Kind.FLOAT, Kind.BOOL):
-        array = array.astype(float if kind is Kind.FLOAT else bool)
+    if kind in (ParameterKind.FLOAT, ParameterKind.BOOL):
+        array = array.astype(float if kind is ParameterKind.FLOAT else bool)
     return array.tolist() if is_list else array.item()
-
-
-def flatten(returned: Any) -> Results:
-    """What a method returned, by key. None and strings are left out."""
-    if hasattr(returned, "shape") and not isinstance(returned, np.generic):
-        return {"output": returned}
-    results: Results = {}
-    if isinstance(returned, dict):
-        for key, member in returned.items():
-            _collect(member, str(key), results)
-    else:
-        _collect(returned, "output", results)
-    return results
-
-
-def _collect(value: Any, key: str, results: Results) -> None:
-    if isinstance(value, (dict, tuple, list)):
-        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
-            _collect(member, f"{key}_{step}", results)
-    elif value is not None and not isinstance(value, str):
-        if key in results:
-            raise Error(Status.KEY, f'two of its results have the key "{key}". Rename one.')
-        is_number = isinstance(value, (int, float, complex, np.generic))
-        if is_number or hasattr(value, "shape"):
-            results[key] = np.asarray(value) if is_number else value

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import struct
 import zlib
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
-from ferrule.popef._metadata import BlobType, TensorInfo
+from ferrule._container.blob_types import BlobType
 
 MAGIC = b"\x89FPEF\r\n\x1a"
 BLOB_MAGIC = b"BLOB"
@@ -95,11 +95,10 @@ def check_totals(blobs: int, descriptions: int) -> None:
         raise ValueError("its names and metadata take more than 16 MiB, which is the limit")
 
 
-def check_tensors(info: TensorInfo, count: int = 1) -> None:
-    shape = info.shape()
+def check_tensors(shape: Sequence[int], item_size: int, count: int = 1) -> None:
     if len(shape) > MAX_RANK:
         raise ValueError(f"a tensor has rank {len(shape)}, and the limit is {MAX_RANK}")
-    if math.prod(filter(None, shape)) * info.numpyDType().itemsize > MAX_PAYLOAD:
+    if math.prod(filter(None, shape)) * item_size > MAX_PAYLOAD:
         raise ValueError(f"a tensor has shape {shape}, and the limit is 64 GiB")
     most = MAX_EMPTY_FEED_TENSORS if 0 in shape else MAX_FEED_TENSORS
     if count > most:

@@ -11,11 +11,11 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any, Iterator
 
-from ferrule._errors import Error, Status
-from ferrule._source import Source
-from ferrule.popef import _layout
-from ferrule.popef._layout import BLOCK, MAGIC, BlobHeader, FileHeader
-from ferrule.popef._metadata import BlobType
+from ferrule._base.errors import Error, Status
+from ferrule._base.source import Source
+from ferrule._container import layout
+from ferrule._container.blob_types import BlobType
+from ferrule._container.layout import BLOCK, MAGIC, BlobHeader, FileHeader
 
 _CHUNK = 1 << 20
 _SMALLEST_MAPPED = 16 << 20
@@ -89,7 +89,7 @@ class Blob:
             raise ValueError(f'the content of the blob "{self.name}" fails its checksum')
 
     def _content(self) -> Iterator[bytes]:
-        if self.header.codec == _layout.STORED:
+        if self.header.codec == layout.STORED:
             yield from self._stored()
             return
         inflater, left = zlib.decompressobj(), self.header.content_size
@@ -131,7 +131,7 @@ class Blob:
 class Container:
     blobs: list[Blob] = field(default_factory=list)
     #: The last file header, which an append extends, and where it is.
-    header: FileHeader = field(default=FileHeader(MAGIC, _layout.VERSION, BLOCK, b""))
+    header: FileHeader = field(default=FileHeader(MAGIC, layout.VERSION, BLOCK, b""))
     start: int = 0
     description_size: int = 0
 
@@ -140,16 +140,16 @@ def read_container(source: Source) -> Container:
     data, container, position = _Bytes(source), Container(), 0
     with refusing(source.name):
         # Files that were joined end to end read as one. Any other tail is an interrupted append.
-        for segment in range(_layout.MAX_BLOBS + 2):
+        for segment in range(layout.MAX_BLOBS + 2):
             if segment and data.read(position, len(MAGIC)) != MAGIC:
                 break
-            _layout.check_totals(segment, 0)
+            layout.check_totals(segment, 0)
             container.start, container.header = position, _read_file_header(data, position)
             position, end = position + BLOCK, position + container.header.size
             while position < end:
                 header = _read_blob_header(data, position, end)
                 container.description_size += header.description_size
-                _layout.check_totals(len(container.blobs) + 1, container.description_size)
+                layout.check_totals(len(container.blobs) + 1, container.description_size)
                 container.blobs.append(_read_blob(data, position, header))
                 position += header.total_size
     return container
@@ -157,14 +157,14 @@ def read_container(source: Source) -> Container:
 
 def _read_file_header(data: _Bytes, start: int) -> FileHeader:
     raw = data.read(start, BLOCK)
-    if not _layout.is_sealed(raw) or not raw.startswith(MAGIC):
+    if not layout.is_sealed(raw) or not raw.startswith(MAGIC):
         raise ValueError("its header is incomplete or fails its checksum")
-    header = FileHeader(*_layout.FILE_FIELDS.unpack_from(raw))
-    if header.version != _layout.VERSION:
+    header = FileHeader(*layout.FILE_FIELDS.unpack_from(raw))
+    if header.version != layout.VERSION:
         raise Error(
             Status.FILE,
             f"{data.path}: is a .fpef file of version {header.version}, but this release reads "
-            f"version {_layout.VERSION}. Upgrade Ferrule.",
+            f"version {layout.VERSION}. Upgrade Ferrule.",
         )
     if header.size < BLOCK or start + header.size > data.size:
         raise ValueError(f"it has {data.size} bytes, but its header gives {start + header.size}")
@@ -173,19 +173,19 @@ def _read_file_header(data: _Bytes, start: int) -> FileHeader:
 
 def _read_blob_header(data: _Bytes, start: int, end: int) -> BlobHeader:
     raw = data.read(start, BLOCK)
-    if not _layout.is_sealed(raw) or not raw.startswith(_layout.BLOB_MAGIC):
+    if not layout.is_sealed(raw) or not raw.startswith(layout.BLOB_MAGIC):
         raise ValueError(f"the blob header at byte {start} fails its checksum")
-    header = BlobHeader(*_layout.BLOB_FIELDS.unpack_from(raw))
-    _layout.check_limits(header)
+    header = BlobHeader(*layout.BLOB_FIELDS.unpack_from(raw))
+    layout.check_limits(header)
     texts = header.name_size + header.executable_size + header.info_size
-    if header.codec == _layout.DEFLATED:
+    if header.codec == layout.DEFLATED:
         known_codec = header.type == BlobType.POPLAR_EXECUTABLE.value
     else:
-        known_codec = header.codec == _layout.STORED and header.content_size == header.stored_size
+        known_codec = header.codec == layout.STORED and header.content_size == header.stored_size
     if (
         not known_codec
-        or header.payload_offset != _layout.aligned(BLOCK + texts)
-        or header.total_size != _layout.aligned(header.payload_offset + header.stored_size)
+        or header.payload_offset != layout.aligned(BLOCK + texts)
+        or header.total_size != layout.aligned(header.payload_offset + header.stored_size)
         or start + header.total_size > end
     ):
         raise ValueError(f"the blob header at byte {start} gives sizes or a codec that cannot be")

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import BinaryIO, Iterator
 
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
 
 
 @contextlib.contextmanager

@@ -6,12 +6,14 @@ import contextlib
 import threading
 from typing import Any, Collection, Iterator, Mapping
 
-from ferrule import _engines, _formats, _host
-from ferrule._engines import Engine, Inputs, Results, inductor
-from ferrule._errors import Error, Status, listing
-from ferrule._options import Options
-from ferrule._source import Source
-from ferrule._weight_lock import WeightLock
+from ferrule import _engines, _formats
+from ferrule._base.errors import Error, Status, listing
+from ferrule._base.source import Source
+from ferrule._engines import Engine, inductor
+from ferrule._engines.options import Options
+from ferrule._host import imports
+from ferrule._model.weight_lock import WeightLock
+from ferrule._values.flat import Inputs, Results
 
 
 class LoadedModel:
@@ -24,15 +26,17 @@ class LoadedModel:
             )
         self.name = source.name
         self.options = options
-        with _host.undisturbed():
+        with imports.undisturbed():
             model_format = _formats.recognise(source)
             self.format = model_format.NAME
-            _host.preload(options.preload)
+            imports.preload(options.preload)
             self.sha256 = getattr(model_format, "sha256", Source.sha256)(source)
             self.metadata: Mapping[str, bytes] = model_format.metadata(source, options.name)
             self.engine: Engine = model_format.open_engine(source, options)
             if options.engine == "inductor":
-                self.engine = inductor.open_engine(self.engine, source, options)
+                self.engine = inductor.open_engine(
+                    self.engine, source, options, model_format.open_engine
+                )
         if options.engine not in ("auto", "native", self.engine.name):
             self.engine.close()
             raise Error(

@@ -1,43 +1,12 @@
-"""How a model is to be loaded."""
+"""From the name of a device, as a caller gives it, to the one that is used."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import Any
 
-from ferrule import _host
-from ferrule._arrays import text
-from ferrule._errors import Error, Status
-from ferrule._parallel.launcher import gpu_of_this_rank
-
-
-@dataclass(frozen=True)
-class Options:
-    """`ferrule_load_options`, after the library has applied the environment's settings."""
-
-    device: str = ""
-    engine: str = "auto"
-    reversed_axes: bool = False
-    preload: str = ""
-    name: str = ""
-    threads: int = 0
-    allow_pickle: bool = False
-
-    @classmethod
-    def from_c(cls, options: Any) -> Options:
-        return cls(
-            device=text(options.device),
-            engine=text(options.engine),
-            reversed_axes=text(options.axes) == "reversed",
-            preload=text(options.preload),
-            name=text(options.name),
-            threads=options.threads,
-            allow_pickle=bool(options.allow_pickle),
-        )
-
-    def __post_init__(self) -> None:
-        check_device_name(self.device)
+from ferrule._base.errors import Error, Status
+from ferrule._host import imports
+from ferrule._host.launcher import gpu_of_this_rank
 
 
 def check_device_name(device: str) -> None:
@@ -65,7 +34,7 @@ def torch_device(device: str) -> str:
             "an IPU runs only PopEF files compiled for it. Make one with `ferrule export`, or use "
             'device="cpu".',
         )
-    torch = _host.require_torch()
+    torch = imports.require_torch()
     count = torch.cuda.device_count()
     if device == "auto" and count == 0:
         return "cpu"

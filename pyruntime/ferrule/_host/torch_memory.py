@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ferrule._errors import Error, Status
+from ferrule._base.errors import Error, Status
 from ferrule.capi import lib
 
 SETTING = "FERRULE_TORCH_MEMORY"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Iterator
 
-from ferrule._errors import check
+from ferrule._base.errors import check
 from ferrule.capi import ffi, lib
 
 #: As of the last `configure`. Test it before calling anything here from a hot path.

@@ -1,0 +1,1 @@
+"""What every other part needs: errors, files, the sources of models, and profiling."""

@@ -1,0 +1,37 @@
+"""How a model is to be loaded."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule._values.arrays import text
+from ferrule._values.devices import check_device_name
+
+
+@dataclass(frozen=True)
+class Options:
+    """`ferrule_load_options`, after the library has applied the environment's settings."""
+
+    device: str = ""
+    engine: str = "auto"
+    reversed_axes: bool = False
+    preload: str = ""
+    name: str = ""
+    threads: int = 0
+    allow_pickle: bool = False
+
+    @classmethod
+    def from_c(cls, options: Any) -> Options:
+        return cls(
+            device=text(options.device),
+            engine=text(options.engine),
+            reversed_axes=text(options.axes) == "reversed",
+            preload=text(options.preload),
+            name=text(options.name),
+            threads=options.threads,
+            allow_pickle=bool(options.allow_pickle),
+        )
+
+    def __post_init__(self) -> None:
+        check_device_name(self.device)

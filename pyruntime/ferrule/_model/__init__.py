@@ -1,0 +1,1 @@
+"""A loaded model, with its state and its lock."""

@@ -1,0 +1,1 @@
+"""The one home of torch's private names, which any release of torch may change."""

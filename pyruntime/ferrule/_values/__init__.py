@@ -1,0 +1,1 @@
+"""Arrays and what is done with them whatever the engine. Only `random_streams` needs torch."""

@@ -1,0 +1,258 @@
+"""What a graph supposes about its sizes. A plan takes only the calls that meet these conditions.
+
+Each symbol has a hint: its extent in an example, or else a guess. *Requiring* something records it
+and solves for a symbol where it can. *Deciding* answers by the hints, and records the answer.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Iterator, NamedTuple
+
+from ferrule._native.errors import Misfit, NeedsExamples
+from ferrule._native.ir import sizes
+from ferrule._native.ir.sizes import Factor, Formula, Operation, Size, Symbol
+
+_FIRST_GUESS, _GUESS_STEP = 64, 32
+_LONGEST_SEARCH = 4096
+
+
+class Condition(NamedTuple):
+    """`size == 0`, `size != 0` or `size >= 0`."""
+
+    size: Size
+    relation: str
+
+    def holds(self, values: dict[Symbol, int]) -> bool:
+        value = sizes.value_of(self.size, values)
+        return value >= 0 if self.relation == ">=" else (value == 0) == (self.relation == "==")
+
+    def __str__(self) -> str:
+        return f"{self.size} {self.relation} 0"
+
+
+class Conditions:
+    def __init__(self) -> None:
+        self.hints: dict[Symbol, int] = {}
+        #: Counts the solutions so far, so that a node knows when its shape is out of date.
+        self.version = 0
+        self._guessed: set[Symbol] = set()
+        self._measured: set[Symbol] = set()
+        self._least: dict[Symbol, int] = {}
+        self._solved: dict[Factor, Size] = {}
+        self._recorded: dict[Condition, None] = {}
+
+    def symbol(self, name: str, example: int | None = None, is_measured: bool = False) -> Formula:
+        """A new size of at least 0. A measured one comes from values, so it is never solved for."""
+        symbol = Symbol(name)
+        guess = _FIRST_GUESS + _GUESS_STEP * len(self._guessed)
+        self.hints[symbol] = guess if example is None else example
+        self._least[symbol] = 0
+        if example is None:
+            self._guessed.add(symbol)
+        if is_measured:
+            self._measured.add(symbol)
+        return sizes.of_factor(symbol)
+
+    def resolve(self, size: Size) -> Size:
+        """The size in terms of the symbols that are still free."""
+        if not isinstance(size, Formula):
+            return int(size)
+        return sizes.substitute(size, self._solution) if self._solved else size
+
+    def _solution(self, factor: Factor) -> Size | None:
+        return self.resolve(self._solved[factor]) if factor in self._solved else None
+
+    def hint(self, size: Size) -> int:
+        return sizes.value_of(self.resolve(size), self.hints)
+
+    def is_guessed(self, size: Size) -> bool:
+        return any(symbol in self._guessed for symbol in sizes.symbols_in(self.resolve(size)))
+
+    def __iter__(self) -> Iterator[Condition]:
+        """The conditions on the free symbols."""
+
+        def symbols_only(factor: Factor) -> Size | None:
+            solution = self._solved.get(factor) if isinstance(factor, Symbol) else None
+            return None if solution is None else sizes.substitute(solution, symbols_only)
+
+        found = (Condition(sizes.substitute(s, symbols_only), how) for s, how in self._recorded)
+        return (
+            each
+            for each in dict.fromkeys(found)
+            if isinstance(each.size, Formula) or not each.holds({})
+        )
+
+    # ---- What is certain ----
+
+    def bounds(self, size: Size) -> tuple[float, float]:
+        """The least and the most that it can be, or wider."""
+        low = high = 0.0
+        for factors, coefficient in sizes.terms_of(self.resolve(size)).items():
+            ends = [float(coefficient)]
+            for factor in factors:
+                ends = [a and b and a * b for a in ends for b in self._factor_bounds(factor)]
+                ends = [min(ends), max(ends)]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
+
+    def _factor_bounds(self, factor: Factor) -> tuple[float, float]:
+        if isinstance(factor, Symbol):
+            return self._least[factor], math.inf
+        (low, high), (least, most) = self.bounds(factor.left), self.bounds(factor.right)
+        if factor.op == "max":
+            return max(low, least), max(high, most)
+        if least == most > 0:
+            return tuple(end // least if math.isfinite(end) else end for end in (low, high))  # type: ignore[return-value]
+        return (0, high) if low >= 0 and least >= 0 else (-math.inf, math.inf)
+
+    def same(self, a: Size, b: Size) -> bool:
+        """Whether they are equal in every call that the plan takes."""
+        if a == b:
+            return True
+        difference = self.resolve(a - b)
+        return difference == 0 or self._is_recorded(difference, "==")
+
+    def is_at_least(self, a: Size, b: Size) -> bool:
+        """Whether `a >= b` in every call that the plan takes."""
+        difference = self.resolve(a - b)
+        if isinstance(difference, int):
+            return difference >= 0
+        return self.bounds(difference)[0] >= 0 or Condition(difference, ">=") in self._recorded
+
+    def _is_recorded(self, size: Size, relation: str) -> bool:
+        return any(Condition(each, relation) in self._recorded for each in (size, -size))
+
+    def larger(self, a: Size, b: Size) -> Size:
+        a, b = self.resolve(a), self.resolve(b)
+        return a if self.is_at_least(a, b) else b if self.is_at_least(b, a) else sizes.larger(a, b)
+
+    def smaller(self, a: Size, b: Size) -> Size:
+        return a + b - self.larger(a, b)
+
+    # ---- Requiring: raises Misfit if it cannot hold ----
+
+    def require_equal(self, found: Size, expected: Size) -> None:
+        if self.same(found, expected):
+            return
+        difference = self.resolve(found - expected)
+        low, high = self.bounds(difference)
+        is_possible = low <= 0 <= high and (
+            self.is_guessed(difference) or not self.hint(difference)
+        )
+        if is_possible and not self._solve(difference):
+            self._record(Condition(difference, "=="))
+            self._name_operation(difference)
+        if not is_possible or not self._mend_guesses():
+            found, expected = self.hint(found), self.hint(expected)
+            raise Misfit(f"an axis has extent {found} where the model needs {expected}")
+
+    def require_at_least(self, found: Size, least: Size) -> None:
+        if self.is_at_least(found, least):
+            return
+        difference = self.resolve(found - least)
+        if isinstance(difference, Formula):
+            self._record(Condition(difference, ">="))
+        if isinstance(difference, int) or not self._mend_guesses():
+            found, least = self.hint(found), self.hint(least)
+            raise Misfit(f"an axis has extent {found} where the model needs at least {least}")
+
+    def require_different(self, a: Size, b: Size) -> None:
+        difference = self.resolve(a - b)
+        low, high = self.bounds(difference)
+        if low > 0 or high < 0:
+            return
+        if low == 0 or high == 0:
+            self.require_at_least(difference if low == 0 else -difference, 1)
+            return
+        self._record(Condition(difference, "!="))
+        if not self._mend_guesses():
+            raise Misfit(f"an axis has extent {self.hint(a)}, which the model does not take")
+
+    def _record(self, condition: Condition) -> None:
+        self._recorded[condition] = None
+        constant = sizes.terms_of(condition.size).get((), 0)
+        symbol = sizes.lone_factor(condition.size - constant)
+        if condition.relation == ">=" and isinstance(symbol, Symbol):
+            self._least[symbol] = max(self._least[symbol], -constant)
+
+    def _solve(self, difference: Size) -> bool:
+        """Solve `difference == 0` for the latest symbol that it fixes."""
+        candidates = set(sizes.symbols_in(difference)) - self._measured
+        for symbol in sorted(candidates, key=lambda s: (s in self._guessed, s.order), reverse=True):
+            coefficient = sizes.terms_of(difference).get((symbol,), 0)
+            rest = difference - sizes.of_factor(symbol) * coefficient
+            solution = sizes.exact_quotient(-rest, coefficient)
+            if solution is None or {symbol, *self._measured} & set(sizes.symbols_in(rest)):
+                continue
+            self._solved[symbol] = solution
+            self.version += 1
+            self._record(Condition(solution - self._least[symbol], ">="))
+            return True
+        return False
+
+    def _name_operation(self, difference: Size) -> None:
+        """If `difference == 0` makes a quotient static, as after pooling, let sizes say so."""
+        varying = [term for term in sizes.terms_of(difference).items() if term[0]]
+        (factors, coefficient), constant = varying[0], sizes.terms_of(difference).get((), 0)
+        is_lone = len(varying) == len(factors) == 1 and isinstance(factors[0], Operation)
+        if is_lone and constant % coefficient == 0:
+            self._solved[factors[0]] = -constant // coefficient
+            self.version += 1
+
+    def _mend_guesses(self) -> bool:
+        """Move guessed hints until all conditions hold, if that can be done one at a time."""
+        conditions = list(self)
+        for condition in conditions:
+            if condition.holds(self.hints):
+                continue
+            kept = [each for each in conditions if each is condition or each.holds(self.hints)]
+            movable = self._guessed.intersection(sizes.symbols_in(condition.size))
+            ordered = sorted(movable, key=lambda symbol: symbol.order, reverse=True)
+            if not any(self._move(symbol, [condition, *kept]) for symbol in ordered):
+                return False
+        return True
+
+    def _move(self, symbol: Symbol, conditions: list[Condition]) -> bool:
+        start = self.hints[symbol]
+        for value in (*range(start + 1, _LONGEST_SEARCH), *reversed(range(start))):
+            self.hints[symbol] = value
+            if all(condition.holds(self.hints) for condition in conditions):
+                return True
+        self.hints[symbol] = start
+        return False
+
+    # ---- Deciding ----
+
+    def decide_equal(self, a: Size, b: Size) -> bool:
+        answer = self.hint(a) == self.hint(b)
+        (self.require_equal if answer else self.require_different)(a, b)
+        return answer
+
+    def decide_at_least(self, a: Size, b: Size) -> bool:
+        answer = self.hint(a) >= self.hint(b)
+        self.require_at_least(*((a, b) if answer else (b, a + 1)))
+        return answer
+
+    def fix(self, size: Size) -> int:
+        """The size as a number, to which the plan is then tied."""
+        if self.is_guessed(size):
+            raise NeedsExamples("its layers do not fix the shapes of its inputs")
+        value = self.hint(size)
+        self.require_equal(size, value)
+        return value
+
+    def broadcast(self, a: Size, b: Size) -> Size:
+        """The extent of two axes that broadcast. Two that vary are taken to be equal."""
+        a, b = self.resolve(a), self.resolve(b)
+        if a == b or b == 1:
+            return a
+        if a == 1:
+            return b
+        if self.hint(a) != self.hint(b):
+            for one, other in ((a, b), (b, a)):
+                if self.hint(one) == 1 and not self.is_guessed(one):
+                    self.require_equal(one, 1)
+                    return self.resolve(other)
+        self.require_equal(a, b)
+        return self.resolve(b if isinstance(b, int) else a)

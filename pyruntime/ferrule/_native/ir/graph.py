@@ -1,0 +1,164 @@
+"""The store of nodes, its leaves, and the values of those that are constant."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any, Callable, Hashable, Sequence, TypeVar
+
+import numpy as np
+
+from ferrule._native.errors import NotLowerable
+from ferrule._native.ir.conditions import Conditions
+from ferrule._native.ir.evaluate import evaluate
+from ferrule._native.ir.node import DTYPES, Node, in_order
+from ferrule._native.ir.sizes import Formula, Size, Symbol, lone_factor
+
+Fact = TypeVar("Fact")
+
+
+class _Literal:
+    """An array that compares by its bits."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+        self._key = hashlib.sha256(
+            f"{array.dtype}{array.shape}".encode() + array.tobytes()
+        ).hexdigest()
+
+    def __repr__(self) -> str:
+        return self._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Literal) and self._key == other._key
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.conditions = Conditions()
+        self.count = 0
+        #: A front end sets this to the place in the model that it is reading.
+        self.origin: Any = None
+        #: The symbols that come from values, each with its int64 scalar, in the order of need.
+        self.measures: dict[Symbol, Node] = {}
+        self._nodes: dict[Hashable, Node] = {}
+        self._values: dict[Node, Any] = {}
+        self._recipes: dict[Node, str] = {}
+        self._assumptions: list[tuple[Node, Callable[[np.ndarray], Any], Any]] = []
+
+    def node(
+        self, op: str, inputs: Sequence[Node], dtype: str, shape: Sequence[Size], **attributes: Any
+    ) -> Node:
+        """For `primitives`, which checks and simplifies first. Attributes must be hashable."""
+        if dtype and dtype not in DTYPES:
+            raise NotLowerable(f"it computes with {dtype} values")
+        shape = tuple(map(self.conditions.resolve, shape))
+        key = op, tuple(inputs), dtype, shape, tuple(attributes.items())
+        if key not in self._nodes:
+            self._nodes[key] = Node(self, op, tuple(inputs), dtype, shape, attributes)
+            self.count += 1
+        return self._nodes[key]
+
+    # ---- Leaves ----
+
+    def input(self, key: str, dtype: str, shape: Sequence[Size]) -> Node:
+        return self.node("input", (), dtype, shape, key=key)
+
+    def slot(self, name: str, dtype: str, shape: Sequence[Size]) -> Node:
+        """A part of the model's state, as the call finds it."""
+        return self.node("slot", (), dtype, shape, name=name)
+
+    def constant(self, value: Any, dtype: str | None = None) -> Node:
+        """A literal, which never changes."""
+        with np.errstate(over="ignore"):
+            array = np.array(value, dtype)
+        array.flags.writeable = False
+        return self.node("constant", (), array.dtype.name, array.shape, value=_Literal(array))
+
+    def weight(self, name: str, read: Callable[[], np.ndarray]) -> Node:
+        """A constant that a trainer or a method may change. `refresh` reads it again.
+        Its name must mean the same in every graph of one model."""
+        if ("weight", name) not in self._nodes:
+            array = read()
+            node = self.node("weight", (), array.dtype.name, array.shape, name=name, read=read)
+            self._nodes["weight", name], self._values[node] = node, array
+        return self._nodes["weight", name]
+
+    def size(self, size: Size) -> Node:
+        """The size as an int64 scalar."""
+        size = self.conditions.resolve(size)
+        if isinstance(size, Formula):
+            return self.node("size", (), "int64", (), size=size)
+        return self.constant(size, "int64")
+
+    def iota(self, count: Size) -> Node:
+        """0, 1, ... as int64."""
+        return self.node("iota", (), "int64", (count,))
+
+    def random(self, distribution: str, dtype: str, shape: Sequence[Size], draw: int) -> Node:
+        """ "uniform" in [0, 1) or "normal" noise. `draw` numbers the draws of one call."""
+        return self.node("random", (), dtype, shape, distribution=distribution, draw=draw)
+
+    def parameter(self, dtype: str, shape: Sequence[Size]) -> Node:
+        """What a scan hands its body in each turn."""
+        return self.node("parameter", (), dtype, shape, serial=self.count)
+
+    def measure(self, scalar: Node, example: int | None = None) -> Size:
+        """An int64 scalar, which must not be negative, as a size."""
+        if scalar.is_constant:
+            return int(self.known(scalar))
+        if scalar.op == "size":
+            return self.conditions.resolve(scalar["size"])
+        size = self.conditions.symbol(f"count{len(self.measures)}", example, is_measured=True)
+        symbol = lone_factor(size)
+        assert isinstance(symbol, Symbol)
+        self.measures[symbol] = scalar
+        return size
+
+    # ---- Constants ----
+
+    def value(self, node: Node) -> np.ndarray:
+        """A constant's present value. Whatever is packed from it must be packed anew after
+        `refresh`; to let a value shape the graph or the plan, use `known` or `assume`."""
+        assert node.is_constant, node
+        if node not in self._values:
+            evaluate([node], self._values, {})
+        return self._values[node]
+
+    def recipe(self, node: Node) -> str:
+        """Says how a constant is made, alike in every graph of one model. So their plans can share
+        it, though equal values alone may part when the weights change."""
+        for each in () if node in self._recipes else in_order([node]):
+            if each not in self._recipes:
+                attributes = {k: v for k, v in each.attributes.items() if k != "read"}
+                if each.op == "scan":
+                    attributes["body"] = id(each["body"])
+                inputs = [self._recipes[source] for source in each.inputs]
+                text = repr((each.op, each.dtype, each.shape, attributes, inputs))
+                self._recipes[each] = hashlib.sha256(text.encode()).hexdigest()
+        return self._recipes[node]
+
+    def assume(self, node: Node, fact_of: Callable[[np.ndarray], Fact]) -> Fact:
+        """A fact about a constant, such as where it is zero, that `refresh` will check."""
+        fact = fact_of(self.value(node))
+        if node.depends_on_weights:
+            self._assumptions.append((node, fact_of, fact))
+        return fact
+
+    def known(self, node: Node) -> np.ndarray:
+        return self.assume(node, np.array)
+
+    def refresh(self) -> bool:
+        """Read the weights again. False if the graph is no longer the model's."""
+        self._values = {n: value for n, value in self._values.items() if not n.depends_on_weights}
+        for node in self._nodes.values():
+            if node.op == "weight":
+                array = self.value(node)
+                if (array.dtype.name, array.shape) != (node.dtype, node.shape):
+                    return False
+        return all(
+            np.asarray(fact_of(self.value(node))).tobytes() == np.asarray(fact).tobytes()
+            for node, fact_of, fact in self._assumptions
+        )

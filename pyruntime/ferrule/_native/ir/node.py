@@ -1,0 +1,149 @@
+"""A value of the graph. `primitives` makes them, and says what each op and its attributes mean."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Iterable, Union
+
+from ferrule._native.ir.sizes import Formula, Shape, Size, is_static, product
+
+if TYPE_CHECKING:
+    from ferrule._native.ir.graph import Graph
+
+REALS = ("float32", "float64")
+DTYPES = (*REALS, "int64", "bool")
+
+#: Their values come from outside, or differ from one use to the next.
+_VARYING = frozenset(["input", "slot", "random", "parameter", "variable", "rows"])
+
+
+class Node:
+    """Nodes are immutable and shared: equal ones are the same object, so `==` is identity."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        op: str,
+        inputs: tuple[Node, ...],
+        dtype: str,
+        shape: Shape,
+        attributes: dict[str, Any],
+    ) -> None:
+        self.graph = graph
+        self.op = op
+        self.inputs = inputs
+        self.dtype = dtype
+        self.attributes = attributes
+        #: Inputs have lower numbers than the nodes that use them.
+        self.number = graph.count
+        #: Where in the model it was first made, for messages.
+        self.origin = graph.origin
+        #: It follows from literals and weights alone, so `graph.value` gives it.
+        self.is_constant: bool = (
+            op not in _VARYING
+            and is_static(shape)
+            and all(node.is_constant for node in inputs)
+            and not _holds_formula(tuple(attributes.values()))
+        )
+        self.depends_on_weights: bool = op == "weight" or any(n.depends_on_weights for n in inputs)
+        self._shape, self._version = shape, graph.conditions.version
+
+    @property
+    def shape(self) -> Shape:
+        conditions = self.graph.conditions
+        if self._version != conditions.version:
+            self._shape = tuple(map(conditions.resolve, self._shape))
+            self._version = conditions.version
+        return self._shape
+
+    @property
+    def rank(self) -> int:
+        return len(self._shape)
+
+    @property
+    def count(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def is_real(self) -> bool:
+        return self.dtype in REALS
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self.attributes[attribute]
+
+    def __repr__(self) -> str:
+        shown = [f"%{node.number}" for node in self.inputs]
+        shown += [f"{k}={v}" for k, v in self.attributes.items() if k not in ("read", "value")]
+        return f"%{self.number}: {self.dtype}{list(self.shape)} = {self.op}({', '.join(shown)})"
+
+    def _map(self, function: str, *operands: Operand) -> Node:
+        from ferrule._native.ir.primitives import apply
+
+        return apply(function, *operands)
+
+    def __add__(self, other: Operand) -> Node:
+        return self._map("add", self, other)
+
+    def __radd__(self, other: Operand) -> Node:
+        return self._map("add", other, self)
+
+    def __sub__(self, other: Operand) -> Node:
+        return self._map("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Node:
+        return self._map("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Node:
+        return self._map("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Node:
+        return self._map("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Node:
+        return self._map("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Node:
+        return self._map("div", other, self)
+
+    def __neg__(self) -> Node:
+        return self._map("neg", self)
+
+    def __lt__(self, other: Operand) -> Node:
+        return self._map("less", self, other)
+
+    def __le__(self, other: Operand) -> Node:
+        return self._map("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Node:
+        return self._map("less", other, self)
+
+    def __ge__(self, other: Operand) -> Node:
+        return self._map("less_equal", other, self)
+
+    def __and__(self, other: Operand) -> Node:
+        return self._map("minimum" if self.dtype == "bool" else "bit_and", self, other)
+
+    def __or__(self, other: Operand) -> Node:
+        return self._map("maximum" if self.dtype == "bool" else "bit_or", self, other)
+
+    def __invert__(self) -> Node:
+        return self._map("equal", self, False) if self.dtype == "bool" else -1 - self
+
+
+#: A number or a size takes the dtype of the nodes beside it.
+Operand = Union[Node, float, Formula]
+
+
+def _holds_formula(value: Any) -> bool:
+    return isinstance(value, Formula) or (type(value) is tuple and any(map(_holds_formula, value)))
+
+
+def in_order(roots: Iterable[Node]) -> list[Node]:
+    """All that the roots need, each node after its inputs. The bodies of scans are not entered."""
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        for node in pending.pop().inputs:
+            if node not in found:
+                found.add(node)
+                pending.append(node)
+    return sorted(found, key=lambda node: node.number)

@@ -1,0 +1,60 @@
+"""The `scan` primitive: a loop along the first axis of some sequences."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Callable, Sequence, Tuple
+
+from ferrule._native.ir import primitives
+from ferrule._native.ir.node import Node, in_order
+
+#: Takes the carried values and this turn's items. Gives the next carried values and what to emit.
+Turn = Callable[[Sequence[Node], Sequence[Node]], Tuple[Sequence[Node], Sequence[Node]]]
+
+
+@dataclass(eq=False)
+class Body:
+    """A scan's inputs are its first carried values, its sequences and then `captured`.
+    Its parts are the last carried values and then the emitted sequences."""
+
+    #: The parameters.
+    carried: list[Node]
+    items: list[Node]
+    #: The results of a turn.
+    following: list[Node]
+    emitted: list[Node]
+    #: The nodes that depend on the parameters, in order, and those from outside that they use.
+    nodes: list[Node]
+    captured: list[Node]
+
+    def __repr__(self) -> str:
+        return f"<{len(self.nodes)} nodes>"
+
+
+def scan(
+    turn: Turn, first: Sequence[Node], sequences: Sequence[Node], reverse: bool = False
+) -> tuple[list[Node], list[Node]]:
+    """The last carried values, and what was emitted, stacked in the order of the sequences."""
+    graph, turns = sequences[0].graph, sequences[0].shape[0]
+    for sequence in sequences:
+        graph.conditions.require_equal(sequence.shape[0], turns)
+    turns = graph.conditions.resolve(turns)
+    carried = [graph.parameter(x.dtype, x.shape) for x in first]
+    items = [graph.parameter(x.dtype, x.shape[1:]) for x in sequences]
+    following, emitted = map(list, turn(carried, items))
+    assert [x.dtype for x in following] == [x.dtype for x in carried]
+    following = [primitives.expand(new, old.shape) for new, old in zip(following, carried)]
+
+    inside, nodes = {*carried, *items}, []
+    for node in in_order(following + emitted):
+        if any(each in inside for each in node.inputs):
+            inside.add(node)
+            nodes.append(node)
+    used = [*(each for node in nodes for each in node.inputs), *following, *emitted]
+    captured = [node for node in dict.fromkeys(used) if node not in inside]
+    body = Body(carried, items, following, emitted, nodes, captured)
+    inputs = [*first, *sequences, *captured]
+    whole = graph.node("scan", inputs, "", (), body=body, turns=turns, reverse=reverse)
+    kinds = [(x.dtype, x.shape) for x in carried] + [(x.dtype, (turns, *x.shape)) for x in emitted]
+    parts = [primitives.part(whole, index, *kind) for index, kind in enumerate(kinds)]
+    return parts[: len(carried)], parts[len(carried) :]

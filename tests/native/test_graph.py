@@ -1,0 +1,88 @@
+"""Sizes, their conditions, and the meaning of the primitives."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ferrule._native.errors import Misfit
+from ferrule._native.ir import Graph, Input, Program, sizes
+from ferrule._native.ir import primitives as p
+from ferrule._native.ir.scans import scan
+
+STEPS = st.lists(st.tuples(st.sampled_from("+*/%mab"), st.integers(1, 7)), max_size=6)
+
+
+def calculate(steps, a, b):
+    total = a
+    for op, n in steps:
+        total = {
+            "+": total + n - 4,
+            "*": total * n,
+            "/": total // n,
+            "%": total % n,
+            "m": sizes.larger(total, n),
+            "a": total * a // (b + 1),
+            "b": total - b,
+        }[op]
+    return total
+
+
+@given(STEPS, st.integers(0, 40), st.integers(0, 40))
+def test_formulas_agree_with_integers(steps, a, b):
+    conditions = Graph().conditions
+    formula = calculate(steps, conditions.symbol("a", a), conditions.symbol("b", b))
+    expected = calculate(steps, a, b)
+    assert conditions.hint(formula) == expected
+    low, high = conditions.bounds(formula)
+    assert low <= expected <= high
+
+
+def test_a_layer_fixes_the_sum_of_joined_widths():
+    graph = Graph()
+    rows, more_rows, left, right = map(graph.conditions.symbol, "nmab")
+    a, b = (
+        graph.input("a", "float32", (rows, left)),
+        graph.input("b", "float32", (more_rows, right)),
+    )
+    joined = p.concat([a, b], 1)
+    graph.conditions.require_equal(joined.shape[1], 27)
+    assert (joined.shape, b.shape) == ((rows, 27), (rows, 27 - left))
+    assert 0 <= graph.conditions.hint(left) <= 27
+
+
+def test_pooling_leaves_a_length_open_but_its_quotient_static():
+    conditions = Graph().conditions
+    length = conditions.symbol("length")
+    conditions.require_equal((length - 2) // 2 * 16, 464)
+    assert conditions.resolve((length - 2) // 2) == 29
+    symbol = sizes.lone_factor(length)
+    assert [n for n in range(99) if all(c.holds({symbol: n}) for c in conditions)] == [60, 61]
+
+
+def test_an_example_that_does_not_fit_is_refused():
+    conditions = Graph().conditions
+    with pytest.raises(Misfit, match="extent 5 where the model needs 3"):
+        conditions.require_equal(conditions.symbol("width", 5), 3)
+
+
+def test_a_rewritten_scan_accumulates_backwards():
+    graph = Graph()
+    x = graph.input("x", "float64", (graph.conditions.symbol("turns"), 2))
+    scale = graph.input("scale", "float64", ())
+    zero = graph.constant(np.zeros(2))
+    _, (sums,) = scan(lambda c, i: ([c[0] + i[0] * scale],) * 2, [zero], [x], reverse=True)
+    program = Program(graph, (Input("x", x), Input("scale", scale)), {"y": sums}).rewritten()
+    values = np.arange(8.0).reshape(4, 2)
+    found = program.evaluate({"x": values, "scale": np.array(2.0)})["y"]
+    np.testing.assert_array_equal(found, 2 * values[::-1].cumsum(0)[::-1])
+
+
+def test_a_changed_weight_outdates_only_a_graph_that_looked_at_it():
+    graph, array = Graph(), np.array([1.0, 0.0])
+    doubled = graph.weight("w", array.copy) * 2
+    graph.assume(doubled, lambda value: value != 0)
+    array[0] = 3
+    assert graph.refresh() and graph.value(doubled).tolist() == [6, 0]
+    array[1] = 1
+    assert not graph.refresh()

@@ -79,3 +79,50 @@ def normalised():
 def test_effects(make, touches_inputs, state):
     effects = find_effects(torch.jit.script(make()).eval().forward.inlined_graph)
     assert (effects.touches_inputs, effects.state) == (touches_inputs, state)
+
+
+class Calls(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def noise(x):
+    return x + torch.randn_like(x)
+
+
+def noise_in_place(x):
+    return x.clone().exponential_()
+
+
+def dropout_that_stays_on(x):
+    return nn.functional.dropout(x, 0.5, training=True)
+
+
+def attention(x):
+    return nn.functional.scaled_dot_product_attention(x, x, x)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *map(Calls, (noise, noise_in_place, dropout_that_stays_on, attention)),
+        nn.Dropout(0.5),
+        nn.Dropout(0.0),
+        nn.AlphaDropout(0.5),
+        nn.RReLU(),
+        nn.Linear(4, 4),
+        nn.LSTM(4, 4, num_layers=2),
+        nn.GRU(4, 4, num_layers=2, dropout=0.5),
+    ],
+    ids=lambda layer: getattr(getattr(layer, "function", None), "__name__", None) or str(layer),
+)
+def test_a_method_is_said_to_draw_when_torch_s_generator_moves(layer, training):
+    module, before = torch.jit.script(Calls(layer)).train(training), torch.get_rng_state()
+    module(-torch.ones(3, 2, 4))
+    has_drawn = not torch.equal(before, torch.get_rng_state())
+    assert find_effects(module.forward.inlined_graph, training).draws == has_drawn

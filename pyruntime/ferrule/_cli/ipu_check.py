@@ -13,7 +13,7 @@ import numpy as np
 import ferrule
 from ferrule import popef
 from ferrule._base.errors import Error, Status, check, describe
-from ferrule._engines.row_independence.probe import agree
+from ferrule._engines.row_independence.probe import has_same_rows
 from ferrule._host import imports
 from ferrule.capi import ffi, lib
 
@@ -64,10 +64,14 @@ def _read(path: str) -> str:
 
 def _compare(model: Any, path: str, device: str, rows: int) -> str:
     torch, sizes = imports.require_torch(), (rows, 1, 10 * rows + 1)
+
+    def in_torch(arrays: Any) -> Any:
+        return model(*map(torch.from_numpy, arrays))
+
     with ferrule.load(path, device=device, engine="auto") as loaded:
         for size in sizes:
-            inputs = np.random.default_rng(size).random((2, size, _FEATURES), "float32")
-            if not all(map(agree, loaded(*inputs), model(*torch.from_numpy(inputs)))):
+            inputs = list(np.random.default_rng(size).random((2, size, _FEATURES), "float32"))
+            if not has_same_rows(loaded(*inputs), in_torch(inputs), in_torch, inputs):
                 raise Error(Status.MODEL, f"the results for {size} rows differ from torch's")
     return f"batches of {sizes} agree with torch"
 

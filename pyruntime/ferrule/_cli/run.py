@@ -12,7 +12,7 @@ import numpy as np
 from ferrule._base.errors import Error, Status, describe
 from ferrule._base.files import replacing
 from ferrule._cli import add_load_options, load_from_options
-from ferrule._values.flat import Inputs
+from ferrule._values.flat import Inputs, without_lone_key
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -54,10 +54,12 @@ def run(arguments: argparse.Namespace) -> None:
         try:
             results = model._call(arguments.method, inputs)
         except Error as error:
-            # A lone array can only be meant for the lone parameter, whatever it is called.
-            if error.status != Status.KEY or len(inputs) != 1 or "no parameter" not in str(error):
+            if error.status != Status.KEY:
                 raise
-            results = model._call(arguments.method, [(None, inputs[0][1])])
+            try:
+                results = model._call(arguments.method, without_lone_key(inputs))
+            except Error as second:
+                raise error if second.status == Status.KEY else second from None
         engine = model.engine
     if arguments.output:
         _write_arrays(arguments.output, results)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Any, Sequence
 
 import torch
-from torch.utils import _pytree as pytree
 
 from ferrule._engines import only_forward
 from ferrule._engines.aoti_inputs import CompiledInput, check_extents
 from ferrule._engines.declared import FlatSignature, hidden_state
 from ferrule._engines.torch_base import Method, TorchEngine
-from ferrule._torch import pt2
+from ferrule._torch import pt2, trees
 from ferrule._values.binding import Parameter
 
 
@@ -34,12 +33,9 @@ class PackageEngine(TorchEngine):
         self, path: str, model: str, inputs: Sequence[CompiledInput], takes_dict: bool, device: str
     ) -> None:
         super().__init__(torch.nn.Module(), device)
-        # Not aoti_load_package, which runs a compiler to look at the CPU and unpickles any
-        # program that is in the archive too. With one runner, calls take turns.
-        index = int(device.partition(":")[2] or -1)
-        self._loader = torch._C._aoti.AOTIModelPackageLoader(path, model, False, 1, index)
+        self._loader = pt2.open_package(path, model, int(device.partition(":")[2] or -1))
         out_spec = self._loader.get_call_spec()[1]
-        self._out_spec = pytree.treespec_loads(out_spec)
+        self._out_spec = trees.read_spec(out_spec)
         self.returns_dict = pt2.returns_dict(out_spec)
         self._signature = _CheckedSignature(inputs, takes_dict)
 
@@ -50,7 +46,7 @@ class PackageEngine(TorchEngine):
     def _forward(self, *tensors: torch.Tensor) -> Any:
         # Copies, since the kernels may write to an input, and assume the alignment of torch's own.
         results = self._loader.run([tensor.detach().clone() for tensor in tensors])
-        return pytree.tree_unflatten(results, self._out_spec)
+        return trees.tree_unflatten(results, self._out_spec)
 
     def get_state(self) -> dict[str, Any]:
         raise hidden_state("an AOTInductor package")

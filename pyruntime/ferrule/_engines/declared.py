@@ -8,7 +8,7 @@ from typing import Any, Sequence
 from ferrule._base.errors import Error, Status
 from ferrule._values.arrays import Value, cast_real, dtype_name, is_real
 from ferrule._values.binding import Parameter, Signature
-from ferrule._values.flat import Inputs
+from ferrule._values.flat import Inputs, without_lone_key
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,7 @@ class FlatSignature(Signature):
 
     def bind(self, inputs: Inputs) -> list[Any]:
         if len(inputs) == len(self.parameters) == 1:
-            # Exporters make names up, and there is nothing to confuse.
-            inputs = [(None, inputs[0][1])]
+            inputs = without_lone_key(inputs)
         elif self.ignores_other_keys:
             inputs = [pair for pair in inputs if pair[0] in self._keys]
         arguments = zip(self.parameters, super().bind(inputs))

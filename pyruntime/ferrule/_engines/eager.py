@@ -9,6 +9,7 @@ import torch
 from ferrule._base.errors import Error, Status
 from ferrule._engines.function import PythonSignature, find_attribute, require_results
 from ferrule._engines.torch_base import Method, TorchEngine, copy_state
+from ferrule._torch import modules
 
 
 class EagerEngine(TorchEngine):
@@ -34,8 +35,8 @@ class EagerEngine(TorchEngine):
     def _state_slots(self) -> Iterator[tuple[str, Any, str]]:
         """The path, owner and name of each buffer, and of each attribute that holds plain data."""
         for path, owner in self.module.named_modules():
-            for name, value in (*owner._buffers.items(), *vars(owner).items()):
-                if name not in _TORCH_OWN and _is_data(value):
+            for name, value in modules.own_attributes(owner).items():
+                if _is_data(value):
                     yield f"{path}.{name}".lstrip("."), owner, name
 
     def get_state(self) -> dict[str, Any]:
@@ -48,9 +49,6 @@ class EagerEngine(TorchEngine):
         for path, value in state.items():
             parent, _, name = path.rpartition(".")
             setattr(self.module.get_submodule(parent), name, copy_state(value, self.device))
-
-
-_TORCH_OWN = frozenset(vars(torch.nn.Module())) | {"_flat_weights", "_flat_weight_refs"}
 
 
 def _is_data(value: Any) -> bool:

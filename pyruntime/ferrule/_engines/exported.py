@@ -7,14 +7,15 @@ from typing import Any
 
 import torch
 from torch.export.passes import move_to_device_pass
-from torch.utils import _pytree as pytree
 
 from ferrule._engines import only_forward
 from ferrule._engines.declared import FlatSignature
 from ferrule._engines.torch_base import Method, TorchEngine, copy_state
 from ferrule._native import lower_exported
 from ferrule._native.lowering import Lowering
+from ferrule._torch import operators
 from ferrule._torch.effects import may_hide_alias
+from ferrule._torch.trees import tree_unflatten
 from ferrule._values.flat import Examples
 
 _INPUT = ""  # no attribute has this name
@@ -35,7 +36,7 @@ class ExportedEngine(TorchEngine):
         return Method(self._forward, self._signature, _INPUT in self._written, keeps_state)
 
     def _forward(self, *leaves: Any) -> Any:
-        arguments, keywords = pytree.tree_unflatten(leaves, self.program.call_spec.in_spec)
+        arguments, keywords = tree_unflatten(leaves, self.program.call_spec.in_spec)
         return self.module(*arguments, **keywords)
 
     def start_lowering(self, examples: Examples | None) -> Lowering:
@@ -66,7 +67,7 @@ def _find_written(module: Any) -> set[str]:
     written: set[str] = set()
     for node in module.graph.nodes:
         sources = set().union(*(origins[each] for each in node.all_input_nodes))
-        schema = getattr(node.target, "_schema", None)
+        schema = operators.schema_of(node.target)
         if node.op == "placeholder":
             sources = {_INPUT}
         elif node.op == "get_attr":
@@ -78,7 +79,7 @@ def _find_written(module: Any) -> set[str]:
                 sources = set().union(*(origins[each] for each in _arguments(node, False)))
             elif not may_hide_alias(schema.name):
                 sources = set()
-        elif nested_writes and isinstance(node.target, torch._ops.HigherOrderOperator):
+        elif nested_writes and operators.runs_subgraphs(node.target):
             written |= sources
         origins[node] = sources
     return written
@@ -87,7 +88,7 @@ def _find_written(module: Any) -> set[str]:
 def _arguments(node: Any, written: bool) -> list[Any]:
     """The nodes that fill an operator's aliased parameters, or just those that it writes to."""
     found: list[Any] = []
-    for index, formal in enumerate(node.target._schema.arguments):
+    for index, formal in enumerate(operators.schema_of(node.target).arguments):
         if formal.alias_info and (formal.alias_info.is_write or not written):
             value = node.args[index] if index < len(node.args) else node.kwargs.get(formal.name)
             torch.fx.map_arg(value, found.append)
@@ -95,4 +96,4 @@ def _arguments(node: Any, written: bool) -> list[Any]:
 
 
 def _written_by(node: Any) -> list[Any]:
-    return _arguments(node, True) if hasattr(node.target, "_schema") else []
+    return _arguments(node, True) if operators.schema_of(node.target) else []

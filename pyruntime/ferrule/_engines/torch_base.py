@@ -10,13 +10,13 @@ from typing import Any, Callable, Collection, Protocol
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_flatten
 
 from ferrule._base import profile
 from ferrule._base.errors import Error, Status, describe, listing
 from ferrule._engines import Engine, Trainable
 from ferrule._native import NotLowerable
 from ferrule._native.lowering import Lowering
+from ferrule._torch.trees import tree_flatten
 from ferrule._values.arrays import Value, address, cast_real, copy, dtype_name, is_real, to_torch
 from ferrule._values.flat import Examples, Inputs, Results, flatten
 

@@ -36,21 +36,17 @@ class TorchScriptEngine(TorchEngine):
     def __init__(self, module: torch.jit.ScriptModule, device: str) -> None:
         super().__init__(module.eval(), device)
         self._state_names: set[str] = set()
-        self._frozen: Any = None
         self._frozen_methods: set[str] = set()
         # A model from another machine's GPU is of no use as it is. "cpu" may be meant, so it stays.
-        _remap_devices(module, device, only_cuda=True)
-        if self.module._c._has_method("forward"):
+        jit.remap_devices(module, device, only_cuda=True)
+        if jit.has_method(self.module, "forward"):
             self.returns_dict = self.module.forward.schema.returns[0].type.kind() == "DictType"
 
     def find_method(self, name: str) -> Method:
-        compiled = self.module._c
-        if not compiled._has_method(name):
-            raise Error(
-                Status.KEY,
-                f'it has no method "{name}". Call one of: {listing(compiled._method_names())}.',
-            )
-        function = compiled._get_method(name)
+        if not jit.has_method(self.module, name):
+            known = listing(jit.method_names(self.module))
+            raise Error(Status.KEY, f'it has no method "{name}". Call one of: {known}.')
+        function = jit.method(self.module, name)
         graph = function.inlined_graph
         effects = find_effects(graph)
         self._state_names |= effects.state
@@ -71,7 +67,7 @@ class TorchScriptEngine(TorchEngine):
         return self.method(method).keeps_state or bool(self._state_names)
 
     def _analyse_all(self) -> None:
-        for name in self.module._c._method_names():
+        for name in jit.method_names(self.module):
             self.method(name)
 
     def _state_slots(self) -> Iterator[tuple[str, Any, str]]:
@@ -82,10 +78,10 @@ class TorchScriptEngine(TorchEngine):
     def attribute_slots(self, state: Collection[str]) -> Iterator[tuple[str, Any, str]]:
         """The same for the names in an `Effects.state`."""
         for path, submodule in self.module.named_modules():
-            names = attribute_types(submodule) if ANY_ATTRIBUTE in state else state
+            names = jit.attribute_types(submodule) if ANY_ATTRIBUTE in state else state
             for name in sorted(names):
-                if submodule._c.hasattr(name):
-                    yield f"{path}.{name}".lstrip("."), submodule._c, name
+                if jit.compiled(submodule).hasattr(name):
+                    yield f"{path}.{name}".lstrip("."), jit.compiled(submodule), name
 
     def get_state(self) -> dict[str, Any]:
         return {path: copy_state(owner.getattr(name)) for path, owner, name in self._state_slots()}
@@ -98,44 +94,41 @@ class TorchScriptEngine(TorchEngine):
         return lower_torchscript(self.module, examples)
 
     def attribute(self, key: str) -> Any:
-        value: Any = self.module._c
+        value: Any = jit.compiled(self.module)
         for name in key.split("."):
             if not hasattr(value, "hasattr") or not value.hasattr(name):
                 raise Error(
                     Status.KEY,
                     f'there is no attribute "{key}". Those of the top module are: '
-                    f"{listing(attribute_types(self.module))}.",
+                    f"{listing(jit.attribute_types(self.module))}.",
                 )
             value = value.getattr(name)
         return value
 
     def freeze(self, method: str) -> None:
         """Methods move to a frozen copy. The module itself stays, for its attributes."""
-        names = {name for name in ("forward", method) if self.module._c._has_method(name)}
+        names = {name for name in ("forward", method) if jit.has_method(self.module, name)}
         if method != "forward":
             self.method(method)
-        if names <= self._frozen_methods or not self.module._c.hasattr("training"):
+        if names <= self._frozen_methods or not jit.compiled(self.module).hasattr("training"):
             return  # A module without that attribute was saved frozen.
         for name in names:
             self.method(name)
         if self._state_names:
             return  # A frozen copy would have a state of its own.
         self._frozen_methods |= names
-        self._frozen = torch._C._freeze_module(self.module._c, sorted(self._frozen_methods))
-        for name in self._frozen_methods:
-            function = self._frozen._get_method(name)
-            torch._C._jit_pass_optimize_frozen_graph(function.graph, True)
+        for name, function in jit.frozen_methods(self.module, self._frozen_methods).items():
             self.method(name).function = function
 
     def weights_changed(self) -> None:
         """Undoes `freeze`, whose copy does not see changes to the weights."""
         super().weights_changed()
         for name in self._frozen_methods:
-            self.method(name).function = self.module._c._get_method(name)
-        self._frozen, self._frozen_methods = None, set()
+            self.method(name).function = jit.method(self.module, name)
+        self._frozen_methods = set()
 
     def remap_devices(self) -> None:
-        if not _remap_devices(self.module, self.device, only_cuda=False):
+        if not jit.remap_devices(self.module, self.device, only_cuda=False):
             return
         # torch keeps optimised copies of the graphs, and only loading again drops them.
         saved = io.BytesIO()
@@ -143,7 +136,7 @@ class TorchScriptEngine(TorchEngine):
         saved.seek(0)
         self.module = jit.load(saved, map_location=self.device)
         self._methods, self._lowering = {}, None
-        self._frozen, self._frozen_methods = None, set()
+        self._frozen_methods = set()
 
 
 def _default(formal: Any) -> dict[str, Any]:
@@ -160,38 +153,3 @@ def _parameter(name: str, declared: Any, **details: Any) -> Parameter:
     elif kind in (ParameterKind.LIST, ParameterKind.DICT):
         members = (_parameter(name, declared.containedTypes()[-1]),)
     return Parameter(name, kind, members, **details)
-
-
-def attribute_types(module: Any) -> dict[str, str]:
-    """Of the attributes that hold data which Python can read: no objects, none of torch's own."""
-    concrete: Any = torch._C.ConcreteModuleType.from_jit_type(module._c._type())
-    return {
-        name: str(declared)
-        for name, (declared, _) in sorted(concrete.get_attributes().items())
-        if name not in ("training", "_is_full_backward_hook") and "__torch__" not in str(declared)
-    }
-
-
-def _remap_devices(module: Any, device: str, only_cuda: bool) -> bool:
-    """Rewrite devices in attributes and constants, and say whether any changed."""
-    target = torch.device(device)
-
-    def is_wrong(value: Any) -> bool:
-        baked = isinstance(value, torch.device) and value != target
-        return baked and (value.type == "cuda" or not only_cuda)
-
-    changed = False
-    for submodule in module.modules():
-        compiled = submodule._c
-        for name, declared in attribute_types(submodule).items():
-            if "Device" in declared and is_wrong(compiled.getattr(name)):
-                compiled.setattr(name, target)
-                changed = True
-        for name in compiled._method_names():
-            for node in compiled._get_method(name).graph.findAllNodes("prim::Constant"):
-                if node.output().type().kind() == "DeviceObjType" and is_wrong(
-                    node.output().toIValue()
-                ):
-                    node.s_("value", device)
-                    changed = True
-    return changed

@@ -11,13 +11,12 @@ from typing import Any, Iterator, Mapping
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map
 
 from ferrule._base.errors import Error, Status, as_error, describe
 from ferrule._base.source import Source
-from ferrule._engines.torchscript import attribute_types
 from ferrule._formats import recognise, torchscript
-from ferrule._torch import jit
+from ferrule._torch import jit, modules
+from ferrule._torch.trees import tree_map
 from ferrule._values.arrays import cast_real, to_torch
 
 
@@ -84,8 +83,7 @@ def _own_values(module: Any) -> list[Any]:
     return [
         (name, value if isinstance(value, (int, float)) else id(value), _length(value))
         for owner in module.modules()
-        for name, value in {**vars(owner), **owner._buffers}.items()
-        if not name.startswith("_flat_weight")
+        for name, value in modules.own_attributes(owner).items()
     ]
 
 
@@ -96,8 +94,8 @@ def _length(value: Any) -> int:
 def tensor_attributes(module: Any) -> Iterator[tuple[str, torch.Tensor]]:
     """Parameters, buffers and plain tensors, by path."""
     for prefix, owner in module.named_modules():
-        for name in attribute_types(owner):
-            value = owner._c.getattr(name)
+        for name in jit.attribute_types(owner):
+            value = jit.compiled(owner).getattr(name)
             if isinstance(value, torch.Tensor):
                 yield f"{prefix}.{name}".lstrip("."), value
 

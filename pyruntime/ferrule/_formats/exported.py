@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import io
 import json
-import logging
 import re
 from typing import Any
 
 from ferrule._base.errors import Error, Status
-from ferrule._base.errors import describe as describe_error
 from ferrule._base.source import Source
 from ferrule._engines import Engine
 from ferrule._engines.declared import Declared, FlatSignature
@@ -125,25 +123,6 @@ def _needs_pickle(reason: str) -> Error:
     )
 
 
-def _read_program(source: Source, name: str) -> Any:
-    from torch.export.pt2_archive._package import load_pt2
-
-    # Not torch.export.load, which hides the cause of a failure and prints it instead.
-    logger = logging.getLogger("torch._export.serde.serialize")
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        with source.open() as file:
-            return load_pt2(file).exported_programs[name]
-    except Exception as error:
-        raise Error(
-            Status.FILE,
-            f"torch cannot read it ({describe_error(error.__cause__ or error)}). It may be from "
-            "another version of torch, or use an operator that you must name in `preload`.",
-        ) from error
-    finally:
-        logger.disabled = was_disabled
-
-
 def open_engine(source: Source, options: Options) -> Engine:
     imports.require_torch_version((2, 8), "A torch.export program")
     device = torch_device(options.device)
@@ -156,6 +135,6 @@ def open_engine(source: Source, options: Options) -> Engine:
 
     from ferrule._engines.exported import ExportedEngine
 
-    engine = ExportedEngine(_read_program(source, name), signature, device)
+    engine = ExportedEngine(pt2.read_program(source, name), signature, device)
     engine.returns_dict = interface.returns_dict
     return engine

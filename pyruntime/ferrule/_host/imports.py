@@ -70,9 +70,6 @@ def require_torch() -> ModuleType:
                     _torch = require("torch", install_hint("torch"))
                     lib.ferrule_internal_watch_exit()
                     torch_memory.keep(megabytes)
-                    if embedded:
-                        # Where torch fuses kernels, its default compiles anew for each new size.
-                        _torch._C._jit_set_fusion_strategy([("DYNAMIC", 10)])
                     apply_torch_settings()
                 except Error as error:
                     _torch = error

@@ -13,9 +13,10 @@ from ferrule._native import NeedsExamples, NotLowerable
 from ferrule._values.flat import Examples
 from ferrule.capi import ffi, lib
 
-# C offers the inputs of each call that has no plan, and trying them takes time. A few tries allow
-# for a wrong call before the right one.
-_MOST_VAIN_OFFERS = 3
+#: C offers the inputs of each call that no plan covers, until this many offers are used up. Trying
+#: one takes time, and a plan must not grow for ever. One that adds nothing uses half of the rest,
+#: which still allows for a wrong call before the right one.
+_MOST_OFFERS = 16
 
 
 class ModelPeer(LoadedModel):
@@ -27,7 +28,7 @@ class ModelPeer(LoadedModel):
         self._plan = b""
         self._plan_is_old = False
         self._needs_examples = False
-        self._vain_offers = 0
+        self._offers_left = _MOST_OFFERS
         self.set_facts(
             engine=self.engine.name,
             device=self.engine.device,
@@ -55,7 +56,6 @@ class ModelPeer(LoadedModel):
     def refresh(self) -> None:
         with self.turn:
             if self._plan_is_old:
-                self._vain_offers = 0
                 self.lower()
             if self._plan_is_old:
                 self.set_plan(b"")
@@ -73,11 +73,12 @@ class ModelPeer(LoadedModel):
             except Exception as obstacle:
                 self._note_obstacle(obstacle, examples)
                 plan = self._plan
-            if plan is self._plan:
-                self._vain_offers += examples is not None
-            else:
+            if examples is not None:
+                left = self._offers_left
+                self._offers_left = left // 2 if plan is self._plan else left - 1
+            if plan is not self._plan:
                 self.set_plan(plan)
-            wanted = (self._plan or self._needs_examples) and self._vain_offers < _MOST_VAIN_OFFERS
+            wanted = (self._plan or self._needs_examples) and self._offers_left > 0
             lib.ferrule_internal_model_await_examples(self.address, bool(wanted))
 
     def _note_obstacle(self, obstacle: Exception, examples: Examples | None) -> None:

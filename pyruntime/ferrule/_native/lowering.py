@@ -22,7 +22,6 @@ _USUAL_BATCH_RANK = 4
 _WORK_FOR_HIGH_RANKS = 4000
 #: The real kinds of more inputs than this are covered only where they are all alike.
 _MAX_MIXED_KINDS = 3
-_MAX_EXAMPLES = 16
 
 
 class Candidate(NamedTuple):
@@ -156,7 +155,7 @@ class Lowering:
 
     def cover(self, examples: Examples) -> bool:
         """Try to extend the plan to a call with these inputs. True if `plan` has changed."""
-        if list(examples) in self._examples or len(self._examples) >= _MAX_EXAMPLES:
+        if list(examples) in self._examples:
             return False
         self.repack()
         self._examples.append(list(examples))

@@ -109,11 +109,12 @@ def model_save(address: Any, path: str) -> None:
 class Optimizer:
     def __init__(self, parameters: list[Value], settings: Settings) -> None:
         with imports.undisturbed():
+            from ferrule._torch.modules import write_count
             from ferrule._training.updater import make_optimizer
 
             self._optimizer = make_optimizer(parameters, settings)
         self._optimizer.param_groups[0]["lr"] = settings.get("learning_rate", 1e-3)
-        self._parameters = parameters
+        self._parameters, self._write_count = parameters, write_count
         self._zeros: list[tuple[Value, Value, int]] = []
 
     def zero_gradients(self) -> None:
@@ -121,12 +122,14 @@ class Optimizer:
         for parameter in self._parameters:
             if parameter.grad is not None:
                 parameter.grad = zeros = parameter.new_zeros(parameter.shape)
-                self._zeros.append((parameter, zeros, zeros._version))
+                self._zeros.append((parameter, zeros, self._write_count(zeros)))
 
     def step(self) -> None:
         """As torch does, skip a parameter that no `backward` has reached since its zeroing."""
         idle = [
-            (p, zeros) for p, zeros, at in self._zeros if p.grad is zeros and zeros._version == at
+            (p, zeros)
+            for p, zeros, at in self._zeros
+            if p.grad is zeros and self._write_count(zeros) == at
         ]
         try:
             for parameter, _ in idle:

@@ -6,12 +6,13 @@ nothing changes. A write to a marked value is an effect.
 
 from __future__ import annotations
 
-import functools
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Iterable
 
-import torch
+from ferrule._torch.graphs import schema_of
+from ferrule._torch.randomness import node_draws
 
 _INPUT = ("input", "")
 _TENSOR_OF = "tensor"  # (_TENSOR_OF, name): a tensor that the attribute is or holds
@@ -30,6 +31,7 @@ _HIDDEN_ALIASES = (
     "_unsafe_view",
     "_cast_",
 )
+_HIDES_CODE = re.compile(r"prim::(Call|fork|PythonOp|awaitable)|(?!aten::|prim::|quantized::)")
 _HOLDERS = {"ListType", "DictType", "TupleType", "ClassType", "FutureType", "AnyType", "UnionType"}
 
 
@@ -41,6 +43,14 @@ class Effects:
     state: frozenset[str]
     #: For each parameter, the constant keys that it reads from it.
     keys: tuple[tuple[str, ...], ...]
+    #: It has an operator that draws random numbers.
+    draws: bool
+    #: It runs code that cannot be followed, such as a custom operator.
+    hides_code: bool
+
+    @property
+    def may_draw(self) -> bool:
+        return self.draws or self.hides_code
 
 
 def find_effects(graph: Any, training: bool = False) -> Effects:
@@ -63,11 +73,6 @@ def _keys_read(parameter: Any) -> tuple[str, ...]:
     reads = (node for node in users if node.kind() in ("aten::__getitem__", "aten::get"))
     keys = (node.inputsAt(1).toIValue() for node in reads)
     return tuple(dict.fromkeys(key for key in keys if isinstance(key, str)))
-
-
-@functools.lru_cache(maxsize=None)
-def _parse(schema: str) -> Any:
-    return None if schema == "(no schema)" else torch._C.parse_schema(schema)
 
 
 def _shape_of(kind: Any) -> str:
@@ -93,6 +98,7 @@ class _Analysis:
         self.holders_written: list[int] = []
         self.kept: list[int] = []
         self.state: set[str] = set()
+        self.draws = self.hides_code = False
 
     def link(self, sources: Iterable[Any], target: Any, same_holder: bool = True) -> None:
         shape = _shape_of(target.type())
@@ -170,7 +176,11 @@ class _Analysis:
         if not kind.startswith(("aten::", "prim::")) or kind in ("prim::PythonOp", "prim::fork"):
             # A custom operator's schema is often inferred, and then admits to nothing.
             self.kept += (value.unique() for value in inputs)
-        schema = None if kind.startswith("prim::") else _parse(node.schema())
+        self.hides_code |= bool(_HIDES_CODE.match(kind))
+        self.draws |= node_draws(
+            node, lambda value: self.known.get(value.unique(), value.toIValue())
+        )
+        schema = None if kind.startswith("prim::") else schema_of(node)
         if schema is None:
             for output in node.outputs():
                 self.link(inputs, output)
@@ -223,4 +233,4 @@ class _Analysis:
         state = self.state | {name for role, name in written if role == _TENSOR_OF}
         state |= {name for role, name in marks_on(owned) if role == _CONTAINER_OF}
         touches_inputs = _INPUT in written | marks_on(self.kept + owned)
-        return Effects(touches_inputs, frozenset(state), keys)
+        return Effects(touches_inputs, frozenset(state), keys, self.draws, self.hides_code)

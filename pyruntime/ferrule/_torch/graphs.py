@@ -1,14 +1,40 @@
-"""TorchScript graphs as training needs them."""
+"""TorchScript graphs."""
 
 from __future__ import annotations
 
-import re
-from typing import Any, Callable
+import functools
+from typing import Any, Callable, Iterator
 
 import torch
 
-# Not every torch marks these as random, and the last ones hide what they do.
-_MAY_DRAW = re.compile(r"dropout|rrelu|lstm|gru|rnn|attention|Call|fork|Python|^(?!aten::|prim::)")
+TENSOR, INT, BOOL = torch._C.TensorType.get(), torch._C.IntType.get(), torch._C.BoolType.get()
+
+
+def all_nodes(block: Any) -> Iterator[Any]:
+    """With those inside branches and loops."""
+    for node in block.nodes():
+        yield node
+        for inner in node.blocks():
+            yield from all_nodes(inner)
+
+
+def schema_of(node: Any) -> Any:
+    """None for what is part of the language, such as a branch."""
+    return _parse(node.schema())
+
+
+@functools.lru_cache(maxsize=None)
+def _parse(schema: str) -> Any:
+    return None if schema == "(no schema)" else torch._C.parse_schema(schema)
+
+
+def remove_dead_code(graph: Any) -> None:
+    torch._C._jit_pass_dce(graph)
+
+
+def traced_value(tensor: torch.Tensor) -> Any:
+    """What stands for the tensor in the graph that is being traced."""
+    return torch._C._get_value_trace(tensor)  # type: ignore[attr-defined]
 
 
 def private_copy(module: Any, graph: Any) -> Callable[..., Any]:
@@ -24,12 +50,3 @@ def private_copy(module: Any, graph: Any) -> Callable[..., Any]:
             return function(module._c, *arguments)
 
     return call
-
-
-def may_be_random(block: Any) -> bool:
-    return any(
-        node.isNondeterministic()
-        or _MAY_DRAW.search(node.kind())
-        or any(map(may_be_random, node.blocks()))
-        for node in block.nodes()
-    )

@@ -1,7 +1,80 @@
-"""TorchScript's entry points, which torch 2.16 dropped from `torch.jit` but not from its parts."""
+"""TorchScript modules. torch 2.16 dropped the entry points from `torch.jit`, but not its parts."""
 
+from __future__ import annotations
+
+from typing import Any, Collection
+
+import torch
 from torch.jit._script import script
 from torch.jit._serialization import load, save
 from torch.jit._trace import trace
 
+from ferrule._host import imports
+
 __all__ = ["load", "save", "script", "trace"]
+
+if imports.embedded:
+    # Where torch fuses kernels, its default compiles anew for each new size.
+    torch._C._jit_set_fusion_strategy([("DYNAMIC", 10)])
+
+
+def compiled(module: Any) -> Any:
+    """The object that methods get as `self`. It has `hasattr`, `getattr` and `setattr`."""
+    return module._c
+
+
+def method_names(module: Any) -> list[str]:
+    return module._c._method_names()
+
+
+def has_method(module: Any, name: str) -> bool:
+    return module._c._has_method(name)
+
+
+def method(module: Any, name: str = "forward") -> Any:
+    """It can be called, and has a `schema` and an `inlined_graph`."""
+    return module._c._get_method(name)
+
+
+def frozen_methods(module: Any, names: Collection[str]) -> dict[str, Any]:
+    """Those of a copy of the module, with the attributes folded into their code."""
+    frozen = torch._C._freeze_module(module._c, sorted(names))
+    methods = {name: frozen._get_method(name) for name in names}
+    for function in methods.values():
+        torch._C._jit_pass_optimize_frozen_graph(function.graph, True)
+    return methods
+
+
+def attribute_types(module: Any) -> dict[str, str]:
+    """Of the attributes that hold data which Python can read: no objects, none of torch's own."""
+    concrete: Any = torch._C.ConcreteModuleType.from_jit_type(module._c._type())
+    return {
+        name: str(declared)
+        for name, (declared, _) in sorted(concrete.get_attributes().items())
+        if name not in ("training", "_is_full_backward_hook") and "__torch__" not in str(declared)
+    }
+
+
+def remap_devices(module: Any, device: str, only_cuda: bool) -> bool:
+    """Rewrite devices in attributes and constants, and say whether any changed."""
+    target = torch.device(device)
+
+    def is_wrong(value: Any) -> bool:
+        baked = isinstance(value, torch.device) and value != target
+        return baked and (value.type == "cuda" or not only_cuda)
+
+    changed = False
+    for submodule in module.modules():
+        owner = submodule._c
+        for name, declared in attribute_types(submodule).items():
+            if "Device" in declared and is_wrong(owner.getattr(name)):
+                owner.setattr(name, target)
+                changed = True
+        for name in owner._method_names():
+            for node in owner._get_method(name).graph.findAllNodes("prim::Constant"):
+                if node.output().type().kind() == "DeviceObjType" and is_wrong(
+                    node.output().toIValue()
+                ):
+                    node.s_("value", device)
+                    changed = True
+    return changed

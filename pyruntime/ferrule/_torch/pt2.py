@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import logging
 from typing import Any, Iterator, Mapping, Sequence
 
-from ferrule._base.errors import Error, Status, listing
+from ferrule._base.errors import Error, Status, describe, listing
 from ferrule._base.source import Source
+from ferrule._host import imports
 
 
 def is_archive(source: Source) -> bool:
@@ -57,3 +59,37 @@ def input_keys(in_spec: str, names: Sequence[str] | None) -> tuple[list[str], bo
 
 def returns_dict(out_spec: str) -> bool:
     return is_dict(json.loads(out_spec)[1])
+
+
+def read_program(source: Source, name: str) -> Any:
+    from torch.export.pt2_archive._package import load_pt2
+
+    # Not torch.export.load, which hides the cause of a failure and prints it instead.
+    logger = logging.getLogger("torch._export.serde.serialize")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with source.open() as file:
+            return load_pt2(file).exported_programs[name]
+    except Exception as error:
+        raise Error(
+            Status.FILE,
+            f"torch cannot read it ({describe(error.__cause__ or error)}). It may be from "
+            "another version of torch, or use an operator that you must name in `preload`.",
+        ) from error
+    finally:
+        logger.disabled = was_disabled
+
+
+def open_package(path: str, name: str, device_index: int) -> Any:
+    """An AOTInductor package, with `run` and `get_call_spec`. Its calls take turns.
+
+    Not `aoti_load_package`, which runs a compiler to look at the CPU and unpickles any program
+    that is in the archive too.
+    """
+    aoti = imports.require_torch()._C._aoti
+    return aoti.AOTIModelPackageLoader(path, name, False, 1, device_index)
+
+
+def open_library(path: str) -> Any:
+    """What `compiler.aot_compile` has made for the CPU, with `run`."""
+    return imports.require_torch()._C._aoti.AOTIModelContainerRunnerCpu(path, 1)

@@ -14,7 +14,7 @@ import torch
 from ferrule._base.errors import Error, Status, listing
 from ferrule._engines import Trainable
 from ferrule._engines.torch_base import copy_state
-from ferrule._torch import graphs
+from ferrule._torch import graphs, jit
 from ferrule._torch.effects import find_effects
 from ferrule._values.flat import Inputs, Results
 
@@ -49,7 +49,7 @@ class Learner:
         self.weights = _choose_weights(trainable, prefixes)
         self._method = trainable.engine.method("forward")
         self._function = self._method.function
-        self.may_be_random = self._touches_inputs = True
+        self.may_draw = self._touches_inputs = True
         #: Of TorchScript: the owner and name of each attribute that a step may change, by its path.
         self._slots: dict[str, tuple[Any, str]] | None = None
         self._switches = [functools.partial(setattr, part) for part in self.module.modules()]
@@ -58,15 +58,14 @@ class Learner:
         self.has_state = bool(self.get_state())
 
     def _study_script(self) -> None:
-        graph = self.module._c._get_method("forward").inlined_graph
+        graph = jit.method(self.module).inlined_graph
         self._function = graphs.private_copy(self.module, graph)
-        self.may_be_random = graphs.may_be_random(graph)
         effects = find_effects(graph, training=True)
-        self._touches_inputs = effects.touches_inputs
+        self.may_draw, self._touches_inputs = effects.may_draw, effects.touches_inputs
         slots = self._engine.attribute_slots(effects.state)
         self._slots = {path: (owner, name) for path, owner, name in slots}
         has_modes = 'name="training"' in str(graph) or graph.findNode("prim::CallMethod")
-        parts = [part._c for part in self.module.modules() if has_modes]
+        parts = [jit.compiled(part) for part in self.module.modules() if has_modes]
         self._switches = [part.setattr for part in parts if part.hasattr("training")]
 
     def check_current(self) -> None:

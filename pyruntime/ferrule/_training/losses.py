@@ -12,7 +12,8 @@ from torch.nn import functional
 from ferrule._base.errors import Error, Status, describe, listing
 from ferrule._base.source import Source
 from ferrule._formats import torchscript
-from ferrule._torch import graphs
+from ferrule._torch import graphs, jit
+from ferrule._torch.effects import find_effects
 from ferrule._torch.script_archive import read_module
 from ferrule._training.settings import LOSSES, Settings
 from ferrule._values.arrays import Value, cast_real, copy, dtype_name, is_real, to_torch
@@ -41,7 +42,7 @@ class Loss:
 
     #: Why the ranks' terms might not add up to the loss of the joined batch, or "".
     coupling = ""
-    may_be_random = False
+    may_draw = False
 
     def __init__(self, settings: Settings, reversed_axes: bool) -> None:
         self._settings, self._reversed = settings, reversed_axes
@@ -169,9 +170,9 @@ class ScriptLoss(Loss):
                 Status.FILE, f"the loss {source.name} is not TorchScript. Use torch.jit.save."
             )
         self._module = read_module(source, device)
-        method = self._module._c._get_method("forward")
+        method = jit.method(self._module)
         self._function = graphs.private_copy(self._module, method.inlined_graph)
-        self.may_be_random = graphs.may_be_random(method.inlined_graph)
+        self.may_draw = find_effects(method.inlined_graph, training=True).may_draw
         required = [a for a in method.schema.arguments[1:] if not a.has_default_value()]
         self._kinds = [argument.type.kind() for argument in required]
         self._defaults = [a.default_value for a in method.schema.arguments[1 + len(required) :]]

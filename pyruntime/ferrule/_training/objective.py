@@ -20,7 +20,7 @@ class Objective:
     def __init__(self, learner: Learner, loss: Loss, seed: int) -> None:
         self.learner, self.loss = learner, loss
         self.random = RandomStream(learner.device, seed)
-        self.may_be_random = learner.may_be_random or loss.may_be_random
+        self.may_draw = learner.may_draw or loss.may_draw
 
     def get_state(self, device: str | None = None) -> dict[str, Any]:
         """All that a step changes before the optimiser runs."""
@@ -42,10 +42,10 @@ class Objective:
 
         def start_again() -> None:
             self.learner.set_state(before["model"])
-            if self.may_be_random:
+            if self.may_draw:
                 random.rewind(states)
 
-        drawing = random.drawing() if self.may_be_random else contextlib.nullcontext()
+        drawing = random.drawing() if self.may_draw else contextlib.nullcontext()
         with self.learner.training(), drawing:
             yield lambda inputs: self.learner.run(inputs, start_again)
 

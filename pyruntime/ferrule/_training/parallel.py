@@ -86,7 +86,7 @@ class DataParallel:
                 arguments = inputs, targets, before, scale, shares, random
                 value, gradients = objective.differentiate(*arguments)
         self.coupling = coupling
-        if objective.learner.has_state or (coupling and objective.may_be_random):
+        if objective.learner.has_state or (coupling and objective.may_draw):
             state = objective.get_state("cpu") if ranks.rank == first else None
             objective.set_state(copy_state(ranks.share(state, first)))
         return self._add_up(value, gradients)
@@ -102,7 +102,7 @@ class DataParallel:
 
     def _own_stream(self) -> RandomStream | None:
         """Derived from the one that all ranks share, which is all that a checkpoint needs."""
-        if not self._objective.may_be_random:
+        if not self._objective.may_draw:
             return None
         seed = self._objective.draw_seed() + self._ranks.rank
         return RandomStream(self._objective.learner.device, seed)
@@ -157,8 +157,8 @@ class DataParallel:
             for array, has_rows in zip(poisoned, per_row):
                 if has_rows and is_real(array):
                     array[-1] = np.nan
-            pairs = zip(predict(poisoned), known)
-            if not reason and not all(probe.agree(found[:-1], alone) for found, alone in pairs):
+            found = [result[:-1] for result in predict(poisoned)]
+            if not reason and not probe.has_same_rows(found, known, predict, sample):
                 return "a row's results change with the other rows or with their number"
         except Error as error:
             return f"it could not be tried on other batches ({error})"

@@ -58,3 +58,8 @@ def select(results: Results, outputs: Inputs, role: str = "outputs") -> list[Val
             "Pass one for each, or give every one the key of its result.",
         )
     return [rest.pop(0) if key is None else results[key] for key, _ in outputs]
+
+
+def without_lone_key(inputs: Inputs) -> Inputs:
+    """For where names are made up, as by exporters: a lone input can only be meant one way."""
+    return [(None, inputs[0][1])] if len(inputs) == 1 else inputs

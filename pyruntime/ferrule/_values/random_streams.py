@@ -24,6 +24,18 @@ class RandomStream:
             for kind in {"cpu", self._device.type}
         }
 
+    @classmethod
+    def resumed(cls, device: str, state: torch.Tensor) -> RandomStream:
+        """One that goes on from a `device_state`."""
+        stream = cls(device, 0)
+        stream.states[stream._device.type] = state.cpu()
+        return stream
+
+    @property
+    def device_state(self) -> torch.Tensor:
+        """That of the generator of its own device."""
+        return self.states[self._device.type]
+
     def _generators(self) -> dict[str, torch.Generator]:
         generators = {"cpu": torch.default_generator}
         if self._device.type == "cuda":

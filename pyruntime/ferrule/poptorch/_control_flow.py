@@ -12,6 +12,7 @@ from typing import Any, Callable, Sequence
 import torch
 
 from ferrule._base.errors import Status
+from ferrule._torch import graphs
 from ferrule.poptorch import _context
 from ferrule.poptorch._errors import Error, Invalid, integer, of_type
 
@@ -108,7 +109,7 @@ def rebuild(graph: Any) -> None:
             else:
                 made = _make_branch(graph, *stack.pop(), opening, body, node)
             stack[-1][1].extend(made)
-    torch._C._jit_pass_dce(graph)
+    graphs.remove_dead_code(graph)
     try:
         graph.lint()
     except RuntimeError as error:
@@ -154,7 +155,7 @@ def _fill(block: Any, body: list[Any], results: list[Any]) -> None:
 
 
 def _add_outputs(node: Any, count: int) -> list[Any]:
-    return [node.addOutput().setType(torch._C.TensorType.get()) for _ in range(count)]
+    return [node.addOutput().setType(graphs.TENSOR) for _ in range(count)]
 
 
 def _make_loop(graph: Any, opening: Any, body: list[Any], closing: Any) -> list[Any]:
@@ -164,8 +165,8 @@ def _make_loop(graph: Any, opening: Any, body: list[Any], closing: Any) -> list[
     loop = graph.create("prim::Loop", [opening.inputsAt(2), always, *initial], 0)
     loop.insertBefore(opening)
     block = loop.addBlock()
-    block.addInputToBlock().setType(torch._C.IntType.get())
-    carried = [block.addInputToBlock().setType(torch._C.TensorType.get()) for _ in initial]
+    block.addInputToBlock().setType(graphs.INT)
+    carried = [block.addInputToBlock().setType(graphs.TENSOR) for _ in initial]
     _retire(opening, carried)
     # Copies, as in a plain run: the next turn may write to what this one returns.
     results = []
@@ -186,7 +187,7 @@ def _make_branch(
     graph: Any, opening: Any, first: list[Any], middle: Any, second: list[Any], closing: Any
 ) -> list[Any]:
     test = graph.create("aten::Bool", _operands(opening), 1).insertBefore(opening)
-    test.output().setType(torch._C.BoolType.get())
+    test.output().setType(graphs.BOOL)
     branch = graph.create("prim::If", [test.output()], 0).insertBefore(opening)
     _fill(branch.addBlock(), first, _operands(middle))
     _fill(branch.addBlock(), second, _operands(closing))

@@ -9,6 +9,7 @@ from typing import Any, Iterable, Iterator, Mapping
 import torch
 from torch.utils import data
 
+from ferrule._torch import modules
 from ferrule.poptorch._errors import Invalid, integer, of_type
 from ferrule.poptorch.enums import DataLoaderMode, SharingStrategy
 from ferrule.poptorch.options import Options
@@ -115,12 +116,6 @@ def _worker_settings(
     return {"prefetch_factor": integer("buffer_size", buffer_size)}
 
 
-def _stop_workers(loader: Any) -> None:
-    iterator, loader._iterator = loader._iterator, None
-    if iterator is not None:
-        iterator._shutdown_workers()
-
-
 class DataLoader(data.DataLoader):
     """torch's loader, with batches for one call of a model. `batch_size` is the micro-batch."""
 
@@ -208,7 +203,7 @@ class DataLoader(data.DataLoader):
 
     def terminate(self) -> None:
         """End the worker processes. Another epoch starts new ones."""
-        _stop_workers(self)
+        modules.stop_workers(self)
 
 
 class _Stream(data.IterableDataset):
@@ -273,4 +268,4 @@ class AsynchronousDataAccessor:
     def terminate(self) -> None:
         """End the worker process. Another epoch starts a new one."""
         self._items = None
-        _stop_workers(self._loader)
+        modules.stop_workers(self._loader)

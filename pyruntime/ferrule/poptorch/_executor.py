@@ -226,7 +226,7 @@ class PoplarExecutor:
         """The state of the model's own generator, which can be assigned back."""
         if self._random is None:
             raise Invalid("the model has no generator of its own. Set Options.randomSeed.")
-        return self._random.states[torch.device(self._device).type].tolist()
+        return self._random.device_state.tolist()
 
     @rng_state.setter
     def rng_state(self, value: list[int]) -> None:

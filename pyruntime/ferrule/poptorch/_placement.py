@@ -7,6 +7,7 @@ from typing import Any, Callable
 
 import torch
 
+from ferrule._torch import modules
 from ferrule.poptorch import _context
 from ferrule.poptorch._errors import Error, Invalid, integer, logger, of_type, proportion
 from ferrule.poptorch._strategies import Strategy
@@ -109,7 +110,8 @@ class _Function(torch.nn.Module):
 
 
 def _block_hooks(module: torch.nn.Module) -> list[int]:
-    return [key for key, hook in module._forward_pre_hooks.items() if isinstance(hook, _BlockHook)]
+    hooks = modules.forward_pre_hooks(module)
+    return [key for key, hook in hooks.items() if isinstance(hook, _BlockHook)]
 
 
 def BeginBlock(
@@ -130,7 +132,7 @@ def removeBlocks(module: torch.nn.Module) -> None:
     """Undo `BeginBlock` on this module and all inside it."""
     for member in of_type("module", module, torch.nn.Module).modules():
         for key in _block_hooks(member):
-            del member._forward_pre_hooks[key]
+            del modules.forward_pre_hooks(member)[key]
 
 
 def BlockFunction(user_id: str | None = None, ipu_id: int | None = None) -> Callable[[Any], Any]:

@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterator, Mapping
 import torch
 
 from ferrule._base.errors import Status
+from ferrule._torch import modules
 from ferrule._values import batching
 from ferrule._values.arrays import to_torch
 from ferrule._values.random_streams import RandomStream
@@ -99,7 +100,7 @@ class Program:
 
     def run(self, call: Call) -> Any:
         inputs, updater = self._upload(call), self.updater
-        versions = {path: value._version for path, value in inputs.items()}
+        versions = {path: modules.write_count(value) for path, value in inputs.items()}
         if updater:
             updater.begin_call()
         else:
@@ -113,7 +114,7 @@ class Program:
             if updater and has_stepped:
                 self.weights.download(updater.trained)
         for path, value in inputs.items():
-            if value._version != versions[path]:
+            if modules.write_count(value) != versions[path]:
                 call.tensors[path].data.copy_(value)
         return result
 

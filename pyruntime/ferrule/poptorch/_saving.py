@@ -20,6 +20,7 @@ from ferrule._container.reading import is_portable
 from ferrule._engines.torchscript import TorchScriptEngine
 from ferrule._export import export, scripting
 from ferrule._formats import popef as popef_format
+from ferrule._torch import jit
 from ferrule._torch.script_archive import read_module
 from ferrule._values import storage
 from ferrule._values.arrays import dtype_name, to_torch
@@ -165,7 +166,7 @@ def _encode(record: Mapping[str, Any]) -> bytes:
 
 def _assign(module: Any, path: str, tensor: torch.Tensor) -> None:
     *parents, name = path.split(".")
-    owner = module._c
+    owner = jit.compiled(module)
     for parent in parents:
         owner = owner.getattr(parent)
     owner.setattr(name, tensor)

@@ -9,8 +9,10 @@ import torch
 
 from ferrule._base.errors import Status, describe
 from ferrule._export import scripting
-from ferrule._torch import jit
+from ferrule._torch import graphs, jit, modules
+from ferrule._torch.randomness import node_draws
 from ferrule._torch.script_archive import read_module
+from ferrule._values.agreement import SINGLE_PRECISION, find_disagreement
 from ferrule._values.flat import flatten
 from ferrule._values.random_streams import RandomStream
 from ferrule.poptorch import _context, _control_flow, _trees
@@ -53,11 +55,11 @@ class _Watchful(Operators):
 
 def _is_static(tensor: torch.Tensor) -> bool:
     """Whether it comes from shapes and constants alone, which are fixed anyway."""
-    seen, pending = set(), [torch._C._get_value_trace(tensor).node()]  # type: ignore[attr-defined]
+    seen, pending = set(), [graphs.traced_value(tensor).node()]
     while pending:
         node = pending.pop()
         if node.kind() not in _FROM_SHAPES and node not in seen:
-            if not node.inputsSize() or node.isNondeterministic() or "::mark" in node.kind():
+            if not node.inputsSize() or node_draws(node) or "::mark" in node.kind():
                 return False
             seen.add(node)
             pending += [value.node() for value in node.inputs()]
@@ -68,7 +70,7 @@ def add_tensor(root: torch.nn.Module, path: str, tensor: Any, persistent: bool =
     """Register a parameter or buffer, in empty modules along its path."""
     *parents, name = path.split(".")
     for parent in parents:
-        if parent not in root._modules:
+        if not modules.has_child(root, parent):
             root.add_module(parent, torch.nn.Module())
         root = root.get_submodule(parent)
     if isinstance(tensor, torch.nn.Parameter):
@@ -161,6 +163,9 @@ def trace(program: Program, call: Call, example: Tensors) -> Traced:
         with RandomStream("cpu", 0).drawing():
             return function({name: value.clone() for name, value in values.items()})
 
+    def reference(values: Mapping[str, torch.Tensor]) -> dict[str, Any]:
+        return {key: value.clone() for key, value in flatten(attempt(recorder, values)).items()}
+
     with program.running(weights) as host, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         holder = Exported(host, recorder)
@@ -185,22 +190,19 @@ def trace(program: Program, call: Call, example: Tensors) -> Traced:
         # Other values show what the trace has missed, such as state in plain attributes.
         others = {k: v * 0.75 if v.is_floating_point() else v for k, v in inputs.items()}
         try:
-            expected = attempt(recorder, others)
+            expected = reference(others)
         except (RuntimeError, ValueError, AssertionError):
-            others, expected = inputs, attempt(recorder, inputs)
-        expected = {key: value.clone() for key, value in flatten(expected).items()}
-        _check_agreement(flatten(attempt(read_module(archive, "cpu"), others)), expected)
-        return Traced(read_module(archive, "cpu"), recorder.layout, recorder.loss)
-
-
-def _check_agreement(found: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
-    for key, value in expected.items():
-        ours, theirs = found[key].detach().double(), value.detach().double()
-        largest = float(theirs.nan_to_num(0, 0, 0).abs().max()) if theirs.numel() else 0.0
-        tolerance = largest * (1e-4 if value.element_size() > 2 else 1e-2)
-        if ours.shape != theirs.shape or not ours.allclose(theirs, 0, tolerance, equal_nan=True):
+            others, expected = inputs, reference(inputs)
+        fault = find_disagreement(
+            flatten(attempt(read_module(archive, "cpu"), others)),
+            expected,
+            lambda nudge: reference({name: nudge(value) for name, value in others.items()}),
+            epsilon=SINGLE_PRECISION,
+        )
+        if fault:
             raise Error(
-                f'the traced model gives another "{key}" than the model itself. Keep its state in '
-                "buffers, and its computation in torch's operators.",
+                f"the traced model gives another result than the model itself: {fault}. Keep its "
+                "state in buffers, and its computation in torch's operators.",
                 Status.MODEL,
             )
+        return Traced(read_module(archive, "cpu"), recorder.layout, recorder.loss)

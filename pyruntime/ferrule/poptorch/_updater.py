@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from ferrule._base.errors import Status
+from ferrule._torch import modules
 from ferrule._training import optimizers
 from ferrule.poptorch import optim
 from ferrule.poptorch._errors import Error, Invalid, logger
@@ -174,9 +175,7 @@ class Updater:
                 if isinstance(moment, torch.Tensor) and key != "step":
                     state[key] = moment.to(working)
         self._twin.step()
-        # Or a scheduler warns that there was no step. Older versions of torch read the count.
-        self._optimizer._opt_called = True
-        self._optimizer._step_count = getattr(self._optimizer, "_step_count", 0) + 1
+        modules.note_step(self._optimizer)
         for name in sums:
             working, value = self._working[name], self._weights.values[name][0]
             working.grad = None

@@ -14,6 +14,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ferrule._base.errors import Status
+from ferrule._torch import modules
 from ferrule.poptorch._calls import to_device
 from ferrule.poptorch._errors import Error
 from ferrule.poptorch._groups import Grouping
@@ -50,16 +51,17 @@ class Weights:
     def _find_slots(self, model: torch.nn.Module) -> None:
         names: dict[int, str] = {}
         for prefix, module in model.named_modules():
-            for table in (module._parameters, module._buffers):
+            parameters, buffers = modules.tensor_tables(module)
+            for table in (parameters, buffers):
                 for key, tensor in table.items():
                     if tensor is None:
                         continue
                     name = names.setdefault(id(tensor), f"{prefix}.{key}".lstrip("."))
                     if torch.nn.parameter.is_lazy(tensor):
                         raise Error(f'"{name}" has no shape yet. Call the plain model once first.')
-                    if table is module._buffers and name not in self._slots:
+                    if table is buffers and name not in self._slots:
                         self.buffers.append(name)
-                        if isinstance(module, torch.nn.modules.batchnorm._NormBase):
+                        if modules.keeps_statistics(module):
                             self.statistics.add(name)
                     self._slots.setdefault(name, []).append((table, key))
 

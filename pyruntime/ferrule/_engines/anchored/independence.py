@@ -11,35 +11,20 @@ from ferrule._base.errors import Error
 from ferrule._engines.anchored.ports import Ports
 from ferrule._engines.anchored.programs import Replica, signature_of
 from ferrule._engines.row_independence import probe, proof
+from ferrule._torch import jit
+from ferrule._torch.effects import find_effects
+from ferrule._torch.graphs import all_nodes
 from ferrule._values.arrays import Value, to_numpy, to_torch
 
 
 def _graphs(replica: Replica) -> Iterator[tuple[Any, Any]]:
     for program in replica.main:
         if program.method:
-            yield program, replica.module._c._get_method(program.method).inlined_graph
+            yield program, jit.method(replica.module, program.method).inlined_graph
 
 
-def _nodes(block: Any) -> Iterator[Any]:
-    for node in block.nodes():
-        yield node
-        for inner in node.blocks():
-            yield from _nodes(inner)
-
-
-def may_be_random(replica: Replica) -> bool:
-    """Dropout counts unless the module's mode, which is evaluation, switches it off."""
-    for _, graph in _graphs(replica):
-        for node in _nodes(graph):
-            sources = [value.node() for value in node.inputs()]
-            follows_mode = any(
-                source.kind() == "prim::GetAttr" and source.s("name") == "training"
-                for source in sources
-            )
-            is_opaque = node.kind() in ("prim::CallMethod", "prim::fork", "prim::PythonOp")
-            if is_opaque or (node.isNondeterministic() and not follows_mode):
-                return True
-    return False
+def may_draw(replica: Replica) -> bool:
+    return any(find_effects(graph).may_draw for _, graph in _graphs(replica))
 
 
 def _only_scales(value: Any) -> bool:
@@ -58,7 +43,7 @@ def _only_scales(value: Any) -> bool:
 def _find_blind_spot(replica: Replica) -> str:
     """What could send another call down a path that the proof has not seen."""
     for program, graph in _graphs(replica):
-        if any(node.kind() in ("prim::tolist", "prim::PythonOp") for node in _nodes(graph)):
+        if any(node.kind() in ("prim::tolist", "prim::PythonOp") for node in all_nodes(graph)):
             return "it takes numbers from its tensors"
         parameters = signature_of(replica, program.method).parameters
         for parameter, value in zip(parameters, list(graph.inputs())[1:]):
@@ -90,13 +75,23 @@ def find_coupling(
         results = step(larger)
     except Error:
         if rows == 1:  # It never sees two rows together.
-            return "it draws random numbers" if may_be_random(replica) else ""
+            return "it draws random numbers" if may_draw(replica) else ""
         return obstacle
-    for found, expected in zip(step(exact), results) if not obstacle else ():
-        is_per_row = expected.shape[:1] == (rows + 2,)
-        if is_per_row and not probe.agree(found.reshape(-1), expected[:rows].reshape(-1)):
-            return "its results depend on the size of the batch"
-    return obstacle
+    if obstacle:
+        return obstacle
+    places = [index for index, result in enumerate(results) if result.shape[:1] == (rows + 2,)]
+
+    def by_row(outputs: Sequence[Value], count: int) -> list[Value]:
+        """A program may squeeze away the axis of a single row."""
+        flat = (to_numpy(outputs[index]).reshape(-1) for index in places)
+        return [a if a.size % count else a.reshape(count, a.size // count) for a in flat]
+
+    def on_larger(values: Sequence[Value]) -> list[Value]:
+        return by_row(step(values), rows + 2)
+
+    found, expected = by_row(step(exact), rows), by_row(results, rows + 2)
+    is_same = probe.has_same_rows(found, expected, on_larger, larger, slice(rows))
+    return "" if is_same else "its results depend on the size of the batch"
 
 
 def _prove(

@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import json
 import zlib
-from typing import Any, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Collection, ContextManager, Iterable, Mapping, Sequence
 
 import numpy as np
-import torch
 
 from ferrule._base.errors import Error, Status
 from ferrule._base.source import Source
@@ -25,7 +24,7 @@ from ferrule._torch.script_archive import read_module
 from ferrule._values import batching
 from ferrule._values.arrays import Value, copy, to_numpy, to_torch
 from ferrule._values.flat import Examples, Inputs, Results
-from ferrule._values.random_streams import generator_turn
+from ferrule._values.random_streams import RandomStream
 from ferrule.popef import Anchor, Metadata, Model, TensorType, _conventions
 from ferrule.popef._conventions import INDEPENDENT, STATEFUL, Facts
 
@@ -50,7 +49,7 @@ class PortableEngine(AnchoredEngine):
         self._lowering: Lowering | None = None
         self._must_repack = False
         self._wide = json.loads(_conventions.option(metadata, _conventions.INT64_INPUTS, "[]"))
-        self._random: list[torch.Tensor | None] = [None] * schedule.replicas
+        self._random: list[RandomStream | None] = [None] * schedule.replicas
         self._replicas = [self._start_replica(0)]
         self.returns_dict = self._replicas[0].returns_dict
         declared = _conventions.declared_rows(facts, metadata)
@@ -67,7 +66,7 @@ class PortableEngine(AnchoredEngine):
         replica = Replica(module, self.device, self._metadata, self._blobs.names, self._blobs.seed)
         if self._blobs.seed in self._blobs.names:
             self._reseed(index, self._blobs.value(self._blobs.seed, index))
-        with self._own_generator(index):
+        with self._drawing(index):
             for program in replica.load:
                 self._run_program(replica, index, program, {})
         for program in replica.main:
@@ -77,7 +76,7 @@ class PortableEngine(AnchoredEngine):
     def _find_state(self) -> bool:
         replica = self._replicas[0]
         writes_back = any(port.name in self._blobs.tensors for port in self.ports.outputs)
-        is_random = bool(self._blobs.seed) and independence.may_be_random(replica)
+        is_random = bool(self._blobs.seed) and independence.may_draw(replica)
         is_training = not self._metadata.isInference()
         return (
             bool(self._blobs.feeds)
@@ -91,25 +90,11 @@ class PortableEngine(AnchoredEngine):
         number = int.from_bytes(to_numpy(seed).tobytes(), "little")
         # The CPU's generator uses only 32 bits. Each replica draws its own numbers.
         folded = number if number < 2**32 else zlib.crc32(to_numpy(seed).tobytes())
-        self._random[index] = torch.Generator(self.device).manual_seed(folded + index).get_state()
+        self._random[index] = RandomStream(self.device, folded + index)
 
-    @contextlib.contextmanager
-    def _own_generator(self, index: int) -> Iterator[None]:
-        state = self._random[index]
-        if state is None:
-            yield
-            return
-        generator = torch.default_generator
-        if self.device != "cpu":
-            generator = torch.cuda.default_generators[torch.device(self.device).index]
-        with generator_turn:
-            shared = generator.get_state()
-            generator.set_state(state)
-            try:
-                yield
-            finally:
-                self._random[index] = generator.get_state()
-                generator.set_state(shared)
+    def _drawing(self, index: int) -> ContextManager[None]:
+        stream = self._random[index]
+        return stream.drawing() if stream else contextlib.nullcontext()
 
     def _run_program(
         self, replica: Replica, index: int, program: Program, given: Mapping[str, Value]
@@ -159,7 +144,7 @@ class PortableEngine(AnchoredEngine):
             parts.append(batching.micro_batch(value, port.shape, place))
             if port.name == self._blobs.seed:
                 self._reseed(index, parts[-1])
-        with self._own_generator(index):
+        with self._drawing(index):
             outputs = self._step(self._replicas[index % len(self._replicas)], index, parts)
         return [_conform(*pair) for pair in zip(self.ports.outputs, outputs)]
 
@@ -237,7 +222,7 @@ class PortableEngine(AnchoredEngine):
         return {
             "attributes": [replica.get_state() for replica in self._replicas],
             "variables": [copy_state(replica.variables) for replica in self._replicas],
-            "generators": copy_state(self._random),
+            "generators": [stream and stream.device_state for stream in self._random],
             **self._blobs.get_state(),
         }
 
@@ -246,7 +231,10 @@ class PortableEngine(AnchoredEngine):
             for index, replica in enumerate(self._replicas):
                 replica.set_state(state["attributes"][index])
                 replica.variables = copy_state(state["variables"][index], self.device)
-            self._random = copy_state(state["generators"], "cpu")
+            self._random = [
+                None if each is None else RandomStream.resumed(self.device, each)
+                for each in state["generators"]
+            ]
             self._blobs.set_state(state)
 
     def checkpoint(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from ferrule._base.errors import Error, Status, listing
 from ferrule._engines.anchored.ports import anchors_of
 from ferrule._engines.torch_base import Method, copy_state
 from ferrule._engines.torchscript import TorchScriptEngine
+from ferrule._torch import jit
 from ferrule._values.arrays import Value, copy, to_torch
 from ferrule._values.binding import Parameter, ParameterKind, Signature
 from ferrule._values.flat import Inputs, Results
@@ -83,7 +84,7 @@ class Replica(TorchScriptEngine):
 
     def _method_of(self, index: int) -> str:
         name = self._metadata.programsMap().get(index, "")
-        return name if name and self.module._c._has_method(name) else ""
+        return name if name and jit.has_method(self.module, name) else ""
 
     def _unbound(self, anchor: Anchor) -> Error:
         return Error(
@@ -212,7 +213,7 @@ class Replica(TorchScriptEngine):
         for program in filter(lambda program: program.method, self.main + self.save):
             method = self.method(program.method)
             held = {anchor.name() for anchor in self._kept}
-            returns = self.module._c._get_method(program.method).schema.returns[0].type.kind()
+            returns = jit.method(self.module, program.method).schema.returns[0].type.kind()
             may_replace = returns == "DictType" and held & saved
             if method.keeps_state or may_replace or (held and method.touches_inputs):
                 return True

@@ -8,14 +8,12 @@ import sys
 import warnings
 from pathlib import Path
 
-import torch
-import torch._inductor
-
 from ferrule._base.errors import describe
 from ferrule._base.source import Source
 from ferrule._engines.inductor.job import Job, Manifest, Refusal, digest
-from ferrule._engines.inductor.tracing import for_any_size, trace
+from ferrule._engines.inductor.tracing import trace
 from ferrule._host import imports
+from ferrule._torch.compiler import aot_compile, for_any_size
 
 _SETTINGS = {
     "compile_threads": 1,
@@ -38,7 +36,7 @@ def compile_job(job: Job, library: Path) -> Manifest:
         "cpp.dynamic_threads": job.threaded,
     }
     with for_any_size():
-        torch._inductor.aot_compile(traced.graph, tuple(traced.inputs), options=settings)
+        aot_compile(traced.graph, traced.inputs, settings)
     for operators in library.parent.glob("*.wrapper.json"):
         operators.rename(library.with_suffix(".json"))
     # Only now, since Inductor makes assumptions of its own.

@@ -14,11 +14,12 @@ import torch
 from ferrule._base.errors import Error, Status
 from ferrule._base.source import Source
 from ferrule._engines import Engine, Opener, Trainable
-from ferrule._engines.inductor.agreement import Change, find_disagreement
 from ferrule._engines.inductor.job import Axis, Job, Manifest, Refusal, Shapes, take_tensors
 from ferrule._engines.inductor.store import Shelf
 from ferrule._engines.options import Options
+from ferrule._torch import jit, pt2
 from ferrule._torch.effects import find_effects
+from ferrule._values.agreement import Nudge, find_disagreement
 from ferrule._values.flat import Inputs, Results
 from ferrule.capi import lib
 
@@ -98,7 +99,7 @@ class InductorEngine(Engine):
     def trainable(self) -> Trainable:
         module = self._plain.module
         if isinstance(module, torch.jit.ScriptModule):
-            graph = module._c._get_method("forward").inlined_graph
+            graph = jit.method(module).inlined_graph
             names = {path.rpartition(".")[2] for path in self._weights()}
             others = find_effects(graph, training=True).state - names
             if others:
@@ -204,9 +205,7 @@ class InductorEngine(Engine):
                     "code. It loops or branches on a size, or a scalar parameter keeps changing"
                 )
             manifest = _on_shelf(form, call, keys) or self._compile(form, call, keys)
-            runner = torch._C._aoti.AOTIModelContainerRunnerCpu(
-                str(form.shelf.library(manifest)), 1
-            )
+            runner = pt2.open_library(str(form.shelf.library(manifest)))
             form.libraries.append(_Library(manifest, runner))
             return form.libraries[-1]
 
@@ -232,10 +231,11 @@ class InductorEngine(Engine):
                 raise
 
     def _check(self, form: _Form, library: _Library, call: _Call, results: Results) -> None:
-        def rerun(change: Change) -> Results:
-            return self._interpret(call.method, [(key, change(v)) for key, v in call.inputs])
+        def rerun(nudge: Nudge) -> Results:
+            return self._interpret(call.method, [(key, nudge(v)) for key, v in call.inputs])
 
-        fault = find_disagreement(results, self._expected(call), library.manifest.epsilon, rerun)
+        epsilon = library.manifest.epsilon
+        fault = find_disagreement(results, self._expected(call), rerun, epsilon=epsilon)
         if fault:
             raise Refusal(
                 f"its compiled code disagrees with the torch engine: {fault}. If a file that the "

@@ -9,7 +9,8 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from ferrule._torch.operators import DispatchMode
 
 #: Those whose arguments start (tensor, axis, indices), by name without any closing underscore.
 _ALONG_AN_AXIS = {
@@ -18,7 +19,7 @@ _ALONG_AN_AXIS = {
 }
 
 
-class IndexChecks(TorchDispatchMode):
+class IndexChecks(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self._verdicts: list[torch.Tensor] = []

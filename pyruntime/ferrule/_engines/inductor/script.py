@@ -10,9 +10,10 @@ import operator
 from typing import Any, Callable, Iterable, Sequence
 
 import torch
-from torch._refs import tensor as symbolic_tensor
 
 from ferrule._engines.inductor.job import Refusal
+from ferrule._torch.compiler import symbolic_tensor
+from ferrule._torch.graphs import schema_of
 
 
 def number_to_tensor(number: Any) -> torch.Tensor:
@@ -192,9 +193,9 @@ def _find_function(node: Any, arguments: list[Any]) -> Callable[..., Any]:
         return _BUILTINS[kind]
     if kind in _ARITHMETIC and not any(isinstance(a, torch.Tensor) for a in arguments[:2]):
         return _ARITHMETIC[kind]
-    if node.schema() == "(no schema)":
+    schema = schema_of(node)
+    if schema is None:
         raise Refusal(f"it uses {kind}, which has no compiled form")
-    schema = torch._C.parse_schema(node.schema())
     # torch.ops would change a copy of the list or dict.
     if any(a.is_write and "Tensor" not in str(a.type)[:6] for a in schema.arguments):
         raise Refusal(f"it uses {kind} on a container, which has no compiled form")

@@ -38,7 +38,9 @@ _COMPILER = (
 def _toolchain() -> list[object]:
     """All that a library depends on besides the model. Clusters mix CPUs under one home folder."""
     features = re.search(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    here = Path(__file__).parent
+    paths = (*sorted(here.glob("*.py")), here.parents[1] / "_torch" / "compiler.py")
+    sources = [path.read_bytes() for path in paths]
     cpu = platform.machine(), features and features[1]
     return [_FORMAT_VERSION, torch.__version__, cpu, platform.libc_ver(), sources]
 

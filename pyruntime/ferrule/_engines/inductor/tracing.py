@@ -6,21 +6,24 @@ import contextlib
 import numbers
 import re
 from dataclasses import dataclass
-from typing import Any, Callable, Collection, ContextManager
+from typing import Any, Callable, Collection
 
 import torch
-from torch._subclasses import FakeTensorMode
-from torch._subclasses.fake_tensor import DataDependentOutputException
-from torch.fx.experimental import _config, symbolic_shapes
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.nn.utils.stateless import _reparametrize_module
+from torch.fx.experimental import symbolic_shapes
 
 from ferrule._engines.inductor.indices import IndexChecks
 from ferrule._engines.inductor.job import Axis, Job, Refusal, Slot, substitute
 from ferrule._engines.inductor.script import Interpreter, number_to_tensor
+from ferrule._torch.compiler import (
+    DATA_DEPENDENT,
+    FakeTensorMode,
+    for_any_size,
+    record,
+    with_weights,
+)
+from ferrule._torch.randomness import call_draws
 from ferrule._values.flat import flatten
 
-_DATA_DEPENDENT = (symbolic_shapes.GuardOnDataDependentSymNode, DataDependentOutputException)
 _NARROW_ENTRIES = 16
 _NUMBERS: Any = (numbers.Real, torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -39,13 +42,6 @@ class TracedMethod:
         kinds = {value.dtype for value in values if isinstance(value, torch.Tensor)}
         reals = [kind for kind in kinds if kind.is_floating_point or kind.is_complex]
         return max(torch.finfo(kind).eps for kind in (torch.float64, *reals))
-
-
-def for_any_size(enabled: bool = True) -> ContextManager[None]:
-    """Has torch choose code that suits all sizes. Its heuristics would otherwise tie the code to
-    some of them, such as up to 4,096 edges, or any count but a multiple of 5."""
-    settings: Any = _config
-    return settings.patch(backed_size_oblivious=enabled)
 
 
 def trace(engine: Any, job: Job) -> TracedMethod:
@@ -80,7 +76,7 @@ def _with_weights(engine: Any, method: str) -> Callable[..., Any]:
         function = Interpreter(function.owner, function.inlined_graph)
 
     def call(*arguments: Any) -> Any:
-        with _reparametrize_module(engine.module, arguments[-1], tie_weights=True):
+        with with_weights(engine.module, arguments[-1]):
             return function(*arguments[:-1])
 
     return call
@@ -103,14 +99,14 @@ def _record(function: Callable[..., Any], job: Job, fixed: Collection[Axis]) -> 
         substitute(job.arguments, Slot, lambda slot: inputs.append(_fake(mode, slot, job, fixed)))
     rewrites = {torch.ops.aten.mm.default: _unroll_narrow_product}
     try:
-        graph = make_fx(run, rewrites, "symbolic", _allow_non_fake_inputs=True)(*inputs)
-    except _DATA_DEPENDENT as error:
+        graph = record(run, inputs, rewrites)
+    except DATA_DEPENDENT as error:
         place = re.search(r'File "(.*?)", line (\d+)', getattr(function, "place", ""))
         where = f" (at {place[1]}:{place[2]})" if place else ""
         raise Refusal(f"its control flow depends on the values of its inputs{where}") from error
     for node in graph.graph.nodes:
-        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-            _refuse_if_random(node)
+        if call_draws(node.target, node.args, node.kwargs):
+            raise Refusal(f"it draws random numbers ({node.target}), so it cannot be checked")
     graph.graph.eliminate_dead_code()
     graph.recompile()
     return TracedMethod(graph, inputs, sizes)
@@ -124,12 +120,6 @@ def _unroll_narrow_product(rows: torch.Tensor, matrix: torch.Tensor) -> Any:
         return NotImplemented
     terms = [rows[:, k : k + 1] * matrix[k] for k in range(extents[0])]
     return sum(terms[1:], terms[0])
-
-
-def _refuse_if_random(node: torch.fx.Node) -> None:
-    # Attention carries the tag for its dropout, which is off in evaluation mode.
-    if "attention" not in str(node.target):
-        raise Refusal(f"it draws random numbers ({node.target}), so it cannot be checked")
 
 
 def _fake(mode: FakeTensorMode, slot: Slot, job: Job, fixed: Collection[Axis]) -> Any:

@@ -6,7 +6,8 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
-from ferrule._values.arrays import Value, dtype_name, to_numpy
+from ferrule._values.agreement import SINGLE_PRECISION, find_disagreement
+from ferrule._values.arrays import Value, to_numpy
 
 Function = Callable[[Sequence[Value]], Sequence[Value]]
 Array = Any
@@ -28,15 +29,28 @@ def draw(examples: Sequence[Value], shapes: Sequence[Sequence[int]]) -> list[Arr
     return drawn
 
 
-def agree(found: Value, expected: Value) -> bool:
-    """Equal but for rounding, which may depend on where a row lies in its batch."""
-    found, expected = to_numpy(found), to_numpy(expected)
-    if found.shape != expected.shape or expected.dtype.kind != "f":
-        return np.array_equal(found, expected)
-    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    tolerance = 1e-2 if dtype_name(expected.dtype) == "float16" else 1e-4
-    with np.errstate(all="ignore"):
-        return np.allclose(found, expected, 0, tolerance * float(largest), equal_nan=True)
+def has_same_rows(
+    found: Sequence[Value],
+    expected: Sequence[Value],
+    function: Function,
+    inputs: Sequence[Value],
+    rows: Any = slice(None),
+) -> bool:
+    """Whether `found` is those `rows` of `expected`, which is what `function` gives for `inputs`.
+
+    Rounding may depend on where a row lies in its batch, and be that of real32 in any result.
+    """
+
+    def chosen(results: Sequence[Value]) -> dict[int, Array]:
+        return {index: np.atleast_1d(to_numpy(each))[rows] for index, each in enumerate(results)}
+
+    return not find_disagreement(
+        {index: np.atleast_1d(to_numpy(result)) for index, result in enumerate(found)},
+        chosen(expected),
+        lambda nudge: chosen(function([nudge(value) for value in inputs])),
+        epsilon=SINGLE_PRECISION,
+        row_axes=[0],
+    )
 
 
 def find_state(function: Function, inputs: Sequence[Array]) -> str:
@@ -64,7 +78,7 @@ def find_mixing(function: Function, inputs: Sequence[Array], per_row: Sequence[b
         for array, has_rows in zip(changed, per_row):
             if has_rows:
                 array[~kept] = array[~kept] * scale if array.dtype.kind == "f" else 0
-        for found, result in zip(function(changed), expected):
-            if not agree(to_numpy(found)[kept], result[order][kept]):
-                return "a row's results change with its place in the batch or with other rows"
+        found = [to_numpy(result)[kept] for result in function(changed)]
+        if not has_same_rows(found, expected, function, inputs, order[kept]):
+            return "a row's results change with its place in the batch or with other rows"
     return ""

@@ -12,11 +12,11 @@ import itertools
 from typing import Any, Callable, Iterable, NamedTuple, Sequence
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_map
 
 from ferrule._engines.row_independence import rules
 from ferrule._engines.row_independence.rules import Unproven
+from ferrule._torch.operators import DispatchMode
+from ferrule._torch.trees import tree_flatten, tree_map
 
 # A tag is 0 for a constant, negative for what depends only on inputs without rows, and otherwise
 # quantity * rows + row, with quantities counted from 2.
@@ -111,15 +111,11 @@ class _Tags:
             raise Unproven(rules.MIXES)
 
 
-class _Prover(TorchDispatchMode):
+class _Prover(DispatchMode):
     def __init__(self, tags: _Tags) -> None:
         super().__init__()
         self.tags = tags
         self.obstacle = ""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or torch would import its compiler, which takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, finish = kwargs or {}, None

@@ -8,6 +8,9 @@ from typing import Any, Callable, Iterable, Optional, Sequence, Tuple
 
 import torch
 
+from ferrule._torch import operators
+from ferrule._torch.randomness import call_draws
+
 MIXES = "a row's results depend on other rows, or on its place in the batch"
 
 
@@ -62,21 +65,22 @@ Axes = Tuple[Sequence[Optional[int]], Callable[[Sequence[torch.Tensor]], Iterabl
 class Call:
     def __init__(self, func: Any, args: Any, kwargs: Any) -> None:
         self.func, self.args, self.kwargs = func, args, kwargs
-        formals = func._schema.arguments
-        self.name = re.sub(r"^aten::|(?<!_)_$", "", func._schema.name)
+        schema = operators.schema_of(func)
+        formals = schema.arguments
+        self.name = re.sub(r"^aten::|(?<!_)_$", "", schema.name)
         self._named = {formal.name: formal.default_value for formal in formals}
         self._named.update(zip((formal.name for formal in formals), args), **kwargs)
         marks = {str(tag).rpartition(".")[2] for tag in func.tags}
-        aliases = [result.alias_info for result in func._schema.returns]
+        aliases = [result.alias_info for result in schema.returns]
         is_alias = bool(aliases) and all(alias and not alias.is_write for alias in aliases)
-        is_aten = func._schema.name.startswith("aten::")
+        is_aten = schema.name.startswith("aten::")
         changes_view = "inplace_view" in marks and not self.name.startswith(("resize", "set"))
         self.is_view = is_aten and (is_alias or changes_view or self.name in _VIEWS)
-        self.is_random = "nondeterministic_seeded" in marks and self._named.get("dropout_p") != 0
+        self.is_random = call_draws(func, args, kwargs)
         self.is_elementwise = "pointwise" in marks or self.name in _ELEMENTWISE
         self.reads_only_shapes = bool(_LIKE.fullmatch(self.name))
         self.reads_values = "data_dependent_output" in marks or not all(
-            "Tensor" in str(result.type) for result in func._schema.returns
+            "Tensor" in str(result.type) for result in schema.returns
         )
         if "dynamic_output_shape" in marks and self.name != "index":
             self.reads_values = True

@@ -1,0 +1,24 @@
+"""torch's operators as its dispatcher and `torch.fx` show them."""
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class DispatchMode(TorchDispatchMode):
+    """Sees every operator in `__torch_dispatch__`."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or torch would import its compiler, which takes seconds.
+
+
+def schema_of(operator: Any) -> Any:
+    """None for a target that is no operator of torch's, such as `operator.getitem`."""
+    return getattr(operator, "_schema", None)
+
+
+def runs_subgraphs(operator: Any) -> bool:
+    """As `cond` and `while_loop` do."""
+    return isinstance(operator, torch._ops.HigherOrderOperator)

@@ -1,0 +1,1 @@
+"""The front ends, which read a model into a `Program`."""

@@ -1,0 +1,85 @@
+"""How `Lowering` drives a front end, whatever the model's format. Nothing here imports torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Hashable, Mapping, NamedTuple, Protocol, Sequence
+
+import numpy as np
+
+from ferrule._native.ir import Graph, Node, Program, Size
+
+
+class Call(Protocol):
+    """The call that one interpretation is for. It makes the graph's inputs."""
+
+    graph: Graph
+    #: The keys that the caller passes, or None before any call has been seen.
+    offered: tuple[str, ...] | None
+
+    def symbol(self, name: Hashable, key: str, axis: int) -> Size:
+        """The one symbol of this name, which is the extent of that axis of the input `key`."""
+
+    def array(
+        self, key: str, dtype: str | None = None, shape: Sequence[Size | str | None] | None = None
+    ) -> Node:
+        """The input `key`. What the model does not declare is guessed, or comes from an example.
+
+        A string in `shape` names a symbol that inputs may share, and None is a symbol of its own.
+        An integer of any width is int64 in the graph.
+        """
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One call for the check at load."""
+
+    #: By key, with the dtypes of the graph. A number is an array of rank 0.
+    inputs: Mapping[str, np.ndarray]
+    #: The value of each `random` leaf, by its number of draw.
+    noise: Mapping[int, np.ndarray] = field(default_factory=dict)
+    #: The values of the slots before the call.
+    state: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+class Outcome(NamedTuple):
+    results: Mapping[str, np.ndarray]
+    #: The values of the slots after the call.
+    state: Mapping[str, np.ndarray] = {}
+
+
+class Refusal(Exception):
+    """The reference fails on a trial. The text is its message."""
+
+
+class Source:
+    """A model, as a front end presents it. No method changes the model."""
+
+    #: What `run` runs, for messages.
+    reference = "torch"
+    #: The keys that inputs without one get, in order.
+    keys: Sequence[str] = ()
+    #: `interpret` gives `Call.array` each dtype and shape, so there is nothing to guess.
+    is_declared = False
+    #: The real dtype to try first for inputs that are not declared.
+    kind = "float32"
+
+    def interpret(self, call: Call) -> Program:
+        """Raises `NotLowerable`. It is called for each variant, with a new graph each time."""
+        raise NotImplementedError
+
+    def run(self, program: Program, trial: Trial) -> Outcome:
+        """What the reference gives for a call that `program` is meant for. Raises `Refusal`."""
+        raise NotImplementedError
+
+    def run_in_float64(self, program: Program, trial: Trial) -> Outcome | None:
+        """The same with every real as float64, if the reference can do that."""
+        return None
+
+    def read_state(self) -> dict[str, np.ndarray]:
+        """The present value of every slot that `interpret` has made."""
+        return {}
+
+    def is_current(self) -> bool:
+        """False if the model has changed in more than what `Graph.refresh` reads again."""
+        return True

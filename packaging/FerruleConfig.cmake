@@ -29,11 +29,19 @@ if(CMAKE_Fortran_COMPILER_LOADED)
       Fortran_FORMAT FREE
       Fortran_MODULE_DIRECTORY "${_ferrule_modules}"
       POSITION_INDEPENDENT_CODE ON)
-    target_include_directories(ferrule_fortran
-      PRIVATE "${_ferrule_package}/fortran" INTERFACE "${_ferrule_modules}")
+    target_include_directories(ferrule_fortran INTERFACE "${_ferrule_modules}")
     # These outrank a project's -std=f2008, -Werror or -fno-automatic, which are meant for its code.
     if(CMAKE_Fortran_COMPILER_ID STREQUAL "GNU")
-      target_compile_options(ferrule_fortran PRIVATE -std=gnu -w -fautomatic)
+      target_compile_options(ferrule_fortran PRIVATE -std=gnu -w -fautomatic -frealloc-lhs)
+      # The guard refuses the one view that gfortran miscompiles.
+      target_compile_options(ferrule_fortran
+        INTERFACE "$<$<COMPILE_LANGUAGE:Fortran>:-B${_ferrule_package}/lib/guard>")
+    elseif(CMAKE_Fortran_COMPILER_ID MATCHES "^Intel")
+      target_compile_options(ferrule_fortran PRIVATE -w -nostand "SHELL:-assume realloc_lhs")
+    elseif(CMAKE_Fortran_COMPILER_ID STREQUAL "NAG")
+      target_compile_options(ferrule_fortran PRIVATE -w -f2018 -thread_safe)
+    elseif(CMAKE_Fortran_COMPILER_ID MATCHES "^(NVHPC|PGI)$")
+      message(WARNING "nvfortran lacks `select rank`, so it cannot build Ferrule's modules.")
     endif()
     target_link_libraries(ferrule_fortran PUBLIC Ferrule::c)
   endif()

@@ -16,6 +16,8 @@ foreach folder, patterns : {
   )
 endforeach
 
+install_data('guard/f951', install_dir: package_dir / 'lib/guard', install_mode: 'rwxr-xr-x')
+
 settings = {
   'VERSION': meson.project_version(),
   'PYTHON_VERSION': python.language_version(),

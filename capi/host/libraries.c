@@ -1,5 +1,6 @@
 #include "libraries.h"
 
+#include <errno.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -64,14 +65,15 @@ static const void *dynamic_table(const library *self, ElfW(Sxword) tag) {
 }
 
 /* The loader has made the whole pages of the RELRO segment read-only. */
-static void overwrite(const library *self, void **slot, void *value) {
+static bool overwrite(const library *self, void **slot, void *value) {
   const ElfW(Phdr) *relro = find_segment(self, PT_GNU_RELRO);
   uintptr_t size = (uintptr_t)sysconf(_SC_PAGESIZE), page = (uintptr_t)slot & -size;
   uintptr_t start = relro ? self->base + relro->p_vaddr : 0;
   bool sealed = relro && page >= (start & -size) && page < ((start + relro->p_memsz) & -size);
-  if (sealed && mprotect((void *)page, size, PROT_READ | PROT_WRITE) != 0) return;
+  if (sealed && mprotect((void *)page, size, PROT_READ | PROT_WRITE) != 0) return false;
   *slot = value;
   if (sealed) mprotect((void *)page, size, PROT_READ);
+  return true;
 }
 
 const library_constructor *library_constructors(const library *self, size_t *count) {
@@ -79,10 +81,13 @@ const library_constructor *library_constructors(const library *self, size_t *cou
   return dynamic_table(self, DT_INIT_ARRAY);
 }
 
-void library_rebind(const library *self,
+bool library_rebind(const library *self,
                     void *(*choose)(const char *name, void *current, void *data), void *data) {
   /* Every 64-bit platform that torch runs on has relocations of the RELA form. */
-  if (sizeof(void *) != 8) return;
+  if (sizeof(void *) != 8) {
+    errno = ENOTSUP;
+    return false;
+  }
   static const ElfW(Sxword) tables[][2] = {{DT_RELA, DT_RELASZ}, {DT_JMPREL, DT_PLTRELSZ}};
   const ElfW(Sym) *symbols = dynamic_table(self, DT_SYMTAB);
   const char *names = dynamic_table(self, DT_STRTAB);
@@ -94,7 +99,8 @@ void library_rebind(const library *self,
       if (symbol == 0 || ELF64_ST_TYPE(symbols[symbol].st_info) == STT_TLS) continue;
       void **slot = (void **)(self->base + relocations[index].r_offset);
       void *chosen = choose(names + symbols[symbol].st_name, *slot, data);
-      if (chosen != *slot) overwrite(self, slot, chosen);
+      if (chosen != *slot && !overwrite(self, slot, chosen)) return false;
     }
   }
+  return true;
 }

@@ -23,6 +23,7 @@ typedef void (*library_constructor)(void);
 const library_constructor *library_constructors(const library *self, size_t *count);
 
 /* Offers `choose` each name that the library imports, with what it is bound to now. Where it
- * returns something else, the import is bound to that instead. */
-void library_rebind(const library *self,
+ * returns something else, the import is bound to that instead. False, with errno set, if one
+ * could not be. */
+bool library_rebind(const library *self,
                     void *(*choose)(const char *name, void *current, void *data), void *data);

@@ -42,7 +42,7 @@ int32_t ferrule_internal_call_threads(void);
 
 /* Bracket code that imports modules, which may install signal handlers or bring in OpenMP. */
 void *ferrule_internal_imports_begin(void);
-void ferrule_internal_imports_end(void *saved);
+ferrule_status ferrule_internal_imports_end(void *saved);
 
 ferrule_status ferrule_internal_fail(ferrule_status status, const char *message);
 

@@ -154,7 +154,7 @@ void *ferrule_internal_imports_begin(void) {
   return actions;
 }
 
-void ferrule_internal_imports_end(void *saved) {
+ferrule_status ferrule_internal_imports_end(void *saved) {
   struct sigaction *actions = saved;
   for (int number = 1; actions && number < NSIG; number++) {
     struct sigaction now;
@@ -163,7 +163,8 @@ void ferrule_internal_imports_end(void *saved) {
     }
   }
   free(actions);
-  ferrule_internal_blas_end();
+  ferrule_status status = ferrule_internal_blas_end();
   openmp_search();
   if (current_call) limit_threads(current_call);
+  return status;
 }

@@ -127,7 +127,8 @@ static char *start_failure;
 static void start_once(void) {
   void *saved = ferrule_internal_imports_begin();
   start_status = start();
-  ferrule_internal_imports_end(saved);
+  ferrule_status ended = ferrule_internal_imports_end(saved);
+  if (ended != FERRULE_OK) start_status = ended;
   if (start_status != FERRULE_OK) start_failure = strdup(ferrule_error_message());
 }
 

@@ -1,5 +1,5 @@
-! NAME reads a list of numbers, or a tensor of rank 1, into an array of ELEMENT(DTYPE).
-subroutine NAME(model, key, value, status, message)
+! SPECIFIC reads a list of numbers, or a tensor of rank 1, into an array of ELEMENT(DTYPE).
+recursive subroutine SPECIFIC(model, key, value, status, message)
   ELEMENT(DTYPE), allocatable, intent(inout) :: value(:)
 #include "../core/attribute_arguments.inc"
   ELEMENT(DTYPE), allocatable, target :: found(:)
@@ -23,6 +23,6 @@ subroutine NAME(model, key, value, status, message)
   call discard_tensor(tensor, status, message)
   if (status == status_ok) call move_alloc(found, value)
 end subroutine
-#undef NAME
+#undef SPECIFIC
 #undef DTYPE
 #undef ELEMENT

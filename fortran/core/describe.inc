@@ -1,8 +1,8 @@
 ! The interface of `describe`, whose body depends on the descriptor that the compiler passes.
 #if defined(__GFORTRAN__) && __GNUC__ < 17
-subroutine ferrule_describe_gfortran(source, dtype, array)
+recursive subroutine ferrule_describe_gfortran(source, dtype, array)
 #else
-subroutine ferrule_describe_standard(source, dtype, array) bind(c)
+recursive subroutine ferrule_describe_standard(source, dtype, array) bind(c)
 #endif
   import
   type(*), intent(in), target :: source(..)

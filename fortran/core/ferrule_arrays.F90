@@ -36,7 +36,7 @@ module ferrule_arrays
 contains
 
   !> After C has refused `arrays`, gives the cause in Fortran's terms if one could not be described.
-  subroutine explain_arrays(arrays, names, status, message)
+  recursive subroutine explain_arrays(arrays, names, status, message)
     type(c_array), intent(in), target :: arrays(:)
     character(*), intent(in) :: names(:)
     integer(status_kind), intent(inout) :: status
@@ -55,7 +55,7 @@ contains
   end subroutine explain_arrays
 
   !> Turns Fortran's order of axes into torch's, or back. No data moves.
-  pure subroutine reverse_axes(array)
+  recursive pure subroutine reverse_axes(array)
     type(c_array), intent(inout), target :: array
 
     array%shape(:array%rank) = array%shape(array%rank:1:-1)

@@ -23,7 +23,7 @@ module ferrule_attributes
 
 contains
 
-  subroutine read_int64(model, key, value, status, message)
+  recursive subroutine read_int64(model, key, value, status, message)
     integer(int64), intent(inout) :: value
 #include "../core/attribute_arguments.inc"
     integer(int64) :: found
@@ -33,7 +33,7 @@ contains
     if (status == status_ok) value = found
   end subroutine read_int64
 
-  subroutine read_int32(model, key, value, status, message)
+  recursive subroutine read_int32(model, key, value, status, message)
     integer(int32), intent(inout) :: value
 #include "../core/attribute_arguments.inc"
     integer(int64) :: wide
@@ -43,7 +43,7 @@ contains
     if (status == status_ok) value = int(wide, int32)
   end subroutine read_int32
 
-  subroutine read_logical(model, key, value, status, message)
+  recursive subroutine read_logical(model, key, value, status, message)
     logical, intent(inout) :: value
 #include "../core/attribute_arguments.inc"
     integer(int64) :: number
@@ -52,7 +52,7 @@ contains
     if (status == status_ok) value = number /= 0
   end subroutine read_logical
 
-  subroutine read_real64(model, key, value, status, message)
+  recursive subroutine read_real64(model, key, value, status, message)
     real(real64), intent(inout) :: value
 #include "../core/attribute_arguments.inc"
     real(real64) :: found
@@ -62,7 +62,7 @@ contains
     if (status == status_ok) value = found
   end subroutine read_real64
 
-  subroutine read_real32(model, key, value, status, message)
+  recursive subroutine read_real32(model, key, value, status, message)
     real(real32), intent(inout) :: value
 #include "../core/attribute_arguments.inc"
     ! Magnitudes are compared as bits, because comparing a NaN would set off the host's traps.
@@ -82,7 +82,7 @@ contains
     end if
   end subroutine read_real32
 
-  subroutine read_text(model, key, value, status, message)
+  recursive subroutine read_text(model, key, value, status, message)
     character(:), allocatable, intent(inout) :: value
 #include "../core/attribute_arguments.inc"
     type(c_ptr) :: address
@@ -94,7 +94,7 @@ contains
   end subroutine read_text
 
   !> The entries are padded to the length of the longest.
-  subroutine read_text_list(model, key, value, status, message)
+  recursive subroutine read_text_list(model, key, value, status, message)
     character(:), allocatable, intent(inout) :: value(:)
 #include "../core/attribute_arguments.inc"
     type :: list_entry
@@ -123,7 +123,7 @@ contains
     end do
   end subroutine read_text_list
 
-  subroutine read_int32_list(model, key, value, status, message)
+  recursive subroutine read_int32_list(model, key, value, status, message)
     integer(int32), allocatable, intent(inout) :: value(:)
 #include "../core/attribute_arguments.inc"
     integer(int64), allocatable :: wide(:)
@@ -136,24 +136,24 @@ contains
     if (status == status_ok) value = int(wide, int32)
   end subroutine read_int32_list
 
-#define NAME read_exact_int32_list
+#define SPECIFIC read_exact_int32_list
 #define DTYPE int32
 #define ELEMENT integer
 #include "../core/attribute_list.inc"
-#define NAME read_int64_list
+#define SPECIFIC read_int64_list
 #define DTYPE int64
 #define ELEMENT integer
 #include "../core/attribute_list.inc"
-#define NAME read_real32_list
+#define SPECIFIC read_real32_list
 #define DTYPE real32
 #define ELEMENT real
 #include "../core/attribute_list.inc"
-#define NAME read_real64_list
+#define SPECIFIC read_real64_list
 #define DTYPE real64
 #define ELEMENT real
 #include "../core/attribute_list.inc"
 
-  subroutine check_int32_range(key, values, status, message)
+  recursive subroutine check_int32_range(key, values, status, message)
     character(*), intent(in) :: key
     integer(int64), intent(in) :: values(:)
     integer(status_kind), intent(inout) :: status

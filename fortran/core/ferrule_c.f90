@@ -324,7 +324,7 @@ module ferrule_c
 contains
 
   !> A flag as C takes it; false if absent.
-  pure integer(c_int32_t) function c_flag(flag)
+  recursive pure integer(c_int32_t) function c_flag(flag)
     logical, intent(in), optional :: flag
 
     c_flag = 0

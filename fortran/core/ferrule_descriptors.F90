@@ -12,6 +12,7 @@ module ferrule_descriptors
     dtype_real64, element_bytes, error_argument, max_rank, status_kind, status_ok
   use ferrule_gfortran, only: assumed_size, doubtful_strides_advice, is_possible_stride, &
     sections_inherit_spans
+  use ferrule_self_test, only: descriptors_untested, ferrule_test_descriptors
   use ferrule_strings, only: decimal, significant_length
   implicit none (type, external)
   private
@@ -67,13 +68,13 @@ contains
 #include "../include/each_element.inc"
 
   !> The bytes from one element to another.
-  integer(c_int64_t) function distance(from, to)
+  recursive integer(c_int64_t) function distance(from, to)
     type(c_ptr), intent(in) :: from, to
 
     distance = transfer(to, 0_c_intptr_t) - transfer(from, 0_c_intptr_t)
   end function distance
 
-  subroutine pack_view(array, view)
+  recursive subroutine pack_view(array, view)
     type(c_array), intent(in), target :: array
     type(view_contents), intent(inout), target :: view
 
@@ -85,7 +86,7 @@ contains
   end subroutine pack_view
 #else
   !> The body of `describe`.
-  subroutine ferrule_describe_standard(source, dtype, array) bind(c)
+  recursive subroutine ferrule_describe_standard(source, dtype, array) bind(c)
     type(descriptor), intent(in), target :: source
     integer(c_int32_t), value :: dtype
     type(c_array), intent(out), target :: array
@@ -96,12 +97,13 @@ contains
 #define TEMPLATE "../core/view.inc"
 #include "../include/each_element.inc"
 
-  subroutine fill_view(source, dtype, view)
+  recursive subroutine fill_view(source, dtype, view)
     type(descriptor), intent(in), target :: source
     integer(c_int32_t), value :: dtype
     type(view_contents), intent(out), target :: view
     integer :: axis
 
+    if (descriptors_untested) call ferrule_test_descriptors()
     view%data = source%data
     view%dtype = no_dtype
     view%rank = source%rank
@@ -109,7 +111,7 @@ contains
     view%device_index = 0
     view%key_length = 0
     ! The rest of a disassociated pointer's descriptor is undefined.
-    if (.not. c_associated(source%data)) return
+    if (.not. c_associated(source%data) .or. source%rank < 0 .or. source%rank > max_rank) return
     view%dtype = int(dtype, c_int8_t)
     do axis = 1, source%rank
       view%slots(1, axis) = source%axes(axis)%extent
@@ -120,7 +122,7 @@ contains
   end subroutine fill_view
 
   !> Catches what comes of an unset span: see ferrule_gfortran.
-  subroutine check_strides(element_size, view)
+  recursive subroutine check_strides(element_size, view)
     integer(c_intptr_t), value :: element_size
     type(view_contents), intent(inout), target :: view
     integer :: axis
@@ -135,7 +137,7 @@ contains
     end do
   end subroutine check_strides
 
-  subroutine name_from_descriptor(key, view)
+  recursive subroutine name_from_descriptor(key, view)
     type(descriptor), intent(in), target :: key
     type(view_contents), intent(inout), target :: view
     character(key%element_size), pointer :: text
@@ -146,34 +148,35 @@ contains
   end subroutine name_from_descriptor
 #endif
 
-  subroutine read_descriptor(source, dtype, array)
+  recursive subroutine read_descriptor(source, dtype, array)
     type(descriptor), intent(in), target :: source
     integer(c_int32_t), value :: dtype
     type(c_array), intent(out), target :: array
     integer :: axis
 
+    if (descriptors_untested) call ferrule_test_descriptors()
     array%data = source%data
     array%key = c_null_ptr
     array%dtype = dtype
     array%rank = source%rank
     array%device_type = device_cpu
     array%device_index = 0
+    if (source%rank <= 0 .or. source%rank > max_rank) return
     do axis = 1, source%rank
       array%shape(axis) = max(source%axes(axis)%extent, 0_c_intptr_t)
       array%strides(axis) = source%axes(axis)%stride
     end do
-    if (source%rank == 0) return
     if (source%axes(source%rank)%extent == assumed_size) array%shape(source%rank) = assumed_size
   end subroutine read_descriptor
 
   !> The longest key that fits behind the axes, with its NUL.
-  pure integer function key_room(view)
+  recursive pure integer function key_room(view)
     type(view_contents), intent(in), target :: view
 
     key_room = max(0, (max_rank - view%rank)*16 - 1)
   end function key_room
 
-  subroutine place_view(cuda_device, view)
+  recursive subroutine place_view(cuda_device, view)
     integer, value :: cuda_device
     type(view_contents), intent(inout), target :: view
 
@@ -185,7 +188,7 @@ contains
     end if
   end subroutine place_view
 
-  subroutine name_view(text, view)
+  recursive subroutine name_view(text, view)
     character(*), intent(in) :: text
     type(view_contents), intent(inout), target :: view
     character(kind=c_char), pointer :: stored(:)
@@ -201,7 +204,7 @@ contains
   end subroutine name_view
 
   !> Describes views for C, unless `status` already holds a failure. The keys stay in `views`.
-  subroutine unpack_views(views, role, arrays, status, message)
+  recursive subroutine unpack_views(views, role, arrays, status, message)
     type(ferrule_view), intent(in), target :: views(:)
     character(*), intent(in) :: role  !! What a message calls one of them, such as "input".
     type(c_array), intent(out), target :: arrays(size(views))
@@ -232,7 +235,7 @@ contains
     end do
   end subroutine unpack_views
 
-  subroutine explain_bad_view(view, role, position, message)
+  recursive subroutine explain_bad_view(view, role, position, message)
     type(view_contents), intent(in), target :: view
     character(*), intent(in) :: role
     integer, value :: position

@@ -19,7 +19,7 @@ module ferrule_errors
 contains
 
   !> Sets `stat`; without one, a failure stops the program.
-  subroutine report(status, stat, message)
+  recursive subroutine report(status, stat, message)
     integer(status_kind), value :: status
     integer, intent(out), optional :: stat
     character(*), intent(in), optional :: message
@@ -32,7 +32,7 @@ contains
   end subroutine report
 
   !> Sets `errmsg` after a failure, and leaves it alone after a success.
-  subroutine explain(status, errmsg, message)
+  recursive subroutine explain(status, errmsg, message)
     integer(status_kind), value :: status
     character(:), allocatable, intent(inout) :: errmsg
     character(*), intent(in), optional :: message
@@ -46,7 +46,7 @@ contains
   end subroutine explain
 
   !> Stops the program after a failure, in the name of `caller`.
-  subroutine require(status, caller, message)
+  recursive subroutine require(status, caller, message)
     integer(status_kind), value :: status
     character(*), intent(in) :: caller
     character(*), intent(in), optional :: message
@@ -60,7 +60,7 @@ contains
   end subroutine require
 
   !> Keeps C's message for a failure that has none yet: it lasts only until the next call.
-  subroutine record(status, message)
+  recursive subroutine record(status, message)
     integer(status_kind), value :: status
     character(:), allocatable, intent(inout) :: message
 
@@ -68,7 +68,7 @@ contains
   end subroutine record
 
   !> Releases a temporary tensor without hiding an earlier failure.
-  subroutine discard_tensor(tensor, status, message)
+  recursive subroutine discard_tensor(tensor, status, message)
     integer(handle_kind), intent(inout) :: tensor
     integer(status_kind), intent(inout) :: status
     character(:), allocatable, intent(inout) :: message

@@ -42,7 +42,7 @@ module ferrule_gfortran
 contains
 
   !> Whether neighbours can lie so many bytes apart, as they seldom can if the span is unset.
-  pure logical function is_possible_stride(stride, element_size)
+  recursive pure logical function is_possible_stride(stride, element_size)
     integer(c_intptr_t), value :: stride, element_size
     integer(c_int64_t), parameter :: farthest = 2_c_int64_t**40
 
@@ -56,11 +56,12 @@ end module ferrule_gfortran
 
 !> The body of `describe` under gfortran.
 ! allow(procedure-not-in-module)
-subroutine ferrule_describe_gfortran(source, dtype, array)
+recursive subroutine ferrule_describe_gfortran(source, dtype, array)
   use, intrinsic :: iso_c_binding, only: c_int32_t, c_intptr_t, c_null_ptr
-  use ferrule_c, only: c_array, device_cpu
+  use ferrule_c, only: c_array, device_cpu, max_rank
   use ferrule_gfortran, only: assumed_size, doubtful_strides, gfortran_descriptor, &
     is_possible_stride, sections_inherit_spans
+  use ferrule_self_test, only: descriptors_untested, ferrule_test_descriptors
   implicit none (type, external)
   type(gfortran_descriptor), intent(in), target :: source
   integer(c_int32_t), value :: dtype
@@ -68,13 +69,14 @@ subroutine ferrule_describe_gfortran(source, dtype, array)
   integer(c_intptr_t) :: span, extent
   integer :: axis
 
+  if (descriptors_untested) call ferrule_test_descriptors()
   array%data = source%data
   array%key = c_null_ptr
   array%dtype = dtype
   array%rank = source%rank
   array%device_type = device_cpu
   array%device_index = 0
-  if (source%rank == 0) return
+  if (source%rank <= 0 .or. source%rank > max_rank) return
   span = source%span
   if (span /= source%element_size) then
     if (span < 0 .or. .not. is_possible_stride(span, source%element_size)) then

@@ -19,7 +19,7 @@ module ferrule_settings
 
 contains
 
-  subroutine append(self, key, number, text)
+  recursive subroutine append(self, key, number, text)
     class(setting_list), intent(inout) :: self
     character(*), intent(in) :: key, text
     real(real64), intent(in) :: number
@@ -33,7 +33,7 @@ contains
   end subroutine append
 
   !> A blank text means the default.
-  subroutine add_text(self, key, value)
+  recursive subroutine add_text(self, key, value)
     class(setting_list), intent(inout) :: self
     character(*), intent(in) :: key
     character(*), intent(in), optional :: value
@@ -44,7 +44,7 @@ contains
     if (length > 0) call append(self, key, 0.0_real64, value(:length))
   end subroutine add_text
 
-  subroutine add_real(self, key, value)
+  recursive subroutine add_real(self, key, value)
     class(setting_list), intent(inout) :: self
     character(*), intent(in) :: key
     real(real64), intent(in), optional :: value
@@ -52,7 +52,7 @@ contains
     if (present(value)) call append(self, key, value, "")
   end subroutine add_real
 
-  subroutine add_integer(self, key, value)
+  recursive subroutine add_integer(self, key, value)
     class(setting_list), intent(inout) :: self
     character(*), intent(in) :: key
     integer, intent(in), optional :: value
@@ -60,7 +60,7 @@ contains
     if (present(value)) call append(self, key, real(value, real64), "")
   end subroutine add_integer
 
-  subroutine add_flag(self, key, value)
+  recursive subroutine add_flag(self, key, value)
     class(setting_list), intent(inout) :: self
     character(*), intent(in) :: key
     logical, intent(in), optional :: value
@@ -68,7 +68,7 @@ contains
     if (present(value)) call append(self, key, merge(1.0_real64, 0.0_real64, value), "")
   end subroutine add_flag
 
-  subroutine add_list(self, key, values)
+  recursive subroutine add_list(self, key, values)
     class(setting_list), intent(inout) :: self
     character(*), intent(in) :: key
     real(real64), intent(in) :: values(:)
@@ -80,7 +80,7 @@ contains
   end subroutine add_list
 
   !> The settings point into `self`, which must be a target.
-  subroutine describe(self, settings)
+  recursive subroutine describe(self, settings)
     class(setting_list), intent(in), target :: self
     type(c_setting), allocatable, intent(out) :: settings(:)
     integer :: i, key, text

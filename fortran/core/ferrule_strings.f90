@@ -20,7 +20,7 @@ module ferrule_strings
 contains
 
   !> The length of a name without its padding: it ends at a NUL, and trailing blanks do not count.
-  pure integer function significant_length(text)
+  recursive pure integer function significant_length(text)
     character(*), intent(in) :: text
     integer :: nul
 
@@ -30,7 +30,7 @@ contains
   end function significant_length
 
   !> A name as an argument for C.
-  pure function c_string(text)
+  recursive pure function c_string(text)
     character(*), intent(in) :: text
     character(len(text) + 1, c_char) :: c_string
     integer :: last
@@ -41,7 +41,7 @@ contains
   end function c_string
 
   !> A name as a member of a C struct: `address` lasts as long as `storage`, which must be a target.
-  subroutine keep_c_string(text, storage, address)
+  recursive subroutine keep_c_string(text, storage, address)
     character(*), intent(in) :: text
     character(:, c_char), allocatable, target, intent(out) :: storage
     type(c_ptr), intent(out) :: address
@@ -51,7 +51,7 @@ contains
   end subroutine keep_c_string
 
   !> Copies `length` bytes, which may include NUL.
-  subroutine copy_text(address, length, text)
+  recursive subroutine copy_text(address, length, text)
     type(c_ptr), intent(in) :: address
     integer(c_int64_t), intent(in) :: length
     character(:), allocatable, intent(out) :: text
@@ -67,7 +67,7 @@ contains
   end subroutine copy_text
 
   !> Copies up to the NUL.
-  subroutine copy_c_string(address, text)
+  recursive subroutine copy_c_string(address, text)
     type(c_ptr), intent(in) :: address
     character(:), allocatable, intent(out) :: text
 
@@ -75,7 +75,7 @@ contains
   end subroutine copy_c_string
 
   !> A number for a message, padded with blanks.
-  pure function decimal(number)
+  recursive pure function decimal(number)
     integer(c_int64_t), intent(in) :: number
     character(20) :: decimal
 

@@ -8,7 +8,7 @@ interface ferrule_view
   module procedure JOIN(view_,DTYPE)
 end interface
 #else
-function JOIN(view_,DTYPE)(array, key, cuda_device) result(view)
+recursive function JOIN(view_,DTYPE)(array, key, cuda_device) result(view)
   ELEMENT, pointer, intent(in) :: array(..)
   character(*), intent(in), optional :: key
   integer, intent(in), optional :: cuda_device
@@ -22,7 +22,7 @@ function JOIN(view_,DTYPE)(array, key, cuda_device) result(view)
   if (present(cuda_device)) call place_view(cuda_device, view%needs_target_array)
 end function
 
-subroutine JOIN(describe_,DTYPE)(source, dtype, array)
+recursive subroutine JOIN(describe_,DTYPE)(source, dtype, array)
   ELEMENT, intent(in), target :: source(..)
   integer(c_int32_t), value :: dtype
   type(c_array), intent(out), target :: array
@@ -45,7 +45,7 @@ subroutine JOIN(describe_,DTYPE)(source, dtype, array)
 end subroutine
 
 !> Of the element that is so many steps along each axis from the first.
-type(c_ptr) function JOIN(address_,DTYPE)(source, steps) result(address)
+recursive type(c_ptr) function JOIN(address_,DTYPE)(source, steps) result(address)
   ELEMENT, intent(in), target :: source(..)
   integer(c_int64_t), intent(in) :: steps(max_rank)
   integer(c_int64_t) :: at(max_rank)

@@ -1,5 +1,5 @@
 ! The constructor of a view for one element type: its interface, or the body behind it.
-function JOIN(ferrule_view_,DTYPE)(array, key, cuda_device) result(view) bind(c)
+recursive function JOIN(ferrule_view_,DTYPE)(array, key, cuda_device) result(view) bind(c)
 #ifdef INTERFACE_ONLY
   import
   ELEMENT, pointer, intent(in) :: array(..)

@@ -4,7 +4,7 @@
 interface ferrule_all_reduce
 #endif
 !> Replaces each rank's values by the "sum", "prod", "min" or "max" over all ranks.
-subroutine JOIN(ferrule_all_reduce_,DTYPE)(a, operation, comm, stat, errmsg)
+recursive subroutine JOIN(ferrule_all_reduce_,DTYPE)(a, operation, comm, stat, errmsg)
 #include "../ferrule/collective_arguments.inc"
   character(*), intent(in) :: operation
   integer, intent(in) :: comm
@@ -26,7 +26,7 @@ end interface
 interface ferrule_reduce
 #endif
 !> The same on rank `root` only. The others keep their values.
-subroutine JOIN(ferrule_reduce_,DTYPE)(a, operation, root, comm, stat, errmsg)
+recursive subroutine JOIN(ferrule_reduce_,DTYPE)(a, operation, root, comm, stat, errmsg)
 #include "../ferrule/collective_arguments.inc"
   character(*), intent(in) :: operation
   integer, intent(in) :: root, comm
@@ -49,7 +49,7 @@ end interface
 interface ferrule_broadcast
 #endif
 !> Replaces each rank's values by those of rank `root`.
-subroutine JOIN(ferrule_broadcast_,DTYPE)(a, root, comm, stat, errmsg)
+recursive subroutine JOIN(ferrule_broadcast_,DTYPE)(a, root, comm, stat, errmsg)
 #include "../ferrule/collective_arguments.inc"
   integer, intent(in) :: root, comm
 #ifndef INTERFACE_ONLY

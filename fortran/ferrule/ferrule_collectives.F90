@@ -33,7 +33,7 @@ module ferrule_collectives
 contains
 
   !> Refuses, on all ranks, an array that could not be described.
-  subroutine admit(array, comm, status)
+  recursive subroutine admit(array, comm, status)
     type(c_array), intent(in), target :: array(1)
     integer, intent(in) :: comm
     integer(status_kind), intent(out) :: status
@@ -45,7 +45,7 @@ contains
     status = ferrule_comm_agree(int(comm, c_int32_t), status, c_string(message))
   end subroutine admit
 
-  subroutine all_reduce_tensor(a, operation, comm, stat, errmsg)
+  recursive subroutine all_reduce_tensor(a, operation, comm, stat, errmsg)
     type(torch_tensor_type), intent(in) :: a
     character(*), intent(in) :: operation
     integer, intent(in) :: comm
@@ -58,7 +58,7 @@ contains
     if (present(errmsg)) call explain(status, errmsg)
   end subroutine all_reduce_tensor
 
-  subroutine reduce_tensor(a, operation, root, comm, stat, errmsg)
+  recursive subroutine reduce_tensor(a, operation, root, comm, stat, errmsg)
     type(torch_tensor_type), intent(in) :: a
     character(*), intent(in) :: operation
     integer, intent(in) :: root, comm
@@ -72,7 +72,7 @@ contains
     if (present(errmsg)) call explain(status, errmsg)
   end subroutine reduce_tensor
 
-  subroutine broadcast_tensor(a, root, comm, stat, errmsg)
+  recursive subroutine broadcast_tensor(a, root, comm, stat, errmsg)
     type(torch_tensor_type), intent(in) :: a
     integer, intent(in) :: root, comm
     integer, intent(out), optional :: stat

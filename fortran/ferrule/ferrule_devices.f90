@@ -15,7 +15,7 @@ module ferrule_devices
 contains
 
   !> The number of IPUs: 0 without the Poplar SDK.
-  integer function ferrule_ipu_count(stat, errmsg) result(count)
+  recursive integer function ferrule_ipu_count(stat, errmsg) result(count)
     integer, intent(out), optional :: stat
     character(:), allocatable, intent(inout), optional :: errmsg
     integer(status_kind) :: status
@@ -28,7 +28,7 @@ contains
     if (present(errmsg)) call explain(status, errmsg)
   end function ferrule_ipu_count
 
-  subroutine set_stream_from_pointer(cuda_device, stream, stat, errmsg)
+  recursive subroutine set_stream_from_pointer(cuda_device, stream, stat, errmsg)
     integer, intent(in) :: cuda_device
     type(c_ptr), intent(in) :: stream
     integer, intent(out), optional :: stat
@@ -41,7 +41,7 @@ contains
   end subroutine set_stream_from_pointer
 
   !> CUDA Fortran and OpenACC hold a stream in an integer.
-  subroutine set_stream_from_integer(cuda_device, stream, stat, errmsg)
+  recursive subroutine set_stream_from_integer(cuda_device, stream, stat, errmsg)
     integer, intent(in) :: cuda_device
     integer(c_intptr_t), intent(in) :: stream
     integer, intent(out), optional :: stat

@@ -50,8 +50,8 @@ module ferrule_models
 contains
 
   !> Loads the file at `path`. A model that is already here is released, but only on success.
-  subroutine load(self, path, device, engine, axes, threads, preload, name, allow_pickle, comm, &
-      stat, errmsg)
+  recursive subroutine load(self, path, device, engine, axes, threads, preload, name, &
+      allow_pickle, comm, stat, errmsg)
     class(ferrule_model), intent(inout) :: self
     character(*), intent(in) :: path
     character(*), intent(in), optional :: device, engine, axes, preload, name
@@ -86,7 +86,7 @@ contains
   end subroutine load
 
   !> Releases the model, for all copies of this handle. Without a model it does nothing.
-  subroutine release(self, stat, errmsg)
+  recursive subroutine release(self, stat, errmsg)
     class(ferrule_model), intent(inout) :: self
     integer, intent(out), optional :: stat
     character(:), allocatable, intent(inout), optional :: errmsg
@@ -98,7 +98,7 @@ contains
   end subroutine release
 
   !> Folds weights and attributes into the code of `forward`, and of `method`.
-  subroutine freeze(self, method, stat, errmsg)
+  recursive subroutine freeze(self, method, stat, errmsg)
     class(ferrule_model), intent(in) :: self
     character(*), intent(in), optional :: method
     integer, intent(out), optional :: stat
@@ -115,7 +115,7 @@ contains
   end subroutine freeze
 
   !> Writes all that calls have changed in the model to a file, for a restart.
-  subroutine save_state(self, path, stat, errmsg)
+  recursive subroutine save_state(self, path, stat, errmsg)
     class(ferrule_model), intent(in) :: self
     character(*), intent(in) :: path
     integer, intent(out), optional :: stat
@@ -128,7 +128,7 @@ contains
   end subroutine save_state
 
   !> Continues from a file that `save_state` wrote for the same model.
-  subroutine restore_state(self, path, stat, errmsg)
+  recursive subroutine restore_state(self, path, stat, errmsg)
     class(ferrule_model), intent(in) :: self
     character(*), intent(in) :: path
     integer, intent(out), optional :: stat
@@ -141,7 +141,7 @@ contains
   end subroutine restore_state
 
   !> Goes back to the state that the model had when it was loaded.
-  subroutine reset_state(self, stat, errmsg)
+  recursive subroutine reset_state(self, stat, errmsg)
     class(ferrule_model), intent(in) :: self
     integer, intent(out), optional :: stat
     character(:), allocatable, intent(inout), optional :: errmsg
@@ -153,7 +153,7 @@ contains
   end subroutine reset_state
 
   !> Runs a model with any number of inputs and outputs.
-  subroutine forward_views(self, inputs, outputs, stat, errmsg)
+  recursive subroutine forward_views(self, inputs, outputs, stat, errmsg)
     class(ferrule_model), intent(in) :: self
     ! Without `target`, gfortran assumes that what these point to does not change.
     type(ferrule_view), intent(in), target :: inputs(:), outputs(:)
@@ -185,7 +185,7 @@ contains
   end subroutine forward_views
 
   !> The same for another method of the model.
-  subroutine call_method(self, method, inputs, outputs, stat, errmsg)
+  recursive subroutine call_method(self, method, inputs, outputs, stat, errmsg)
     class(ferrule_model), intent(in) :: self
     character(*), intent(in) :: method
     type(ferrule_view), intent(in), target :: inputs(:), outputs(:)
@@ -207,7 +207,7 @@ contains
   end subroutine call_method
 
   !> The derivatives of the sum of `weights` times the outputs, with respect to inputs.
-  subroutine gradient_views(self, inputs, weights, gradients, stat, errmsg)
+  recursive subroutine gradient_views(self, inputs, weights, gradients, stat, errmsg)
     class(ferrule_model), intent(in) :: self
     type(ferrule_view), intent(in), target :: inputs(:), weights(:), gradients(:)
     integer, intent(out), optional :: stat
@@ -229,7 +229,7 @@ contains
   end subroutine gradient_views
 
   !> The engine that ran last, or that will run first.
-  function engine(self) result(text)
+  recursive function engine(self) result(text)
     class(ferrule_model), intent(in) :: self
     character(:), allocatable :: text
 
@@ -237,7 +237,7 @@ contains
   end function engine
 
   !> Why that is not the native engine; empty if it is.
-  function reason(self) result(text)
+  recursive function reason(self) result(text)
     class(ferrule_model), intent(in) :: self
     character(:), allocatable :: text
 
@@ -245,7 +245,7 @@ contains
   end function reason
 
   !> One line for a run's log: Ferrule's version, the model's hash, the engine and the kernel set.
-  function provenance(self) result(text)
+  recursive function provenance(self) result(text)
     class(ferrule_model), intent(in) :: self
     character(:), allocatable :: text
 
@@ -253,7 +253,7 @@ contains
   end function provenance
 
   !> A fact about the model, by the keys of ferrule_model_info.
-  subroutine info(self, key, value, stat, errmsg)
+  recursive subroutine info(self, key, value, stat, errmsg)
     class(ferrule_model), intent(in) :: self
     character(*), intent(in) :: key
     character(:), allocatable, intent(inout) :: value
@@ -270,7 +270,7 @@ contains
   end subroutine info
 
   !> The metadata that was saved with the model under `key`.
-  subroutine metadata(self, key, value, stat, errmsg)
+  recursive subroutine metadata(self, key, value, stat, errmsg)
     class(ferrule_model), intent(in) :: self
     character(*), intent(in) :: key
     character(:), allocatable, intent(inout) :: value
@@ -287,7 +287,7 @@ contains
   end subroutine metadata
 
   !> The same from a file, without loading the model or running any of its code.
-  subroutine ferrule_read_metadata(path, key, value, stat, errmsg)
+  recursive subroutine ferrule_read_metadata(path, key, value, stat, errmsg)
     character(*), intent(in) :: path, key
     character(:), allocatable, intent(inout) :: value
     integer, intent(out), optional :: stat
@@ -305,7 +305,7 @@ contains
 #include "../ferrule/model_attributes.inc"
 
   !> Copies a tensor attribute into an array of its shape, with axes as in `forward`.
-  subroutine attribute_view(self, key, value, stat, errmsg)
+  recursive subroutine attribute_view(self, key, value, stat, errmsg)
     class(ferrule_model), intent(in) :: self
     character(*), intent(in) :: key
     type(ferrule_view), intent(in), target :: value

@@ -36,7 +36,7 @@ module ferrule_trainers
 contains
 
   !> Starts to train `net`. A trainer that is already here is released, but only on success.
-  subroutine create(self, net, optimizer, loss, learning_rate, comm, &
+  recursive subroutine create(self, net, optimizer, loss, learning_rate, comm, &
       weight_decay, momentum, dampening, nesterov, beta1, beta2, eps, amsgrad, alpha, centered, &
       schedule, warmup_steps, step_size, milestones, gamma, total_steps, final_learning_rate, &
       accumulate, clip_norm, clip_value, reduction, loss_weights, delta, label_smoothing, &
@@ -102,7 +102,7 @@ contains
   end subroutine create
 
   !> Releases the trainer, for all copies of this handle. The model keeps its new weights.
-  subroutine release(self, stat, errmsg)
+  recursive subroutine release(self, stat, errmsg)
     class(ferrule_trainer), intent(inout) :: self
     integer, intent(out), optional :: stat
     character(:), allocatable, intent(inout), optional :: errmsg
@@ -114,7 +114,7 @@ contains
   end subroutine release
 
   !> One step with any number of inputs and targets.
-  subroutine step_views(self, inputs, targets, loss, stat, errmsg)
+  recursive subroutine step_views(self, inputs, targets, loss, stat, errmsg)
     class(ferrule_trainer), intent(in) :: self
     type(ferrule_view), intent(in), target :: inputs(:), targets(:)
     real(real64), intent(inout), optional :: loss  !! Of the batch, before the step.
@@ -133,7 +133,7 @@ contains
   end subroutine step_views
 
   !> The body of `step` for one input and one target.
-  subroutine step_on_pair(self, pair, loss, status)
+  recursive subroutine step_on_pair(self, pair, loss, status)
     class(ferrule_trainer), intent(in) :: self
     type(c_array), intent(in), target :: pair(2)
     real(real64), intent(inout), optional :: loss
@@ -146,7 +146,7 @@ contains
   end subroutine step_on_pair
 
   !> If `status` and `message` hold a failure, the other ranks are told of it instead.
-  subroutine take_step(self, inputs, targets, loss, status, message)
+  recursive subroutine take_step(self, inputs, targets, loss, status, message)
     class(ferrule_trainer), intent(in) :: self
     type(c_array), intent(in), contiguous, target :: inputs(:), targets(:)
     real(real64), intent(inout), optional :: loss
@@ -165,7 +165,7 @@ contains
   end subroutine take_step
 
   !> Writes a checkpoint, whole or not at all.
-  subroutine save(self, path, stat, errmsg)
+  recursive subroutine save(self, path, stat, errmsg)
     class(ferrule_trainer), intent(in) :: self
     character(*), intent(in) :: path
     integer, intent(out), optional :: stat
@@ -178,7 +178,7 @@ contains
   end subroutine save
 
   !> Continues from a checkpoint.
-  subroutine restore(self, path, stat, errmsg)
+  recursive subroutine restore(self, path, stat, errmsg)
     class(ferrule_trainer), intent(in) :: self
     character(*), intent(in) :: path
     integer, intent(out), optional :: stat
@@ -191,7 +191,7 @@ contains
   end subroutine restore
 
   !> Writes the trained model: as PopEF if `path` ends in ".fpef", else as TorchScript.
-  subroutine export(self, path, stat, errmsg)
+  recursive subroutine export(self, path, stat, errmsg)
     class(ferrule_trainer), intent(in) :: self
     character(*), intent(in) :: path
     integer, intent(out), optional :: stat
@@ -204,7 +204,7 @@ contains
   end subroutine export
 
   !> A fact by `key`: "steps", "updates", "learning_rate" or "joins_batches".
-  subroutine get(self, key, value, stat, errmsg)
+  recursive subroutine get(self, key, value, stat, errmsg)
     class(ferrule_trainer), intent(in) :: self
     character(*), intent(in) :: key
     real(real64), intent(inout) :: value
@@ -218,7 +218,7 @@ contains
   end subroutine get
 
   !> Changes a setting such as "learning_rate" during the run.
-  subroutine set(self, key, value, stat, errmsg)
+  recursive subroutine set(self, key, value, stat, errmsg)
     class(ferrule_trainer), intent(in) :: self
     character(*), intent(in) :: key
     real(real64), intent(in) :: value

@@ -8,7 +8,7 @@
 #endif
 
 !> Runs a model with one input and one output. The arrays are borrowed for this call only.
-subroutine JOIN(ferrule_forward_,PAIR)(self, x, y, stat, errmsg)
+recursive subroutine JOIN(ferrule_forward_,PAIR)(self, x, y, stat, errmsg)
 #include "../ferrule/model_arrays_scope.inc"
   class(ferrule_model), intent(in) :: self
   ARRAY(X_KIND), intent(in), target :: x
@@ -34,7 +34,7 @@ subroutine JOIN(ferrule_forward_,PAIR)(self, x, y, stat, errmsg)
 end subroutine
 
 !> The derivative of sum(weights * y) with respect to x, for a model with one input and one output.
-subroutine JOIN(ferrule_gradient_,PAIR)(self, x, weights, gradient, stat, errmsg)
+recursive subroutine JOIN(ferrule_gradient_,PAIR)(self, x, weights, gradient, stat, errmsg)
 #include "../ferrule/model_arrays_scope.inc"
   class(ferrule_model), intent(in) :: self
   ARRAY(X_KIND), intent(in), target :: x

@@ -1,5 +1,5 @@
-! NAME is the form of `attribute` for a value declared as DECLARATION.
-subroutine NAME(self, key, value, stat, errmsg)
+! SPECIFIC is the form of `attribute` for a value declared as DECLARATION.
+recursive subroutine SPECIFIC(self, key, value, stat, errmsg)
   class(ferrule_model), intent(in) :: self
   character(*), intent(in) :: key
   DECLARATION, intent(inout) :: value
@@ -12,5 +12,5 @@ subroutine NAME(self, key, value, stat, errmsg)
   call report(status, stat, message)
   if (present(errmsg)) call explain(status, errmsg, message)
 end subroutine
-#undef NAME
+#undef SPECIFIC
 #undef DECLARATION

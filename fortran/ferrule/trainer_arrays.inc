@@ -1,7 +1,7 @@
 ! The `step` of ferrule_trainer for one pair of kinds: its interface, or its body.
 
 !> One step with one input and one target. The arrays are borrowed for this call only.
-subroutine JOIN(ferrule_step_,PAIR)(self, x, truth, loss, stat, errmsg)
+recursive subroutine JOIN(ferrule_step_,PAIR)(self, x, truth, loss, stat, errmsg)
 #ifdef INTERFACE_ONLY
   import
   implicit none (type, external)

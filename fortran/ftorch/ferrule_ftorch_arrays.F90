@@ -30,7 +30,7 @@ contains
 
 #include "../ftorch/ftorch_arrays.inc"
 
-  subroutine begin_wrapping(tensor, is_there)
+  recursive subroutine begin_wrapping(tensor, is_there)
     type(torch_tensor), intent(inout), target :: tensor
     logical, value :: is_there
 
@@ -40,7 +40,8 @@ contains
     call renew(tensor%state, holds_tensor, null_handle)
   end subroutine begin_wrapping
 
-  subroutine finish_wrapping(state, device_type, device_index, requires_grad, permute_dims, layout)
+  recursive subroutine finish_wrapping(state, device_type, device_index, requires_grad, &
+      permute_dims, layout)
     type(owner), intent(inout), target :: state
     integer(c_int), value :: device_type
     integer, intent(in), optional :: device_index
@@ -55,7 +56,7 @@ contains
     call place(state, device_type, device_index, requires_grad, from_array)
   end subroutine finish_wrapping
 
-  subroutine refuse_gaps(array, where)
+  recursive subroutine refuse_gaps(array, where)
     type(c_array), intent(in), target :: array
     character(*), intent(in) :: where
 
@@ -65,7 +66,7 @@ contains
   end subroutine refuse_gaps
 
   !> The array stays where it is, and goes to its device whenever it is used.
-  subroutine place(state, device_type, device_index, requires_grad, caller)
+  recursive subroutine place(state, device_type, device_index, requires_grad, caller)
     type(owner), intent(inout), target :: state
     integer(c_int), value :: device_type
     integer, intent(in), optional :: device_index
@@ -81,7 +82,7 @@ contains
     call require(ferrule_tensor_borrow(state%array, c_flag(.true.), state%handle), caller)
   end subroutine place
 
-  subroutine require_permutation(axes, rank, name, caller)
+  recursive subroutine require_permutation(axes, rank, name, caller)
     integer(ftorch_int), intent(in) :: axes(:)
     integer(c_int32_t), value :: rank
     character(*), intent(in) :: name, caller
@@ -95,7 +96,7 @@ contains
       trim(decimal(int(rank, int64)))//" once. Correct it.")
   end subroutine require_permutation
 
-  subroutine permute(array, axes)
+  recursive subroutine permute(array, axes)
     type(c_array), intent(inout), target :: array
     integer(ftorch_int), intent(in) :: axes(:)
 
@@ -105,7 +106,7 @@ contains
   end subroutine permute
 
   !> A layout other than Fortran's reads the same memory in another order, so that must be whole.
-  subroutine apply_layout(array, layout)
+  recursive subroutine apply_layout(array, layout)
     type(c_array), intent(inout), target :: array
     integer(ftorch_int), intent(in) :: layout(:)
     integer(int64) :: stride
@@ -126,7 +127,7 @@ contains
   end subroutine apply_layout
 
   !> `layout` lists the axes from the fastest to the slowest.
-  subroutine set_strides(array, layout, caller)
+  recursive subroutine set_strides(array, layout, caller)
     type(c_array), intent(inout), target :: array
     integer(ftorch_int), intent(in) :: layout(:)
     character(*), intent(in) :: caller
@@ -141,7 +142,7 @@ contains
     end do
   end subroutine set_strides
 
-  subroutine describe_memory(data, ndims, tensor_shape, dtype, caller, array)
+  recursive subroutine describe_memory(data, ndims, tensor_shape, dtype, caller, array)
     type(c_ptr), value :: data
     integer(c_int), intent(in) :: ndims, dtype
     integer(int64), intent(in) :: tensor_shape(:)
@@ -159,8 +160,8 @@ contains
   end subroutine describe_memory
 
   !> Aliases host memory, as torch_tensor_from_array does.
-  subroutine torch_tensor_from_blob(tensor, data, ndims, tensor_shape, layout, dtype, device_type, &
-      device_index, requires_grad)
+  recursive subroutine torch_tensor_from_blob(tensor, data, ndims, tensor_shape, layout, dtype, &
+      device_type, device_index, requires_grad)
     type(torch_tensor), intent(inout), target :: tensor
     type(c_ptr), intent(in) :: data
     integer(c_int), intent(in) :: ndims, dtype, device_type
@@ -177,8 +178,8 @@ contains
   end subroutine torch_tensor_from_blob
 
   !> A tensor that owns its memory, in which every element has the first bytes of `element`.
-  subroutine fill(tensor, element, ndims, tensor_shape, dtype, device_type, device_index, &
-      requires_grad, caller)
+  recursive subroutine fill(tensor, element, ndims, tensor_shape, dtype, device_type, &
+      device_index, requires_grad, caller)
     type(torch_tensor), intent(inout) :: tensor
     integer(int64), intent(in), target :: element
     integer(c_int), intent(in) :: ndims, dtype, device_type
@@ -202,24 +203,24 @@ contains
     call take_handle(tensor, handle, caller)
   end subroutine fill
 
-  subroutine torch_tensor_empty(tensor, ndims, tensor_shape, dtype, device_type, device_index, &
-      requires_grad)
+  recursive subroutine torch_tensor_empty(tensor, ndims, tensor_shape, dtype, device_type, &
+      device_index, requires_grad)
 #include "../ftorch/ftorch_fill_arguments.inc"
 
     call fill(tensor, 0_int64, ndims, tensor_shape, dtype, device_type, device_index, &
       requires_grad, "torch_tensor_empty")
   end subroutine torch_tensor_empty
 
-  subroutine torch_tensor_zeros(tensor, ndims, tensor_shape, dtype, device_type, device_index, &
-      requires_grad)
+  recursive subroutine torch_tensor_zeros(tensor, ndims, tensor_shape, dtype, device_type, &
+      device_index, requires_grad)
 #include "../ftorch/ftorch_fill_arguments.inc"
 
     call fill(tensor, 0_int64, ndims, tensor_shape, dtype, device_type, device_index, &
       requires_grad, "torch_tensor_zeros")
   end subroutine torch_tensor_zeros
 
-  subroutine torch_tensor_ones(tensor, ndims, tensor_shape, dtype, device_type, device_index, &
-      requires_grad)
+  recursive subroutine torch_tensor_ones(tensor, ndims, tensor_shape, dtype, device_type, &
+      device_index, requires_grad)
 #include "../ftorch/ftorch_fill_arguments.inc"
 
     call fill(tensor, one(dtype), ndims, tensor_shape, dtype, device_type, device_index, &
@@ -227,7 +228,7 @@ contains
   end subroutine torch_tensor_ones
 
   !> Eight bytes of ones of this dtype.
-  pure integer(int64) function one(dtype)
+  recursive pure integer(int64) function one(dtype)
     integer(c_int), intent(in) :: dtype
     integer(int16), parameter :: float16_one = int(z"3C00", int16)
 

@@ -15,7 +15,8 @@ module ferrule_ftorch_devices
 contains
 
   !> The index of a CUDA device that exists, or `on_host`.
-  integer(c_int) function choose_device(device_type, device_index, caller) result(cuda_device)
+  recursive integer(c_int) function choose_device(device_type, device_index, caller) &
+      result(cuda_device)
     integer(c_int), value :: device_type
     integer, intent(in), optional :: device_index
     character(*), intent(in) :: caller
@@ -37,7 +38,7 @@ contains
   end function choose_device
 
   !> For C. The host has no name, so that FERRULE_DEVICE can move a model.
-  pure function device_name(cuda_device) result(name)
+  recursive pure function device_name(cuda_device) result(name)
     integer(c_int), intent(in) :: cuda_device
     character(20, c_char) :: name
 

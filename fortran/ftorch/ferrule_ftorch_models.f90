@@ -32,7 +32,7 @@ module ferrule_ftorch_models
 
 contains
 
-  subroutine torch_model_load(model, filename, device_type, device_index, requires_grad, &
+  recursive subroutine torch_model_load(model, filename, device_type, device_index, requires_grad, &
       is_training)
     type(torch_model), intent(inout) :: model
     character(*), intent(in) :: filename
@@ -53,21 +53,21 @@ contains
     model%training = c_flag(is_training) /= 0
   end subroutine torch_model_load
 
-  subroutine torch_model_delete(model)
+  recursive subroutine torch_model_delete(model)
     type(torch_model), intent(inout) :: model
 
     call empty(model%state, "torch_model_delete")
     model%training = .false.
   end subroutine torch_model_delete
 
-  logical function torch_model_is_training(self) result(is_training)
+  recursive logical function torch_model_is_training(self) result(is_training)
     class(torch_model), intent(in) :: self
 
     is_training = self%training
   end function torch_model_is_training
 
   !> Writes the results into the memory of the outputs, with their graph if `requires_grad`.
-  subroutine torch_model_forward(model, input_tensors, output_tensors, requires_grad)
+  recursive subroutine torch_model_forward(model, input_tensors, output_tensors, requires_grad)
     type(torch_model), intent(in) :: model
     type(torch_tensor), intent(in), target :: input_tensors(:)
     ! Programs pass `[y]`, which rules out intent(inout).
@@ -90,7 +90,7 @@ contains
     end if
   end subroutine torch_model_forward
 
-  subroutine infer(model, inputs, outputs, arrays)
+  recursive subroutine infer(model, inputs, outputs, arrays)
     type(torch_model), intent(in) :: model
     type(torch_tensor), intent(in), target :: inputs(:), outputs(:)
     type(c_array), intent(out), target :: arrays(size(inputs) + size(outputs))
@@ -119,7 +119,7 @@ contains
     end do
   end subroutine infer
 
-  subroutine locate(tensor, array)
+  recursive subroutine locate(tensor, array)
     type(torch_tensor), intent(in), target :: tensor
     type(c_array), intent(out), target :: array
 
@@ -135,7 +135,7 @@ contains
 
   !> FTorch has no tensors of rank 0, so an array of one element stands for a scalar result too.
   !> Stops the program unless that explains the failure.
-  subroutine retry_with_scalars(model, inputs, outputs, status)
+  recursive subroutine retry_with_scalars(model, inputs, outputs, status)
     integer(handle_kind), intent(in) :: model
     type(c_array), intent(in), target, contiguous :: inputs(:)
     type(c_array), intent(inout), target, contiguous :: outputs(:)
@@ -159,7 +159,7 @@ contains
     call require(status, forward, message)
   end subroutine retry_with_scalars
 
-  subroutine forward_in_torch(model, inputs, outputs, keeps_graph)
+  recursive subroutine forward_in_torch(model, inputs, outputs, keeps_graph)
     type(torch_model), intent(in) :: model
     type(torch_tensor), intent(in), target :: inputs(:)
     type(torch_tensor), intent(inout), target :: outputs(:)
@@ -180,7 +180,7 @@ contains
   end subroutine forward_in_torch
 
   !> Writes the model as TorchScript, with its present weights.
-  subroutine torch_model_save(model, filename)
+  recursive subroutine torch_model_save(model, filename)
     type(torch_model), intent(in) :: model
     character(*), intent(in) :: filename
 
@@ -188,7 +188,7 @@ contains
   end subroutine torch_model_save
 
   !> Binds one tensor to each of the model's own parameters: writing to it changes the model.
-  subroutine torch_model_parameters(model, output_tensors)
+  recursive subroutine torch_model_parameters(model, output_tensors)
     type(torch_model), intent(in) :: model
     type(torch_tensor), intent(inout) :: output_tensors(:)
     character(*), parameter :: caller = "torch_model_parameters"
@@ -209,7 +209,7 @@ contains
   end subroutine torch_model_parameters
 
   !> Writes the name and the values of each parameter to standard output.
-  subroutine torch_model_print_parameters(self)
+  recursive subroutine torch_model_print_parameters(self)
     class(torch_model), intent(in) :: self
     character(*), parameter :: caller = "torch_model_print_parameters"
     character(:), allocatable :: name
@@ -226,7 +226,7 @@ contains
     call require(ferrule_dict_release(parameters), caller)
   end subroutine torch_model_print_parameters
 
-  subroutine list_parameters(model, parameters, count, caller)
+  recursive subroutine list_parameters(model, parameters, count, caller)
     type(torch_model), intent(in) :: model
     integer(handle_kind), intent(out) :: parameters
     integer(int64), intent(out) :: count
@@ -237,7 +237,7 @@ contains
     call require(ferrule_dict_size(parameters, count), caller)
   end subroutine list_parameters
 
-  subroutine get_parameter(parameters, position, name, tensor, caller)
+  recursive subroutine get_parameter(parameters, position, name, tensor, caller)
     integer(handle_kind), intent(in) :: parameters
     integer(int64), intent(in) :: position
     character(:), allocatable, intent(out) :: name

@@ -50,7 +50,7 @@ module ferrule_ftorch_operators
 contains
 
   !> Writes into the memory of `output`, or gives it some if it has none. The graph goes along.
-  subroutine assign(output, input)
+  recursive subroutine assign(output, input)
     type(torch_tensor), intent(inout), target :: output
     type(torch_tensor), intent(in), target :: input
 
@@ -58,7 +58,7 @@ contains
   end subroutine assign
 
   !> The same. The target keeps its dtype and device.
-  subroutine torch_tensor_to(source_tensor, target_tensor, non_blocking)
+  recursive subroutine torch_tensor_to(source_tensor, target_tensor, non_blocking)
     type(torch_tensor), intent(in), target :: source_tensor
     type(torch_tensor), intent(inout), target :: target_tensor
     logical, intent(in), optional :: non_blocking
@@ -67,7 +67,7 @@ contains
     call copy(source_tensor, target_tensor, "torch_tensor_to")
   end subroutine torch_tensor_to
 
-  subroutine copy(input, output, caller)
+  recursive subroutine copy(input, output, caller)
     type(torch_tensor), intent(in), target :: input
     type(torch_tensor), intent(inout), target :: output
     character(*), intent(in) :: caller
@@ -85,7 +85,7 @@ contains
   end subroutine copy
 
   !> Like an assignment from a new handle, which this takes over.
-  subroutine store(handle, output, caller)
+  recursive subroutine store(handle, output, caller)
     integer(handle_kind), intent(inout) :: handle
     type(torch_tensor), intent(inout), target :: output
     character(*), intent(in) :: caller
@@ -98,7 +98,7 @@ contains
     end if
   end subroutine store
 
-  subroutine apply(operation, first, second, output, caller)
+  recursive subroutine apply(operation, first, second, output, caller)
     character(*), intent(in) :: operation, caller
     type(torch_tensor), intent(in), target :: first
     type(torch_tensor), intent(in), optional, target :: second
@@ -115,31 +115,31 @@ contains
     call store(outcome, output, caller)
   end subroutine apply
 
-  type(torch_tensor) function add(tensor1, tensor2) result(output)
+  recursive type(torch_tensor) function add(tensor1, tensor2) result(output)
     type(torch_tensor), intent(in), target :: tensor1, tensor2
 
     call apply("add", tensor1, tensor2, output, "operator(+)")
   end function add
 
-  type(torch_tensor) function subtract(tensor1, tensor2) result(output)
+  recursive type(torch_tensor) function subtract(tensor1, tensor2) result(output)
     type(torch_tensor), intent(in), target :: tensor1, tensor2
 
     call apply("subtract", tensor1, tensor2, output, "operator(-)")
   end function subtract
 
-  type(torch_tensor) function multiply(tensor1, tensor2) result(output)
+  recursive type(torch_tensor) function multiply(tensor1, tensor2) result(output)
     type(torch_tensor), intent(in), target :: tensor1, tensor2
 
     call apply("multiply", tensor1, tensor2, output, "operator(*)")
   end function multiply
 
-  type(torch_tensor) function divide(tensor1, tensor2) result(output)
+  recursive type(torch_tensor) function divide(tensor1, tensor2) result(output)
     type(torch_tensor), intent(in), target :: tensor1, tensor2
 
     call apply("divide", tensor1, tensor2, output, "operator(/)")
   end function divide
 
-  type(torch_tensor) function negate(tensor) result(output)
+  recursive type(torch_tensor) function negate(tensor) result(output)
     type(torch_tensor), intent(in), target :: tensor
 
     call apply("negate", tensor, output=output, caller="operator(-)")
@@ -168,7 +168,7 @@ contains
 #undef DTYPE
 #undef ELEMENT
 
-  subroutine raise(tensor, power, dtype, output)
+  recursive subroutine raise(tensor, power, dtype, output)
     type(torch_tensor), intent(in), target :: tensor
     type(c_ptr), value :: power
     integer(c_int32_t), intent(in) :: dtype
@@ -185,21 +185,21 @@ contains
     call apply("power", tensor, exponent, output, caller)
   end subroutine raise
 
-  subroutine torch_tensor_sum(output, tensor)
+  recursive subroutine torch_tensor_sum(output, tensor)
     type(torch_tensor), intent(inout), target :: output
     type(torch_tensor), intent(in), target :: tensor
 
     call apply("sum", tensor, output=output, caller="torch_tensor_sum")
   end subroutine torch_tensor_sum
 
-  subroutine torch_tensor_mean(output, tensor)
+  recursive subroutine torch_tensor_mean(output, tensor)
     type(torch_tensor), intent(inout), target :: output
     type(torch_tensor), intent(in), target :: tensor
 
     call apply("mean", tensor, output=output, caller="torch_tensor_mean")
   end subroutine torch_tensor_mean
 
-  subroutine torch_loss_mse(loss_tensor, input_tensor, target_tensor, reduction_type)
+  recursive subroutine torch_loss_mse(loss_tensor, input_tensor, target_tensor, reduction_type)
     type(torch_tensor), intent(inout), target :: loss_tensor
     type(torch_tensor), intent(in), target :: input_tensor, target_tensor
     integer(c_int), intent(in), optional :: reduction_type
@@ -208,7 +208,8 @@ contains
   end subroutine torch_loss_mse
 
   !> The target holds probabilities, or else classes that count from 0.
-  subroutine torch_loss_cross_entropy(loss_tensor, input_tensor, target_tensor, reduction_type)
+  recursive subroutine torch_loss_cross_entropy(loss_tensor, input_tensor, target_tensor, &
+      reduction_type)
     type(torch_tensor), intent(inout), target :: loss_tensor
     type(torch_tensor), intent(in), target :: input_tensor, target_tensor
     integer(c_int), intent(in), optional :: reduction_type
@@ -216,7 +217,7 @@ contains
     call compare("cross_entropy", loss_tensor, input_tensor, target_tensor, reduction_type)
   end subroutine torch_loss_cross_entropy
 
-  subroutine compare(loss, output, input, truth, reduction_type)
+  recursive subroutine compare(loss, output, input, truth, reduction_type)
     character(*), intent(in) :: loss
     type(torch_tensor), intent(inout), target :: output
     type(torch_tensor), intent(in), target :: input, truth
@@ -243,7 +244,7 @@ contains
     call store(outcome, output, caller)
   end subroutine compare
 
-  subroutine backward_with_gradient(tensor, external_gradient, retain_graph)
+  recursive subroutine backward_with_gradient(tensor, external_gradient, retain_graph)
     type(torch_tensor), intent(in), target :: tensor, external_gradient
     logical, intent(in), optional :: retain_graph
     integer(handle_kind) :: seed
@@ -253,14 +254,14 @@ contains
     call give_back(external_gradient, seed)
   end subroutine backward_with_gradient
 
-  subroutine backward_from_scalar(tensor, retain_graph)
+  recursive subroutine backward_from_scalar(tensor, retain_graph)
     type(torch_tensor), intent(in), target :: tensor
     logical, intent(in), optional :: retain_graph
 
     call backward(tensor, null_handle, retain_graph)
   end subroutine backward_from_scalar
 
-  subroutine backward(tensor, seed, retain_graph)
+  recursive subroutine backward(tensor, seed, retain_graph)
     type(torch_tensor), intent(in), target :: tensor
     integer(handle_kind), intent(in) :: seed
     logical, intent(in), optional :: retain_graph
@@ -277,7 +278,7 @@ contains
   end subroutine backward
 
   !> Assigns the present gradient of `tensor` to `gradient`.
-  subroutine torch_tensor_get_gradient(gradient, tensor)
+  recursive subroutine torch_tensor_get_gradient(gradient, tensor)
     type(torch_tensor), intent(inout), target :: gradient
     type(torch_tensor), intent(in), target :: tensor
     character(*), parameter :: caller = "torch_tensor_get_gradient"

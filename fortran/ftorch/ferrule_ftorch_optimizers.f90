@@ -24,8 +24,8 @@ module ferrule_ftorch_optimizers
 
 contains
 
-  subroutine torch_optim_SGD(optim, parameters, learning_rate, momentum, weight_decay, dampening, &
-      nesterov)
+  recursive subroutine torch_optim_SGD(optim, parameters, learning_rate, momentum, weight_decay, &
+      dampening, nesterov)
     type(torch_optim), intent(inout) :: optim
     type(torch_tensor), intent(in), target :: parameters(:)
     real(real64), intent(in), optional :: learning_rate, momentum, weight_decay, dampening
@@ -41,8 +41,8 @@ contains
     call create(optim, parameters, list, "torch_optim_SGD")
   end subroutine torch_optim_SGD
 
-  subroutine torch_optim_Adam(optim, parameters, learning_rate, beta_1, beta_2, eps, weight_decay, &
-      amsgrad)
+  recursive subroutine torch_optim_Adam(optim, parameters, learning_rate, beta_1, beta_2, eps, &
+      weight_decay, amsgrad)
     type(torch_optim), intent(inout) :: optim
     type(torch_tensor), intent(in), target :: parameters(:)
     real(real64), intent(in), optional :: learning_rate, beta_1, beta_2, eps, weight_decay
@@ -52,7 +52,7 @@ contains
       amsgrad, "torch_optim_Adam")
   end subroutine torch_optim_Adam
 
-  subroutine torch_optim_AdamW(optim, parameters, learning_rate, beta_1, beta_2, eps, &
+  recursive subroutine torch_optim_AdamW(optim, parameters, learning_rate, beta_1, beta_2, eps, &
       weight_decay, amsgrad)
     type(torch_optim), intent(inout) :: optim
     type(torch_tensor), intent(in), target :: parameters(:)
@@ -63,7 +63,7 @@ contains
       amsgrad, "torch_optim_AdamW")
   end subroutine torch_optim_AdamW
 
-  subroutine create_adam(name, optim, parameters, learning_rate, beta_1, beta_2, eps, &
+  recursive subroutine create_adam(name, optim, parameters, learning_rate, beta_1, beta_2, eps, &
       weight_decay, amsgrad, caller)
     character(*), intent(in) :: name, caller
     type(torch_optim), intent(inout) :: optim
@@ -82,7 +82,7 @@ contains
     call create(optim, parameters, list, caller)
   end subroutine create_adam
 
-  subroutine create(optim, parameters, list, caller)
+  recursive subroutine create(optim, parameters, list, caller)
     type(torch_optim), intent(inout) :: optim
     type(torch_tensor), intent(in), target :: parameters(:)
     type(setting_list), intent(in), target :: list
@@ -105,19 +105,19 @@ contains
   end subroutine create
 
   !> Updates the parameters in place. A model that they belong to sees that in its next call.
-  subroutine torch_optim_step(optim)
+  recursive subroutine torch_optim_step(optim)
     class(torch_optim), intent(in) :: optim
 
     call require(ferrule_optimizer_step(handle_of(optim%state)), "torch_optim_step")
   end subroutine torch_optim_step
 
-  subroutine torch_optim_zero_grad(optim)
+  recursive subroutine torch_optim_zero_grad(optim)
     class(torch_optim), intent(in) :: optim
 
     call require(ferrule_optimizer_zero_gradients(handle_of(optim%state)), "torch_optim_zero_grad")
   end subroutine torch_optim_zero_grad
 
-  subroutine torch_optim_delete(optim)
+  recursive subroutine torch_optim_delete(optim)
     type(torch_optim), intent(inout) :: optim
 
     call empty(optim%state, "torch_optim_delete")

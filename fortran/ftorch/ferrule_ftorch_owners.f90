@@ -32,7 +32,7 @@ module ferrule_ftorch_owners
 contains
 
   !> Elemental because gfortran passes a descriptor to a scalar finaliser of this type.
-  impure elemental subroutine finalise(self)
+  recursive impure elemental subroutine finalise(self)
     type(owner), intent(inout), target :: self
     integer(status_kind) :: ignored
 
@@ -41,13 +41,13 @@ contains
     self%home = c_null_ptr
   end subroutine finalise
 
-  logical function is_original(self)
+  recursive logical function is_original(self)
     type(owner), intent(in), target :: self
 
     is_original = c_associated(self%home, c_loc(self))
   end function is_original
 
-  integer(status_kind) function release(self) result(status)
+  recursive integer(status_kind) function release(self) result(status)
     type(owner), intent(inout) :: self
 
     select case (self%content)
@@ -61,7 +61,7 @@ contains
   end function release
 
   !> Makes `self` the original owner of `handle`, in place of what it had.
-  subroutine renew(self, content, handle)
+  recursive subroutine renew(self, content, handle)
     type(owner), allocatable, intent(inout), target :: self
     integer, value :: content
     integer(handle_kind), value :: handle
@@ -77,7 +77,7 @@ contains
   end subroutine renew
 
   !> Releases the handle, also through a copy. The owner stays, for a time loop to use again.
-  subroutine empty(self, caller)
+  recursive subroutine empty(self, caller)
     type(owner), allocatable, intent(inout) :: self
     character(*), intent(in) :: caller
 
@@ -87,7 +87,7 @@ contains
   end subroutine empty
 
   !> The tensor that `self` is a copy of, or else `self`, which then becomes an original.
-  function original_of(self) result(original)
+  recursive function original_of(self) result(original)
     type(owner), intent(inout), target :: self
     type(owner), pointer :: original
 
@@ -99,7 +99,7 @@ contains
     original => self
   end function original_of
 
-  pure integer(handle_kind) function handle_of(self) result(handle)
+  recursive pure integer(handle_kind) function handle_of(self) result(handle)
     type(owner), allocatable, intent(in) :: self
 
     handle = null_handle

@@ -51,14 +51,14 @@ module ferrule_ftorch_tensors
 
 contains
 
-  pure logical function is_made(tensor)
+  recursive pure logical function is_made(tensor)
     type(torch_tensor), intent(in) :: tensor
 
     is_made = allocated(tensor%state)
     if (is_made) is_made = tensor%state%content == holds_tensor
   end function is_made
 
-  subroutine require_made(tensor, caller)
+  recursive subroutine require_made(tensor, caller)
     type(torch_tensor), intent(in) :: tensor
     character(*), intent(in) :: caller
 
@@ -66,7 +66,7 @@ contains
   end subroutine require_made
 
   !> Binds `tensor` to a new handle, which it will release.
-  subroutine take_handle(tensor, handle, caller)
+  recursive subroutine take_handle(tensor, handle, caller)
     type(torch_tensor), intent(inout) :: tensor
     integer(handle_kind), value :: handle
     character(*), intent(in) :: caller
@@ -80,7 +80,7 @@ contains
   end subroutine take_handle
 
   !> A handle to the tensor's present values, on its device, until `give_back`.
-  integer(handle_kind) function lend(tensor, caller) result(handle)
+  recursive integer(handle_kind) function lend(tensor, caller) result(handle)
     type(torch_tensor), intent(in), target :: tensor
     character(*), intent(in) :: caller
     integer(handle_kind) :: on_device
@@ -99,7 +99,7 @@ contains
     handle = on_device
   end function lend
 
-  impure elemental subroutine give_back(tensor, handle)
+  recursive impure elemental subroutine give_back(tensor, handle)
     type(torch_tensor), intent(in) :: tensor
     integer(handle_kind), intent(inout) :: handle
 
@@ -108,7 +108,7 @@ contains
 
   !> A lasting handle to the tensor's own memory. A graph that is written there also reaches `y`
   !> where `tensor` is the copy in `[y]`.
-  integer(handle_kind) function writable_handle(tensor, caller) result(handle)
+  recursive integer(handle_kind) function writable_handle(tensor, caller) result(handle)
     type(torch_tensor), intent(inout), target :: tensor
     character(*), intent(in) :: caller
     type(owner), pointer :: original
@@ -125,21 +125,21 @@ contains
   end function writable_handle
 
   !> Lets go of the tensor. An array that it wraps stays.
-  impure elemental subroutine torch_tensor_delete(tensor)
+  recursive impure elemental subroutine torch_tensor_delete(tensor)
     type(torch_tensor), intent(inout) :: tensor
 
     call empty(tensor%state, "torch_tensor_delete")
   end subroutine torch_tensor_delete
 
   !> Pure, so that it can size a declaration.
-  pure integer(c_int32_t) function torch_tensor_get_rank(self) result(rank)
+  recursive pure integer(c_int32_t) function torch_tensor_get_rank(self) result(rank)
     class(torch_tensor), intent(in) :: self
 
     if (.not. is_made(self)) error stop "torch_tensor_get_rank: "//not_made
     rank = self%state%array%rank
   end function torch_tensor_get_rank
 
-  function torch_tensor_get_shape(self) result(sizes)
+  recursive function torch_tensor_get_shape(self) result(sizes)
     class(torch_tensor), intent(in) :: self
     integer(int64), allocatable :: sizes(:)
 
@@ -148,7 +148,7 @@ contains
   end function torch_tensor_get_shape
 
   !> In elements.
-  function torch_tensor_get_stride(self) result(strides)
+  recursive function torch_tensor_get_stride(self) result(strides)
     class(torch_tensor), intent(in) :: self
     integer(int64), allocatable :: strides(:)
 
@@ -158,7 +158,7 @@ contains
     end associate
   end function torch_tensor_get_stride
 
-  integer(c_int) function torch_tensor_get_dtype(self) result(dtype)
+  recursive integer(c_int) function torch_tensor_get_dtype(self) result(dtype)
     class(torch_tensor), intent(in) :: self
 
     call require_made(self, "torch_tensor_get_dtype")
@@ -169,7 +169,7 @@ contains
       "The tensor is logical or complex, and FTorch has no constant for that.")
   end function torch_tensor_get_dtype
 
-  integer(c_int) function torch_tensor_get_device_type(self) result(device_type)
+  recursive integer(c_int) function torch_tensor_get_device_type(self) result(device_type)
     class(torch_tensor), intent(in) :: self
 
     call require_made(self, "torch_tensor_get_device_type")
@@ -177,7 +177,7 @@ contains
   end function torch_tensor_get_device_type
 
   !> -1 on the CPU.
-  integer(c_int) function torch_tensor_get_device_index(self) result(device_index)
+  recursive integer(c_int) function torch_tensor_get_device_index(self) result(device_index)
     class(torch_tensor), intent(in) :: self
 
     call require_made(self, "torch_tensor_get_device_index")
@@ -185,7 +185,7 @@ contains
   end function torch_tensor_get_device_index
 
   !> Whether it was made with `requires_grad`, or computed from a tensor that was.
-  logical function torch_tensor_requires_grad(self) result(requires_grad)
+  recursive logical function torch_tensor_requires_grad(self) result(requires_grad)
     class(torch_tensor), intent(in) :: self
     character(*), parameter :: caller = "torch_tensor_requires_grad"
     integer(c_int32_t) :: flag
@@ -199,7 +199,7 @@ contains
   end function torch_tensor_requires_grad
 
   !> Writes the values, the device, the dtype and the shape to standard output.
-  subroutine torch_tensor_print(self)
+  recursive subroutine torch_tensor_print(self)
     class(torch_tensor), intent(in) :: self
     character(:), allocatable :: text
     integer(handle_kind) :: handle
@@ -214,7 +214,7 @@ contains
   end subroutine torch_tensor_print
 
   !> Sets every element to zero, like an assignment.
-  subroutine torch_tensor_zero(tensor)
+  recursive subroutine torch_tensor_zero(tensor)
     class(torch_tensor), intent(inout), target :: tensor
     character(*), parameter :: caller = "torch_tensor_zero"
     integer(c_int8_t), target :: zero
@@ -235,7 +235,7 @@ contains
   end subroutine torch_tensor_zero
 
   !> Sets the gradient to zero, if there is one.
-  subroutine torch_tensor_zero_grad(tensor)
+  recursive subroutine torch_tensor_zero_grad(tensor)
     class(torch_tensor), intent(in) :: tensor
 
     call require_made(tensor, "torch_tensor_zero_grad")

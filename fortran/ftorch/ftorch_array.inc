@@ -1,17 +1,16 @@
 ! torch_tensor_from_array for ELEMENT(DTYPE) and rank NDIMS: the names for its generic interfaces,
 ! or the procedures. The array is a pointer, so that the compiler refuses one that cannot be kept.
 #if NDIMS <= 5
-#define FORM JOIN(DTYPE,NDIMS)
 #ifdef INTERFACE_ONLY
 interface torch_tensor_from_array
-  module procedure JOIN(from_array_,FORM), JOIN(with_layout_,FORM)
+  module procedure JOIN3(from_array_,DTYPE,NDIMS), JOIN3(with_layout_,DTYPE,NDIMS)
 end interface
 interface torch_tensor_from_array_legacy
-  module procedure JOIN(with_layout_,FORM)
+  module procedure JOIN3(with_layout_,DTYPE,NDIMS)
 end interface
 #else
-subroutine JOIN(from_array_,FORM)(tensor, data_in, device_type, device_index, requires_grad, &
-    permute_dims)
+recursive subroutine JOIN3(from_array_,DTYPE,NDIMS)(tensor, data_in, device_type, device_index, &
+    requires_grad, permute_dims)
   type(torch_tensor), intent(inout), target :: tensor
   ELEMENT(DTYPE), pointer, intent(in) :: data_in(COLONS)
   integer(c_int), intent(in) :: device_type
@@ -24,8 +23,8 @@ subroutine JOIN(from_array_,FORM)(tensor, data_in, device_type, device_index, re
   call finish_wrapping(tensor%state, device_type, device_index, requires_grad, permute_dims)
 end subroutine
 
-subroutine JOIN(with_layout_,FORM)(tensor, data_in, layout, device_type, device_index, &
-    requires_grad)
+recursive subroutine JOIN3(with_layout_,DTYPE,NDIMS)(tensor, data_in, layout, device_type, &
+    device_index, requires_grad)
   type(torch_tensor), intent(inout), target :: tensor
   ELEMENT(DTYPE), pointer, intent(in) :: data_in(COLONS)
   integer(ftorch_int), intent(in) :: layout(:)
@@ -38,5 +37,4 @@ subroutine JOIN(with_layout_,FORM)(tensor, data_in, layout, device_type, device_
   call finish_wrapping(tensor%state, device_type, device_index, requires_grad, layout=layout)
 end subroutine
 #endif
-#undef FORM
 #endif

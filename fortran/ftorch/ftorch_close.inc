@@ -1,15 +1,15 @@
 ! allclose for real(DTYPE) and rank NDIMS: the names for its generic interfaces, or the procedure.
 #if NDIMS <= 5
-#define FORM JOIN(DTYPE,NDIMS)
 #ifdef INTERFACE_ONLY
 interface allclose
-  module procedure JOIN(close_,FORM)
+  module procedure JOIN3(close_,DTYPE,NDIMS)
 end interface
 interface assert_allclose
-  module procedure JOIN(close_,FORM)
+  module procedure JOIN3(close_,DTYPE,NDIMS)
 end interface
 #else
-logical function JOIN(close_,FORM)(got, expect, test_name, rtol, print_result) result(passed)
+recursive logical function JOIN3(close_,DTYPE,NDIMS)(got, expect, test_name, rtol, print_result) &
+    result(passed)
   real(DTYPE), intent(in), contiguous :: got(COLONS), expect(COLONS)
   character(*), intent(in) :: test_name
   real(DTYPE), intent(in), optional :: rtol
@@ -20,5 +20,4 @@ logical function JOIN(close_,FORM)(got, expect, test_name, rtol, print_result) r
   call announce(passed, test_name, print_result)
 end function
 #endif
-#undef FORM
 #endif

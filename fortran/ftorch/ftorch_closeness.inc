@@ -10,7 +10,8 @@ interface assert_isclose
   module procedure JOIN(is_close_,DTYPE)
 end interface
 #else
-logical function JOIN(is_close_,DTYPE)(got, expect, test_name, rtol, print_result) result(passed)
+recursive logical function JOIN(is_close_,DTYPE)(got, expect, test_name, rtol, &
+    print_result) result(passed)
   real(DTYPE), intent(in) :: got, expect
   character(*), intent(in) :: test_name
   real(DTYPE), intent(in), optional :: rtol
@@ -19,7 +20,7 @@ logical function JOIN(is_close_,DTYPE)(got, expect, test_name, rtol, print_resul
   passed = allclose([got], [expect], test_name, rtol, print_result)
 end function
 
-pure logical function JOIN(agree_,DTYPE)(count, got, expect, rtol) result(agree)
+recursive pure logical function JOIN(agree_,DTYPE)(count, got, expect, rtol) result(agree)
   integer, intent(in) :: count
   real(DTYPE), intent(in) :: got(count), expect(count)
   real(DTYPE), intent(in), optional :: rtol

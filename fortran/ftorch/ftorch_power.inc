@@ -1,5 +1,5 @@
 ! `tensor**power` for a scalar of ELEMENT(DTYPE).
-type(torch_tensor) function JOIN(power_,DTYPE)(tensor, power) result(output)
+recursive type(torch_tensor) function JOIN(power_,DTYPE)(tensor, power) result(output)
   type(torch_tensor), intent(in), target :: tensor
   ELEMENT(DTYPE), intent(in), target :: power
 

@@ -24,7 +24,7 @@ contains
 #define DTYPE real32
 #include "../ftorch/ftorch_closeness.inc"
 
-  subroutine announce(passed, test_name, print_result)
+  recursive subroutine announce(passed, test_name, print_result)
     logical, intent(in) :: passed
     character(*), intent(in) :: test_name
     logical, intent(in), optional :: print_result

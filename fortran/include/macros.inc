@@ -1,13 +1,17 @@
 ! Files are included as "../folder/name", which holds from every folder. So the sources need no -I,
 ! whether a preprocessor looks beside the including file or beside the source.
 
+! These join tokens into one name. Intel's preprocessor does not expand one inside another.
 #if defined(__GFORTRAN__) || defined(__flang__)
-! Joins tokens into one name. gfortran's preprocessor has no operator for this.
+! gfortran's preprocessor has no operator for this.
 #define TOKEN(a) a
 #define JOIN(a, b) TOKEN(a)TOKEN(b)
+#define JOIN3(a, b, c) TOKEN(a)TOKEN(b)TOKEN(c)
 #else
 #define PASTE(a, b) a##b
+#define PASTE3(a, b, c) a##b##c
 #define JOIN(a, b) PASTE(a, b)
+#define JOIN3(a, b, c) PASTE3(a, b, c)
 #endif
 
 ! The array descriptors of gfortran and LLVM flang are read directly. With this macro, which any

@@ -24,14 +24,15 @@ contains
 #define TEMPLATE "../torch_api/torch_array.inc"
 #include "../include/each_wide_kind.inc"
 
-  subroutine refuse_unallocated(caller)
+  recursive subroutine refuse_unallocated(caller)
     character(*), intent(in) :: caller
 
     call require(error_argument, caller, "The source array is not allocated. Allocate it first.")
   end subroutine refuse_unallocated
 
   !> An allocatable array is contiguous, so its address and extents say all.
-  subroutine make_tensor(constructor, address, dtype, extents, requires_grad, tensor, caller)
+  recursive subroutine make_tensor(constructor, address, dtype, extents, requires_grad, tensor, &
+      caller)
     procedure(ferrule_tensor_borrow) :: constructor
     type(c_ptr), value :: address
     integer(c_int32_t), intent(in) :: dtype
@@ -48,7 +49,7 @@ contains
   end subroutine make_tensor
 
   !> Finds the tensor's memory, if a pointer of this dtype and rank size(extents) can stand for it.
-  subroutine locate(tensor, dtype, address, extents)
+  recursive subroutine locate(tensor, dtype, address, extents)
     type(torch_tensor_type), intent(in) :: tensor
     integer(c_int32_t), intent(in) :: dtype
     type(c_ptr), intent(out) :: address
@@ -76,7 +77,7 @@ contains
   end subroutine locate
 
   !> Whether an array is contiguous, in Fortran's order.
-  pure logical function is_packed(array)
+  recursive pure logical function is_packed(array)
     type(c_array), intent(in) :: array
     integer(int64) :: stride
     integer :: axis

@@ -16,14 +16,14 @@ module ferrule_torch_dicts
 
 contains
 
-  subroutine torch_dict_create(dict)
+  recursive subroutine torch_dict_create(dict)
     type(torch_dict_type), intent(inout) :: dict
 
     call require(ferrule_dict_create(dict%handle), "torch_dict_create")
   end subroutine torch_dict_create
 
   !> A new dict that shares the tensors of `source`.
-  subroutine torch_dict_clone(source, target)
+  recursive subroutine torch_dict_clone(source, target)
     type(torch_dict_type), intent(in) :: source
     type(torch_dict_type), intent(inout) :: target
 
@@ -31,7 +31,7 @@ contains
   end subroutine torch_dict_clone
 
   !> The dict keeps its own reference. A key that is already there keeps its first value.
-  subroutine torch_dict_insert(dict, key, tensor)
+  recursive subroutine torch_dict_insert(dict, key, tensor)
     type(torch_dict_type), intent(inout) :: dict
     character(*), intent(in) :: key
     type(torch_tensor_type), intent(in) :: tensor
@@ -41,7 +41,7 @@ contains
   end subroutine torch_dict_insert
 
   !> A new handle, contiguous and on the host, which stays in the graph and outlives the dict.
-  subroutine torch_dict_get(dict, key, tensor)
+  recursive subroutine torch_dict_get(dict, key, tensor)
     type(torch_dict_type), intent(in) :: dict
     character(*), intent(in) :: key
     type(torch_tensor_type), intent(inout) :: tensor
@@ -50,7 +50,7 @@ contains
     call require(ferrule_tensor_to_host((tensor%handle), tensor%handle), "torch_dict_get")
   end subroutine torch_dict_get
 
-  subroutine torch_dict_release(dict)
+  recursive subroutine torch_dict_release(dict)
     type(torch_dict_type), intent(inout) :: dict
 
     call require(ferrule_dict_release(dict%handle), "torch_dict_release")

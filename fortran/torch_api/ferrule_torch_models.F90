@@ -33,7 +33,7 @@ module ferrule_torch_models
 contains
 
   !> Loads a model onto the active device, in evaluation mode.
-  subroutine torch_model_load(model, filename)
+  recursive subroutine torch_model_load(model, filename)
     type(torch_model_type), intent(inout) :: model
     character(*), intent(in) :: filename
     character(:, c_char), allocatable, target :: device
@@ -44,7 +44,7 @@ contains
   end subroutine torch_model_load
 
   !> The same, with two entries of metadata, which are empty if missing.
-  subroutine torch_model_load_with_metadata(model, filename, key1, value1, key2, value2)
+  recursive subroutine torch_model_load_with_metadata(model, filename, key1, value1, key2, value2)
     type(torch_model_type), intent(inout) :: model
     character(*), intent(in) :: filename, key1, key2
     character(:), allocatable, intent(out) :: value1, value2
@@ -61,7 +61,7 @@ contains
   end subroutine torch_model_load_with_metadata
 
   !> One entry of a file's metadata, which is empty if missing. The model is not loaded.
-  function torch_model_read_metadata(filename, key) result(value)
+  recursive function torch_model_read_metadata(filename, key) result(value)
     character(*), intent(in) :: filename, key
     character(:), allocatable :: value
     integer(status_kind) :: status
@@ -72,7 +72,7 @@ contains
     call take_metadata(status, address, length, "torch_model_read_metadata", value)
   end function torch_model_read_metadata
 
-  subroutine take_metadata(status, address, length, caller, value)
+  recursive subroutine take_metadata(status, address, length, caller, value)
     integer(status_kind), intent(in) :: status
     type(c_ptr), intent(in) :: address
     integer(int64), intent(in) :: length
@@ -88,7 +88,7 @@ contains
   end subroutine take_metadata
 
   !> Runs the model on `inputs`, and replaces the entries of the existing dict `outputs`.
-  subroutine torch_model_forward(model, inputs, outputs)
+  recursive subroutine torch_model_forward(model, inputs, outputs)
     type(torch_model_type), intent(in) :: model
     type(torch_dict_type), intent(in) :: inputs
     type(torch_dict_type), intent(inout) :: outputs
@@ -97,7 +97,7 @@ contains
   end subroutine torch_model_forward
 
   !> Runs a named method that returns one tensor, which stays on its device and in the graph.
-  subroutine torch_model_forward_mol_tensor(model, method_name, inputs, output)
+  recursive subroutine torch_model_forward_mol_tensor(model, method_name, inputs, output)
     type(torch_model_type), intent(in) :: model
     character(*), intent(in) :: method_name
     type(torch_dict_type), intent(in) :: inputs
@@ -117,7 +117,7 @@ contains
     call require(ferrule_tensor_to_host((output%handle), output%handle), caller)
   end subroutine torch_model_forward_mol_tensor
 
-  subroutine call_with_dict(model, method, inputs, results, caller)
+  recursive subroutine call_with_dict(model, method, inputs, results, caller)
     type(torch_model_type), intent(in) :: model
     character(*), intent(in) :: method, caller
     type(torch_dict_type), intent(in) :: inputs
@@ -132,14 +132,14 @@ contains
   end subroutine call_with_dict
 
   !> Folds weights and attributes into the code. It may be called again.
-  subroutine torch_model_freeze(model)
+  recursive subroutine torch_model_freeze(model)
     type(torch_model_type), intent(in) :: model
 
     call require(ferrule_model_freeze(model%handle), "torch_model_freeze")
   end subroutine torch_model_freeze
 
   !> The same, keeping the method `method_name`.
-  subroutine torch_model_freeze_preserving_method(model, method_name)
+  recursive subroutine torch_model_freeze_preserving_method(model, method_name)
     type(torch_model_type), intent(in) :: model
     character(*), intent(in) :: method_name
 
@@ -147,7 +147,7 @@ contains
       "torch_model_freeze_preserving_method")
   end subroutine torch_model_freeze_preserving_method
 
-  subroutine torch_model_disable_parameter_gradients(model)
+  recursive subroutine torch_model_disable_parameter_gradients(model)
     type(torch_model_type), intent(in) :: model
 
     call require(ferrule_model_disable_parameter_gradients(model%handle), &
@@ -155,31 +155,31 @@ contains
   end subroutine torch_model_disable_parameter_gradients
 
   !> Rewrites devices that are baked into attributes and code to the one that the model is on.
-  subroutine torch_model_remap_device_constants(model)
+  recursive subroutine torch_model_remap_device_constants(model)
     type(torch_model_type), intent(in) :: model
 
     call require(ferrule_model_remap_devices(model%handle), "torch_model_remap_device_constants")
   end subroutine torch_model_remap_device_constants
 
-  subroutine torch_model_release(model)
+  recursive subroutine torch_model_release(model)
     type(torch_model_type), intent(inout) :: model
 
     call require(ferrule_model_release(model%handle), "torch_model_release")
   end subroutine torch_model_release
 
-#define NAME get_int32
-#define NUMBER integer(int32)
+#define SPECIFIC get_int32
+#define NUMBER_TYPE integer(int32)
 #include "../torch_api/torch_number.inc"
 
-#define NAME get_int64
-#define NUMBER integer(int64)
+#define SPECIFIC get_int64
+#define NUMBER_TYPE integer(int64)
 #include "../torch_api/torch_number.inc"
 
-#define NAME get_real64
-#define NUMBER real(real64)
+#define SPECIFIC get_real64
+#define NUMBER_TYPE real(real64)
 #include "../torch_api/torch_number.inc"
 
-  subroutine get_text(model, key, dest)
+  recursive subroutine get_text(model, key, dest)
     type(torch_model_type), intent(in) :: model
     character(*), intent(in) :: key
     character(*), intent(out) :: dest
@@ -192,7 +192,7 @@ contains
     dest = text
   end subroutine get_text
 
-  subroutine get_text_list(model, key, dest)
+  recursive subroutine get_text_list(model, key, dest)
     type(torch_model_type), intent(in) :: model
     character(*), intent(in) :: key
     character(*), allocatable, intent(out) :: dest(:)
@@ -211,7 +211,7 @@ contains
     dest(:) = list%entries
   end subroutine get_text_list
 
-  subroutine require_room(key, needed, room)
+  recursive subroutine require_room(key, needed, room)
     character(*), intent(in) :: key
     integer(int64), intent(in) :: needed, room
 

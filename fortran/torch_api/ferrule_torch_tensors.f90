@@ -23,7 +23,7 @@ module ferrule_torch_tensors
 contains
 
   !> The value of a tensor with one element.
-  function torch_tensor_item_double(tensor) result(value)
+  recursive function torch_tensor_item_double(tensor) result(value)
     type(torch_tensor_type), intent(in) :: tensor
     real(real64) :: value
 
@@ -31,7 +31,7 @@ contains
   end function torch_tensor_item_double
 
   !> A slice that stays in the graph. `dim` and `start_index` count from zero, in torch's order.
-  subroutine torch_tensor_narrow(tensor, dim, start_index, length, result)
+  recursive subroutine torch_tensor_narrow(tensor, dim, start_index, length, result)
     type(torch_tensor_type), intent(in) :: tensor
     integer, intent(in) :: dim, start_index, length
     type(torch_tensor_type), intent(inout) :: result
@@ -41,7 +41,7 @@ contains
   end subroutine torch_tensor_narrow
 
   !> Repeats an axis of size 1, and stays in the graph.
-  subroutine torch_tensor_expand_dim(tensor, dim, extent, result)
+  recursive subroutine torch_tensor_expand_dim(tensor, dim, extent, result)
     type(torch_tensor_type), intent(in) :: tensor
     integer, intent(in) :: dim, extent
     type(torch_tensor_type), intent(inout) :: result
@@ -51,7 +51,7 @@ contains
   end subroutine torch_tensor_expand_dim
 
   !> The differentiable scalar sum(values * weights).
-  subroutine torch_tensor_weighted_sum(values, weights, result)
+  recursive subroutine torch_tensor_weighted_sum(values, weights, result)
     type(torch_tensor_type), intent(in) :: values, weights
     type(torch_tensor_type), intent(inout) :: result
 
@@ -60,7 +60,7 @@ contains
   end subroutine torch_tensor_weighted_sum
 
   !> Makes the handle a detached leaf on the active device. On the CPU it keeps its memory.
-  subroutine torch_tensor_to_device_leaf(tensor, requires_grad)
+  recursive subroutine torch_tensor_to_device_leaf(tensor, requires_grad)
     type(torch_tensor_type), intent(inout) :: tensor
     logical, intent(in) :: requires_grad
 
@@ -69,7 +69,7 @@ contains
   end subroutine torch_tensor_to_device_leaf
 
   !> Adds to the gradients of all that `tensor` was computed from.
-  subroutine torch_tensor_backward(tensor, outer_grad)
+  recursive subroutine torch_tensor_backward(tensor, outer_grad)
     type(torch_tensor_type), intent(in) :: tensor, outer_grad
 
     call require(ferrule_tensor_backward(tensor%handle, outer_grad%handle, c_flag(.false.)), &
@@ -77,7 +77,7 @@ contains
   end subroutine torch_tensor_backward
 
   !> The same for a scalar, with no outer gradient.
-  subroutine torch_tensor_backward_scalar(tensor)
+  recursive subroutine torch_tensor_backward_scalar(tensor)
     type(torch_tensor_type), intent(in) :: tensor
 
     call require(ferrule_tensor_backward(tensor%handle, null_handle, c_flag(.false.)), &
@@ -85,7 +85,7 @@ contains
   end subroutine torch_tensor_backward_scalar
 
   !> An independent host copy of the gradient.
-  subroutine torch_tensor_grad(tensor, grad)
+  recursive subroutine torch_tensor_grad(tensor, grad)
     type(torch_tensor_type), intent(in) :: tensor
     type(torch_tensor_type), intent(inout) :: grad
 
@@ -93,7 +93,7 @@ contains
   end subroutine torch_tensor_grad
 
   !> Three of them.
-  subroutine torch_tensor_grad_batch3(tensor1, tensor2, tensor3, grad1, grad2, grad3)
+  recursive subroutine torch_tensor_grad_batch3(tensor1, tensor2, tensor3, grad1, grad2, grad3)
     type(torch_tensor_type), intent(in) :: tensor1, tensor2, tensor3
     type(torch_tensor_type), intent(inout) :: grad1, grad2, grad3
 
@@ -102,17 +102,17 @@ contains
     call torch_tensor_grad(tensor3, grad3)
   end subroutine torch_tensor_grad_batch3
 
-  subroutine torch_tensor_release(tensor)
+  recursive subroutine torch_tensor_release(tensor)
     type(torch_tensor_type), intent(inout) :: tensor
 
     call require(ferrule_tensor_release(tensor%handle), "torch_tensor_release")
   end subroutine torch_tensor_release
 
-  logical function torch_cuda_is_available()
+  recursive logical function torch_cuda_is_available()
     torch_cuda_is_available = torch_cuda_device_count() > 0
   end function torch_cuda_is_available
 
-  integer function torch_cuda_device_count()
+  recursive integer function torch_cuda_device_count()
     integer(c_int32_t) :: devices
 
     call require(ferrule_cuda_count(devices), "torch_cuda_device_count")
@@ -120,7 +120,7 @@ contains
   end function torch_cuda_device_count
 
   !> Whether later loads and leaves go to CUDA where there is one. FERRULE_DEVICE wins either way.
-  subroutine torch_use_cuda(use_cuda)
+  recursive subroutine torch_use_cuda(use_cuda)
     logical, intent(in) :: use_cuda
 
     if (use_cuda) then
@@ -131,7 +131,7 @@ contains
   end subroutine torch_use_cuda
 
   !> Allows or forbids TF32 arithmetic in cuBLAS and cuDNN.
-  subroutine torch_allow_tf32(allow_tf32)
+  recursive subroutine torch_allow_tf32(allow_tf32)
     logical, intent(in) :: allow_tf32
 
     call require(ferrule_cuda_allow_tf32(c_flag(allow_tf32)), "torch_allow_tf32")

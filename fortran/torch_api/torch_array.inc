@@ -1,19 +1,18 @@
 ! What torch_api does with an array of ELEMENT(DTYPE) and rank NDIMS: the names for its generic
 ! interfaces, or the procedures.
-#define FORM JOIN(DTYPE,NDIMS)
 #ifdef INTERFACE_ONLY
 interface torch_tensor_from_array
-  module procedure JOIN(from_array_,FORM)
+  module procedure JOIN3(from_array_,DTYPE,NDIMS)
 end interface
 interface torch_tensor_reset_from_array
-  module procedure JOIN(reset_from_array_,FORM)
+  module procedure JOIN3(reset_from_array_,DTYPE,NDIMS)
 end interface
 interface torch_tensor_data_ptr
-  module procedure JOIN(data_ptr_,FORM)
+  module procedure JOIN3(data_ptr_,DTYPE,NDIMS)
 end interface
 #else
 !> Aliases `source`, so that later writes to it are seen.
-subroutine JOIN(from_array_,FORM)(tensor, source, requires_grad)
+recursive subroutine JOIN3(from_array_,DTYPE,NDIMS)(tensor, source, requires_grad)
   type(torch_tensor_type), intent(inout) :: tensor
   ELEMENT(DTYPE), allocatable, intent(in), target :: source(COLONS)
   logical, intent(in), optional :: requires_grad
@@ -24,7 +23,7 @@ subroutine JOIN(from_array_,FORM)(tensor, source, requires_grad)
 end subroutine
 
 !> Copies `source`, into the tensor's present memory if it fits, and clears the gradient.
-subroutine JOIN(reset_from_array_,FORM)(tensor, source, requires_grad)
+recursive subroutine JOIN3(reset_from_array_,DTYPE,NDIMS)(tensor, source, requires_grad)
   type(torch_tensor_type), intent(inout) :: tensor
   ELEMENT(DTYPE), allocatable, intent(in), target :: source(COLONS)
   logical, intent(in), optional :: requires_grad
@@ -35,7 +34,7 @@ subroutine JOIN(reset_from_array_,FORM)(tensor, source, requires_grad)
 end subroutine
 
 !> Points `data_ptr` at the tensor's memory, or at nothing if the tensor is empty.
-subroutine JOIN(data_ptr_,FORM)(tensor, data_ptr)
+recursive subroutine JOIN3(data_ptr_,DTYPE,NDIMS)(tensor, data_ptr)
   type(torch_tensor_type), intent(in) :: tensor
   ELEMENT(DTYPE), pointer, intent(out) :: data_ptr(COLONS)
   type(c_ptr) :: address
@@ -46,4 +45,3 @@ subroutine JOIN(data_ptr_,FORM)(tensor, data_ptr)
   if (all(extents > 0)) call c_f_pointer(address, data_ptr, extents)
 end subroutine
 #endif
-#undef FORM

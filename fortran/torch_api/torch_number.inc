@@ -1,13 +1,13 @@
 ! torch_model_get_attr for one kind of number.
-subroutine NAME(model, key, dest)
+recursive subroutine SPECIFIC(model, key, dest)
   type(torch_model_type), intent(in) :: model
   character(*), intent(in) :: key
-  NUMBER, intent(out) :: dest
+  NUMBER_TYPE, intent(out) :: dest
   integer(status_kind) :: status
   character(:), allocatable :: message
 
   call read_attribute(model%handle, key, dest, status, message)
   call require(status, "torch_model_get_attr", message)
 end subroutine
-#undef NAME
-#undef NUMBER
+#undef SPECIFIC
+#undef NUMBER_TYPE

@@ -17,6 +17,16 @@ from ferrule._cli import main
 from support.programs import ROOT, run
 
 HERE = Path(__file__).parent
+MISCOMPILED = """use ferrule, only: ferrule_view
+type cell
+  real :: first, t
+end type
+type(cell), allocatable, target :: cells(:)
+type(ferrule_view) :: view
+allocate (cells(2))
+view = ferrule_view(cells%t)
+end
+"""
 
 
 @pytest.fixture(scope="module")
@@ -48,12 +58,21 @@ def activated(installed):
     return {"PATH": f"{installed.prefix / 'bin'}:{os.environ['PATH']}"}
 
 
+def assert_a_miscompiled_view_is_refused(examples, rebuild):
+    if "gfortran" in os.environ.get("FC", "gfortran"):
+        (examples / "host.f90").write_text(MISCOMPILED)
+        done = run(rebuild, check=False)
+        assert done.returncode != 0
+        assert "host.f90:8: gfortran miscompiles" in done.stdout + done.stderr
+
+
 def test_cmake(installed, examples, assert_hosts_run, tmp_path):
     hint = f"-DFerrule_DIR={installed.config('--cmakedir')}"
     run(["cmake", "-S", examples / "cmake", "-B", tmp_path / "build", hint])
     run(["cmake", "--build", tmp_path / "build", "--parallel", 4])
     run(["cmake", "--install", tmp_path / "build", "--prefix", tmp_path])
     assert_hosts_run(tmp_path / "bin")
+    assert_a_miscompiled_view_is_refused(examples, ["cmake", "--build", tmp_path / "build"])
 
 
 def test_cmake_builds_the_modules_with_a_large_projects_flags(
@@ -90,6 +109,7 @@ def test_meson(installed, examples, assert_hosts_run, tmp_path):
     run(["meson", "setup", tmp_path / "build", examples / "meson", hint, f"--prefix={tmp_path}"])
     run(["meson", "install", "-C", tmp_path / "build"])
     assert_hosts_run(tmp_path / "bin")
+    assert_a_miscompiled_view_is_refused(examples, ["meson", "compile", "-C", tmp_path / "build"])
 
 
 def test_make(activated, examples, assert_hosts_run):

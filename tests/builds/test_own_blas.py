@@ -28,3 +28,31 @@ def test_a_host_that_exports_routines_of_its_own(tmp_path):
     flags = ["-DBLAS_INTEGER=int32", "bundled_blas.o", "-rdynamic"]
     done = run_host(tmp_path, *flags, env={"FERRULE_PRELOAD": eager})
     assert done.stderr == "our dgemm\n"
+
+
+def fail_host(folder, sources, env=None):
+    algebra.prepare(folder)
+    run(["cc", "-c", *(Path(__file__).with_name(name) for name in sources)], cwd=folder)
+    flags = ["-DBLAS_INTEGER=int32", *folder.glob("*.o"), "-rdynamic"]
+    ferrule_command("fc", algebra.SOURCE, *flags, "-o", "host", cwd=folder)
+    done = run([folder / "host"], cwd=folder, env=env, check=False)
+    assert done.returncode != 0
+    return done.stderr
+
+
+@pytest.mark.parametrize(
+    "setting, message", [("0", "torch called our"), ("no", 'FERRULE_REBIND_BLAS is "no"')]
+)
+def test_the_rebinding_can_be_switched_off(tmp_path, setting, message):
+    assert message in fail_host(tmp_path, ["bundled_blas.c"], {"FERRULE_REBIND_BLAS": setting})
+
+
+def test_a_rebinding_that_cannot_be_done_is_an_error(tmp_path):
+    library = tmp_path / "hardened.so"
+    (tmp_path / "hardened.c").write_text("void dgemm_(void) {} void use(void) { dgemm_(); }")
+    run(
+        ["cc", "-shared", "-fPIC", "-Wl,-z,relro,-z,now", "hardened.c", "-o", library], cwd=tmp_path
+    )
+    sources = ["bundled_blas.c", "sealed_pages.c"]
+    message = fail_host(tmp_path, sources, {"FERRULE_PRELOAD": library})
+    assert f"{library} would call this program's BLAS" in message and "Permission denied" in message

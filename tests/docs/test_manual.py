@@ -89,8 +89,9 @@ def test_no_table_cell_is_a_paragraph(page):
 
 
 def test_troubleshooting_quotes_real_messages():
-    folders = (ROOT / name for name in ("capi", "fortran", "pyruntime"))
-    files = (path for folder in folders for path in folder.rglob("*.*") if path.suffix != ".pyc")
+    folders = (ROOT / name for name in ("capi", "fortran", "packaging", "pyruntime"))
+    files = (path for folder in folders for path in folder.rglob("*") if path.is_file())
+    files = (path for path in files if path.suffix != ".pyc")
     code = re.sub(r"""["']\s*\n\s*f?["']""", "", "".join(map(Path.read_text, files)))
     tables = PAGES["troubleshooting.md"].read_text().partition("## It is slow")[0]
     quoted = re.findall(r"`([^`]+)`", "".join(re.findall(r"^\| (`.*?) \|", tables, re.MULTILINE)))

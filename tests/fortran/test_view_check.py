@@ -1,4 +1,4 @@
-"""`ferrule fc` refuses the view that gfortran would miscompile, and no other."""
+"""The guard refuses the view that gfortran would miscompile, and no other."""
 
 import pytest
 
@@ -47,3 +47,13 @@ def test_a_view_that_would_corrupt_its_array_is_refused(is_gfortran, tmp_path, a
 def test_safe_views_of_components_compile(tmp_path):
     assert compile_view("cells(1)%wind", tmp_path).returncode == 0
     assert (tmp_path / "components").exists()
+
+
+def test_a_view_in_an_included_file_is_refused_too(is_gfortran, tmp_path):
+    if not is_gfortran:
+        pytest.skip("the fault is gfortran's")
+    (tmp_path / "body.inc").write_text(PROGRAM.format("cells%t"))
+    (tmp_path / "main.f90").write_text('include "body.inc"\n')
+    done = ferrule_command("fc", "-c", "main.f90", cwd=tmp_path, check=False)
+    assert done.returncode != 0 and "body.inc:20: gfortran miscompiles" in done.stderr
+    assert not (tmp_path / "main.o").exists()

@@ -70,11 +70,17 @@ def test_fc_survives_being_its_own_fc_and_names_a_missing_compiler(tmp_path):
 
 
 def test_doctor_starts_a_real_host(command):
-    assert "a C program starts Python and torch" in command("doctor")
+    report = command("doctor")
+    assert "a C program starts Python and torch" in report and "ok      fortran" in report
+    assert "bound back to their own" in report and "keep up to 1024 MB" in report
 
 
 def test_doctor_spots_a_library_that_hides_ours(capsys, tmp_path, monkeypatch):
     (tmp_path / "libferrule.so").touch()
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.setenv("FERRULE_REBIND_BLAS", "0")
+    monkeypatch.setenv("FERRULE_TORCH_MEMORY", "0")
     assert main(["doctor"]) == 1
-    assert "Take it out of LD_LIBRARY_PATH" in capsys.readouterr().out
+    report = capsys.readouterr().out
+    assert "Take it out of LD_LIBRARY_PATH" in report
+    assert "rebinding is off" in report and "is not redirected" in report

@@ -3,6 +3,10 @@ project('host', 'c', 'fortran')
 
 ferrule = dependency('ferrule', version: '>=0.1')
 
+if meson.get_compiler('fortran').get_id() == 'gcc'
+  add_project_arguments('-B' + ferrule.get_variable('guarddir'), language: 'fortran')
+endif
+
 module_sources = []
 foreach name : ferrule.get_variable('fortran_sources').split()
   module_sources += ferrule.get_variable('fortrandir') / name

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Callable
 
 import ferrule
-from ferrule._base.errors import Error, Status
+from ferrule._base.errors import Error, Status, check
 from ferrule._cli import compilers
-from ferrule._host import imports
+from ferrule._host import imports, torch_memory
 from ferrule._host.toolchain import find_compiler
+from ferrule.capi import ffi, lib
 
 # A host of the user's own kind: only it shows whether Python and torch start inside one.
 _HOST = """
@@ -33,6 +34,14 @@ int main(void) {
   return status;
 }
 """
+# Its first view runs the modules' test of the compiler's array descriptors.
+_FORTRAN_HOST = """
+use ferrule, only: ferrule_view
+real, target :: x(2) = 0
+type(ferrule_view), volatile :: view
+view = ferrule_view(x)
+end
+"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,22 +53,48 @@ def _torch() -> str:
     return f"{torch.__version__}, {torch.cuda.device_count()} CUDA devices"
 
 
-def _fortran() -> str:
-    compiler = find_compiler("FC")
-    return f"{' '.join(compiler)}, modules in {compilers.build_modules(compiler)}"
-
-
-def _host_program() -> str:
-    compiler = find_compiler("CC")
+def _build_and_run(compiler: list[str], name: str, text: str, flags: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        source, program = Path(folder, "host.c"), os.path.join(folder, "host")
-        source.write_text(_HOST)
-        build = [*compiler, str(source), "-o", program, *compilers.C_FLAGS, *compilers.LINK_FLAGS]
-        for command in (build, [program]):
+        source, program = Path(folder, name), os.path.join(folder, "host")
+        source.write_text(text)
+        for command in ([*compiler, str(source), "-o", program, *flags], [program]):
             done = subprocess.run(command, capture_output=True, text=True)
             if done.returncode:
                 raise Error(Status.RUNTIME, done.stderr.strip() or f"status {done.returncode}")
+
+
+def _fortran() -> str:
+    compiler = find_compiler("FC")
+    modules = compilers.build_modules(compiler)
+    flags = modules.compile_flags() + modules.link_flags()
+    _build_and_run(compiler, "host.f90", _FORTRAN_HOST, flags)
+    return f"{' '.join(compiler)}, modules in {modules.folder}"
+
+
+def _host_program() -> str:
+    _build_and_run(find_compiler("CC"), "host.c", _HOST, compilers.C_FLAGS + compilers.LINK_FLAGS)
     return "a C program starts Python and torch"
+
+
+def _blas() -> str:
+    is_on = ffi.new("int32_t *")
+    check(lib.ferrule_internal_blas_setting(is_on))
+    if not is_on[0]:
+        return "rebinding is off: torch will call your program's BLAS, if it has one"
+    return (
+        "if your program has a BLAS, Python's libraries are bound back to their own "
+        "(FERRULE_REBIND_BLAS=0 turns this off)"
+    )
+
+
+def _allocator() -> str:
+    megabytes = torch_memory.megabytes_to_keep(embedded=True)
+    if not megabytes:
+        return "torch's allocator is not redirected"
+    return (
+        f"torch's posix_memalign and free are redirected, to keep up to {megabytes} MB between "
+        f"calls; yours are not ({torch_memory.SETTING}=0 turns this off)"
+    )
 
 
 def _library() -> str:
@@ -93,6 +128,8 @@ _CHECKS: list[tuple[str, Callable[[], str], bool]] = [
     ("numpy", _package("numpy"), True),
     ("torch", _torch, True),
     ("embedding", _host_program, True),
+    ("blas", _blas, True),
+    ("allocator", _allocator, True),
     ("fortran", _fortran, False),
     ("poplar sdk", _package("model_runtime", "only for IPUs: source its enable script"), False),
     ("onnxruntime", _package("onnxruntime"), False),
@@ -101,9 +138,9 @@ _CHECKS: list[tuple[str, Callable[[], str], bool]] = [
 
 def run(arguments: argparse.Namespace) -> int:
     healthy = True
-    for name, check, essential in _CHECKS:
+    for name, examine, essential in _CHECKS:
         try:
-            verdict, detail = "ok", check()
+            verdict, detail = "ok", examine()
         except Error as error:
             verdict, detail = "FAILED" if essential else "missing", str(error)
             healthy = healthy and not essential

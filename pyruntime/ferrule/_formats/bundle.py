@@ -1,4 +1,4 @@
-"""Bundles: a model with its plan, in a `.fpef` container. `capi/src/bundle.c` reads them too."""
+"""Bundles: a model with its plan, in a `.fpef` container. `capi/native/bundle.c` reads them."""
 
 from __future__ import annotations
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ferrule._base.errors import check
 from ferrule.capi import lib
 
 
@@ -33,7 +34,7 @@ def _keep_extensions_on_their_own_blas() -> None:
         try:
             return create_module(loader, spec)
         finally:
-            lib.ferrule_internal_blas_end()
+            check(lib.ferrule_internal_blas_end())
 
     ExtensionFileLoader.create_module = create_and_rebind  # type: ignore[method-assign, assignment]
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Iterator
 
-from ferrule._base.errors import Error, Status, describe
+from ferrule._base.errors import Error, Status, check, describe
 from ferrule._host import torch_memory
 from ferrule.capi import lib
 
@@ -34,7 +34,7 @@ def undisturbed() -> Iterator[None]:
         try:
             yield
         finally:
-            lib.ferrule_internal_imports_end(saved)
+            check(lib.ferrule_internal_imports_end(saved))
 
 
 def require(name: str, remedy: str) -> ModuleType:
@@ -42,6 +42,8 @@ def require(name: str, remedy: str) -> ModuleType:
     try:
         with undisturbed():
             return importlib.import_module(name)
+    except Error:
+        raise
     except Exception as error:
         # The host has loaded the system's copy of a runtime of which conda brings a newer one.
         outdated = re.search(r"([^/\s]+): version `\S+' not found", describe(error))

@@ -1,4 +1,4 @@
-"""The entry points that the C library calls. See `capi/src/runtime.h` for its side."""
+"""The entry points that the C library calls. See `capi/python/runtime.h` for its side."""
 
 import importlib
 import pkgutil

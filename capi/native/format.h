@@ -14,7 +14,6 @@
 enum {
   PLAN_VERSION = 1,
   PLAN_ALIGNMENT = 64, /* of the data section, and the widest vector */
-  PANEL_BYTES = 64,    /* a dense layer's weights come in panels of outputs this wide */
   MAX_ROW_BYTES = 1 << 24
 };
 
@@ -67,12 +66,6 @@ typedef struct {
   plan_axis axes[FERRULE_MAX_RANK];
 } plan_port;
 
-enum { STEP_DENSE, STEP_MAP, STEP_REDUCE, STEP_CAST, STEP_KINDS };
-
-enum { DENSE_PLAIN, DENSE_RELU, DENSE_LEAKY_RELU, DENSE_OPS };
-
-enum { REDUCE_SUM, REDUCE_PRODUCT, REDUCE_MAX, REDUCE_MIN, REDUCE_OPS };
-
 /* clang-format off */
 /* Elementwise functions of up to three operands that have vector code, */
 #define VECTOR_MAPS(X)                                                                           \
@@ -89,26 +82,3 @@ enum { REDUCE_SUM, REDUCE_PRODUCT, REDUCE_MAX, REDUCE_MIN, REDUCE_OPS };
 #define MAP_CODE(name) MAP_##name,
 enum { VECTOR_MAPS(MAP_CODE) SCALAR_MAPS(MAP_CODE) MAP_OPS };
 #undef MAP_CODE
-
-enum {
-  OPERAND_CONSTANT = 1, /* in the data section, not in scratch memory */
-  OPERAND_REPEATED = 2  /* one element that stands for all */
-};
-
-typedef struct {
-  uint32_t flags, offset;
-} plan_operand;
-
-/* Writes `count` elements to scratch memory at `target`, `repeats` times over for a dense step.
- *
- * dense:  target[r][i] = op(bias[i] + sum of weight[i][k] * a[r * stride + k] for k < depth).
- *         `b` is panels of a row of biases and `depth` rows of weights; `c` is the leaky slope.
- * map:    target[i] = op(a[i], b[i], c[i]).
- * reduce: target[i] = op over k < depth of the element at offset b[i][k]. At depth 1 it gathers.
- * cast:   target[i] = a[i], which is of the other real kind.
- */
-typedef struct {
-  uint32_t kind, op, dtype, target;
-  uint32_t count, depth, repeats, stride;
-  plan_operand a, b, c;
-} plan_step;

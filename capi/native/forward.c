@@ -8,7 +8,7 @@
 #include "base/profile.h"
 #include "call.h"
 #include "fpguard.h"
-#include "single.h"
+#include "rows/single.h"
 
 static ferrule_status refuse_outputs(const call *call, const char *name, const char *key,
                                      int32_t count) {

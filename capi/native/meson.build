@@ -9,39 +9,45 @@ elif host_machine.cpu_family() == 'aarch64'
   kernel_sets += {'neon': []}
 endif
 
+kernel_families = {'kernels': 'kernels/table.c', 'rows': 'rows/kernels/row_table.c'}
+
 kernel_libraries = []
-foreach name, flags : kernel_sets
-  foreach bits : ['32', '64']
-    table = 'kernels_' + name + '_' + bits
-    kernel_libraries += static_library(
-      table,
-      'kernels/table.c',
-      # A compiler that fused or reordered arithmetic would break the bit-for-bit promise.
-      c_args: flags + ['-fno-fast-math', '-ffp-contract=off', '-fno-math-errno'] + [
-        '-DSIMD_' + name.to_upper(),
-        '-DREAL_BITS=' + bits,
-        '-DTABLE_NAME=' + table,
-      ],
-      include_directories: capi_includes,
-      gnu_symbol_visibility: 'hidden',
-      pic: true,
-    )
+foreach family, source : kernel_families
+  foreach name, flags : kernel_sets
+    foreach bits : ['32', '64']
+      table = family + '_' + name + '_' + bits
+      kernel_libraries += static_library(
+        table,
+        source,
+        # A compiler that fused or reordered arithmetic would break the bit-for-bit promise.
+        c_args: flags + ['-fno-fast-math', '-ffp-contract=off', '-fno-math-errno'] + [
+          '-DSIMD_' + name.to_upper(),
+          '-DREAL_BITS=' + bits,
+          '-DTABLE_NAME=' + table,
+        ],
+        include_directories: [capi_includes, include_directories('.')],
+        gnu_symbol_visibility: 'hidden',
+        pic: true,
+      )
+    endforeach
   endforeach
 endforeach
 
 native_dep = declare_dependency(
   sources: files(
     'bundle.c',
-    'execute.c',
     'explain.c',
     'forward.c',
     'match.c',
     'plan.c',
     'pool.c',
     'probe.c',
+    'rows/execute.c',
+    'rows/steps.c',
     'select.c',
     'workspace.c',
   ),
+  include_directories: include_directories('.'),
   link_with: kernel_libraries,
   dependencies: [dependency('threads'), meson.get_compiler('c').find_library('m', required: false)],
 )

@@ -24,66 +24,6 @@ static ferrule_status corrupt(const char *part) {
               part);
 }
 
-static bool fits(uint64_t offset, uint64_t count, uint64_t size, uint64_t limit) {
-  return offset % size == 0 && offset <= limit && count <= (limit - offset) / size;
-}
-
-static bool in_scratch(const sections *plan, uint64_t offset, uint64_t count, uint64_t size) {
-  return fits(offset, count, size, plan->header.row_bytes);
-}
-
-static bool in_data(const sections *plan, uint64_t offset, uint64_t count, uint64_t size) {
-  return fits(offset, count, size, plan->header.data_bytes);
-}
-
-static bool valid_operand(const sections *plan, const plan_step *step, plan_operand operand) {
-  uint64_t count = operand.flags & OPERAND_REPEATED ? 1 : step->count;
-  return (operand.flags & OPERAND_CONSTANT ? in_data : in_scratch)(plan, operand.offset, count,
-                                                                   real_size(step->dtype));
-}
-
-static bool valid_dense(const sections *plan, const plan_step *step) {
-  uint64_t size = real_size(step->dtype);
-  uint64_t panels = (step->count * size + PANEL_BYTES - 1) / PANEL_BYTES;
-  uint64_t span = (step->repeats - (uint64_t)1) * step->stride + step->depth;
-  return step->op < DENSE_OPS && in_scratch(plan, step->a.offset, span, size) &&
-         in_data(plan, step->b.offset, panels * (step->depth + (uint64_t)1), PANEL_BYTES) &&
-         in_data(plan, step->c.offset, 1, size);
-}
-
-static bool valid_reduce(const sections *plan, const plan_step *step) {
-  uint64_t entries = (uint64_t)step->count * step->depth;
-  if (step->op >= REDUCE_OPS || !in_data(plan, step->b.offset, entries, sizeof(uint32_t))) {
-    return false;
-  }
-  const uint32_t *offsets = (const uint32_t *)(plan->data + step->b.offset);
-  for (uint64_t i = 0; i < entries; i++) {
-    if (!in_scratch(plan, offsets[i], 1, real_size(step->dtype))) return false;
-  }
-  return true;
-}
-
-static bool valid_step(const sections *plan, const plan_step *step) {
-  uint64_t size = real_size(step->dtype);
-  if (!is_real(step->dtype) || !step->count || !step->depth || !step->repeats ||
-      !in_scratch(plan, step->target, (uint64_t)step->count * step->repeats, size)) {
-    return false;
-  }
-  switch (step->kind) {
-    case STEP_DENSE:
-      return valid_dense(plan, step);
-    case STEP_MAP:
-      return step->op < MAP_OPS && valid_operand(plan, step, step->a) &&
-             valid_operand(plan, step, step->b) && valid_operand(plan, step, step->c);
-    case STEP_REDUCE:
-      return valid_reduce(plan, step);
-    case STEP_CAST:
-      return in_scratch(plan, step->a.offset, step->count, size == 4 ? 8 : 4);
-    default:
-      return false;
-  }
-}
-
 /* Also gives the batch axes that the port runs over. */
 static bool valid_port(const sections *plan, const plan_port *port, bool is_input,
                        uint32_t *batch_axes) {
@@ -108,7 +48,7 @@ static bool valid_port(const sections *plan, const plan_port *port, bool is_inpu
     plan_axis last = port->axes[port->rank - 1];
     if (last.batch_axes || last.extent != elements) return false;
   }
-  return in_scratch(plan, port->offset, elements, real_size(port->dtype));
+  return fits(port->offset, elements, real_size(port->dtype), plan->header.row_bytes);
 }
 
 static bool valid_variant(const sections *plan, const plan_variant *spec) {
@@ -172,15 +112,15 @@ static ferrule_status validate(const sections *plan) {
   for (uint32_t i = 0; i < header->variant_count; i++) {
     if (!valid_variant(plan, &plan->variants[i])) return corrupt("bad signature");
   }
+  const step_bounds bounds = {header->row_bytes, header->data_bytes, plan->data};
   for (uint32_t i = 0; i < header->step_count; i++) {
-    if (!valid_step(plan, &plan->steps[i])) return corrupt("bad step");
+    if (!step_is_valid(&bounds, &plan->steps[i])) return corrupt("bad step");
   }
   return FERRULE_OK;
 }
 
 static variant prepare_variant(const sections *plan, const plan_variant *spec,
                                const kernel_set *kernels) {
-  enum { ELEMENT_COST = 8 }; /* of copying or mapping one element, in multiply-adds */
   variant prepared = {.spec = *spec,
                       .inputs = plan->ports + spec->first_port,
                       .results = plan->ports + spec->first_port + spec->input_count,
@@ -193,8 +133,7 @@ static variant prepare_variant(const sections *plan, const plan_variant *spec,
   for (uint32_t i = 0; i < spec->step_count; i++) {
     const plan_step *step = &prepared.steps[i];
     has_real32 |= step->dtype == FERRULE_REAL32;
-    prepared.row_cost += (int64_t)step->count * step->repeats * (real_size(step->dtype) / 4) *
-                         ((int64_t)step->depth + ELEMENT_COST);
+    prepared.row_cost += step_cost(step);
   }
   prepared.lanes = kernels->of_kind[!has_real32]->lanes;
   return prepared;

@@ -3,6 +3,7 @@
 
 #include "kernels.h"
 #include "native.h"
+#include "rows/row_kernels.h"
 
 enum { SHORT_WAY_PORTS = 8 }; /* the most inputs, and the most results */
 
@@ -40,6 +41,6 @@ static inline void run_steps_on_rows(const native_plan *plan, const variant *var
                                      const frame *frame) {
   const plan_step *step = variant->steps, *end = step + variant->spec.step_count;
   for (; step < end; step++) {
-    plan->kernels->of_kind[kind_of(step->dtype)]->on_rows[step->kind](step, frame);
+    plan->kernels->rows[kind_of(step->dtype)]->on_rows[step->kind](step, frame);
   }
 }

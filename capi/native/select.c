@@ -21,9 +21,12 @@
 #define KERNEL_SETS(X) X(portable, true)
 #endif
 
-#define DEFINE_SET(name, supported)                              \
-  extern const kernels kernels_##name##_32, kernels_##name##_64; \
-  static const kernel_set name##_set = {#name, {&kernels_##name##_32, &kernels_##name##_64}};
+#define DEFINE_SET(name, supported)                                                   \
+  extern const kernels kernels_##name##_32, kernels_##name##_64;                      \
+  extern const row_kernels rows_##name##_32, rows_##name##_64;                        \
+  static const kernel_set name##_set = {#name,                                        \
+                                        {&kernels_##name##_32, &kernels_##name##_64}, \
+                                        {&rows_##name##_32, &rows_##name##_64}};
 KERNEL_SETS(DEFINE_SET)
 
 static const kernel_set *chosen;

@@ -1,5 +1,6 @@
 """Every kernel set gives torch's numbers and keeps the bit-for-bit promise; bad plans are safe."""
 
+import itertools
 import platform
 import re
 import shutil
@@ -13,7 +14,7 @@ from torch import nn
 
 import ferrule
 from ferrule._native import lower_torchscript, probe
-from ferrule._native.format import OPS
+from ferrule._native.rows.steps import OPS
 from native.calls import SPECIAL, assert_close, assert_same_bits, dense, formula, in_torch, random
 from support.programs import ROOT, run
 
@@ -21,6 +22,11 @@ HERE = Path(__file__).parent
 CAPI = ROOT / "capi"
 INCLUDES = [f"-I{CAPI / folder}" for folder in (".", "include", "native")]
 X86_SETS = {"avx512": ["avx512f", "avx512dq", "avx512vl", "fma"], "avx2": ["avx2", "fma"]}
+NATIVE = CAPI / "native"
+KERNEL_FAMILIES = {
+    "kernels": NATIVE / "kernels" / "table.c",
+    "rows": NATIVE / "rows" / "kernels" / "row_table.c",
+}
 IS_ARM = platform.machine() == "aarch64"
 ROWS = 75
 
@@ -103,18 +109,18 @@ def compile_engine(folder, compiler, name, main, flags):
     """The engine with one kernel set, which stands in for the others to save compiling them."""
     common = [compiler, "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", *INCLUDES]
     objects, aliases = [], []
-    for bits in (32, 64):
-        table = f"kernels_{name}_{bits}"
+    for (family, source), bits in itertools.product(KERNEL_FAMILIES.items(), (32, 64)):
+        table = f"{family}_{name}_{bits}"
         defines = [f"-DSIMD_{name.upper()}", f"-DREAL_BITS={bits}", f"-DTABLE_NAME={table}"]
         defines += [f"-m{feature}" for feature in X86_SETS.get(name, [])]
         objects.append(folder / f"{table}.o")
-        source = CAPI / "native" / "kernels" / "table.c"
         run([*common, *flags, *defines, "-ffp-contract=off", "-c", source, "-o", objects[-1]])
         others = {*X86_SETS, "neon", "portable"} - {name}
-        aliases += [f"-Dkernels_{other}_{bits}={table}" for other in others]
+        aliases += [f"-D{family}_{other}_{bits}={table}" for other in others]
     stems = "array", "error", "openmp", "profile", "threads"
     helpers = [CAPI / "base" / f"{stem}.c" for stem in stems]
-    sources = [HERE / main, *(CAPI / "native").glob("*.c"), *helpers]
+    engine = [path for path in NATIVE.rglob("*.c") if path.parent.name != "kernels"]
+    sources = [HERE / main, *engine, *helpers]
     run([*common, *flags, *aliases, *sources, *objects, "-lm", "-o", folder / "program"])
     return folder / "program"
 

@@ -1,24 +1,23 @@
-/* The one kernel source. It is compiled for each instruction set and real kind, as TABLE_NAME. */
-#include "copy.h"
-#include "dense.h"
-#include "map.h"
-#include "reduce.h"
+/* Compiled for each instruction set and real kind, as TABLE_NAME. */
+#include "functions.h"
+#include "kernels.h"
 
-enum { SAME = BY_KIND(0, 1), OTHER = BY_KIND(1, 0) };
+static int line_overflows(const char *data, ptrdiff_t count, ptrdiff_t stride) {
+  /* The least value that rounds to infinity in real32. */
+  const real least = BY_KIND(INFINITY, 0x1.ffffffp127);
+  bits found = {0};
+  ptrdiff_t i = 0;
+  if (stride == SIZE) {
+    for (; i + LANES <= count; i += LANES) {
+      vec size = magnitude(load(data + i * SIZE));
+      found |= (bits)(size >= least) & (bits)(size < (real)INFINITY);
+    }
+  }
+  for (; i < count; i++) {
+    double size = fabs(load_real(data + i * stride));
+    if (size >= least && size < INFINITY) return 1;
+  }
+  return any(found);
+}
 
-const kernels TABLE_NAME = {
-    .lanes = LANES,
-    .on_rows = {[STEP_DENSE] = dense_rows,
-                [STEP_MAP] = map_rows,
-                [STEP_REDUCE] = reduce_rows,
-                [STEP_CAST] = cast_rows},
-    .on_block = {[STEP_DENSE] = dense_block,
-                 [STEP_MAP] = map_block,
-                 [STEP_REDUCE] = reduce_block,
-                 [STEP_CAST] = cast_block},
-    .load = {[SAME] = {load_same_sheet, load_same_line},
-             [OTHER] = {load_other_sheet, load_other_line}},
-    .store = {[SAME] = {store_same_sheet, store_same_line},
-              [OTHER] = {store_other_sheet, store_other_line}},
-    .overflows = line_overflows,
-};
+const kernels TABLE_NAME = {.lanes = LANES, .overflows = line_overflows};

@@ -5,32 +5,20 @@ from __future__ import annotations
 import enum
 import struct
 from dataclasses import dataclass
-from typing import Any, Callable, Hashable, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Hashable, NamedTuple, Sequence
 
 import numpy as np
 
 from ferrule._values.arrays import dtype_code
+
+if TYPE_CHECKING:
+    from ferrule._native.rows.steps import Step
 
 VERSION = 1
 ALIGNMENT = 64
 MAX_RANK = 15
 MAX_ROW_BYTES = 1 << 24
 UNBOUNDED = 0xFFFFFFFF
-_PANEL_BYTES = 64
-
-OPS = {
-    "dense": ("plain", "relu", "leaky_relu"),
-    "map": (
-        *("add", "sub", "mul", "div", "maximum", "minimum", "less", "less_equal", "equal"),
-        *("not_equal", "multiply_add", "where", "neg", "abs", "sqrt", "floor", "round", "exp"),
-        *("expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "erf", "erfc", "relu"),
-        *("leaky_relu", "elu", "silu", "gelu", "gelu_tanh", "softplus"),
-        *("pow", "fmod", "atan2", "hypot", "tan", "asin", "acos", "atan", "sinh", "cosh"),
-        *("asinh", "acosh", "atanh", "log2", "log10"),
-    ),
-    "reduce": ("sum", "product", "max", "min"),
-    "cast": ("",),
-}
 
 
 class VariantFlag(enum.IntFlag):
@@ -45,34 +33,6 @@ class PortFlag(enum.IntFlag):
     UNREAD = 4
     ABSENT = 8
     JOINED = 16
-
-
-class OperandFlag(enum.IntFlag):
-    CONSTANT = 1
-    REPEATED = 2
-
-
-class Operand(NamedTuple):
-    flags: int = OperandFlag.CONSTANT | OperandFlag.REPEATED
-    offset: int = 0
-
-
-class Step(NamedTuple):
-    kind: str
-    op: str
-    dtype: str
-    target: int
-    length: int
-    operands: tuple[Operand, ...]
-    depth: int = 1
-    repeats: int = 1
-    stride: int = 0
-
-    def pack(self) -> bytes:
-        codes = list(OPS).index(self.kind), OPS[self.kind].index(self.op), dtype_code(self.dtype)
-        sizes = self.target, self.length, self.depth, self.repeats, self.stride
-        a, b, c = (*self.operands, Operand(), Operand())[:3]
-        return struct.pack("<14I", *codes, *sizes, *a, *b, *c)
 
 
 class Port(NamedTuple):
@@ -106,14 +66,6 @@ class Variant:
 
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
-
-
-def pack_panels(weight: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
-    """[outputs, inputs] as [panel, 1 + inputs, outputs of a panel], with the bias first."""
-    (count, depth), width = weight.shape, _PANEL_BYTES // weight.itemsize
-    padded = np.zeros((-(-count // width) * width, 1 + depth), weight.dtype)
-    padded[:count, 0], padded[:count, 1:] = 0 if bias is None else bias, weight
-    return padded.reshape(-1, width, 1 + depth).transpose(0, 2, 1)
 
 
 class Data:

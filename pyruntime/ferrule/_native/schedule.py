@@ -16,18 +16,15 @@ from ferrule._native.format import (
     MAX_RANK,
     MAX_ROW_BYTES,
     Data,
-    Operand,
-    OperandFlag,
     Port,
     PortFlag,
-    Step,
     Variant,
     VariantFlag,
     aligned,
-    pack_panels,
 )
 from ferrule._native.graph import Elements, Kind, Node
 from ferrule._native.inputs import other_kind
+from ferrule._native.rows.steps import Operand, OperandFlag, Step, pack_panels
 from ferrule._native.trace import Input, Trace
 from ferrule._native.values import Rows
 

@@ -1,8 +1,8 @@
 /* Copies between the caller's arrays and scratch memory, converting real kinds on the way. */
 #pragma once
 
-#include "functions.h"
-#include "kernels.h"
+#include "kernels/functions.h"
+#include "rows/row_kernels.h"
 
 /* Each body is written once, for constant values of these two. */
 typedef struct {
@@ -121,21 +121,3 @@ DEFINE_COPIES(load_same, 0, 0)
 DEFINE_COPIES(load_other, 0, 1)
 DEFINE_COPIES(store_same, 1, 0)
 DEFINE_COPIES(store_other, 1, 1)
-
-static int line_overflows(const char *data, ptrdiff_t count, ptrdiff_t stride) {
-  /* The least value that rounds to infinity in real32. */
-  const real least = BY_KIND(INFINITY, 0x1.ffffffp127);
-  bits found = {0};
-  ptrdiff_t i = 0;
-  if (stride == SIZE) {
-    for (; i + LANES <= count; i += LANES) {
-      vec size = magnitude(load(data + i * SIZE));
-      found |= (bits)(size >= least) & (bits)(size < (real)INFINITY);
-    }
-  }
-  for (; i < count; i++) {
-    double size = fabs(load_real(data + i * stride));
-    if (size >= least && size < INFINITY) return 1;
-  }
-  return any(found);
-}

@@ -1,7 +1,8 @@
 /* Steps that gather elements by a table of offsets, and combine them in the table's order. */
 #pragma once
 
-#include "map.h"
+#include "kernels/map.h"
+#include "rows/row_kernels.h"
 
 INLINE vec combine(uint32_t op, vec a, vec b) {
   switch (op) {

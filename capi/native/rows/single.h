@@ -52,12 +52,13 @@ static inline bool forward_single_row(const native_plan *plan, const variant *va
   char *scratch = workspace_buffer(&thread_workspace, BUFFER_SCRATCH, scratch_bytes(plan, 1));
   if (!scratch) return false;
 
-  const kernels *const *kernels = plan->kernels->of_kind;
+  const row_kernels *const *kernels = plan->kernels->rows;
   fp_state host = fp_enter();
   for (int32_t i = 0; i < input_count; i++) {
     const plan_port *port = &variant->inputs[i];
     int own = kind_of(port->dtype), given = kind_of(inputs[i].dtype);
-    if (given > own && kernels[given]->overflows(read[i].data, read[i].count, read[i].stride)) {
+    if (given > own &&
+        plan->kernels->of_kind[given]->overflows(read[i].data, read[i].count, read[i].stride)) {
       fp_leave(host);
       return false;
     }

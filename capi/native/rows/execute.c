@@ -38,7 +38,7 @@ static void add_axis(binding *bound, int64_t extent, int64_t stride) {
 
 static void lay_out(const call *call, binding *bound, bool is_input) {
   const ferrule_array *array = bound->array;
-  const kernels *own = call->plan->kernels->of_kind[kind_of(bound->port->dtype)];
+  const row_kernels *own = call->plan->kernels->rows[kind_of(bound->port->dtype)];
   bound->copy = &(is_input ? own->load : own->store)[kind_of(array->dtype)];
   bound->rank = 0;
   for (int32_t b = 0; b < call->batch_rank; b++) bound->batch_strides[b] = 0;
@@ -178,7 +178,7 @@ static void run_block(const call *call, char *scratch, int64_t first, int64_t ro
   for (int32_t i = 0; i < call->input_count; i++) copy_block(call, bound++, &frame, first, rows);
   const plan_step *step = call->variant->steps, *end = step + call->variant->spec.step_count;
   for (; step < end; step++) {
-    call->plan->kernels->of_kind[kind_of(step->dtype)]->on_block[step->kind](step, &frame);
+    call->plan->kernels->rows[kind_of(step->dtype)]->on_block[step->kind](step, &frame);
   }
   for (int32_t i = 0; i < call->output_count; i++) copy_block(call, bound++, &frame, first, rows);
 }

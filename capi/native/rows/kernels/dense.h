@@ -6,7 +6,8 @@
  */
 #pragma once
 
-#include "map.h"
+#include "kernels/map.h"
+#include "rows/row_kernels.h"
 
 enum {
   PANEL = PANEL_BYTES / SIZE,

@@ -1,0 +1,55 @@
+/* The steps of the rows back end, which ferrule/_native/rows/steps.py writes. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "format.h"
+
+enum { PANEL_BYTES = 64 }; /* a dense layer's weights come in panels of outputs this wide */
+
+enum { STEP_DENSE, STEP_MAP, STEP_REDUCE, STEP_CAST, STEP_KINDS };
+
+enum { DENSE_PLAIN, DENSE_RELU, DENSE_LEAKY_RELU, DENSE_OPS };
+
+enum { REDUCE_SUM, REDUCE_PRODUCT, REDUCE_MAX, REDUCE_MIN, REDUCE_OPS };
+
+enum {
+  OPERAND_CONSTANT = 1, /* in the data section, not in scratch memory */
+  OPERAND_REPEATED = 2  /* one element that stands for all */
+};
+
+typedef struct {
+  uint32_t flags, offset;
+} plan_operand;
+
+/* Writes `count` elements to scratch memory at `target`, `repeats` times over for a dense step.
+ *
+ * dense:  target[r][i] = op(bias[i] + sum of weight[i][k] * a[r * stride + k] for k < depth).
+ *         `b` is panels of a row of biases and `depth` rows of weights; `c` is the leaky slope.
+ * map:    target[i] = op(a[i], b[i], c[i]).
+ * reduce: target[i] = op over k < depth of the element at offset b[i][k]. At depth 1 it gathers.
+ * cast:   target[i] = a[i], which is of the other real kind.
+ */
+typedef struct {
+  uint32_t kind, op, dtype, target;
+  uint32_t count, depth, repeats, stride;
+  plan_operand a, b, c;
+} plan_step;
+
+/* The memory that steps may touch: one row of scratch memory, and the plan's data section. */
+typedef struct {
+  uint64_t row_bytes, data_bytes;
+  const char *data;
+} step_bounds;
+
+/* Whether `count` aligned items of `size` bytes at `offset` end within `limit`. */
+static inline bool fits(uint64_t offset, uint64_t count, uint64_t size, uint64_t limit) {
+  return offset % size == 0 && offset <= limit && count <= (limit - offset) / size;
+}
+
+bool step_is_valid(const step_bounds *bounds, const plan_step *step);
+
+/* For one row, roughly, in real32 multiply-adds. */
+int64_t step_cost(const plan_step *step);
+
+enum { ELEMENT_COST = 8 }; /* of copying or mapping one element */

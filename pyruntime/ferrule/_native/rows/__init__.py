@@ -1,0 +1,1 @@
+"""The rows back end, for work that treats each row of a batch alike: docs/internals/rows.md."""

@@ -1,0 +1,1 @@
+"""The front ends for TorchScript and `torch.export`. Only this part imports torch."""

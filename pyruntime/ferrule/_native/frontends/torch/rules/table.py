@@ -1,0 +1,228 @@
+"""The table of rules for ATen operators, and how an operator's arguments reach its rule.
+
+A rule is a pure function that knows nothing of mutation. It takes the schema's first argument by
+position and the others by name, and `context` if it has that parameter. Tensors are `Node`s, an
+`int` may be a `Formula`, a `float` or a `Scalar` may be a `Number`, and a `dtype` is its name.
+An overload with an argument that the rule lacks is refused, unless that argument is None.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import Any, Callable, Dict, Iterator, Protocol, Sequence, TypeVar
+
+from ferrule._native.errors import NotLowerable
+from ferrule._native.frontends.torch.rules import promotion
+from ferrule._native.frontends.torch.rules.promotion import NARROW, Narrow, Number
+from ferrule._native.ir import Graph, Node
+from ferrule._native.ir import primitives as p
+from ferrule._native.ir.node import DTYPES
+
+__all__ = ["Context", "Narrow", "Number", "call", "is_view", "name_of", "rule", "view"]
+
+Rule = Callable[..., Any]
+_R = TypeVar("_R", bound=Rule)
+
+#: TorchScript's codes for dtypes.
+SCALAR_TYPES = (
+    *("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"),
+    *("complex32", "complex64", "complex128", "bool"),
+)
+
+#: Arguments that change no value, so that a rule need not take them.
+_IDLE = frozenset(
+    [
+        "device",
+        "layout",
+        "pin_memory",
+        "memory_format",
+        "non_blocking",
+        "requires_grad",
+        "implicit",
+        "copy",
+        "cudnn_enable",
+        "cudnn_enabled",
+        "sparse_grad",
+    ]
+)
+#: Arguments whose dtype has no bearing on the result's.
+_INDICES = frozenset(["index", "indices", "mask", "condition", "repeats", "sorter"])
+#: Their integer results are int64 whatever they are given, as is every result but the first.
+_WIDENING = frozenset(
+    [
+        "sum",
+        "nansum",
+        "prod",
+        "cumsum",
+        "cumprod",
+        "trace",
+        "argmax",
+        "argmin",
+        "argsort",
+        "nonzero",
+        "nonzero_numpy",
+        "argwhere",
+        "count_nonzero",
+        "bucketize",
+        "searchsorted",
+        "one_hot",
+        "bincount",
+    ]
+)
+
+
+class Context(Protocol):
+    """What a rule may ask of the walk that it is part of."""
+
+    graph: Graph
+
+    def check(self, holds: Node, message: str) -> None:
+        """Fail the call with the message unless all of `holds` is true."""
+
+    def next_draw(self) -> int:
+        """A new number for `graph.random`."""
+
+
+class Table(Dict[str, Rule]):
+    def __call__(self, *names: str) -> Callable[[_R], _R]:
+        """A decorator that enters a rule under these names."""
+
+        def enter(function: _R) -> _R:
+            self.update(dict.fromkeys(names, function))
+            return function
+
+        return enter
+
+
+#: By the operator's name without its namespace or overload.
+rule = Table()
+_views: set[str] = set()
+
+
+def view(*names: str) -> Callable[[_R], _R]:
+    """Enters a rule whose results may alias its first argument. It makes them with `reshape`,
+    `permute`, `expand`, `take_region` and `gather` alone, so that a write can be traced back."""
+    _views.update(names)
+    return rule(*names)
+
+
+def is_view(name: str) -> bool:
+    return name in _views
+
+
+def name_of(schema: Any) -> str | None:
+    """The rule for an operator, if there is one. A form in place has the rule of the pure form."""
+    namespace, _, name = schema.name.partition("::")
+    pure = f"__{name[3:]}" if name.startswith("__i") else name[:-1] if name.endswith("_") else name
+    known = [each for each in (name, pure) if each in rule and namespace in ("aten", "prim")]
+    return known[0] if known else None
+
+
+def named_dtype(dtype: Any) -> str:
+    """From TorchScript's code or a `torch.dtype`."""
+    if isinstance(dtype, int):
+        return SCALAR_TYPES[dtype] if dtype < len(SCALAR_TYPES) else "another type"
+    return str(dtype).rpartition(".")[2]
+
+
+def call(context: Context, schema: Any, arguments: Sequence[Any]) -> Any:
+    """What an operator gives for all its arguments, in the schema's order. For a form in place or
+    with `out`, that is what the pure form gives. Narrower integers come and go as `Narrow`."""
+    name = name_of(schema)
+    if name is None:
+        raise NotLowerable(f"it uses {schema.name}, which the native engine lacks")
+    given = {
+        formal.name: _converted(context, formal, value)
+        for formal, value in zip(schema.arguments, arguments)
+        if not (formal.kwarg_only and formal.alias_info and formal.alias_info.is_write)
+    }
+    narrow = _narrow_dtype(name, given)
+    if given.get("dtype") in NARROW:
+        given["dtype"] = "int64"
+    given = {key: _unwrapped(value) for key, value in given.items()}
+    first = given.pop(schema.arguments[0].name)
+    taken, takes_others = _parameters(rule[name])
+    for key in given.keys() - taken:
+        if key in _IDLE or (given[key] is None and not takes_others):
+            del given[key]
+        elif not takes_others:
+            raise NotLowerable(f"it gives `{key}` to {schema.name}, which the native engine lacks")
+    if "context" in taken:
+        given["context"] = context
+    try:
+        result = rule[name](first, **given)
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        reason = f"it uses {schema.name} in a form that the native engine lacks"
+        raise NotLowerable(reason) from error
+    return _narrowed(result, narrow, is_view(name)) if narrow else result
+
+
+@functools.lru_cache(maxsize=None)
+def _parameters(function: Rule) -> tuple[frozenset[str], bool]:
+    """The names that a rule takes after its first argument, and whether it takes `**options`."""
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters)
+    return frozenset(each.name for each in parameters), takes_any
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, (list, tuple)):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _converted(context: Context, formal: Any, value: Any) -> Any:
+    if value is None:
+        return None
+    if formal.name == "dtype":
+        if (dtype := named_dtype(value)) not in (*DTYPES, *NARROW):
+            raise NotLowerable(f"it converts values to {dtype}")
+        return dtype
+    if formal.name == "device" and str(value).partition(":")[0] != "cpu":
+        raise NotLowerable(f"it moves a tensor to {value}")
+    if formal.name == "layout" and value != 0 and str(value) != "torch.strided":
+        raise NotLowerable("it uses sparse tensors")
+    if isinstance(value, (list, tuple)):
+        return [_converted(context, formal, item) for item in value]
+    if isinstance(value, Number) and "int" in str(formal.type) and formal.name not in _INDICES:
+        if not value.node.is_constant:
+            context.check(value.node >= 0, "a size that the model computes is negative")
+        return context.graph.measure(p.cast(value.node, "int64"))
+    return value
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_unwrapped, value))
+    return value.node if isinstance(value, Narrow) else value
+
+
+def _narrow_dtype(name: str, given: dict[str, Any]) -> str | None:
+    """The dtype that torch gives integer results, if it is narrower than int64."""
+    for key in _INDICES.intersection(given) - {"index", "repeats"}:
+        if any(isinstance(x, Narrow) and x.dtype == "uint8" for x in _leaves(given[key])):
+            raise NotLowerable("it uses a mask of uint8; make it a bool")
+    dtype = "int32" if given.get("out_int32") else given.get("dtype")
+    values = [value for key, value in given.items() if key not in _INDICES]
+    if dtype is None and name not in _WIDENING:
+        if name in ("to", "type_as") and "other" in given:
+            values = [given["other"]]
+        elif is_view(name) or name in ("copy", "fill", "index_put", "masked_fill"):
+            values = values[:1]
+        tensors = [x for x in _leaves(values) if isinstance(x, (Node, Narrow))]
+        if any(isinstance(x, Narrow) for x in tensors):
+            dtype = promotion.result_dtype(*tensors)
+    return dtype if dtype in NARROW else None
+
+
+def _narrowed(result: Any, dtype: str, is_in_range: bool) -> Any:
+    if isinstance(result, list):
+        return [_narrowed(each, dtype, is_in_range) for each in result]
+    if isinstance(result, tuple):
+        return (_narrowed(result[0], dtype, is_in_range), *result[1:])
+    if isinstance(result, Node) and result.dtype == "int64":
+        return Narrow(result if is_in_range else promotion.wrapped(result, dtype), dtype)
+    return result

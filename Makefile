@@ -5,7 +5,7 @@ PYTEST_ARGS ?= -n 2 --dist loadfile
 export PYTHON
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-SOURCES := meson.build pyproject.toml $(shell find capi fortran packaging pyruntime -not -path '*/__pycache__*')
+SOURCES := meson.build meson_options.txt pyproject.toml $(shell find capi fortran packaging pyruntime -not -path '*/__pycache__*')
 C_FILES := $(shell find capi tests examples benchmarks -type f \( -name '*.[ch]' -o -name '*.[ch]pp' \))
 
 .PHONY: demo test test-slow bench lint lint-only install clean

@@ -1,4 +1,3 @@
-compiler = meson.get_compiler('c')
 capi_includes = include_directories('.', 'include', 'native')
 
 subdir('native')
@@ -18,9 +17,7 @@ host_sources = files(
   'host/torch_memory.c',
 )
 python_sources = files(
-  'python/environment.c',
   'python/guard.c',
-  'python/interpreter.c',
   'python/runtime.c',
 )
 api_sources = files(
@@ -37,41 +34,84 @@ api_sources = files(
   'api/training.c',
 )
 
-build_python = run_command(
-  python,
-  '-c',
-  'import os, sys; print(os.path.realpath(getattr(sys, "_base_executable", sys.executable)))',
-  check: true,
-).stdout().strip()
+# These alone need Python's headers. python/absent.c stands in for them where there is no Python.
+embedding_sources = files('python/environment.c', 'python/interpreter.c')
+
+libraries = [dependency('threads'), dependency('dl'), compiler.find_library('m')]
+
+common = static_library(
+  'common',
+  base_sources + host_sources + python_sources + api_sources,
+  include_directories: capi_includes,
+  c_args: ['-DFERRULE_VERSION="@0@"'.format(meson.project_version()), '-fno-semantic-interposition'],
+  dependencies: [native_dep, libraries],
+  pic: true,
+)
+
+if is_package
+  build_python = run_command(
+    python,
+    '-c',
+    'import os, sys; print(os.path.realpath(getattr(sys, "_base_executable", sys.executable)))',
+    check: true,
+  ).stdout().strip()
+  embedding = declare_dependency(
+    sources: embedding_sources,
+    compile_args: [
+      '-DFERRULE_PYTHON_VERSION="@0@"'.format(python.language_version()),
+      '-DFERRULE_PYTHON_ABI="@0@"'.format(python.get_variable('LDVERSION')),
+      '-DFERRULE_BUILD_PYTHON="@0@"'.format(build_python),
+    ],
+    dependencies: python.dependency().partial_dependency(compile_args: true, includes: true),
+  )
+else
+  embedding = declare_dependency(sources: files('python/absent.c'))
+endif
 
 exports = meson.current_source_dir() / 'exports.map'
 
 libferrule = shared_library(
   'ferrule',
-  base_sources + host_sources + python_sources + api_sources,
+  'host/older_libm.c',
   include_directories: capi_includes,
-  c_args: [
-    '-DFERRULE_VERSION="@0@"'.format(meson.project_version()),
-    '-DFERRULE_PYTHON_VERSION="@0@"'.format(python.language_version()),
-    '-DFERRULE_PYTHON_ABI="@0@"'.format(python.get_variable('LDVERSION')),
-    '-DFERRULE_BUILD_PYTHON="@0@"'.format(build_python),
-    '-fno-semantic-interposition',
+  dependencies: [embedding, libraries],
+  link_whole: common,
+  link_args: [
+    '-Wl,--version-script=' + exports,
+    '-Wl,-z,nodelete',  # Python cannot be unloaded, so neither can the library that started it.
+    '-Wl,-Bsymbolic-functions',
+    '-Wl,--wrap=hypot,--wrap=hypotf,--wrap=fmod,--wrap=fmodf',  # see host/older_libm.c
   ],
-  dependencies: [
-    native_dep,
-    python.dependency().partial_dependency(compile_args: true, includes: true),
-    dependency('threads'),
-    dependency('dl'),
-    compiler.find_library('m'),
-  ],
-  # nodelete: Python cannot be unloaded, so neither can the library that started it.
-  link_args: ['-Wl,--version-script=' + exports, '-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions'],
   link_depends: exports,
   install: true,
-  install_dir: package_dir / 'lib',
+  install_dir: library_dir,
 )
 
-install_subdir('include', install_dir: package_dir)
+stand_ins = static_library(
+  'stand_ins',
+  files('host/no_loader.c', 'python/absent.c'),
+  include_directories: capi_includes,
+  pic: true,
+)
+
+custom_target(
+  input: [common, stand_ins, kernel_libraries],
+  output: 'libferrule.a',
+  command: [
+    find_program('seal-archive'),
+    '@OUTPUT@',
+    find_program('objcopy'),
+    find_program('ar'),
+    compiler.cmd_array(),
+    compiler.get_supported_link_arguments('-flinker-output=nolto-rel'),
+    '-Wl,--whole-archive',
+    '@INPUT@',
+  ],
+  install: true,
+  install_dir: library_dir,
+)
+
+install_subdir('include', install_dir: include_dir, strip_directory: true)
 
 cffi_headers = files(
   'include/ferrule.h',

@@ -1,6 +1,7 @@
 """The C library under AddressSanitizer, UndefinedBehaviorSanitizer and ThreadSanitizer."""
 
 import json
+import re
 import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -26,9 +27,10 @@ class Library:
     """Compiles the library with Meson's own commands, but with sanitizers chosen for each file."""
 
     def __init__(self, folder):
-        run(["meson", "setup", "-Doptimization=0", folder, ROOT])
+        run(["meson", "setup", "-Dpackage=enabled", "-Doptimization=0", folder, ROOT])
         commands = json.loads((folder / "compile_commands.json").read_text())
-        self.commands = [entry for entry in commands if entry["output"].startswith("capi/")]
+        shared = re.compile(r"capi/(?!libstand_ins)")
+        self.commands = [entry for entry in commands if shared.match(entry["output"])]
         self.folder = folder
 
     def compile(self, entry, sanitizers):

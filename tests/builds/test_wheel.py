@@ -29,7 +29,10 @@ def test_the_wheel_holds_the_product_and_nothing_else(wheel):
         *(f"ferrule-{ferrule.__version__}.data/data/share/{name}" for name in cmake),
         f"ferrule/_cffi{sysconfig.get_config_var('EXT_SUFFIX')}",
         "ferrule/fortran/sources.txt",
+        "ferrule/lib/cmake/Ferrule/FTorchConfig.cmake",
+        "ferrule/lib/cmake/Ferrule/FTorchConfigVersion.cmake",
         "ferrule/lib/guard/f951",
+        "ferrule/lib/libferrule.a",
         "ferrule/py.typed",
     }
 

@@ -26,7 +26,11 @@ GUARD = LIBRARY / "guard"
 
 C_FLAGS = [f"-I{INCLUDE}"]
 LINK_FLAGS = [f"-L{LIBRARY}", "-lferrule", f"-Wl,-rpath,{LIBRARY}"]
+STATIC_LINK_FLAGS = [str(LIBRARY / "libferrule.a"), "-lm", "-lpthread"]
 
+_STATIC = {"-static", "--static", "-static-pie", "-Bstatic"}
+#: The release of FTorch that the module `ftorch` stands in for.
+_FTORCH_VERSION = "1.1.0"
 _NO_LINK = {"-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"}
 _PKG_CONFIG = """\
 Name: Ferrule for Fortran
@@ -34,6 +38,7 @@ Description: Ferrule's modules, built by {compiler}
 Version: {version}
 Cflags: {compile_flags}
 Libs: {link_flags}
+Libs.private: -lm -lpthread
 """
 
 
@@ -46,6 +51,7 @@ def fortran_sources() -> list[Path]:
 class Modules:
     """One compiler's module files and `libferrule_fortran.a`."""
 
+    compiler: Sequence[str]
     folder: Path
     dialect: Dialect
 
@@ -53,8 +59,19 @@ class Modules:
         guard = [f"-B{GUARD}"] if self.dialect.miscompiles_views else []
         return [f"-I{self.folder}", *guard]
 
-    def link_flags(self) -> list[str]:
-        return [f"-L{self.folder}", "-lferrule_fortran", *map(self.dialect.link_flag, LINK_FLAGS)]
+    def link_flags(self, static: bool = False) -> list[str]:
+        library = map(self.dialect.link_flag, _library_flags(self.compiler, static))
+        return [f"-L{self.folder}", "-lferrule_fortran", *library]
+
+
+def _library_flags(compiler: Sequence[str], static: bool) -> list[str]:
+    if static:
+        return STATIC_LINK_FLAGS
+    # Conda's compilers link against a glibc of their own, older than the one that programs run on
+    # and that our library was built for. They take its newer names for missing.
+    sysroot = subprocess.run([*compiler, "-print-sysroot"], capture_output=True)
+    has_own_glibc = sysroot.returncode == 0 and sysroot.stdout.strip() not in (b"", b"/")
+    return LINK_FLAGS + ["-Wl,--allow-shlib-undefined"] * has_own_glibc
 
 
 def _fingerprint(command: Sequence[str], version: str) -> str:
@@ -79,13 +96,14 @@ def _compile_modules(command: Sequence[str], modules: Modules, folder: Path) -> 
                 f"{command[0]} could not build Ferrule's modules: {modules.dialect.shortcoming}.\n"
                 f"{done.stdout}{done.stderr}",
             )
-    description = _PKG_CONFIG.format(
-        compiler=shlex.join(command),
-        version=ferrule.__version__,
-        compile_flags=shlex.join(modules.compile_flags()),
-        link_flags=shlex.join(modules.link_flags()),
-    )
-    (folder / "ferrule-fortran.pc").write_text(description)
+    for name, version in (("ferrule-fortran", ferrule.__version__), ("ftorch", _FTORCH_VERSION)):
+        description = _PKG_CONFIG.format(
+            compiler=shlex.join(command),
+            version=version,
+            compile_flags=shlex.join(modules.compile_flags()),
+            link_flags=shlex.join(modules.link_flags()),
+        )
+        (folder / f"{name}.pc").write_text(description)
 
 
 def build_modules(compiler: Sequence[str], flags: Sequence[str] = ()) -> Modules:
@@ -94,7 +112,7 @@ def build_modules(compiler: Sequence[str], flags: Sequence[str] = ()) -> Modules
     command = [program, *compiler[1:], *interface_flags(flags)]
     version = banner(compiler)
     folder = cache_folder("fortran") / _fingerprint(command, version)
-    modules = Modules(folder, dialect_of(version))
+    modules = Modules(compiler, folder, dialect_of(version))
     if folder.exists():
         return modules
     try:
@@ -118,15 +136,19 @@ def _links(arguments: Sequence[str]) -> bool:
     return not _NO_LINK.intersection(arguments) and any(not a.startswith("-") for a in arguments)
 
 
+def _is_static(arguments: Sequence[str]) -> bool:
+    return bool(_STATIC.intersection(arguments))
+
+
 def run_fortran(arguments: Sequence[str]) -> int:
     compiler = find_compiler("FC")
     modules = build_modules(compiler, arguments)
-    link = modules.link_flags() if _links(arguments) else []
+    link = modules.link_flags(_is_static(arguments)) if _links(arguments) else []
     return subprocess.call([*compiler, *arguments, *modules.compile_flags(), *link])
 
 
 def run_c(arguments: Sequence[str]) -> int:
     is_cpp = any(argument.endswith((".cpp", ".cc", ".cxx", ".C")) for argument in arguments)
     compiler = find_compiler("CXX" if is_cpp else "CC")
-    link = LINK_FLAGS if _links(arguments) else []
+    link = _library_flags(compiler, _is_static(arguments)) if _links(arguments) else []
     return subprocess.call([*compiler, *arguments, *C_FLAGS, *link])

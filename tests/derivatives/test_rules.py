@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from derivatives.graphs import RECIPES, STEPS, WIDTH, columns, follow, inputs, program_of
 from ferrule._native.ir import functions, in_order
 from ferrule._native.ir import primitives as p
+from ferrule._native.passes.directions import stacked
 from ferrule._native.passes.jvp import jvp
 from ferrule._native.passes.regions import zeros
 from ferrule._native.passes.simplify import simplify
@@ -34,6 +35,9 @@ def check_first_and_second_derivatives(recipe):
         "reverse twice": vjp([gradient], [v], [x])[0] or zeros(x),
         "forward over reverse": jvp([gradient], [x], [v])[0] or zeros(x),
     }
+    both = p.concat([p.reshape(each, (1, *x.shape)) for each in (u, v)], 0)
+    (found["gradients"],) = stacked([gradient], {u: both})
+    (found["tangents"],) = stacked([found["tangent"]], {v: both})
     arrays = dict(zip("xuv", np.random.default_rng(1).uniform(-1, 1, (3, 3, WIDTH))))
     x, u, v = (torch.tensor(arrays[key], requires_grad=True) for key in "xuv")
     y = follow(recipe, x)
@@ -44,6 +48,8 @@ def check_first_and_second_derivatives(recipe):
         "tangent": gradient_in_torch(gradient, u, v),
         "reverse twice": gradient_in_torch(gradient, x, v),
     }
+    expected["gradients"] = torch.stack([gradient, gradient_in_torch(y, x, v)])
+    expected["tangents"] = torch.stack([gradient_in_torch(gradient, u, u), expected["tangent"]])
     if all(name != "detach" for name, *_ in recipe):  # or else the Hessian is not symmetric
         expected["forward over reverse"] = expected["reverse twice"]
     program = program_of(given_nodes, **found)

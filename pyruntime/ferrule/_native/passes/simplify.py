@@ -1,11 +1,65 @@
-"""Makes a program cheaper to run, without making it less accurate."""
+"""Makes a program cheaper to run. No rewrite costs accuracy, or changes where NaN and infinity
+come out, and each replaces a node by a few, so that the graph stays linear in the model."""
 
 from __future__ import annotations
 
-from ferrule._native.ir import Program
+from dataclasses import replace
+from typing import Any, Sequence
+
+import numpy as np
+
+from ferrule._native.ir import Check, Node, Program
+from ferrule._native.ir import primitives as p
+from ferrule._native.ir.rewrite import remake
+from ferrule._native.passes.rewrites import folding, identities, moves
+from ferrule._native.passes.rewrites.scans import tidy_scans
+from ferrule._native.passes.rewrites.usage import Usage
+
+_MOST_ROUNDS = 4
+_MOST_REWRITES_OF_A_NODE = 8
 
 
-def simplify(program: Program) -> Program:
-    return program.rewritten(
-        lambda node, inputs: inputs[0] if node.op in ("variable", "detach") else None
-    )
+def simplify(program: Program, keeps_detach: bool = False) -> Program:
+    """`keeps_detach` is for a program that is still to be differentiated."""
+    dropped = ("variable",) if keeps_detach else ("variable", "detach")
+    program = tidy_scans(program)
+    for _ in range(_MOST_ROUNDS):
+        round_ = _Round(program, dropped)
+        program = program.rewritten(round_.rule)
+        if not round_.has_changed:
+            break
+    checks = dict.fromkeys(check for check in program.checks if not _always_holds(check))
+    return tidy_scans(replace(program, checks=tuple(checks)))
+
+
+def _always_holds(check: Check) -> bool:
+    holds = p.unexpanded(check.holds)
+    return holds.is_constant and bool(holds.graph.assume(holds, np.all))
+
+
+class _Round:
+    def __init__(self, program: Program, dropped: Sequence[str]) -> None:
+        self._usage = Usage(program)
+        self._dropped = dropped
+        self.has_changed = False
+
+    def rule(self, old: Node, inputs: Sequence[Any]) -> Node | None:
+        if old.op == "scan":
+            return None
+        if old.op in self._dropped:
+            node, self.has_changed = inputs[0], True
+        else:
+            node = remake(old, inputs)
+        for _ in range(_MOST_REWRITES_OF_A_NODE):
+            if node.is_constant or not node.dtype:
+                break
+            better = (
+                identities.rewritten(node, self._usage.shows_sign_of_zero(old))
+                or moves.rewritten(node, self._usage, self._usage.is_updated_further(old))
+                or folding.rewritten(node, self._usage)
+            )
+            if better is None or better is node:
+                break
+            node, self.has_changed = p.expand(better, node.shape), True
+        self._usage.replace(old, node)
+        return node

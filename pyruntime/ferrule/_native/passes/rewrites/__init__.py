@@ -1,0 +1,1 @@
+"""The rewrites that `simplify` applies. Each gives a better node, or None."""

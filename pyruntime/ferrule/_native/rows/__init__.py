@@ -1,1 +1,5 @@
 """The rows back end, for work that treats each row of a batch alike: docs/internals/rows.md."""
+
+from ferrule._native.rows.direct.variant import whole
+
+__all__ = ["whole"]

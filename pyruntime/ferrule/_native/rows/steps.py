@@ -55,7 +55,7 @@ class Step(NamedTuple):
         return struct.pack("<14I", *codes, *sizes, *a, *b, *c)
 
 
-def pack_panels(weight: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
+def pack_panels(weight: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
     """[outputs, inputs] as [panel, 1 + inputs, outputs of a panel], with the bias first."""
     (count, depth), width = weight.shape, _PANEL_BYTES // weight.itemsize
     padded = np.zeros((-(-count // width) * width, 1 + depth), weight.dtype)

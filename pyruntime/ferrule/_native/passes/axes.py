@@ -1,0 +1,166 @@
+"""Finds the dynamic axes that pass through nodes untouched, so that their rows are independent."""
+
+from __future__ import annotations
+
+from typing import Any, Dict, Iterable, NamedTuple, Sequence
+
+from ferrule._native.ir import Node, Program, Size, in_order
+from ferrule._native.ir.rewrite import split_inputs
+from ferrule._native.ir.sizes import Symbol, exact_quotient, of_factor, product, symbols_in
+
+
+class Place(NamedTuple):
+    """An axis that runs over `outer` items, within each over the rows, and then over `inner`."""
+
+    axis: int
+    outer: Size
+    inner: Size
+
+
+class Mixed(Exception):
+    """A row of the node touches another, or knows its own place or their number."""
+
+
+#: A node's `Place`, or None if it is the same for every row. A scan has a list, for its parts.
+#: Nodes that mix rows are left out.
+Places = Dict[Node, Any]
+
+
+def _mentions(sizes: Iterable[Size], symbol: Symbol) -> bool:
+    return any(symbol in symbols_in(size) for size in sizes)
+
+
+def place_in_shape(shape: Sequence[Size], symbol: Symbol, outer: Size = 1) -> Place | None:
+    axes = [axis for axis, extent in enumerate(shape) if _mentions([extent], symbol)]
+    if not axes:
+        return None
+    inner = exact_quotient(shape[axes[0]], of_factor(symbol) * outer)
+    if len(axes) > 1 or inner is None or _mentions([inner], symbol):
+        raise Mixed
+    return Place(axes[0], outer, inner)
+
+
+def _common(places: Iterable[Place | None]) -> Place | None:
+    distinct = set(places) - {None}
+    if len(distinct) > 1:
+        raise Mixed
+    return distinct.pop() if distinct else None
+
+
+def _reshaped(node: Node, place: Place, symbol: Symbol) -> Place | None:
+    found = place_in_shape(node.shape, symbol)
+    if found is None:
+        raise Mixed
+    before = product(node.inputs[0].shape[: place.axis]) * place.outer
+    outer = exact_quotient(before, product(node.shape[: found.axis]))
+    if outer is None:
+        raise Mixed
+    return place_in_shape(node.shape, symbol, outer)
+
+
+def _stacked(places: Sequence[Place | None], axis: int) -> Place | None:
+    """For a concatenation, whose parts may also be whole batches that follow each other."""
+    running = [place for place in places if place and place.axis == axis]
+    if not running:
+        return _common(places)
+    if len(running) < len(places) or len({place.inner for place in running}) > 1:
+        raise Mixed
+    return running[0]._replace(outer=sum(place.outer for place in running))
+
+
+def _in_scan(node: Node, places: Sequence[Place | None], symbol: Symbol) -> list[Place | None]:
+    body = node["body"]
+    first, sequences, captured = split_inputs(body, places)
+    if _mentions([node.graph.conditions.resolve(node["turns"])], symbol):
+        raise Mixed
+    items = [place and place._replace(axis=place.axis - 1) for place in sequences]
+    inside = dict(zip([*body.carried, *body.items, *body.captured], first + items + captured))
+    _add_places(body.nodes, symbol, inside)
+    if any(end not in inside for end in body.following + body.emitted):
+        raise Mixed
+    if [inside[end] for end in body.following] != first:
+        raise Mixed
+    emitted = [inside[end] for end in body.emitted]
+    return first + [place and place._replace(axis=place.axis + 1) for place in emitted]
+
+
+def _touched_axes(node: Node) -> Iterable[int]:
+    """The axes of its first input along which an element may meet others."""
+    if node.op in ("reduce", "contract"):
+        return node["axes"]
+    if node.op in ("gather", "scatter", "argsort"):
+        return [node["axis"]]
+    if node.op == "conv":
+        return range(1, node.rank)
+    if node.op in ("slice", "update"):
+        part = node if node.op == "slice" else node.inputs[1]
+        spans = enumerate(zip(node["starts"], node["steps"], part.shape, node.inputs[0].shape))
+        return [
+            axis for axis, (start, step, n, whole) in spans if (start, step, n) != (0, 1, whole)
+        ]
+    return ()
+
+
+def _attribute_sizes(node: Node) -> list[Size]:
+    sizes = [*node.attributes.get("starts", ()), node.attributes.get("size", 0)]
+    sizes += [size for pair in node.attributes.get("padding", ()) for size in pair]
+    return [node.graph.conditions.resolve(size) for size in sizes]
+
+
+def follow(node: Node, places: Sequence[Any], symbol: Symbol) -> Any:
+    """The node's entry in `Places`, from those of its inputs. Raises `Mixed`."""
+    if node.op == "scan":
+        return _in_scan(node, places, symbol)
+    if node.op == "part":
+        return places[0][node["index"]]
+    if node.op == "rows" or _mentions(_attribute_sizes(node), symbol):
+        raise Mixed
+    if not any(places):
+        place = place_in_shape(node.shape, symbol)
+        if place and node.op not in ("input", "slot", "expand"):
+            raise Mixed
+        return place
+    if places[0] and places[0].axis in _touched_axes(node):
+        raise Mixed
+    if node.op == "reshape":
+        return _reshaped(node, places[0], symbol)
+    if node.op == "permute":
+        place = places[0]._replace(axis=node["axes"].index(places[0].axis))
+    else:
+        place = _stacked(places, node["axis"]) if node.op == "concat" else _common(places)
+    if place is None or place != place_in_shape(node.shape, symbol, place.outer):
+        raise Mixed
+    return place
+
+
+def _add_places(nodes: Iterable[Node], symbol: Symbol, places: Places) -> None:
+    for node in nodes:
+        if all(each in places for each in node.inputs):
+            try:
+                places[node] = follow(node, [places[each] for each in node.inputs], symbol)
+            except Mixed:
+                continue
+
+
+def places_of(nodes: Iterable[Node], symbol: Symbol) -> Places:
+    """For nodes that are in order, with all that they need."""
+    places: Places = {}
+    _add_places(nodes, symbol, places)
+    return places
+
+
+def independent(program: Program) -> list[Symbol]:
+    """The symbols along which every result runs, with no row touching another."""
+    arrays = [entry.node for entry in program.inputs if entry.node and not entry.is_unread]
+    symbols = dict.fromkeys(s for node in arrays for size in node.shape for s in symbols_in(size))
+    others = [*program.updates.values(), *program.measures.values()]
+    nodes = in_order([*program.results.values(), *others])
+
+    def is_independent(symbol: Symbol) -> bool:
+        places = places_of(nodes, symbol)
+        ends = [places.get(result) for result in program.results.values()]
+        # A result that holds several batches, one after the other, does not split by rows.
+        runs = all(end and (end.outer == 1 or not isinstance(end.outer, int)) for end in ends)
+        return runs and all(node in places for node in others)
+
+    return list(filter(is_independent, symbols))

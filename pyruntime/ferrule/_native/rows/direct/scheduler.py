@@ -1,0 +1,196 @@
+"""Turns tasks into steps: drops dead ones, fuses activations and lays out a row."""
+
+from __future__ import annotations
+
+import collections
+from dataclasses import replace
+from typing import Collection, Sequence
+
+import numpy as np
+
+from ferrule._native.errors import NotLowerable
+from ferrule._native.format import ALIGNMENT, MAX_ROW_BYTES, Data, aligned
+from ferrule._native.rows.direct.tasks import Task, Tasks
+from ferrule._native.rows.numbering import Elements
+from ferrule._native.rows.steps import Operand, OperandFlag, Step, pack_panels
+
+_OTHER_KIND = {"float32": "float64", "float64": "float32"}
+
+
+def item_size(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
+class _Row:
+    """Scratch memory for one row. A buffer goes in the first gap that holds it."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._ends: dict[int, int] = {}
+
+    def allocate(self, size: int) -> int:
+        start = 0
+        for taken in sorted(self._ends):
+            if taken - start >= size:
+                break
+            start = self._ends[taken]
+        self._ends[start] = start + aligned(size)
+        self.size = max(self.size, self._ends[start])
+        if self.size > MAX_ROW_BYTES:
+            raise NotLowerable(f"one row needs more than {MAX_ROW_BYTES} bytes")
+        return start
+
+    def free(self, start: int) -> None:
+        del self._ends[start]
+
+
+class Scheduler:
+    def __init__(self, work: Tasks, data: Data) -> None:
+        self.tasks = list(work.tasks)
+        self.firsts = np.array(work.firsts)
+        self.data = data
+        self.row = _Row()
+        self.steps: list[Step] = []
+        #: Where each element lies in the row, while its task is alive.
+        self.address = np.full(work.size, -1)
+        self.buffers: dict[int, int] = {}
+        self.temporaries: list[int] = []
+
+    def owners(self, operands: Sequence[Elements]) -> list[int]:
+        """The numbers of the tasks that make these elements."""
+        if not operands:
+            return []
+        return np.unique(self.firsts.searchsorted(np.concatenate(operands), "right") - 1).tolist()
+
+    def live_tasks(self, results: Sequence[Elements]) -> dict[int, list[int]]:
+        """The tasks that the results need, in order, each with the tasks that it reads."""
+        needed, reads = set(self.owners(results)), {}
+        for number in reversed(range(len(self.tasks))):
+            if number in needed:
+                reads[number] = self.owners(self.tasks[number].operands)
+                needed.update(reads[number])
+        return dict(reversed(reads.items()))
+
+    def fuse(self, reads: dict[int, list[int]], kept: Collection[int]) -> None:
+        """Let a dense layer apply the activation that is its only reader."""
+        readers = collections.Counter(number for read in reads.values() for number in read)
+        for number in list(reads):
+            task = self.tasks[number]
+            if task.kind != "map" or task.op not in ("relu", "leaky_relu"):
+                continue
+            values, *slope = task.operands
+            source = self.owners([values[:1]])[0]
+            dense = self.tasks[source]
+            if (
+                dense.kind == "dense"
+                and dense.op == "plain"
+                and readers[source] == 1
+                and source not in kept
+                and np.array_equal(values, dense.elements)
+                and all(self.literal_of(s) and (s == s[0]).all() for s in slope)
+            ):
+                operands = (*dense.operands, *slope)
+                self.tasks[number] = replace(dense, op=task.op, first=task.first, operands=operands)
+                reads[number] = reads.pop(source)
+
+    def literal_of(self, elements: Elements) -> Task | None:
+        owners = self.owners([elements])
+        task = self.tasks[owners[0]]
+        return task if len(owners) == 1 and task.kind == "literal" else None
+
+    def allocate(self, number: int) -> int:
+        task = self.tasks[number]
+        # The last vector of a repeat starts anywhere, so it may run over the usual padding.
+        margin = ALIGNMENT if task.repeats > 1 else 0
+        start = self.buffers[number] = self.row.allocate(task.size * item_size(task.dtype) + margin)
+        self.locate(task, start)
+        return start
+
+    def locate(self, task: Task, start: int) -> None:
+        self.address[task.elements] = start + np.arange(task.size) * item_size(task.dtype)
+
+    def temporary(self, size: int, dtype: str) -> int:
+        self.temporaries.append(self.row.allocate(size * item_size(dtype)))
+        return self.temporaries[-1]
+
+    def constant(self, task: Task, elements: Elements) -> Operand:
+        (value,), index = task.constants, elements - task.first
+        repeated = (index == index[0]).all()
+        index = index[:1] if repeated else index
+        dtype = task.dtype
+        key = value.graph.recipe(value), dtype, index.tobytes()
+        offset = self.data.place(key, lambda: value.graph.value(value).ravel()[index].astype(dtype))
+        return Operand(OperandFlag.CONSTANT | (OperandFlag.REPEATED if repeated else 0), offset)
+
+    def addresses(self, elements: Elements) -> np.ndarray:
+        """Where these elements lie, once any literals among them are copied into the row."""
+        for number in self.owners([elements]):
+            task = self.tasks[number]
+            if task.kind == "literal":
+                start = self.temporary(task.size, task.dtype)
+                self.locate(task, start)
+                value = self.constant(task, task.elements)
+                self.steps.append(
+                    Step("map", "maximum", task.dtype, start, task.size, (value, value))
+                )
+        return self.address[elements]
+
+    def table(self, addresses: np.ndarray) -> tuple[Operand, Operand]:
+        table = addresses.astype(np.uint32)
+        return Operand(), Operand(
+            OperandFlag.CONSTANT, self.data.place(table.tobytes(), lambda: table)
+        )
+
+    def contiguous(self, elements: Elements, dtype: str) -> int:
+        """Where these elements start in the row, once they are gathered if they lie apart."""
+        addresses = self.addresses(elements)
+        if (np.diff(addresses) == item_size(dtype)).all():
+            return int(addresses[0])
+        start = self.temporary(elements.size, dtype)
+        self.steps.append(Step("reduce", "sum", dtype, start, elements.size, self.table(addresses)))
+        return start
+
+    def operand(self, elements: Elements, dtype: str) -> Operand:
+        literal = self.literal_of(elements)
+        if literal is not None:
+            return self.constant(literal, elements)
+        if (elements == elements[0]).all():
+            return Operand(OperandFlag.REPEATED, self.contiguous(elements[:1], dtype))
+        return Operand(0, self.contiguous(elements, dtype))
+
+    def panels(self, task: Task) -> Operand:
+        constants, graph = task.constants, task.constants[0].graph
+        key = "panels", *map(graph.recipe, constants)
+        offset = self.data.place(key, lambda: pack_panels(*map(graph.value, constants)))
+        return Operand(OperandFlag.CONSTANT, offset)
+
+    def operands(self, task: Task) -> tuple[Operand, ...]:
+        first, *others = task.operands
+        if task.kind == "reduce":
+            return self.table(self.addresses(first))
+        if task.kind == "cast":
+            return (Operand(0, self.contiguous(first, _OTHER_KIND[task.dtype])),)
+        if task.kind == "dense":
+            line = Operand(0, self.contiguous(first, task.dtype))
+            return line, self.panels(task), *(self.operand(s, task.dtype) for s in others)
+        return tuple(self.operand(elements, task.dtype) for elements in task.operands)
+
+    def run(self, results: Sequence[Elements]) -> None:
+        """Emit the steps. The inputs must have their places."""
+        kept = set(self.owners(results))
+        reads = self.live_tasks(results)
+        self.fuse(reads, kept)
+        last_reader = {source: number for number, read in reads.items() for source in read}
+        for number, read in reads.items():
+            task = self.tasks[number]
+            if not task.operands:
+                continue
+            operands = self.operands(task)
+            sizes = task.count, operands, task.depth, task.repeats, task.stride
+            self.steps.append(Step(task.kind, task.op, task.dtype, self.allocate(number), *sizes))
+            finished = [n for n in read if last_reader[n] == number and n not in kept]
+            for start in self.temporaries + [
+                self.buffers[n] for n in finished if n in self.buffers
+            ]:
+                self.row.free(start)
+            self.temporaries.clear()

@@ -83,6 +83,9 @@ contains
     last = a%extents(size(a%extents))*part/self%host_threads
     associate (key => a%key(:merge(len(a%key), 0, self%keyed)))
       if (allocated(a%real32_2)) view = ferrule_view(a%real32_2(:, first:last), key)
+      if (allocated(a%real32_3)) view = ferrule_view(a%real32_3(:, :, first:last), key)
+      if (allocated(a%real32_4)) view = ferrule_view(a%real32_4(:, :, :, first:last), key)
+      if (allocated(a%real32_5)) view = ferrule_view(a%real32_5(:, :, :, :, first:last), key)
       if (allocated(a%real64_2)) view = ferrule_view(a%real64_2(:, first:last), key)
       if (allocated(a%real64_3)) view = ferrule_view(a%real64_3(:, :, first:last), key)
       if (allocated(a%int64_1)) view = ferrule_view(a%int64_1(first:last), key)

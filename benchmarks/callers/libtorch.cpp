@@ -1,5 +1,6 @@
 // The libtorch baseline: wrap the arrays once, call forward and copy the result out, as FTorch
-// does. A potential is frozen and fused with CP2K's settings.
+// does. A potential is frozen and fused with CP2K's settings. With BASELINE_OPTIMIZES set, another
+// model is frozen and optimised for inference.
 #include <ATen/Parallel.h>
 #include <ATen/ops/from_blob.h>
 #include <torch/csrc/jit/api/module.h>
@@ -23,6 +24,8 @@ baseline *baseline_open(const char *path, int32_t threads, int32_t is_potential)
     torch::jit::FusionStrategy strategy = {{torch::jit::FusionBehavior::DYNAMIC, 10}};
     torch::jit::setFusionStrategy(strategy);
     module = torch::jit::freeze(module);
+  } else if (std::getenv("BASELINE_OPTIMIZES")) {
+    module = torch::jit::optimize_for_inference(module);
   }
   return new baseline{module, is_potential != 0, {}, {}};
 }

@@ -10,7 +10,8 @@ module serving
   type :: array
     character(:), allocatable :: key, dtype, file
     integer(int64), allocatable :: extents(:)
-    real(real32), allocatable :: real32_2(:, :)
+    real(real32), allocatable :: real32_2(:, :), real32_3(:, :, :)
+    real(real32), allocatable :: real32_4(:, :, :, :), real32_5(:, :, :, :, :)
     real(real64), allocatable :: real64_2(:, :), real64_3(:, :, :)
     integer(int64), allocatable :: int64_1(:), int64_2(:, :)
     type(c_ptr) :: address
@@ -106,7 +107,7 @@ contains
     type(array), intent(out), target :: new
     character(64) :: key, dtype
     character(4096) :: file
-    integer(int64) :: n(3)
+    integer(int64) :: n(5)
     integer :: rank, unit
 
     read (input_unit, *) key, dtype, rank, n(:rank)
@@ -121,6 +122,18 @@ contains
       allocate (new%real32_2(n(1), n(2)))
       read (unit) new%real32_2
       new%address = c_loc(new%real32_2)
+    case ("float32_3")
+      allocate (new%real32_3(n(1), n(2), n(3)))
+      read (unit) new%real32_3
+      new%address = c_loc(new%real32_3)
+    case ("float32_4")
+      allocate (new%real32_4(n(1), n(2), n(3), n(4)))
+      read (unit) new%real32_4
+      new%address = c_loc(new%real32_4)
+    case ("float32_5")
+      allocate (new%real32_5(n(1), n(2), n(3), n(4), n(5)))
+      read (unit) new%real32_5
+      new%address = c_loc(new%real32_5)
     case ("float64_2")
       allocate (new%real64_2(n(1), n(2)))
       read (unit) new%real64_2
@@ -150,6 +163,9 @@ contains
     do i = 1, size(arrays)
       open (newunit=unit, file=arrays(i)%file, access="stream", status="replace", action="write")
       if (allocated(arrays(i)%real32_2)) write (unit) arrays(i)%real32_2
+      if (allocated(arrays(i)%real32_3)) write (unit) arrays(i)%real32_3
+      if (allocated(arrays(i)%real32_4)) write (unit) arrays(i)%real32_4
+      if (allocated(arrays(i)%real32_5)) write (unit) arrays(i)%real32_5
       if (allocated(arrays(i)%real64_2)) write (unit) arrays(i)%real64_2
       if (allocated(arrays(i)%real64_3)) write (unit) arrays(i)%real64_3
       close (unit)

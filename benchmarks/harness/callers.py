@@ -16,6 +16,7 @@ import numpy as np
 from harness.workloads import Arrays
 
 _TOLERANCES = {"float32": 1e-4, "float64": 1e-11}
+_COLD_BYTES = 256_000_000
 
 
 class Caller(contextlib.AbstractContextManager):
@@ -98,6 +99,16 @@ class Contender:
     def time(self, calls: int = 1) -> float:
         """The mean seconds of that many calls."""
         return self.caller.ask(f"time {self.number} {calls}") / calls
+
+    def time_cold(self) -> float:
+        """One call, after other work on its core has filled the caches, as a simulation's does."""
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, os.sched_getaffinity(self.caller.process.pid))
+        try:
+            np.ones(_COLD_BYTES // 8).sum()
+        finally:
+            os.sched_setaffinity(0, allowed)
+        return self.time()
 
     def outputs(self) -> Arrays:
         self.caller.ask(f"save {self.number} 0")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.workloads import Dense, Workload
+from harness.workloads import Dense, Layered, Workload
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class Settings:
     @property
     def dense(self) -> list[Dense]:
         return [workload for workload in self.workloads if isinstance(workload, Dense)]
+
+    @property
+    def layered(self) -> list[Layered]:
+        return [workload for workload in self.workloads if isinstance(workload, Layered)]
 
     @property
     def potentials(self) -> list[Workload]:

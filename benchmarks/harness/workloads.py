@@ -38,6 +38,13 @@ class Workload(abc.ABC):
     def is_available(self) -> bool:
         return True
 
+    def bundle(self) -> Path:
+        return product(
+            f"{self.name}.fpef",
+            [self.torchscript(), *sorted(LIBRARY.glob("*.so"))],
+            lambda path: ferrule_command("compile", self.torchscript(), "-o", path),
+        )
+
 
 class Dense(Workload):
     multiply_adds: int  # for one row
@@ -64,13 +71,6 @@ class Dense(Workload):
                 )
 
         return product(f"{self.name}.onnx", [self.torchscript()], export)
-
-    def bundle(self) -> Path:
-        return product(
-            f"{self.name}.fpef",
-            [self.torchscript(), *sorted(LIBRARY.glob("*.so"))],
-            lambda path: ferrule_command("compile", self.torchscript(), "-o", path),
-        )
 
 
 @dataclass
@@ -103,6 +103,67 @@ class Perceptron(Dense):
     def arrays(self, batch: int) -> tuple[Arrays, Arrays]:
         rows = np.random.default_rng(0).standard_normal((batch, self.widths[0]), np.float32)
         return {"input": rows}, {"output": np.full((batch, self.widths[-1]), np.nan, np.float32)}
+
+
+@dataclass
+class Layered(Workload):
+    """A network of networks.py, for a field or for columns of 60 levels."""
+
+    name: str
+    #: The side of a field, or the number of columns.
+    batches: tuple[int, ...]
+    inputs: int
+    outputs: int
+    #: The axes of a field, which are 0 for columns, and the cells that it loses along each.
+    axes: int = 0
+    margin: int = 0
+    dtype = "float32"
+
+    def label(self, size: int) -> str:
+        return f"{self.name} {'x'.join([str(size)] * max(self.axes, 1))}"
+
+    def arrays(self, batch: int) -> tuple[Arrays, Arrays]:
+        shapes = [
+            (1, channels, *[side] * self.axes) if self.axes else (batch, 60, channels)
+            for channels, side in ((self.inputs, batch), (self.outputs, batch - self.margin))
+        ]
+        values = np.random.default_rng(0).standard_normal(shapes[0], np.float32)
+        return {"input": values}, {"output": np.full(shapes[1], np.nan, np.float32)}
+
+    def _product(self, name: str, save: Callable[[Any, Any, str], object]) -> Path:
+        def make(path: Path) -> None:
+            import torch
+
+            from harness import networks
+
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                save(torch, networks.build(self.name), str(path))
+
+        return product(name, [Path(__file__).with_name("networks.py")], make)
+
+    def torchscript(self) -> Path:
+        return self._product(
+            f"{self.name}.pt", lambda torch, network, path: torch.jit.script(network).save(path)
+        )
+
+    def onnx(self, size: int | None = None) -> Path:
+        """For that size alone, or else for any."""
+        varying = {axis: f"size{axis}" for axis in range(2, 2 + self.axes) or [0]}
+        results = {axis: f"new_{name}" if self.axes else name for axis, name in varying.items()}
+
+        def export(torch: Any, network: Any, path: str) -> None:
+            torch.onnx.export(
+                network,
+                (torch.from_numpy(self.arrays(size or self.batches[0])[0]["input"]),),
+                path,
+                input_names=["input"],
+                output_names=["output"],
+                dynamic_axes=None if size else {"input": varying, "output": results},
+                dynamo=False,
+            )
+
+        return self._product(f"{self.name}{size or ''}.onnx", export)
 
 
 class Published(Workload):
@@ -172,4 +233,11 @@ WORKLOADS: tuple[Workload, ...] = (
     Perceptron("climsim", (124, 768, 640, 512, 640, 640, 128), "LeakyReLU", (16, 384)),
     Mima(),
     Allegro(),
+    Layered("ocean", (84,), 2, 4, axes=2, margin=20),
+    Layered("stencil", (40, 264), 2, 2, axes=2, margin=8),
+    Layered("unet", (128,), 4, 2, axes=2),
+    Layered("les", (36,), 3, 6, axes=3, margin=4),
+    Layered("gru", (1, 384), 14, 2),
+    Layered("lstm", (1, 384), 9, 5),
+    Layered("transformer", (1, 384), 9, 5),
 )

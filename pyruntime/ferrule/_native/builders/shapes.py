@@ -122,9 +122,9 @@ def move_axes(x: Node, sources: int | Sequence[int], targets: int | Sequence[int
 # ---- Taking parts ----
 
 
-def _from_start(x: Node, axis: int, place: Size) -> Size:
-    is_from_start = x.graph.conditions.decide_at_least(place, 0)
-    return place if is_from_start else place + x.shape[axis]
+def from_start(x: Node, axis: int, place: Size) -> Size:
+    isfrom_start = x.graph.conditions.decide_at_least(place, 0)
+    return place if isfrom_start else place + x.shape[axis]
 
 
 def _limited(graph: Graph, size: Size, most: Size) -> Size:
@@ -169,7 +169,7 @@ def sliced(
 def narrow(x: Node, axis: int, start: Size, count: Size) -> Node:
     """Unlike a slice, it must lie within `x`. The start may count from the end."""
     axis = axis_of(x, axis)
-    start = _from_start(x, axis, start)
+    start = from_start(x, axis, start)
     for larger, smaller in ((start, 0), (count, 0), (x.shape[axis], start + count)):
         x.graph.conditions.require_at_least(larger, smaller)
     return p.narrow(x, axis, start, count)

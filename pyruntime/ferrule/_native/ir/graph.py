@@ -11,7 +11,7 @@ from ferrule._native.errors import NotLowerable
 from ferrule._native.ir.conditions import Conditions
 from ferrule._native.ir.evaluate import evaluate
 from ferrule._native.ir.node import DTYPES, Node, in_order
-from ferrule._native.ir.sizes import Formula, Size, Symbol, lone_factor
+from ferrule._native.ir.sizes import Formula, Size, Symbol, lone_factor, of_factor
 
 Fact = TypeVar("Fact")
 
@@ -111,6 +111,9 @@ class Graph:
             return int(self.known(scalar))
         if scalar.op == "size":
             return self.conditions.resolve(scalar["size"])
+        for known, its_scalar in self.measures.items():
+            if its_scalar is scalar:
+                return of_factor(known)
         size = self.conditions.symbol(f"count{len(self.measures)}", example, is_measured=True)
         symbol = lone_factor(size)
         assert isinstance(symbol, Symbol)

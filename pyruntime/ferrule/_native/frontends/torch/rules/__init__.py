@@ -1,6 +1,20 @@
 """Rules for ATen operators. Importing a module of rules enters them in the table."""
 
-from ferrule._native.frontends.torch.rules import fields, norms, resizing, sequences  # noqa: F401
+from ferrule._native.frontends.torch.rules import (  # noqa: F401
+    activations,
+    elementwise,
+    factories,
+    fields,
+    indexing,
+    noise,
+    norms,
+    products,
+    reductions,
+    resizing,
+    sequences,
+    shapes,
+    sorting,
+)
 from ferrule._native.frontends.torch.rules.table import (
     Context,
     Narrow,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Iterable
+from typing import Any, Iterable, Sequence
 
 from ferrule._native.builders import shapes
 from ferrule._native.errors import NotLowerable
@@ -80,6 +80,21 @@ def promoted_to_real(*values: Any) -> list[Node]:
     """The same for a function that takes integers as float32."""
     graph, dtype = graph_of(*values), widest([result_dtype(*values), "float32"])
     return [as_node(graph, value, dtype) for value in values]
+
+
+def alike(tensors: Sequence[Node]) -> list[Node]:
+    """In the widest of their dtypes, whatever their axes."""
+    dtype = widest(x.dtype for x in tensors)
+    return [p.cast(x, dtype) for x in tensors]
+
+
+def real(x: Node) -> Node:
+    return x if x.is_real else p.cast(x, "float32")
+
+
+def counted(x: Node, dtype: str | None = None) -> Node:
+    """What a sum or a product works on."""
+    return p.cast(x, dtype or (x.dtype if x.is_real else "int64"))
 
 
 def wrapped(x: Node, dtype: str) -> Node:

@@ -4,9 +4,11 @@ subdir('native')
 
 base_sources = files(
   'base/array.c',
+  'base/bad_values.c',
   'base/error.c',
   'base/handle.c',
   'base/openmp.c',
+  'base/options.c',
   'base/profile.c',
   'base/threads.c',
   'base/version.c',
@@ -14,21 +16,26 @@ base_sources = files(
 host_sources = files(
   'host/blas.c',
   'host/libraries.c',
+  'host/stream_locale.c',
   'host/torch_memory.c',
 )
 python_sources = files(
+  'python/forks.c',
   'python/guard.c',
+  'python/refusal.c',
   'python/runtime.c',
 )
 api_sources = files(
   'api/autograd.c',
   'api/calls.c',
+  'api/capture.c',
   'api/collectives.c',
   'api/devices.c',
   'api/dict.c',
   'api/dlpack.c',
   'api/load.c',
   'api/model.c',
+  'api/npz.c',
   'api/queries.c',
   'api/tensor.c',
   'api/training.c',

@@ -2,6 +2,8 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/options.h"
+#include "capture.h"
 #include "dict.h"
 #include "model.h"
 #include "python/runtime.h"
@@ -28,12 +30,15 @@ ferrule_status ferrule_tensor_clone(ferrule_tensor handle, const char *device,
 
 ferrule_status ferrule_tensor_apply(const char *operation, ferrule_tensor first,
                                     ferrule_tensor second, ferrule_tensor *result) {
-  return runtime_call("tensor_apply", "sTt>T", operation, first, second, result);
+  option_word name = word_from(operation);
+  return runtime_call("tensor_apply", "sTt>T", operation ? name.text : NULL, first, second, result);
 }
 
 ferrule_status ferrule_tensor_loss(const char *loss, ferrule_tensor input, ferrule_tensor target,
                                    const char *reduction, ferrule_tensor *result) {
-  return runtime_call("tensor_loss", "sTTs>T", loss, input, target, reduction, result);
+  option_word name = word_from(loss), way = word_from(reduction);
+  return runtime_call("tensor_loss", "sTTs>T", loss ? name.text : NULL, input, target,
+                      reduction ? way.text : NULL, result);
 }
 
 void ferrule_internal_tensor_set_requires_grad(void *self, int32_t flag) {
@@ -96,9 +101,11 @@ static ferrule_status forward_tensors(model *self, const dict *inputs, const dic
     arrays[index] = ((tensor *)outputs->entries[index].tensor)->array;
   }
   profile_mark start = profiling() ? profile_now() : (profile_mark){0};
+  capture *watch = self->captures ? capture_tensors(self, "forward", inputs) : NULL;
   ferrule_status status = runtime_call(
       "model_forward_tensors", "pEpWii#", self, inputs->entries, inputs->size, outputs->entries,
       arrays, outputs->size, (int64_t)keep_graph, (int64_t)training, self->settings.threads);
+  if (watch) capture_end(watch, status, arrays, outputs->size);
   free(arrays);
   TRY(status);
   self->left_plan = true;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/profile.h"
+#include "capture.h"
 #include "dict.h"
 #include "model.h"
 #include "python/runtime.h"
@@ -14,6 +15,7 @@ typedef struct {
   model *self;
   bool left_plan;
   profile_mark start;
+  capture *watch;
 } model_call;
 
 /* Steps out of the model meanwhile: the old plan is freed only if no call is inside. */
@@ -28,6 +30,7 @@ static inline ferrule_status begin(model_call *call, ferrule_model handle) {
   if (call->self->plan_is_old) TRY(refresh_plan(handle, &call->self));
   call->handle = handle;
   call->left_plan = false;
+  call->watch = NULL;
   call->start = profiling() ? profile_now() : (profile_mark){0};
   return FERRULE_OK;
 }
@@ -74,6 +77,17 @@ typedef struct {
   const ferrule_array *inputs, *outputs;
   int32_t input_count, output_count;
 } call_arrays;
+
+static inline void watch_inputs(model_call *call, const char *name, call_arrays arrays) {
+  if (!call->self->captures) return;
+  call->watch = capture_arrays(call->self, name, arrays.inputs, arrays.input_count);
+}
+
+static inline ferrule_status end_watched(model_call *call, const char *name, call_arrays arrays,
+                                         ferrule_status status) {
+  if (call->watch) capture_end(call->watch, status, arrays.outputs, arrays.output_count);
+  return end(call, name, status);
+}
 
 static inline ferrule_status forward_on_plan(model *self, call_arrays arrays) {
   const native_plan *plan = self->plan;
@@ -162,9 +176,10 @@ ferrule_status ferrule_model_forward(ferrule_model handle, const ferrule_array *
   call_arrays arrays = {inputs, outputs, input_count, output_count};
   model_call call;
   TRY(begin(&call, handle));
+  watch_inputs(&call, "forward", arrays);
   ferrule_status status = forward_on_plan(call.self, arrays);
   if (status == NATIVE_NOT_COVERED) status = forward_uncovered(&call, arrays);
-  return end(&call, "forward", status);
+  return end_watched(&call, "forward", arrays, status);
 }
 
 ferrule_status ferrule_model_forward_method(ferrule_model handle, const char *method,
@@ -178,8 +193,9 @@ ferrule_status ferrule_model_forward_method(ferrule_model handle, const char *me
   call_arrays arrays = {inputs, outputs, input_count, output_count};
   model_call call;
   TRY(begin(&call, handle));
-  return end(&call, method,
-             forward_in_runtime(&call, method, arrays, "a method other than forward"));
+  watch_inputs(&call, method, arrays);
+  return end_watched(&call, method, arrays,
+                     forward_in_runtime(&call, method, arrays, "a method other than forward"));
 }
 
 ferrule_status ferrule_model_gradient(ferrule_model handle, const ferrule_array *inputs,
@@ -188,12 +204,14 @@ ferrule_status ferrule_model_gradient(ferrule_model handle, const ferrule_array 
                                       int32_t gradient_count) {
   model_call call;
   TRY(begin(&call, handle));
+  call_arrays arrays = {inputs, gradients, input_count, gradient_count};
+  watch_inputs(&call, "gradient", arrays);
   ferrule_status status = leave_plan(&call, "a call for gradients");
   if (status == FERRULE_OK) {
     status = runtime_call("model_gradient", "MAAW", handle, inputs, input_count, weights,
                           weight_count, gradients, gradient_count);
   }
-  return end(&call, "gradient", status);
+  return end_watched(&call, "gradient", arrays, status);
 }
 
 /* ---- On tensors ---- */
@@ -283,7 +301,11 @@ ferrule_status ferrule_model_call(ferrule_model handle, const char *method,
   if (status == FERRULE_OK) status = dict_from_list(positional, positional_count, &arguments);
   if (status == FERRULE_OK && named.id) status = dict_extend(arguments, named);
   if (status == FERRULE_OK) status = dict_new(&fresh);
-  if (status == FERRULE_OK) status = call_engine(&call, method, arguments, fresh);
+  if (status == FERRULE_OK) {
+    if (call.self->captures) call.watch = capture_tensors(call.self, method, arguments);
+    status = call_engine(&call, method, arguments, fresh);
+    if (call.watch) capture_end_tensors(call.watch, status, fresh);
+  }
   if (status == FERRULE_OK) dict_swap(fresh, target);
   object_release(fresh);
   object_release(arguments);

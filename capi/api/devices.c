@@ -1,7 +1,6 @@
 #include "devices.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,10 +10,11 @@
 
 static atomic_int tf32_setting = -1;
 
-const char *device_requested(const char *device) {
-  if (device && *device && strcmp(device, "auto") != 0) return device;
-  const char *setting = getenv("FERRULE_DEVICE");
-  return setting && *setting ? setting : device ? device : "";
+option_word device_requested(const char *device) {
+  option_word given = word_from(device), setting = word_from_environment("FERRULE_DEVICE");
+  bool is_named = *given.text && strcmp(given.text, "auto") != 0;
+  option_word chosen = is_named || !*setting.text ? given : setting;
+  return strcmp(chosen.text, "cpu:0") == 0 ? word_from("cpu") : chosen;
 }
 
 static bool has_gpu_driver(void) {

@@ -3,8 +3,10 @@
 
 #include <stdbool.h>
 
+#include "base/options.h"
+
 /* `device` if it names one, else FERRULE_DEVICE, else "auto" or "" as it was passed. */
-const char *device_requested(const char *device);
+option_word device_requested(const char *device);
 
 /* Whether a requested device is sure to be the CPU. */
 bool device_is_host(const char *device);

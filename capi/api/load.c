@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/threads.h"
+#include "capture.h"
 #include "collectives.h"
 #include "devices.h"
 #include "model.h"
@@ -14,11 +15,19 @@ static const char *first_set(const char *value, const char *fallback) {
   return value && *value ? value : fallback;
 }
 
+/* Holds the text of the options that are words. */
+typedef struct {
+  option_word device, engine, axes;
+} load_words;
+
 /* Fills in the defaults and the environment's settings, so that no string is NULL. */
-static ferrule_status resolve(ferrule_load_options *options) {
-  options->device = device_requested(options->device);
-  options->engine = first_set(options->engine, first_set(getenv("FERRULE_ENGINE"), "auto"));
-  options->axes = first_set(options->axes, "same");
+static ferrule_status resolve(ferrule_load_options *options, load_words *words) {
+  *words = (load_words){device_requested(options->device), word_from(options->engine),
+                        word_from(options->axes)};
+  if (!*words->engine.text) words->engine = word_from_environment("FERRULE_ENGINE");
+  options->device = words->device.text;
+  options->engine = first_set(words->engine.text, "auto");
+  options->axes = first_set(words->axes.text, "same");
   options->preload = first_set(options->preload, "");
   options->name = first_set(options->name, "");
   if (strcmp(options->axes, "same") != 0 && strcmp(options->axes, "reversed") != 0) {
@@ -104,20 +113,22 @@ static ferrule_status open_on_ranks(model *self, const ferrule_load_options *opt
 }
 
 static ferrule_status check_request(const char *path, ferrule_load_options *options,
-                                    const ferrule_model *result) {
+                                    load_words *words, const ferrule_model *result) {
   if (!path) return fail_null("path");
   if (!result) return fail_null("model");
-  TRY(resolve(options));
+  TRY(resolve(options, words));
   return profile_configure();
 }
 
 ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *given,
                                   ferrule_model *result) {
   ferrule_load_options options = given ? *given : (ferrule_load_options){0};
-  ferrule_status status = check_request(path, &options, result);
+  load_words words;
+  ferrule_status status = check_request(path, &options, &words, result);
   profile_mark start = profile_now();
   model *self = NULL;
   if (status == FERRULE_OK) status = model_new(path, &options, &self);
+  if (status == FERRULE_OK) status = capture_configure(&self->captures);
   if (options.comm) {
     status = open_on_ranks(self, &options, status);
   } else if (status == FERRULE_OK) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/options.h"
 #include "host/torch_memory.h"
 #include "python/bridge.h"
 #include "python/runtime.h"
@@ -170,7 +171,7 @@ ferrule_status ferrule_model_info(ferrule_model handle, const char *key, const c
   model *self;
   TRY(handle_enter(handle.id, KIND_MODEL, &self));
   pthread_mutex_lock(&self->lock);
-  ferrule_status status = return_info(self, key, text, size);
+  ferrule_status status = return_info(self, word_from(key).text, text, size);
   pthread_mutex_unlock(&self->lock);
   handle_leave(handle.id);
   return status;

@@ -11,12 +11,14 @@
 enum { FACT_ENGINE, FACT_REASON, FACT_DEVICE, FACT_FORMAT, FACT_HASH, FACT_RETURNS, FACTS };
 
 typedef struct retired_plan retired_plan;
+typedef struct capture_folder capture_folder;
 
 typedef struct {
   object base;
   uint64_t id; /* its one handle */
   native_settings settings;
-  bool native_only; /* the native engine was asked for by name */
+  capture_folder *captures; /* NULL unless FERRULE_CAPTURE was set at load */
+  bool native_only;         /* the native engine was asked for by name */
   _Atomic(native_plan *) plan;
   atomic_bool awaits_examples; /* the shapes of an uncovered call may let it be lowered */
   atomic_bool plan_is_old;     /* a trainer has changed the weights since it was packed */

@@ -160,7 +160,8 @@ ferrule_status ferrule_tensor_to_host(ferrule_tensor handle, ferrule_tensor *res
 
 ferrule_status ferrule_tensor_detach(ferrule_tensor handle, const char *device,
                                      int32_t requires_grad, ferrule_tensor *result) {
-  device = device_requested(device);
+  option_word requested = device_requested(device);
+  device = requested.text;
   tensor *self;
   TRY(handle_enter(handle.id, KIND_TENSOR, &self));
   bool plain = !self->owned && !object_has_peer(self) && self->array.device_type == FERRULE_CPU &&

@@ -2,6 +2,7 @@
  * passed on to the other ranks, which would otherwise wait for this one. */
 #include "base/array.h"
 #include "base/error.h"
+#include "capture.h"
 #include "collectives.h"
 #include "model.h"
 #include "python/runtime.h"
@@ -11,6 +12,8 @@ typedef struct {
   model *subject; /* a reference of its own, so that it outlives the model's handle */
   bool has_ranks;
 } trainer;
+
+static atomic_bool had_ranks; /* some trainer of this process */
 
 static void clear(object *base) { object_release(((trainer *)base)->subject); }
 
@@ -48,18 +51,36 @@ ferrule_status ferrule_trainer_create(ferrule_model handle, const ferrule_settin
   }
   runtime_note_peer(self);
   self->has_ranks = comm != NULL;
-  return handle_store(self, &result->id);
+  TRY(handle_store(self, &result->id));
+  if (!comm) return FERRULE_OK;
+  had_ranks = true;
+  return runtime_call("trainer_note_handle", "Ri#", *result, (int64_t)result->id, 1);
+}
+
+/* The other ranks may still have the trainer that this rank has released, and wait for it. */
+static ferrule_status refuse_stale(ferrule_trainer handle, ferrule_status status) {
+  if (!had_ranks || !handle.id) return status;
+  return runtime_call("trainer_refuse_stale", "iis#", (int64_t)handle.id, (int64_t)status,
+                      ferrule_error_message(), 1);
+}
+
+static ferrule_status enter(ferrule_trainer handle, trainer **self) {
+  ferrule_status status = handle_enter(handle.id, KIND_TRAINER, self);
+  return status == FERRULE_OK ? status : refuse_stale(handle, status);
 }
 
 ferrule_status ferrule_trainer_agree(ferrule_trainer handle, ferrule_status status,
                                      const char *message) {
-  return runtime_call("trainer_agree", "Ris", handle, (int64_t)status, message ? message : "");
+  trainer *self;
+  TRY(enter(handle, &self));
+  handle_leave(handle.id);
+  return runtime_call("trainer_agree", "Ris#", handle, (int64_t)status, message ? message : "", 1);
 }
 
 /* Starts a call whose arguments gave `status`, and finds the model's setting for threads. */
 static ferrule_status begin(ferrule_trainer handle, ferrule_status status, int32_t *threads) {
   trainer *self;
-  TRY(handle_enter(handle.id, KIND_TRAINER, &self));
+  TRY(enter(handle, &self));
   bool has_ranks = self->has_ranks;
   *threads = self->subject->settings.threads;
   handle_leave(handle.id);
@@ -81,9 +102,16 @@ ferrule_status ferrule_trainer_step(ferrule_trainer handle, const ferrule_array 
   if (status == FERRULE_OK) status = check_arrays(targets, target_count, "targets", "target");
   int32_t threads;
   TRY(begin(handle, status, &threads));
+  trainer *self;
+  TRY(handle_retain(handle.id, KIND_TRAINER, &self));
+  const model *subject = self->subject;
+  capture *watch = subject->captures ? capture_arrays(subject, "step", inputs, input_count) : NULL;
   double unwanted;
-  return runtime_call("trainer_step", "RAA#>d", handle, inputs, input_count, targets, target_count,
-                      threads, loss ? loss : &unwanted);
+  status = runtime_call("trainer_step", "RAA#>d", handle, inputs, input_count, targets,
+                        target_count, threads, loss ? loss : &unwanted);
+  if (watch) capture_end(watch, status, NULL, 0);
+  object_release(self);
+  return status;
 }
 
 static ferrule_status call_with_path(const char *entry, ferrule_trainer handle, const char *path) {

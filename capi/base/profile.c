@@ -2,16 +2,19 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "error.h"
 #include "for_python.h"
+#include "options.h"
 #include "threads.h"
 
 typedef struct row {
@@ -152,13 +155,19 @@ static ferrule_status open_trace(const char *setting) {
   char rank[16] = "", *folder = *setting == '/' ? NULL : getcwd(NULL, 0);
   if (launcher_rank() >= 0) snprintf(rank, sizeof rank, ".%d", launcher_rank());
   int stem = (int)(strlen(setting) - strlen(".json"));
-  int length = asprintf(&trace_path, "%s%s%.*s%s.json", folder ? folder : "", folder ? "/" : "",
-                        stem, setting, rank);
+  int length = asprintf(&trace_path, "%s%s%.*s%s%s", folder ? folder : "", folder ? "/" : "", stem,
+                        setting, rank, setting + stem);
   free(folder);
   if (length < 0 || asprintf(&partial_path, "%s.%d.partial", trace_path, getpid()) < 0) {
     return fail_memory();
   }
+  struct stat earlier;
+  bool replaces = stat(trace_path, &earlier) == 0;
+  if (replaces && !S_ISREG(earlier.st_mode)) {
+    return fail(FERRULE_ERROR_FILE, "%s is no regular file. Correct FERRULE_PROFILE.", trace_path);
+  }
   trace = fopen(partial_path, "we");
+  if (trace && replaces) fchmod(fileno(trace), earlier.st_mode & 0777);
   if (!trace) {
     return fail(FERRULE_ERROR_FILE, "%s cannot be written (%s). Correct FERRULE_PROFILE.",
                 trace_path, strerror(errno));
@@ -173,9 +182,9 @@ static ferrule_status open_trace(const char *setting) {
 
 static ferrule_status turn_on(const char *setting) {
   const char *extension = strrchr(setting, '.');
-  if (extension && strcmp(extension, ".json") == 0) {
+  if (extension && strcmp(word_from(extension).text, ".json") == 0) {
     TRY(open_trace(setting));
-  } else if (strcmp(setting, "1") != 0 && strcmp(setting, "summary") != 0) {
+  } else if (strcmp(setting, "1") != 0 && strcmp(word_from(setting).text, "summary") != 0) {
     return fail(FERRULE_ERROR_ARGUMENT,
                 "FERRULE_PROFILE is \"%s\". Set it to 1 for a summary, or to a path that ends in "
                 ".json for a trace.",
@@ -189,8 +198,9 @@ static ferrule_status turn_on(const char *setting) {
 }
 
 ferrule_status profile_configure(void) {
-  const char *setting = getenv("FERRULE_PROFILE");
-  if (!setting || !*setting || strcmp(setting, "0") == 0) return FERRULE_OK;
+  char setting[PATH_MAX];
+  if (!text_from_environment("FERRULE_PROFILE", setting, sizeof setting)) return FERRULE_OK;
+  if (strcmp(setting, "0") == 0) return FERRULE_OK;
   pthread_mutex_lock(&lock);
   ferrule_status status = owner ? FERRULE_OK : turn_on(setting);
   pthread_mutex_unlock(&lock);

@@ -9,6 +9,7 @@
 
 #include "error.h"
 #include "openmp.h"
+#include "options.h"
 
 static pthread_once_t first_look = PTHREAD_ONCE_INIT;
 static bool launched_as_rank;
@@ -21,7 +22,8 @@ static int environment_number(const char *name) {
 }
 
 int launcher_rank(void) {
-  static const char *const names[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"};
+  static const char *const names[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK",
+                                      "MV2_COMM_WORLD_RANK", "PALS_RANKID"};
   for (size_t index = 0; index < sizeof names / sizeof *names; index++) {
     if (getenv(names[index])) return environment_number(names[index]);
   }
@@ -59,9 +61,9 @@ int32_t threads_for_call(int32_t requested) {
 }
 
 ferrule_status threads_from_environment(int32_t *threads) {
-  const char *text = getenv("FERRULE_THREADS");
-  char *end = "";
-  long value = text ? strtol(text, &end, 10) : 0;
+  option_word setting = word_from_environment("FERRULE_THREADS");
+  char *text = setting.text, *end;
+  long value = strtol(text, &end, 10);
   if (*end || value < 0 || value > INT32_MAX) {
     return fail(FERRULE_ERROR_ARGUMENT,
                 "FERRULE_THREADS is \"%s\". Set it to a positive number, or unset it.", text);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/bad_values.h"
 #include "base/error.h"
 #include "base/for_python.h"
 #include "base/profile.h"
@@ -96,10 +97,11 @@ static ferrule_status check_inputs_fit(const call *call, const char *name,
   for (const binding *bound = call->bindings; bound < call->bindings + call->input_count; bound++) {
     if (bound->array->dtype == FERRULE_REAL64 && bound->port->dtype == FERRULE_REAL32 &&
         overflows(call->plan, bound->array)) {
-      return fail(FERRULE_ERROR_DTYPE,
-                  "%s: input %d has a real64 value that overflows the model's real32, whose limit "
-                  "is 3.4e38. Scale the input, or save the model in float64.",
-                  name, (int)(bound->array - inputs) + 1);
+      return fail(
+          FERRULE_ERROR_DTYPE,
+          "%s: input %d has a real64 value %s that overflows the model's real32, whose limit "
+          "is 3.4e38. Scale the input, or save the model in float64.",
+          name, (int)(bound->array - inputs) + 1, place_of_overflow(bound->array).text);
     }
   }
   return FERRULE_OK;
@@ -201,9 +203,9 @@ static ferrule_status execute_staged(call *call, workspace *space, const native_
   for (int32_t i = 0; i < count; i++) {
     if (narrows(&outputs[i], bound[i].port) && overflows(call->plan, &stand_ins[i])) {
       return fail(FERRULE_ERROR_DTYPE,
-                  "%s: output %d is real32, but the model's real64 result has a value that "
+                  "%s: output %d is real32, but the model's real64 result has a value %s that "
                   "overflows it. Pass a real64 array.",
-                  settings->name, i + 1);
+                  settings->name, i + 1, place_of_overflow(&stand_ins[i]).text);
     }
   }
   for (int32_t i = 0; i < count; i++) deliver(&outputs[i], &stand_ins[i]);

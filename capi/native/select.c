@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/options.h"
 #include "kernels.h"
 #include "native.h"
 
@@ -30,7 +31,7 @@
 KERNEL_SETS(DEFINE_SET)
 
 static const kernel_set *chosen;
-static char wanted[32], available[64];
+static char wanted[sizeof(option_word)], available[64];
 
 static void consider(const kernel_set *set) {
   size_t used = strlen(available);
@@ -39,8 +40,7 @@ static void consider(const kernel_set *set) {
 }
 
 static void choose(void) {
-  const char *setting = getenv("FERRULE_KERNELS");
-  snprintf(wanted, sizeof wanted, "%s", setting ? setting : "");
+  strcpy(wanted, word_from_environment("FERRULE_KERNELS").text);
 #define CONSIDER(name, supported) \
   if (supported) consider(&name##_set);
   KERNEL_SETS(CONSIDER)

@@ -6,9 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/options.h"
 
 #define LIBPYTHON "libpython" FERRULE_PYTHON_ABI ".so"
 
@@ -42,8 +44,8 @@ __attribute__((constructor)) static void find_packages(void) {
 const char *environment_packages(void) { return packages; }
 
 ferrule_status environment_executable(char executable[PATH_MAX]) {
-  const char *setting = getenv("FERRULE_PYTHON");
-  if (setting && *setting) {
+  char setting[PATH_MAX];
+  if (text_from_environment("FERRULE_PYTHON", setting, sizeof setting)) {
     if (exists(executable, "%s", setting)) return FERRULE_OK;
     return fail(FERRULE_ERROR_RUNTIME,
                 "FERRULE_PYTHON names %s, which does not exist. Correct it or unset it.", setting);
@@ -90,16 +92,30 @@ static bool find_base_executable(const char *executable, char base[PATH_MAX]) {
   return realpath(found ? path : executable, base) != NULL;
 }
 
+bool environment_lacks_memory(const char *cause) {
+  /* Without a limit, the loader says this of a file system that forbids running code. */
+  struct rlimit limit;
+  bool is_limited = getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+  return (is_limited && strstr(cause, "failed to map segment")) || strstr(cause, "MemoryError") ||
+         strstr(cause, "allocate memory");
+}
+
 static ferrule_status open_path(const char *path, const char *executable, void **library) {
   /* Python's extension modules expect its symbols in the global scope. */
   *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
   if (*library) return FERRULE_OK;
+  const char *cause = dlerror();
+  if (environment_lacks_memory(cause)) {
+    return fail(FERRULE_ERROR_MEMORY,
+                "there is too little memory to load it (%s). Raise the limit, such as `ulimit -v`.",
+                cause);
+  }
   return fail(
       FERRULE_ERROR_RUNTIME,
       "the shared library of %s cannot be loaded (%s). Install it (Debian and Ubuntu: apt install "
       "libpython" FERRULE_PYTHON_VERSION
       "; conda: conda install libpython), or use a Python built with --enable-shared.",
-      executable, dlerror());
+      executable, cause);
 }
 
 ferrule_status environment_open_library(const char *executable, void **library) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits.h>
+#include <stdbool.h>
 
 #include "ferrule.h"
 
@@ -13,3 +14,6 @@ ferrule_status environment_executable(char executable[PATH_MAX]);
 
 /* Loads, with global symbols, the shared library that belongs to `executable`. */
 ferrule_status environment_open_library(const char *executable, void **library);
+
+/* Whether the message of a failed import or dlopen means that memory ran out. */
+bool environment_lacks_memory(const char *cause);

@@ -1,6 +1,8 @@
 #include "guard.h"
 
 #include <fenv.h>
+#include <langinfo.h>
+#include <locale.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -11,6 +13,7 @@
 #include "base/openmp.h"
 #include "bridge.h"
 #include "host/for_python.h"
+#include "host/stream_locale.h"
 
 enum { ENOUGH_STACK = 1 << 20, SPARE_STACK = 16 << 20 };
 
@@ -61,6 +64,23 @@ static void limit_threads(guarded_call *call) {
   openmp->set_num_threads(call->threads);
 }
 
+/* torch reads a model's constants with strtod. Only this thread's locale changes, and only if the
+ * host's writes numbers in another way than C. */
+static ferrule_status run_with_plain_numbers(guarded_call *call) {
+  TRY(stream_locale_check());
+  if (strcmp(nl_langinfo(RADIXCHAR), ".") == 0 && !*nl_langinfo(THOUSEP)) {
+    return call->body(call->data);
+  }
+  locale_t host = uselocale(NULL), copy = duplocale(host);
+  locale_t plain = copy ? newlocale(LC_NUMERIC_MASK, "C", copy) : NULL;
+  if (!plain) return fail_memory();
+  uselocale(plain);
+  ferrule_status status = call->body(call->data);
+  uselocale(host);
+  freelocale(plain);
+  return status;
+}
+
 static ferrule_status run_guarded(guarded_call *call) {
   const openmp_runtime *openmp = openmp_current();
   bool mask_workers = call->threads > 1 && !has_default_modes() && openmp && openmp->parallel;
@@ -72,7 +92,7 @@ static ferrule_status run_guarded(guarded_call *call) {
   current_call = call;
   limit_threads(call);
 
-  ferrule_status status = call->body(call->data);
+  ferrule_status status = run_with_plain_numbers(call);
 
   if (call->host_threads) openmp_current()->set_num_threads(call->host_threads);
   current_call = outer_call;
@@ -165,6 +185,7 @@ ferrule_status ferrule_internal_imports_end(void *saved) {
   free(actions);
   ferrule_status status = ferrule_internal_blas_end();
   openmp_search();
+  stream_locale_search();
   if (current_call) limit_threads(current_call);
   return status;
 }

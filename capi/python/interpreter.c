@@ -90,6 +90,15 @@ static ferrule_status initialise(const char *executable) {
   return FERRULE_OK;
 }
 
+static ferrule_status explain_import(const char *failure) {
+  if (environment_lacks_memory(failure)) {
+    return fail(
+        FERRULE_ERROR_MEMORY,
+        "there is too little memory to import its packages. Raise the limit, such as `ulimit -v`.");
+  }
+  return fail(FERRULE_ERROR_RUNTIME, "%s. Run `ferrule doctor` to see what is missing.", failure);
+}
+
 static ferrule_status import_runtime(bool embedded) {
   PyGILState_STATE lock = python.PyGILState_Ensure();
   PyObject *globals = python.Py_BuildValue("{sysisy}", "packages", environment_packages(),
@@ -99,8 +108,8 @@ static ferrule_status import_runtime(bool embedded) {
   PyObject *failure = result ? python.PyDict_GetItemString(globals, "failure") : NULL;
   ferrule_status status = FERRULE_OK;
   if (failure || !result) {
-    status = fail(FERRULE_ERROR_RUNTIME, "%s. Run `ferrule doctor` to see what is missing.",
-                  failure ? python.PyBytes_AsString(failure) : "the runtime failed to import");
+    status =
+        explain_import(failure ? python.PyBytes_AsString(failure) : "the runtime failed to import");
   }
   python.PyErr_Clear();
   python.Py_DecRef(result);

@@ -8,6 +8,7 @@
 #include "base/handle.h"
 #include "base/threads.h"
 #include "bridge.h"
+#include "forks.h"
 #include "guard.h"
 #include "interpreter.h"
 
@@ -63,7 +64,11 @@ static ferrule_status send(request *call) {
                 "The process is exiting and torch is being unloaded. Make this call before exit.");
   }
   if (call->threads < 0) TRY(threads_from_environment(&call->threads));
-  return guard_run(dispatch, call, threads_for_call(call->threads));
+  int32_t threads = threads_for_call(call->threads);
+  TRY(forks_enter(&threads));
+  ferrule_status status = guard_run(dispatch, call, threads);
+  forks_leave();
+  return status;
 }
 
 static ferrule_status take_handle(request *call, any_handle handle, object_kind kind,

@@ -11,10 +11,11 @@
 module ferrule_errors
   use ferrule_c, only: ferrule_error_message, ferrule_tensor_release, handle_kind, status_kind, &
     status_ok
+  use ferrule_indices, only: restate_index
   use ferrule_strings, only: copy_c_string
   implicit none (type, external)
   private
-  public :: report, explain, require, record, discard_tensor
+  public :: report, explain, require, require_reversed, record, discard_tensor
 
 contains
 
@@ -42,6 +43,7 @@ contains
       errmsg = message
     else
       call copy_c_string(ferrule_error_message(), errmsg)
+      call restate_index(errmsg, reversed=.false.)
     end if
   end subroutine explain
 
@@ -58,6 +60,18 @@ contains
     text = caller//": "//text
     error stop text
   end subroutine require
+
+  !> The same for a call on tensors, whose axes are those of the caller's arrays reversed.
+  recursive subroutine require_reversed(status, caller)
+    integer(status_kind), value :: status
+    character(*), intent(in) :: caller
+    character(:), allocatable :: text
+
+    if (status == status_ok) return
+    call copy_c_string(ferrule_error_message(), text)
+    call restate_index(text, reversed=.true.)
+    call require(status, caller, text)
+  end subroutine require_reversed
 
   !> Keeps C's message for a failure that has none yet: it lasts only until the next call.
   recursive subroutine record(status, message)

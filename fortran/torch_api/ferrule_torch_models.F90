@@ -9,7 +9,7 @@ module ferrule_torch_models
     ferrule_model_load, ferrule_model_metadata, ferrule_model_release, &
     ferrule_model_remap_devices, ferrule_tensor_describe, ferrule_tensor_to_host, handle_kind, &
     null_handle, status_kind
-  use ferrule_errors, only: require
+  use ferrule_errors, only: require, require_reversed
   use ferrule_strings, only: c_string, copy_text, decimal, keep_c_string
   use ferrule_torch_dicts, only: torch_dict_type
   use ferrule_torch_tensors, only: active_device, torch_tensor_type
@@ -127,8 +127,8 @@ contains
     if (inputs%handle == null_handle) then
       call require(error_argument, caller, "The dict of inputs is null. Create the dict first.")
     end if
-    call require(ferrule_model_call(model%handle, c_string(method), [null_handle], 0_c_int32_t, &
-      inputs%handle, results), caller)
+    call require_reversed(ferrule_model_call(model%handle, c_string(method), [null_handle], &
+      0_c_int32_t, inputs%handle, results), caller)
   end subroutine call_with_dict
 
   !> Folds weights and attributes into the code. It may be called again.

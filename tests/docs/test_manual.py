@@ -28,7 +28,7 @@ RUN_ELSEWHERE = {
     "potentials.md": ("sh", "examples/test_md.py"),
 }
 # These need hardware, the whole suite, a compilation of minutes or the reader's own program.
-NOT_RUN = ("make ", "--target ipu", "inductor", "./program")
+NOT_RUN = ("make ", "--target ipu", "inductor", "./program", "captured/")
 
 
 def listings(page):
@@ -41,7 +41,8 @@ def listings(page):
 def test_a_pages_listings_run_in_order(page, build, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec((ROOT / "examples" / "make_model.py").read_text(), {})
-    np.savez("micro_batch.npz", np.ones((16, 3), "float32"))
+    for name in ("micro_batch.npz", "columns.npz"):
+        np.savez(name, np.ones((16, 3), "float32"))
     for number, (kind, text) in enumerate(listings(page)):
         source = tmp_path / f"listing{number}.{'f90' if kind == 'fortran' else kind}"
         source.write_text(text)
@@ -86,6 +87,12 @@ def test_no_table_cell_is_a_paragraph(page):
     prose = re.sub(r"`[^`\n]*`", "Code", PAGES[page].read_text())
     cells = [cell for row in re.findall(r"^\|.*", prose, re.MULTILINE) for cell in row.split("|")]
     assert [cell for cell in cells if len(re.findall(r"\.\**\s+\S", cell)) > 1] == []
+
+
+def test_the_folders_that_the_architecture_names_exist():
+    named = re.findall(r"`([\w/]+/(?:[\w.]+)?)`", PAGES["architecture.md"].read_text())
+    places = (ROOT, ROOT / "pyruntime" / "ferrule")
+    assert [name for name in named if not any((place / name).exists() for place in places)] == []
 
 
 def test_troubleshooting_quotes_real_messages():

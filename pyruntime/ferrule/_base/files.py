@@ -3,40 +3,115 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import secrets
+import shutil
+import stat
 import tempfile
 from pathlib import Path
-from typing import BinaryIO, Iterator
+from typing import BinaryIO, Collection, Iterator
 
 from ferrule._base.errors import Error, Status
+from ferrule._base.options import variable
+
+#: Suffixes that promise a format in which Ferrule writes no model.
+_FOREIGN = {
+    **{".onnx": "ONNX", ".ort": "ONNX", ".pb": "TensorFlow", ".tflite": "TensorFlow Lite"},
+    **{".h5": "HDF5", ".hdf5": "HDF5", ".keras": "Keras", ".nc": "netCDF", ".mat": "MATLAB"},
+    **{".safetensors": "safetensors", ".pkl": "a pickle", ".joblib": "joblib", ".gz": "gzip"},
+    **{".npz": "NumPy", ".npy": "NumPy", ".csv": "CSV", ".txt": "text", ".json": "JSON"},
+}
+
+
+def refuse_foreign_name(path: str | os.PathLike[str], what: str, own: Collection[str] = ()) -> None:
+    """A file must not have a name that promises another format than `what` it will hold."""
+    suffix = Path(path).suffix.lower()
+    if suffix in _FOREIGN and suffix not in own:
+        raise Error(
+            Status.ARGUMENT,
+            f"{os.fspath(path)}: its name stands for {_FOREIGN[suffix]}, but this writes {what}. "
+            "Choose another name.",
+        )
+
+
+def cannot_open(path: str, error: OSError) -> Error:
+    advice = _as_typed(path) or "Check the path."
+    if not _as_typed(path) and not os.path.isabs(path):
+        advice += f" It is relative to {os.getcwd()}."
+    return Error(Status.FILE, f"{path}: cannot be opened ({error.strerror}). {advice}")
+
+
+def _as_typed(path: str) -> str:
+    """What a shell would have done to the path, had there been one."""
+    if path.startswith("~"):
+        return f"Only a shell expands ~ to a home directory. Write {os.path.expanduser(path)}."
+    if os.path.expandvars(path) != path:
+        return f"Only a shell expands variables. Write {os.path.expandvars(path)}."
+    if path != path.strip(" \t\r\n\"'"):
+        return f"The path, {path!r}, has blanks or quotes around it. Remove them."
+    return ""
 
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` when the block ends without an error."""
-    target = os.path.realpath(path)
-    partial = f"{target}.{secrets.token_hex(4)}.partial"
+    """A file that takes the place of `path` when the block ends without an error.
+
+    It keeps an earlier file's permissions. A pipe or a device stays, and is sent the bytes.
+    """
     try:
-        with open(partial, "x+b") as file:
+        earlier = os.stat(path) if os.path.exists(path) else None
+        is_stream = earlier and not stat.S_ISREG(earlier.st_mode)
+        with _sending(path) if is_stream else _renaming(os.path.realpath(path), earlier) as file:
+            yield file
+    except OSError as error:
+        advice = _as_typed(os.fspath(path)) or "Check its folder and the free space."
+        raise Error(
+            Status.FILE,
+            f"{os.fspath(path)}: cannot be written ({error.strerror}). {advice} Any earlier file "
+            "of that name is unchanged.",
+        ) from error
+
+
+@contextlib.contextmanager
+def _renaming(target: str, earlier: os.stat_result | None) -> Iterator[BinaryIO]:
+    partial = f"{target}.{secrets.token_hex(4)}.partial"
+    mode = earlier.st_mode & 0o777 if earlier else 0o666
+    try:
+        with open(partial, "x+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if earlier:
+                for owner in (-1, earlier.st_uid):
+                    with contextlib.suppress(OSError):
+                        os.fchown(file.fileno(), owner, earlier.st_gid)
+                with contextlib.suppress(OSError):
+                    os.fchmod(file.fileno(), mode)  # The umask may have taken some away.
             yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, target)
-    except OSError as error:
-        raise Error(
-            Status.FILE,
-            f"{os.fspath(path)}: cannot be written ({error.strerror}). Check its folder and the "
-            "free space. Any earlier file of that name is unchanged.",
-        ) from error
     finally:
         with contextlib.suppress(OSError):
             os.unlink(partial)
 
 
+@contextlib.contextmanager
+def _sending(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    with tempfile.TemporaryFile() as file:
+        yield file
+        file.seek(0)
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)  # or it may wait for ever
+        except OSError as error:
+            is_unread = error.errno == errno.ENXIO and Path(path).is_fifo()
+            raise OSError(0, "it is a pipe that nothing reads") if is_unread else error from None
+        os.set_blocking(descriptor, True)
+        with open(descriptor, "wb") as stream:
+            shutil.copyfileobj(file, stream)
+
+
 def cache_folder(name: str) -> Path:
     """A folder under FERRULE_CACHE, the user's cache or the temporary folder, made if need be."""
-    setting = os.environ.get("FERRULE_CACHE")
+    setting = variable("FERRULE_CACHE")
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     if not setting and os.path.isabs(home):
         folder = Path(home, "ferrule", name)

@@ -14,6 +14,7 @@ import zlib
 from typing import BinaryIO, Iterator
 
 from ferrule._base.errors import Error, Status
+from ferrule._base.files import cannot_open
 
 
 class Source:
@@ -49,11 +50,7 @@ class Source:
         try:
             return open(self.name, "rb")
         except OSError as error:
-            where = "" if os.path.isabs(self.name) else f" It is relative to {os.getcwd()}."
-            raise Error(
-                Status.FILE,
-                f"{self.name}: cannot be opened ({error.strerror}). Check the path.{where}",
-            ) from error
+            raise cannot_open(self.name, error) from error
 
     @contextlib.contextmanager
     def as_path(self, suffix: str) -> Iterator[str]:

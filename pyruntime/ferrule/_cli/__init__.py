@@ -5,15 +5,19 @@ from __future__ import annotations
 import argparse
 import importlib
 import sys
-from typing import Sequence
+from typing import TYPE_CHECKING, Sequence
 
 import ferrule
 from ferrule._cli import compilers
+
+if TYPE_CHECKING:
+    from ferrule._engines.options import Options
 
 _COMMANDS = {
     "config": "print flags and paths for build systems",
     "inspect": "show a model's format, signature and metadata",
     "run": "make one forward call",
+    "check": "compare a call on your own inputs with plain torch",
     "export": "write a PopEF file, portable or for an IPU",
     "ipu-check": "test the IPU engine on this machine's hardware",
     "compile": "write a bundle that loads and runs without Python",
@@ -37,6 +41,14 @@ def add_load_options(parser: argparse.ArgumentParser, running: bool = True) -> N
 def load_from_options(arguments: argparse.Namespace) -> ferrule.Model:
     names = ("device", "engine", "threads", "preload", "name", "allow_pickle")
     return ferrule.load(arguments.model, **{name: getattr(arguments, name) for name in names})
+
+
+def options_on_the_cpu(arguments: argparse.Namespace) -> Options:
+    """For a command that opens the model in Python itself, whatever the environment asks."""
+    from ferrule._engines.options import Options
+
+    preload, name = arguments.preload or "", arguments.name or ""
+    return Options(device="cpu", preload=preload, name=name, allow_pickle=arguments.allow_pickle)
 
 
 def _parser(command: str) -> argparse.ArgumentParser:

@@ -13,9 +13,8 @@ import numpy as np
 import ferrule
 from ferrule._base.errors import Error, Status, check, listing
 from ferrule._base.source import Source
-from ferrule._cli import add_load_options, load_from_options
-from ferrule._cli.run import read_inputs
-from ferrule._engines.options import Options
+from ferrule._cli import add_load_options, load_from_options, options_on_the_cpu
+from ferrule._cli.array_files import read_inputs
 from ferrule._host import imports, torch_memory
 from ferrule._model.loaded import LoadedModel
 from ferrule._native import NotLowerable
@@ -90,12 +89,7 @@ def _load(arguments: argparse.Namespace) -> Iterator[ferrule.Model]:
 
 def _implied_inputs(arguments: argparse.Namespace) -> Inputs:
     """One random row of the shapes that the lowering finds in the model's layers."""
-    options = Options(
-        device="cpu",
-        preload=arguments.preload or "",
-        name=arguments.name or "",
-        allow_pickle=arguments.allow_pickle,
-    )
+    options = options_on_the_cpu(arguments)
     engine: Any = LoadedModel(Source(arguments.model), options).engine
     try:
         if engine.name != "torch":
@@ -132,7 +126,7 @@ def _resized(inputs: Inputs, batch: int) -> Inputs:
 
 def _outputs(model: ferrule.Model, inputs: Inputs, wanted: str | None) -> Inputs:
     results = model._call("forward", inputs)
-    keys = wanted.split(",") if wanted else list(results)
+    keys = [key.strip() for key in wanted.split(",")] if wanted else list(results)
     if not set(keys) <= set(results):
         raise Error(Status.KEY, f'--results is "{wanted}". Choose from: {listing(results)}.')
     return [(key, results[key]) for key in keys]

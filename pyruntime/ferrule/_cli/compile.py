@@ -6,14 +6,15 @@ import argparse
 import os
 
 from ferrule._base.errors import Error, Status, as_error
-from ferrule._base.files import replacing
+from ferrule._base.files import refuse_foreign_name, replacing
 from ferrule._base.source import Source
-from ferrule._cli import add_load_options
-from ferrule._cli.run import read_inputs
-from ferrule._engines.options import Options
+from ferrule._cli import add_load_options, options_on_the_cpu
+from ferrule._cli.array_files import read_inputs
+from ferrule._cli.run import call_on_file_inputs
 from ferrule._formats import bundle
 from ferrule._model.loaded import LoadedModel
 from ferrule._native import NeedsExamples, NotLowerable
+from ferrule._values.flat import Examples
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,10 +26,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_load_options(parser, running=False)
 
 
-def _lower(model: LoadedModel, inputs: str | None) -> bytes:
-    examples = inputs and [(key, x.dtype.name, x.shape) for key, x in read_inputs(inputs)]
+def _examples(model: LoadedModel, path: str) -> Examples:
+    """The model runs once on them, since a plan would ignore those that it cannot take."""
+    inputs = read_inputs(path)
     try:
-        return model.engine.lower(examples or None)
+        with model.without_advancing():
+            call_on_file_inputs(lambda given: model.engine.run("forward", given, None), inputs)
+    except Error as error:
+        raise Error(error.status, f"it cannot take the inputs in {path}: {error}") from error
+    return [(key, value.dtype.name, value.shape) for key, value in inputs if value is not None]
+
+
+def _lower(model: LoadedModel, inputs: str | None) -> bytes:
+    examples = _examples(model, inputs) if inputs else None
+    try:
+        return model.engine.lower(examples)
     except NeedsExamples as obstacle:
         raise Error(Status.ENGINE, f"{obstacle}. Give example inputs with --inputs.") from obstacle
     except NotLowerable as obstacle:
@@ -42,12 +54,8 @@ def run(arguments: argparse.Namespace) -> None:
     output = arguments.output or os.path.splitext(arguments.model)[0] + ".fpef"
     if not arguments.output and output == arguments.model:
         raise Error(Status.ARGUMENT, f"{output} would be overwritten. Name the bundle with -o.")
-    options = Options(
-        device="cpu",
-        preload=arguments.preload or "",
-        name=arguments.name or "",
-        allow_pickle=arguments.allow_pickle,
-    )
+    refuse_foreign_name(output, "a bundle")
+    options = options_on_the_cpu(arguments)
     try:
         with Source(arguments.model).open() as file:
             source = Source(arguments.model, file.read())

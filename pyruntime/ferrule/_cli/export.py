@@ -6,7 +6,8 @@ import argparse
 from typing import Any
 
 from ferrule._base.errors import Error, Status, as_error
-from ferrule._cli.run import read_inputs
+from ferrule._base.options import word
+from ferrule._cli.array_files import read_inputs
 from ferrule._export import export
 from ferrule._host import imports
 from ferrule._values.batching import OUTPUT_MODES
@@ -25,16 +26,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--replicas", type=int, default=1, help="copies that share each call")
     parser.add_argument(
         "--target",
+        type=word,
         choices=("portable", "ipu"),
         default="portable",
         help="a .fpef file (default), or a Graphcore file from PopTorch",
     )
     parser.add_argument(
         "--rows",
+        type=word,
         choices=("independent", "exact"),
         help="declare that batches may be split, or that they may not (default: try to prove it)",
     )
-    parser.add_argument("--output-mode", choices=OUTPUT_MODES, default="all")
+    parser.add_argument("--output-mode", type=word, choices=OUTPUT_MODES, default="all")
     parser.add_argument("--output-period", type=int, default=1, help="for the mode every_n")
     parser.add_argument("--name", help="the model's name in the file (default: the file's)")
     parser.add_argument("--seed", type=int, help="for the model's random numbers")

@@ -12,7 +12,7 @@ from ferrule._base.errors import Error, Status, describe
 from ferrule._base.source import Source
 from ferrule._engines import Engine, only_forward
 from ferrule._engines.declared import Declared, FlatSignature
-from ferrule._host import imports
+from ferrule._host import imports, variables
 from ferrule._values.arrays import to_numpy
 from ferrule._values.binding import Parameter
 from ferrule._values.devices import cuda_index
@@ -27,7 +27,8 @@ class OnnxEngine(Engine):
 
     def __init__(self, source: Source, inputs: Sequence[Declared], device: str) -> None:
         # It would otherwise report to its makers from inside the simulation.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        with variables.lasting():
+            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         self._runtime = imports.require("onnxruntime", imports.install_hint("onnxruntime"))
         self._provider = self._choose_provider(device)
         self._signature = FlatSignature([Parameter(tensor.name) for tensor in inputs], inputs)

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, Mapping, NamedTuple
 
 from ferrule._base.errors import Error, Status
+from ferrule._base.files import refuse_foreign_name
+from ferrule._base.options import word
 from ferrule._host import imports
 
 
@@ -42,6 +44,8 @@ def export(
     is. `examples` is one micro-batch: an array, a tuple of arguments, or a mapping by parameter
     name or dict key. docs/ipu.md explains the other arguments.
     """
+    target, output_mode = word(target), word(output_mode)
+    refuse_foreign_name(path, "a PopEF file")
     if target not in ("portable", "ipu"):
         raise Error(Status.ARGUMENT, f'there is no target "{target}". Use "portable" or "ipu".')
     if target == "ipu" and append:

@@ -15,8 +15,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Iterator
 
-from ferrule._base.errors import Error, Status, check, describe
-from ferrule._host import torch_memory
+from ferrule._base.errors import MORE_MEMORY, Error, Status, check, describe, lacks_memory
+from ferrule._host import torch_memory, variables
 from ferrule.capi import lib
 
 #: Whether the C library started this interpreter, so that no Python program shares it.
@@ -27,8 +27,9 @@ _importing = threading.RLock()
 
 @contextlib.contextmanager
 def undisturbed() -> Iterator[None]:
-    """Run code that may import modules: one thread at a time, quietly, keeping signal handlers."""
-    with _importing, warnings.catch_warnings():
+    """Run code that may import modules: one thread at a time, quietly, keeping the host's signal
+    handlers and environment."""
+    with _importing, warnings.catch_warnings(), variables.restored(embedded):
         warnings.simplefilter("ignore")
         saved = lib.ferrule_internal_imports_begin()
         try:
@@ -49,9 +50,10 @@ def require(name: str, remedy: str) -> ModuleType:
         outdated = re.search(r"([^/\s]+): version `\S+' not found", describe(error))
         if outdated and Path(sys.prefix, "lib", outdated[1]).exists():
             remedy = f"Run the program with LD_PRELOAD={Path(sys.prefix, 'lib', outdated[1])}"
-        raise Error(
-            Status.RUNTIME, f"{name} cannot be imported ({describe(error)}). {remedy}"
-        ) from error
+        status = Status.RUNTIME
+        if lacks_memory(error):
+            status, remedy = Status.MEMORY, MORE_MEMORY
+        raise Error(status, f"{name} cannot be imported ({describe(error)}). {remedy}") from error
 
 
 def install_hint(requirement: str) -> str:
@@ -114,17 +116,22 @@ def _import_file(path: str) -> ModuleType:
     return module
 
 
+def _load(name: str) -> None:
+    if name.endswith(".py"):
+        import_file(name)
+    elif re.search(r"\.so(\.\d+)*$", name):
+        require_torch().ops.load_library(name)
+    else:
+        importlib.import_module(name)
+
+
 def preload(names: str) -> None:
     """Load the modules, .py files and libraries in `names` and in FERRULE_PRELOAD."""
     listed = f"{os.environ.get('FERRULE_PRELOAD', '')},{names}".split(",")
     for name in filter(None, map(str.strip, listed)):
         try:
-            if name.endswith(".py"):
-                import_file(name)
-            elif re.search(r"\.so(\.\d+)*$", name):
-                require_torch().ops.load_library(name)
-            else:
-                importlib.import_module(name)
+            with _importing, variables.lasting():
+                _load(name)
         except BaseException as error:
             raise Error(
                 Status.RUNTIME,

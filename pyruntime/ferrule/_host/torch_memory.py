@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
-
 from ferrule._base.errors import Error, Status
+from ferrule._base.options import variable
 from ferrule.capi import lib
 
 SETTING = "FERRULE_TORCH_MEMORY"
@@ -13,7 +12,7 @@ DEFAULT_MEGABYTES = 1024
 
 def megabytes_to_keep(embedded: bool) -> int:
     """A Python host's torch is its own, so it is left alone unless the setting asks."""
-    text = os.environ.get(SETTING, "")
+    text = variable(SETTING)
     if not text:
         return DEFAULT_MEGABYTES if embedded else 0
     if not text.isdecimal() or len(text) > 9:

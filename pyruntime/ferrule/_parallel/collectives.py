@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ferrule._base.errors import Error, Status, listing
+from ferrule._base.options import word
 from ferrule._parallel.communicator import Ballot, Communicator
 from ferrule._values import cuda
 from ferrule._values.arrays import Value, dtype_name, is_real
@@ -18,7 +19,7 @@ _REDUCED_AS = {"float16": "float32", "int16": "int32", "bool": "uint8"}
 
 def reduce(ranks: Communicator, value: Value, operation: str, root: int | None) -> None:
     """`root` is None for an all-reduce."""
-    operation = operation.lower()
+    operation = word(operation)
     name = "all_reduce" if root is None else f"reduce to rank {root}"
     with ranks.together(f'{name} with "{operation}"') as ballot:
         _check_operation(value, operation)

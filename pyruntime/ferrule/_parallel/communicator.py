@@ -13,10 +13,11 @@ from typing import Any, Iterator
 
 import numpy as np
 
-from ferrule._base.errors import Error, Status, as_error
+from ferrule._base.errors import Error, Status, as_error, check
 from ferrule._base.source import Source
 from ferrule._parallel import library
 from ferrule._values.arrays import Value
+from ferrule.capi import lib
 
 # Before MPI 4, a count is a C int, and some libraries count bytes in one.
 _MOST_BYTES = 1 << 30
@@ -59,6 +60,10 @@ class Ranks:
         """The file that rank 0 names, which only that rank opens."""
         return Source(path)
 
+    def hold(self) -> Ranks:
+        """Stay open until one more `close`."""
+        return self
+
     def close(self) -> None:
         """Let go of what MPI holds for this object."""
 
@@ -68,10 +73,10 @@ class Communicator(Ranks):
 
     def __init__(self, handle: int, private: bool = False) -> None:
         """A `private` one is a duplicate, which outlives the host's. Making that is collective."""
-        self._mpi = library.require_mpi()
+        self._mpi = _require_mpi_or_tell_others(handle)
         self.comm = library.communicator_for(handle)
         self.rank, self.size = self.comm.Get_rank(), self.comm.Get_size()
-        self._is_private = private
+        self._holders = int(private)
         if private:
             self.agree(Ballot("the start of a trainer"))
             self.comm = self.comm.Dup()
@@ -86,11 +91,19 @@ class Communicator(Ranks):
         failed, highest, lowest, first, second = message.tolist()
         if failed:
             own = None if failure is None else as_error(failure, f"rank {self.rank}")
-            earliest = self.share(own, self.size - failed)
+            earliest = self._share_failure(own, self.size - failed)
             raise own or earliest from failure
         if highest != -lowest:
             self._explain_mismatch(ballot.call)
         ballot.votes = first, second
+
+    def _share_failure(self, own: Error | None, root: int) -> Error:
+        """In plain bytes, as a rank on which Python has not started sends them from C."""
+        size = lib.FERRULE_INTERNAL_REPORT_SIZE
+        report = bytes([own.status]) + str(own).encode(errors="replace") if own else b""
+        received = bytearray(report[:size].ljust(size, b"\0"))
+        self.comm.Bcast([received, self._mpi.BYTE], root)
+        return Error(Status(received[0]), received[1:].rstrip(b"\0").decode(errors="replace"))
 
     def _explain_mismatch(self, call: str) -> None:
         expected = self.share(call)
@@ -148,10 +161,23 @@ class Communicator(Ranks):
 
         return group_for(self, tensor.device)
 
+    def hold(self) -> Ranks:
+        self._holders += bool(self._holders)
+        return self
+
     def close(self) -> None:
-        if self._is_private and not self._mpi.Is_finalized():
+        if self._holders == 1 and not self._mpi.Is_finalized():
             self.comm.Free()
-        self._is_private = False
+        self._holders = max(self._holders - 1, 0)
+
+
+def _require_mpi_or_tell_others(handle: int) -> Any:
+    try:
+        return library.require_mpi()
+    except Error as error:
+        message = str(error).encode(errors="replace")
+        status = lib.ferrule_internal_refuse_without_mpi4py(handle, error.status, message)
+    check(status)
 
 
 def _pieces(array: np.ndarray[Any, Any]) -> Iterator[np.ndarray[Any, Any]]:

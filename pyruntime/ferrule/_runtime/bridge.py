@@ -9,7 +9,7 @@ from typing import Any, Callable, TypeVar
 import numpy as np
 
 from ferrule._base.errors import Error, Status, as_error
-from ferrule._values import arrays, cuda
+from ferrule._values import arrays, cuda, places
 from ferrule._values.arrays import Value
 from ferrule._values.flat import Inputs
 from ferrule.capi import ffi, lib
@@ -150,6 +150,14 @@ def _between_steps(function: Callable[..., Any], model: Any, *arguments: Any) ->
         return function(model, *arguments)
 
 
+def _reverses(arguments: list[Any]) -> bool:
+    """Whether the call is on the caller's arrays, of a model that reverses their axes."""
+    if not any(isinstance(argument, Arrays) for argument in arguments):
+        return False
+    options = getattr(getattr(arguments[0], "model", arguments[0]), "options", None)
+    return bool(options and options.reversed_axes)
+
+
 def _dispatch(name: Any, signature: Any, values: Any, stream: Any) -> int:
     arguments: list[Any] = []
     on_model = False
@@ -165,7 +173,8 @@ def _dispatch(name: Any, signature: Any, values: Any, stream: Any) -> int:
             writer(values[len(readers)], result)
     except BaseException as caught:
         error = as_error(caught, arguments[0].name if on_model and arguments else "")
-        message = str(error).encode(errors="backslashreplace").replace(b"\0", b"\\0")
+        text = places.with_axes_reversed(str(error)) if _reverses(arguments) else str(error)
+        message = text.encode(errors="backslashreplace").replace(b"\0", b"\\0")
         return lib.ferrule_internal_fail(error.status, message)
     return lib.FERRULE_OK
 

@@ -6,6 +6,7 @@ import os
 import re
 
 from ferrule._base.errors import Error, Status
+from ferrule._base.options import variable
 from ferrule._runtime.bridge import entry
 
 
@@ -16,7 +17,7 @@ def ipu_count() -> int:
 
     if not _sdk.is_enabled("model_runtime"):
         return 0
-    stated = os.environ.get("FERRULE_IPU_COUNT", "")
+    stated = variable("FERRULE_IPU_COUNT")
     if stated:
         if not re.fullmatch(r"[0-9]{1,6}", stated):
             raise Error(Status.ARGUMENT, f'FERRULE_IPU_COUNT is "{stated}". Set it to a number.')

@@ -5,12 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ferrule._base import profile
+from ferrule._base.errors import Error
+from ferrule._base.options import word
 from ferrule._host import imports
 from ferrule._parallel.communicator import Ballot, Communicator, Ranks
 from ferrule._runtime.bridge import Arrays, entry, peers
 from ferrule._runtime.collectives import failure_from
 from ferrule._training.settings import Settings
-from ferrule._values.arrays import text
+from ferrule._values import places
+from ferrule._values.arrays import text, to_numpy
+from ferrule._values.flat import Inputs
 from ferrule.capi import ffi
 
 if TYPE_CHECKING:
@@ -43,10 +47,25 @@ def trainer_step(trainer: Trainer, inputs: Arrays, targets: Arrays) -> float:
         batch = inputs.views(reverse), targets.views(reverse)
     except BaseException as failure:
         trainer.ranks.agree(Ballot(""), failure)
-    if not profile.enabled:
-        return trainer.step(*batch)
-    with profile.span(trainer.name, "step", "torch"):
-        return trainer.step(*batch)
+    try:
+        if not profile.enabled:
+            return trainer.step(*batch)
+        with profile.span(trainer.name, "step", "torch"):
+            return trainer.step(*batch)
+    except Error as error:
+        culprit = "not finite" in str(error) and _first_not_finite(*batch)
+        if not culprit:
+            raise
+        raise Error(error.status, f"{error} In this batch, {culprit}.") from error
+
+
+def _first_not_finite(inputs: Inputs, targets: Inputs) -> str:
+    found = (
+        places.first_not_finite(to_numpy(value), f"{role} {number}")
+        for role, values in (("input", inputs), ("target", targets))
+        for number, (_, value) in enumerate(values, 1)
+    )
+    return next(filter(None, found), "")
 
 
 @entry
@@ -71,9 +90,9 @@ def trainer_export(trainer: Trainer, path: str) -> None:
 
 @entry
 def trainer_get(trainer: Trainer, key: str) -> float:
-    return trainer.get(key)
+    return trainer.get(word(key))
 
 
 @entry
 def trainer_set(trainer: Trainer, key: str, value: float) -> None:
-    trainer.set(key, value)
+    trainer.set(word(key), value)

@@ -10,7 +10,7 @@ import numpy as np
 from ferrule._base.errors import Error, Status
 from ferrule._host import imports
 from ferrule._runtime.bridge import entry, peers, tensor_value
-from ferrule._values import cuda
+from ferrule._values import cuda, places
 from ferrule._values.arrays import (
     Value,
     cast_real,
@@ -73,9 +73,10 @@ def convert(source: Value, target: Value, what: str) -> Value:
         array, limits = to_numpy(source), np.iinfo(kind)
         for extreme in (array.min().item(), array.max().item()):
             if not limits.min - 1 < extreme < limits.max + 1:
+                place = places.at(places.first((array == extreme) | (array != array)))
                 raise Error(
                     Status.DTYPE,
-                    f"{what} holds {extreme}, which overflows {kind}. Use a wider type.",
+                    f"{what} holds {extreme}{place}, which overflows {kind}. Use a wider type.",
                 )
     return source
 

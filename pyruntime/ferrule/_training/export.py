@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrule import _export
 from ferrule._base.errors import Error, Status
-from ferrule._base.files import replacing
+from ferrule._base.files import refuse_foreign_name, replacing
 from ferrule._export.scripting import to_archive
 from ferrule._host import imports
 from ferrule._torch import jit
@@ -57,7 +57,8 @@ def _marked_as_trained(learner: Learner) -> Iterator[None]:
 
 
 def export(path: str, learner: Learner, metadata: Mapping[str, bytes], layout: Layout) -> None:
-    is_popef = path.endswith(".fpef")
+    refuse_foreign_name(path, "TorchScript or a .fpef file")
+    is_popef = path.lower().endswith(".fpef")
     if is_popef and not layout:
         raise Error(
             Status.ARGUMENT,

@@ -8,6 +8,7 @@ import re
 from typing import Any, Callable, Iterable, NamedTuple
 
 from ferrule._base.errors import Error, Status, listing
+from ferrule._base.options import word
 
 LOSSES = ("mse", "l1", "huber", "cross_entropy")
 _BETAS = ("beta1", "beta2", "eps", "weight_decay")
@@ -76,7 +77,7 @@ def _refusal(message: str) -> Error:
 
 def _spelled_like(text: str, names: Iterable[str]) -> str | None:
     """Such as "cross_entropy" for "Cross-Entropy"."""
-    plain = re.sub(r"[-_ ]", "", text.lower())
+    plain = re.sub(r"[-_\s]", "", text.lower())
     return next((name for name in names if name.replace("_", "") == plain), None)
 
 
@@ -96,7 +97,7 @@ def _convert(key: str, value: float | str) -> Any:
         )
     if not isinstance(value, str):
         raise _refusal(f"{key} is empty or a number. Pass a name.")
-    choice = _spelled_like(value, _CHOICES[key]) if key in _CHOICES else value
+    choice = _spelled_like(value, _CHOICES[key]) if key in _CHOICES else value.strip()
     if choice is None:
         raise _refusal(f'there is no {key} "{value}". Use one of: {listing(_CHOICES[key])}.')
     return choice
@@ -121,7 +122,8 @@ class Settings:
     def parse(cls, given: Iterable[tuple[str, float | str]]) -> Settings:
         """A list is given as one pair for each entry."""
         values: dict[str, Any] = {}
-        for key, value in given:
+        for spelling, value in given:
+            key = word(spelling)
             if key in _LISTS:
                 values.setdefault(key, []).append(_convert(key, value))
             elif key in values:

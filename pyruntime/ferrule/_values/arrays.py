@@ -14,7 +14,7 @@ import numpy as np
 
 from ferrule._base.errors import Error, Status
 from ferrule._host import imports
-from ferrule._values import cuda
+from ferrule._values import cuda, places
 from ferrule.capi import ffi, lib
 
 if TYPE_CHECKING:
@@ -66,6 +66,9 @@ def _interface(
     data: int, dtype: int, shape: Sequence[int], strides: Sequence[int]
 ) -> dict[str, Any]:
     typestr = DTYPES[dtype].str
+    # An axis of one element has any stride, but NumPy calls it contiguous and torch refuses it.
+    size = DTYPES[dtype].itemsize
+    strides = tuple(size if n == 1 and (s < 0 or s % size) else s for n, s in zip(shape, strides))
     return dict(version=3, data=(data, False), typestr=typestr, shape=shape, strides=strides)
 
 
@@ -151,7 +154,7 @@ def to_torch(value: Value) -> torch.Tensor:
     """The value as a tensor. Copies only a layout that torch cannot alias."""
     if not isinstance(value, np.ndarray):
         return value
-    if not value.flags.carray and not torch_can_alias(value):
+    if (1 in value.shape or not value.flags.carray) and not torch_can_alias(value):
         value = value.copy()
     return imports.require_torch().from_numpy(value)
 
@@ -181,11 +184,12 @@ def cast_real(value: Value, dtype: str, what: str) -> Value:
         result = value.to(getattr(torch, dtype))
         infinite, finite = result.isinf(), torch.isfinite
     if infinite.any() and finite(value[infinite]).any():
-        culprit = float(value[infinite & finite(value)][0])
+        marked = infinite & finite(value)
+        index = places.first(marked if isinstance(value, np.ndarray) else to_numpy(marked))
         kind = dtype.replace("float", "real")
         raise Error(
             Status.DTYPE,
-            f"{what} holds {culprit:g}, which overflows {kind}. Rescale it, or use real64 "
-            "throughout.",
+            f"{what} holds {float(value[index]):g}{places.at(index)}, which overflows {kind}. "
+            "Rescale it, or use real64 throughout.",
         )
     return result

@@ -15,6 +15,7 @@ import numpy as np
 
 from ferrule._base.errors import Error, Status, listing
 from ferrule._host import imports
+from ferrule._values import places
 from ferrule._values.arrays import Value, cast_real, dtype_name, is_real, to_numpy, to_torch
 
 OUTPUT_MODES = ("all", "final", "sum", "every_n")
@@ -76,7 +77,8 @@ def cast(value: Value, dtype: str, what: str) -> Value:
         if not limits.min <= extreme <= limits.max:
             raise Error(
                 Status.DTYPE,
-                f"{what} holds {extreme}, which does not fit its anchor's {dtype}. Keep it within "
+                f"{what} holds {extreme}{places.at(places.first(array == extreme))}, which "
+                f" does not fit its anchor's {dtype}. Keep it within "
                 f"{limits.min} to {limits.max}.",
             )
     narrowed = array.astype(dtype)

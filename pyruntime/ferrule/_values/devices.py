@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 
 from ferrule._base.errors import Error, Status
+from ferrule._base.options import word
 from ferrule._host import imports
 from ferrule._host.launcher import gpu_of_this_rank
 
 
 def check_device_name(device: str) -> None:
-    if not re.fullmatch(r"|auto|cpu|cuda(:\d+)?|ipu", device):
+    if not re.fullmatch(r"|auto|cpu(:0)?|cuda(:\d+)?|ipu", device):
         raise Error(
             Status.DEVICE,
             f'there is no device "{device}". Set device or FERRULE_DEVICE to "cpu", "cuda", '
@@ -25,8 +26,9 @@ def cuda_index(device: str, count: int | None = None) -> int:
 
 def torch_device(device: str) -> str:
     """The "cpu" or "cuda:N" that a requested device stands for. There is no fallback."""
+    device = word(device)
     check_device_name(device)
-    if device in ("", "cpu"):
+    if device in ("", "cpu", "cpu:0"):
         return "cpu"
     if device == "ipu":
         raise Error(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import codecs
 import importlib
 import os
 from pathlib import Path
@@ -20,7 +21,7 @@ _BUILDERS = (Settings, Stage, Phase, Strategy)
 
 def apply(options: Settings, path: str | os.PathLike[str]) -> None:
     try:
-        lines = Path(path).read_text().splitlines()
+        lines = _decode(Path(path).read_bytes()).splitlines()
     except (OSError, UnicodeError) as error:
         raise ConfigFileError(f"{path}: cannot be read ({error}).", Status.FILE) from error
     for number, line in enumerate(map(str.strip, lines), 1):
@@ -36,6 +37,16 @@ def apply(options: Settings, path: str | os.PathLike[str]) -> None:
                     'Write one call on each line, such as "deviceIterations(4)".',
                     Status.FILE,
                 ) from error
+
+
+def _decode(content: bytes) -> str:
+    """As editors save it: UTF-8, or with a byte order mark, or else in Windows' Western page."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252")
 
 
 def _evaluate(node: ast.expr, options: Settings) -> Any:

@@ -15,6 +15,7 @@ from typing import Any, Collection, Iterable, Sequence
 import numpy as np
 
 from ferrule._base.errors import Error, Status, listing
+from ferrule._base.options import variable
 from ferrule._base.source import Source
 from ferrule._engines.anchored.base import HAS_STATE, AnchoredEngine
 from ferrule._engines.anchored.ports import Port, Ports, caller_anchors
@@ -31,7 +32,7 @@ _CALLS_IN_FLIGHT = 4
 
 
 def _timeout() -> float:
-    text = os.environ.get("FERRULE_IPU_TIMEOUT") or _DEFAULT_TIMEOUT
+    text = variable("FERRULE_IPU_TIMEOUT") or _DEFAULT_TIMEOUT
     with contextlib.suppress(ValueError):
         if 1 <= float(text) <= 1e6:
             return float(text)

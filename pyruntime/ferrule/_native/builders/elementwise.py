@@ -88,9 +88,10 @@ def log_add_exp(a: Node, b: Node) -> Node:
 
 def sinc(x: Node) -> Node:
     """sin(pi x) / (pi x)."""
-    is_zero = equal(x, 0)
-    angle = where(is_zero, 1, x) * math.pi
-    return where(is_zero, 1, p.apply("sin", angle) / angle)
+    # It rounds to 1 there, and the quotient's derivative would cancel to noise.
+    is_tiny = magnitude(x) < (1e-4 if x.dtype == "float32" else 4e-9)
+    angle = where(is_tiny, 1, x) * math.pi
+    return where(is_tiny, 1, p.apply("sin", angle) / angle)
 
 
 # ---- Division ----

@@ -15,10 +15,12 @@ demo: install
 
 test: install
 	@tools/ensure-packages c++ git strace arm cmake pkg-config flang blas mpi
+	@tools/ensure-ifx
 	.venv/bin/python -m pytest $(PYTEST_ARGS)
 
 test-slow: install
 	@tools/ensure-packages c++ git strace arm cmake pkg-config flang blas mpi system-python
+	@tools/ensure-ifx
 	.venv/bin/python -m pytest -m slow
 
 bench: install

@@ -37,7 +37,7 @@ contains
     if (.not. is_there) then
       call require(error_argument, from_array, "data_in is not allocated. Allocate it first.")
     end if
-    call renew(tensor%state, holds_tensor, null_handle)
+    call renew(tensor%state, tensor%p, holds_tensor, null_handle)
   end subroutine begin_wrapping
 
   recursive subroutine finish_wrapping(state, device_type, device_index, requires_grad, &
@@ -171,7 +171,7 @@ contains
     logical, intent(in), optional :: requires_grad
     character(*), parameter :: caller = "torch_tensor_from_blob"
 
-    call renew(tensor%state, holds_tensor, null_handle)
+    call renew(tensor%state, tensor%p, holds_tensor, null_handle)
     call describe_memory(data, ndims, tensor_shape, dtype, caller, tensor%state%array)
     call set_strides(tensor%state%array, layout, caller)
     call place(tensor%state, device_type, device_index, requires_grad, caller)

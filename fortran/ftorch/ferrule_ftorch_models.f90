@@ -1,6 +1,6 @@
 !> The models of `ftorch`.
 module ferrule_ftorch_models
-  use, intrinsic :: iso_c_binding, only: c_char, c_int, c_int32_t, c_ptr
+  use, intrinsic :: iso_c_binding, only: c_char, c_int, c_int32_t, c_null_ptr, c_ptr
   use, intrinsic :: iso_fortran_env, only: int64, output_unit
   use ferrule_autograd_c, only: ferrule_dict_key, ferrule_dict_size, &
     ferrule_model_forward_tensors, ferrule_model_parameters, ferrule_model_save, &
@@ -23,6 +23,7 @@ module ferrule_ftorch_models
   character(*), parameter :: forward = "torch_model_forward"
 
   type :: torch_model
+    type(c_ptr) :: p = c_null_ptr  !! Not null while it is live, and no address of torch's.
     type(owner), allocatable, private :: state
     logical, private :: training = .false.
   contains
@@ -49,14 +50,14 @@ contains
       options%device)
     handle = null_handle
     call require(ferrule_model_load(c_string(filename), options, handle), caller)
-    call renew(model%state, holds_model, handle)
+    call renew(model%state, model%p, holds_model, handle)
     model%training = c_flag(is_training) /= 0
   end subroutine torch_model_load
 
   recursive subroutine torch_model_delete(model)
     type(torch_model), intent(inout) :: model
 
-    call empty(model%state, "torch_model_delete")
+    call empty(model%state, model%p, "torch_model_delete")
     model%training = .false.
   end subroutine torch_model_delete
 

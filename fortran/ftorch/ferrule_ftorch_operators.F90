@@ -9,10 +9,11 @@ module ferrule_ftorch_operators
     dtype_real32, dtype_real64, error_argument, ferrule_array_init, ferrule_tensor_backward, &
     ferrule_tensor_borrow, ferrule_tensor_gradient, ferrule_tensor_release, handle_kind, null_handle
   use ferrule_errors, only: require
+  use ferrule_ftorch_arrays, only: torch_tensor_ones
   use ferrule_ftorch_tensors, only: give_back, is_made, lend, require_made, take_handle, &
     torch_tensor, writable_handle
   use ferrule_strings, only: c_string, decimal
-  use ftorch_types, only: torch_kMean, torch_kNone, torch_kSum
+  use ftorch_types, only: torch_kCPU, torch_kFloat32, torch_kMean, torch_kNone, torch_kSum
   implicit none (type, external)
   private
   public :: assignment(=), operator(+), operator(-), operator(*), operator(/), operator(**)
@@ -44,7 +45,7 @@ module ferrule_ftorch_operators
   end interface operator(**)
 
   interface torch_tensor_backward
-    module procedure backward_with_gradient, backward_from_scalar
+    module procedure backward_with_gradient, backward_with_ones
   end interface torch_tensor_backward
 
 contains
@@ -254,12 +255,23 @@ contains
     call give_back(external_gradient, seed)
   end subroutine backward_with_gradient
 
-  recursive subroutine backward_from_scalar(tensor, retain_graph)
+  !> As in FTorch 1.1, this differentiates the sum of a tensor that is no scalar.
+  recursive subroutine backward_with_ones(tensor, retain_graph)
     type(torch_tensor), intent(in), target :: tensor
     logical, intent(in), optional :: retain_graph
+    character(*), parameter :: caller = "torch_tensor_backward"
+    type(torch_tensor) :: ones
+    integer(int64), allocatable :: extents(:)
 
-    call backward(tensor, null_handle, retain_graph)
-  end subroutine backward_from_scalar
+    call require_made(tensor, caller)
+    extents = tensor%get_shape()
+    if (all(extents == 1)) then
+      call backward(tensor, null_handle, retain_graph)
+    else
+      call torch_tensor_ones(ones, size(extents, kind=c_int), extents, torch_kFloat32, torch_kCPU)
+      call backward_with_gradient(tensor, ones, retain_graph)
+    end if
+  end subroutine backward_with_ones
 
   recursive subroutine backward(tensor, seed, retain_graph)
     type(torch_tensor), intent(in), target :: tensor

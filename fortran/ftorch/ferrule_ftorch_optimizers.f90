@@ -1,6 +1,6 @@
 !> The optimisers of `ftorch`. An argument that is absent has torch's default, as in FTorch.
 module ferrule_ftorch_optimizers
-  use, intrinsic :: iso_c_binding, only: c_int32_t
+  use, intrinsic :: iso_c_binding, only: c_int32_t, c_null_ptr, c_ptr
   use, intrinsic :: iso_fortran_env, only: real64
   use ferrule_autograd_c, only: ferrule_optimizer_create, ferrule_optimizer_step, &
     ferrule_optimizer_zero_gradients
@@ -16,6 +16,7 @@ module ferrule_ftorch_optimizers
     torch_optim_zero_grad, torch_optim_step, torch_optim_delete
 
   type :: torch_optim
+    type(c_ptr) :: p = c_null_ptr  !! Not null while it is live, and no address of torch's.
     type(owner), allocatable, private :: state
   contains
     procedure :: step => torch_optim_step
@@ -101,7 +102,7 @@ contains
     call require(ferrule_optimizer_create(handles, size(handles, kind=c_int32_t), settings, &
       size(settings, kind=c_int32_t), handle), caller)
     call give_back(parameters, handles)
-    call renew(optim%state, holds_optimizer, handle)
+    call renew(optim%state, optim%p, holds_optimizer, handle)
   end subroutine create
 
   !> Updates the parameters in place. A model that they belong to sees that in its next call.
@@ -120,7 +121,7 @@ contains
   recursive subroutine torch_optim_delete(optim)
     type(torch_optim), intent(inout) :: optim
 
-    call empty(optim%state, "torch_optim_delete")
+    call empty(optim%state, optim%p, "torch_optim_delete")
   end subroutine torch_optim_delete
 
 end module ferrule_ftorch_optimizers

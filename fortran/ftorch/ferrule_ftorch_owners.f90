@@ -60,9 +60,11 @@ contains
     end select
   end function release
 
-  !> Makes `self` the original owner of `handle`, in place of what it had.
-  recursive subroutine renew(self, content, handle)
+  !> Makes `self` the original owner of `handle`, in place of what it had. `p` is the component by
+  !> which FTorch's programs tell whether a variable is live.
+  recursive subroutine renew(self, p, content, handle)
     type(owner), allocatable, intent(inout), target :: self
+    type(c_ptr), intent(out) :: p
     integer, value :: content
     integer(handle_kind), value :: handle
 
@@ -72,15 +74,18 @@ contains
       call finalise(self)
     end if
     self%home = c_loc(self)
+    p = self%home
     self%handle = handle
     self%content = content
   end subroutine renew
 
   !> Releases the handle, also through a copy. The owner stays, for a time loop to use again.
-  recursive subroutine empty(self, caller)
+  recursive subroutine empty(self, p, caller)
     type(owner), allocatable, intent(inout) :: self
+    type(c_ptr), intent(out) :: p
     character(*), intent(in) :: caller
 
+    p = c_null_ptr
     if (.not. allocated(self)) return
     if (self%handle /= null_handle) call require(release(self), caller)
     self%content = holds_nothing

@@ -1,6 +1,6 @@
 !> The tensor type of `ftorch`: what it is bound to, and how C gets at it.
 module ferrule_ftorch_tensors
-  use, intrinsic :: iso_c_binding, only: c_int, c_int8_t, c_int32_t, c_loc, c_ptr
+  use, intrinsic :: iso_c_binding, only: c_int, c_int8_t, c_int32_t, c_loc, c_null_ptr, c_ptr
   use, intrinsic :: iso_fortran_env, only: int64, output_unit
   use ferrule_autograd_c, only: ferrule_tensor_assign, ferrule_tensor_clone, &
     ferrule_tensor_format, ferrule_tensor_requires_grad, ferrule_tensor_zero_gradient
@@ -29,6 +29,7 @@ module ferrule_ftorch_tensors
     "first, for instance with torch_tensor_from_array."
 
   type :: torch_tensor
+    type(c_ptr) :: p = c_null_ptr  !! Not null while it is live, and no address of torch's.
     type(owner), allocatable :: state  !! For Ferrule's modules only.
   contains
     procedure :: get_rank => torch_tensor_get_rank
@@ -71,7 +72,7 @@ contains
     integer(handle_kind), value :: handle
     character(*), intent(in) :: caller
 
-    call renew(tensor%state, holds_tensor, handle)
+    call renew(tensor%state, tensor%p, holds_tensor, handle)
     associate (state => tensor%state)
       call require(ferrule_tensor_describe(handle, state%array), caller)
       state%cuda_device = on_host
@@ -128,7 +129,7 @@ contains
   recursive impure elemental subroutine torch_tensor_delete(tensor)
     type(torch_tensor), intent(inout) :: tensor
 
-    call empty(tensor%state, "torch_tensor_delete")
+    call empty(tensor%state, tensor%p, "torch_tensor_delete")
   end subroutine torch_tensor_delete
 
   !> Pure, so that it can size a declaration.

@@ -1,10 +1,12 @@
 import fcntl
 import os
+import shutil
 import sys
 
 import pytest
 
 from builds.installs import Install, commit_copy, pip
+from ferrule._cli import main
 
 STRAYS = ["fortran/ferrule.mod", "fortran/ferrule.f90~", "pyruntime/ferrule/__pycache__/x.pyc"]
 
@@ -36,3 +38,12 @@ def wheel(tmp_path_factory):
 @pytest.fixture(scope="session")
 def installed(wheel, tmp_path_factory):
     return Install.in_new_venv(tmp_path_factory.mktemp("installed") / "venv", wheel)
+
+
+@pytest.fixture(scope="session")
+def small_bundles(small_models, tmp_path_factory):
+    """A folder with `dense.fpef`, and `flip.pt`, which is no bundle."""
+    folder = tmp_path_factory.mktemp("bundles")
+    shutil.copy(small_models / "flip.pt", folder)
+    assert main(["compile", str(small_models / "dense.pt"), "-o", str(folder / "dense.fpef")]) == 0
+    return folder

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from ferrule._cli import main
 from ferrule._cli.compilers import LIBRARY
 from support.programs import ROOT, ferrule_command, run
 
@@ -30,16 +29,8 @@ target_link_libraries(host PRIVATE Ferrule::fortran)
 """
 
 
-@pytest.fixture(scope="module")
-def models(small_models, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("bundles")
-    shutil.copy(small_models / "flip.pt", folder)
-    assert main(["compile", str(small_models / "dense.pt"), "-o", str(folder / "dense.fpef")]) == 0
-    return folder
-
-
-def assert_runs_bundles_only(program, models):
-    result, refusal = run([program], cwd=models, clean_env=True).stdout.splitlines()
+def assert_runs_bundles_only(program, small_bundles):
+    result, refusal = run([program], cwd=small_bundles, clean_env=True).stdout.splitlines()
     assert result == "native 15 0 8 4"
     assert "This needs Python" in refusal and "ferrule compile" in refusal
 
@@ -50,18 +41,18 @@ def assert_is_static(program):
 
 
 @pytest.mark.parametrize("flags", [[], ["-fopenmp"]])
-def test_a_static_fortran_program_needs_no_shared_object(models, tmp_path, flags):
+def test_a_static_fortran_program_needs_no_shared_object(small_bundles, tmp_path, flags):
     done = ferrule_command("fc", "-static", *flags, SOURCE, cwd=tmp_path)
     assert "libferrule" not in done.stderr  # such as a warning about dlopen
     assert_is_static(tmp_path / "a.out")
-    assert_runs_bundles_only(tmp_path / "a.out", models)
+    assert_runs_bundles_only(tmp_path / "a.out", small_bundles)
 
 
-def test_a_static_c_program_keeps_its_own_names(models, tmp_path):
+def test_a_static_c_program_keeps_its_own_names(small_bundles, tmp_path):
     (tmp_path / "host.c").write_text(C_HOST)
     assert ferrule_command("cc", "-static", "host.c", cwd=tmp_path).stderr == ""
     assert_is_static(tmp_path / "a.out")
-    assert run([tmp_path / "a.out"], cwd=models).stdout == "0 7\n"
+    assert run([tmp_path / "a.out"], cwd=small_bundles).stdout == "0 7\n"
 
 
 def test_the_static_library_has_the_whole_interface():
@@ -83,15 +74,15 @@ def cmake_host(folder, *options):
 
 
 @pytest.mark.slow
-def test_cmake_links_the_static_library_if_asked(models, tmp_path):
+def test_cmake_links_the_static_library_if_asked(small_bundles, tmp_path):
     hint = f"-DFerrule_DIR={LIBRARY / 'cmake/Ferrule'}"
     program = cmake_host(tmp_path, hint, "-DFerrule_STATIC=ON", "-DCMAKE_EXE_LINKER_FLAGS=-static")
     assert_is_static(program)
-    assert_runs_bundles_only(program, models)
+    assert_runs_bundles_only(program, small_bundles)
 
 
 @pytest.mark.slow
-def test_meson_alone_builds_the_library_and_the_modules(models, tmp_path):
+def test_meson_alone_builds_the_library_and_the_modules(small_bundles, tmp_path):
     bare, prefix = tmp_path / "python", tmp_path / "prefix"
     run([sys.executable, "-m", "venv", "--without-pip", bare])
     (packages,) = bare.glob("lib/python*/site-packages")
@@ -110,7 +101,7 @@ def test_meson_alone_builds_the_library_and_the_modules(models, tmp_path):
     for static in ([], ["--static"]):
         flags = run(["pkg-config", *static, "--cflags", "--libs", "ferrule-fortran"], env=settings)
         run(["gfortran", *static, SOURCE, *flags.stdout.split()], cwd=tmp_path)
-        assert_runs_bundles_only(tmp_path / "a.out", models)
+        assert_runs_bundles_only(tmp_path / "a.out", small_bundles)
     assert_is_static(tmp_path / "a.out")
     hint = f"-DFerrule_DIR={prefix / 'lib64/cmake/Ferrule'}"
-    assert_runs_bundles_only(cmake_host(tmp_path / "project", hint), models)
+    assert_runs_bundles_only(cmake_host(tmp_path / "project", hint), small_bundles)

@@ -133,8 +133,14 @@ contains
     call check(all(y == 2*values), "a view of a component of a polymorphic array")
 
     z = cmplx(values, -values, real32)
+    call net%forward(z%im, y)
+    call check(all(y == -2*values), "an imaginary part")
+    ! This line crashes Intel's compiler.
+#ifndef __INTEL_COMPILER
+    y = 0
     call net%forward([ferrule_view(z%im)], [ferrule_view(y)])
     call check(all(y == -2*values), "a view of an imaginary part")
+#endif
   end subroutine components
 
   !> Views name the axes, as the manual says: gfortran miscompiles ferrule_view(cells%t) here.

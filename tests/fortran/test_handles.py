@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from support.fortran import ERROR_STOPS
+
 HERE = Path(__file__).parent
 
 
@@ -44,6 +46,6 @@ def test_threads_share_a_model_and_a_time_loop_does_not_grow(run_checks, save, l
 @pytest.mark.parametrize("fault", ["forward", "errmsg", "print", "write"])
 def test_a_failure_without_stat_prints_its_message_and_stops(build, fault):
     done = build(HERE / "unchecked.f90").run(fault, check=False)
-    assert done.returncode == 1
+    assert done.returncode in ERROR_STOPS
     assert "The model handle is null. Load the model first." in done.stderr
     assert "before" in done.stdout and "after" not in done.stdout

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import Tensor
 
-from ferrule._cli.compilers import LINK_FLAGS, fortran_sources
+from ferrule._cli.compilers import FORTRAN, LINK_FLAGS, fortran_sources
 from ferrule._host.toolchain import find_compiler
 from support.programs import ROOT, Program, ferrule_command, run
 
@@ -58,10 +58,21 @@ def test_a_view_of_a_temporary_or_non_target_does_not_compile(is_gfortran, tmp_p
     source = HERE / "not_a_target.f90"
     done = ferrule_command("fc", "-c", source, cwd=tmp_path, check=False, env={"LC_ALL": "C.UTF-8"})
     assert done.returncode != 0
-    assert {"10", "11"} <= set(re.findall(r"\.f90:(\d+):", done.stderr))
-    assert ".f90:9:" not in done.stderr
-    from_gfortran, from_flang = re.findall(r"```text\n(.*)\n```", MANUAL)
-    assert (from_gfortran if is_gfortran else from_flang) in done.stderr
+    assert set(re.findall(r"not_a_target\.f90[:(](\d+)", done.stderr)) >= {"10", "11"}
+    assert not re.search(r"\.f90[:(]9\b", done.stderr)
+    from_gfortran, *from_others = re.findall(r"```text\n(.*)\n```", MANUAL)
+    assert any(words in done.stderr for words in ([from_gfortran] if is_gfortran else from_others))
+
+
+def test_every_procedure_is_recursive():
+    """Otherwise some compilers keep its local arrays in static memory, which threads share."""
+    heading = re.compile(r"^(?!\s*(?:!|end\b))[\w (),]*\b(?:subroutine|function) \w.*", re.M)
+    headings = []
+    for path in FORTRAN.glob("*/*"):
+        blocks = r"^\s*(?:abstract )?interface\b.*?^\s*end interface"
+        headings += heading.findall(re.sub(blocks, "", path.read_text(), flags=re.M | re.S))
+    assert len(headings) > 200
+    assert [line for line in headings if "recursive " not in line] == []
 
 
 EXPECTED = {

@@ -8,6 +8,8 @@ import pytest
 import torch
 from torch import Tensor
 
+from support.fortran import ERROR_STOPS
+
 HERE = Path(__file__).parent
 
 
@@ -100,12 +102,12 @@ def test_a_dense_network_between_dicts_runs_natively(build, save):
 )
 def test_a_fault_ends_the_program_with_a_message(build, potential, fault, caller, words):
     done = build(HERE / "cp2k_faults.f90").run(fault, potential, check=False)
-    assert done.returncode == 1
+    assert done.returncode in ERROR_STOPS
     assert f"{caller}: " in done.stderr and words in done.stderr
 
 
 def test_trainable_weights_keep_no_graph_alive(build, save, folder):
     save("trainable.pt", Trainable())
     done = build(HERE / "cp2k_faults.f90").run("graph", cwd=folder, check=False)
-    assert done.returncode == 1
+    assert done.returncode in ERROR_STOPS
     assert "torch_tensor_backward_scalar: " in done.stderr and "requires_grad" in done.stderr

@@ -79,7 +79,7 @@ SHAPES = [
     "x.roll(2, 1), x.roll([-1, 8], [0, 1]), x.roll(4), x.unfold(1, 3, 2), x.unfold(0, 2, 2)",
     "x[:, :1].squeeze(1), x[:, :1].squeeze(-1).unsqueeze(0), x[:, None].squeeze(), x.squeeze(1)",
     "a, b = torch.broadcast_tensors(x[:, :1], y[0]); a + b",
-    "a, b = torch.broadcast_tensors(x[:, :1], y[0]); torch.meshgrid(x[0], y[:, 0], indexing='xy')[1]",
+    "torch.meshgrid(x[0], y[:, 0], indexing='xy')[1], torch.meshgrid(x[0], y[0], indexing='ij')[0]",
     "g = x.view(-1, 2, 3); g.diagonal(0, 1, 2), g.diagonal(1, -2, -1), g.diagonal(-1, 1, 2)",
     "s = x @ y.t(); s.diagonal(), s.diag(1), s.trace(), s.tril(), s.triu(1), x.tril(-1)",
     "torch.diag_embed(x), torch.diag_embed(x, -1, 0, 2), x[:, 0].diag(), x.diagonal(0, 0, 1)",

@@ -127,6 +127,8 @@ INDEXING = [
     "self.matrix[i, i.flip(1)], self.scale[i - 6]",
     "F.embedding(i, self.matrix), F.embedding(i % 2, x, 1), F.one_hot(i, 6), F.one_hot(i[:, 0], 7)",
     "r = torch.arange(x.size(0)); x[r, i[:, 0]], x[r[:, None], i], x.t()[i, r[:, None]], x[r]",
+    "F.embedding_bag(i, self.matrix), F.embedding_bag(i, self.matrix, mode='max', padding_idx=1)",
+    "torch.block_diag(x[:2], y[0]), torch.pdist(x.t()), torch.nonzero_static(x > 1, size=9)",
     "x[i % 2], x[i[:, 0] % 2, i[:, 1]], x.index_select(0, i[:, 0] % 2), x.take(i), x[:, i]",
     "g = x.view(-1, 2, 3, 1); g[i % 2, :, i % 3], g[:, i % 2, :, i * 0], g[:, i[0] % 2, i[1] % 3]",
     "x.gather(1, i), x.gather(0, i % 2), x.gather(1, i[:1]), torch.take_along_dim(x, i[:1], 1)",

@@ -1,16 +1,15 @@
-"""Rules that read and write elements by indices, masks or regions."""
+"""Rules that read and write elements by indices or masks."""
 
 from __future__ import annotations
 
-import functools
 from typing import Any, Optional, Sequence
 
 from ferrule._native.builders import elementwise as e
-from ferrule._native.builders import indexing, masks, running, shapes, sorting
+from ferrule._native.builders import indexing, masks, shapes, sorting
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch.rules import elementwise
 from ferrule._native.frontends.torch.rules.promotion import as_node
-from ferrule._native.frontends.torch.rules.table import Context, Number, rule
+from ferrule._native.frontends.torch.rules.table import Context, rule
 from ferrule._native.ir import Node, Size
 from ferrule._native.ir import primitives as p
 
@@ -194,133 +193,32 @@ rule.update(
     index_copy=lambda x, dim, index, source: _index_reduce(x, dim, index, source, None),
 )
 
-# ---- Results whose size depends on values ----
+
+@rule("_unsafe_masked_index")
+def _masked_index(x: Node, mask: Node, indices: Indices, fill: Any) -> Node:
+    within = [i and e.clamp(i, -extent, extent - 1) for i, extent in zip(indices, x.shape)]
+    return e.where(mask, _index(x, within), as_node(x.graph, fill, x.dtype))
 
 
-@rule("nonzero_numpy")
-def _places(x: Node) -> list[Node]:
-    return masks.places(p.cast(p.with_rank(x, 1), "bool"))
-
-
-@rule("nonzero", "argwhere")
-def _nonzero(x: Node) -> Node:
-    return shapes.narrow(shapes.stack(_places(x), 1), 1, 0, x.rank)
-
-
-@rule("where")
-def _where(condition: Node, self: Any = None, other: Any = None) -> Any:
-    return _places(condition) if self is None else elementwise.choose(condition, self, other)
-
-
-@rule("masked_select")
-def _masked_select(x: Node, mask: Node) -> Node:
-    return masks.select(*rule["broadcast_tensors"]([x, mask]))
-
-
-@rule("masked_scatter")
-def _masked_scatter(x: Node, mask: Node, source: Node) -> Node:
-    x, mask = rule["broadcast_tensors"]([x, mask])
-    count = masks.flat_places(mask).shape[0]
-    return masks.assign(x, mask, shapes.narrow(shapes.flatten(source), 0, 0, count))
-
-
-@rule("repeat_interleave")
-def _repeat_interleave(
-    x: Node, context: Context, repeats: Any = None, dim: Any = None, output_size: Any = None
-) -> Node:
-    if repeats is None:
-        x, repeats = x.graph.iota(x.count), x
-    if dim is None:
-        x, dim = shapes.flatten(x), 0
-    message = "the model repeats an element a negative number of times"
-    repeats = repeats.node if isinstance(repeats, Number) else repeats
-    if isinstance(repeats, Node) and repeats.count == 1:
-        repeats = indexing.measured(repeats, context.check, message)
-    if not isinstance(repeats, Node):
-        return shapes.repeat_each(x, dim, repeats)
-    x.graph.conditions.require_equal(repeats.count, x.shape[shapes.axis_of(x, dim)])
-    context.check(repeats >= 0, message)
-    total = p.reshape(p.reduce("sum", repeats, [0]), ())
-    if output_size is None:
-        output_size = indexing.measured(total, context.check, message)
-    context.check(e.equal(total, output_size), "the repeats in the model miss their output_size")
-    sources = sorting.search(running.total(repeats, 0), x.graph.iota(output_size), right=True)
-    return indexing.take(x, sources, dim)
-
-
-@rule("bincount")
-def _bincount(x: Node, weights: Node | None = None, minlength: Size = 0) -> Node:
-    needed = e.clamp(p.reduce("max", x, [0]), -1) + 1
-    count = x.graph.measure(p.reshape(e.clamp(needed, minlength), ()))
-    if weights is None:
-        return indexing.counts(x, 0, count)
-    return p.scatter("sum", weights if weights.is_real else p.cast(weights, "float64"), x, 0, count)
-
-
-# ---- Regions ----
-
-
-@rule("copy")
-def _copy(x: Node, src: Any) -> Node:
-    return indexing.fitted(as_node(x.graph, src, x.dtype), list(x.shape))
-
-
-@rule("slice_scatter")
-def _slice_scatter(
-    x: Node, src: Node, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
-) -> Node:
-    axis = shapes.axis_of(x, dim)
-    first, count = shapes.slice_bounds(x, axis, start, end, step)
-    part = p.expand(p.cast(src, x.dtype), p.replaced(x.shape, axis, count))
-    return shapes.with_part(x, part, axis, first, step)
-
-
-@rule("select_scatter")
-def _select_scatter(x: Node, src: Node, dim: int, index: Any) -> Node:
-    axis = shapes.axis_of(x, dim)
-    part = shapes.unsqueeze(_copy(rule["select"](x, dim, index), src), axis)
-    if isinstance(index, Number):
-        return _index_fill(x, axis, index.node, part)
-    return shapes.with_part(x, part, axis, shapes.from_start(x, axis, index))
-
-
-@rule("diagonal_scatter")
-def _diagonal_scatter(x: Node, src: Node, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Node:
-    src = _copy(shapes.diagonal(x, offset, dim1, dim2), src)
-    x = shapes.move_axes(x, [dim1, dim2], [-2, -1])
-    count = src.shape[-1]
-    starts = [0] * (x.rank - 2) + [max(-offset, 0), max(offset, 0)]
-    if count != 0:
-        square = p.take_region(x, starts, (*x.shape[:-2], count, count))
-        is_on = e.equal(shapes.positions(square, -2), shapes.positions(square, -1))
-        x = p.update(x, e.where(is_on, shapes.unsqueeze(src, -1), square), starts)
-    return shapes.move_axes(x, [-2, -1], [dim1, dim2])
-
-
-@rule("diag_embed")
-def _diag_embed(x: Node, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Node:
-    order = x.shape[shapes.axis_of(x, -1)] + abs(offset)
-    zeros = shapes.full(x.graph, (*x.shape[:-1], order, order), 0, x.dtype)
-    return shapes.move_axes(_diagonal_scatter(zeros, x, offset, -2, -1), [-2, -1], [dim1, dim2])
-
-
-@rule("diag")
-def _diag(x: Node, diagonal: int = 0) -> Node:
-    shapes.require_rank(x, 1, 2)
-    return _diag_embed(x, diagonal) if x.rank == 1 else shapes.diagonal(x, diagonal)
-
-
-@rule("fill_diagonal")
-def _fill_diagonal(x: Node, fill_value: Any, wrap: bool = False) -> Node:
-    if wrap or x.rank != 2:
-        raise NotLowerable("it fills a diagonal that wraps, or that has more than two axes")
-    return _diagonal_scatter(x, fill_value)
-
-
-rule.update(
-    fill=lambda x, value: _copy(x, value),
-    zero=functools.partial(_copy, src=0),
-    diagflat=lambda x, offset=0: _diag_embed(shapes.flatten(x), offset),
-    tril=lambda x, diagonal=0: indexing.triangle(x, False, diagonal),
-    triu=lambda x, diagonal=0: indexing.triangle(x, True, diagonal),
-)
+@rule("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
+def _embedding_bag(
+    weight: Node,
+    indices: Node,
+    offsets: Node,
+    mode: int = 0,
+    per_sample_weights: Node | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+    **training: Any,
+) -> tuple[Node, None, None, None]:
+    graph, count = weight.graph, offsets.shape[0] - include_last_offset
+    rows = indexing.take(weight, indices)
+    if per_sample_weights is not None:
+        rows = rows * shapes.unsqueeze(per_sample_weights, 1)
+    # Padding, and whatever lies beyond the last offset, goes to a spare bag.
+    bags = sorting.search(offsets, graph.iota(indices.shape[0]), right=True) - 1
+    if padding_idx is not None and padding_idx >= 0:
+        bags = e.where(e.equal(indices, padding_idx), count, bags)
+    empty = shapes.full(graph, (count + 1, weight.shape[1]), 0, weight.dtype)
+    filled = _index_reduce(empty, 0, bags, rows, ("sum", "mean", "amax")[mode], mode == 0)
+    return p.narrow(filled, 0, 0, count), None, None, None

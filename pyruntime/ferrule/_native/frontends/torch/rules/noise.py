@@ -172,8 +172,9 @@ def _rrelu(x: Node, lower: Any, upper: Any, training: bool, context: Context) ->
 
 @rule("rrelu_with_noise_functional")
 def _rrelu_and_slopes(x: Node, noise: Node, context: Context, **options: Any) -> tuple[Node, Any]:
-    options.pop("generator", None)
-    return _rrelu(x, context=context, **options), None if options["training"] else noise
+    if options["training"]:
+        raise NotLowerable("it keeps the slopes that its RReLU draws")
+    return _rrelu(x, options["lower"], options["upper"], False, context), noise
 
 
 rule.update(

@@ -6,8 +6,10 @@ import functools
 import math
 from typing import Any, Callable, Sequence
 
+import numpy as np
+
 from ferrule._native.builders import elementwise as e
-from ferrule._native.builders import reductions, running, shapes
+from ferrule._native.builders import indexing, reductions, running, shapes
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch.rules import elementwise
 from ferrule._native.frontends.torch.rules.promotion import as_node, counted, promoted, real
@@ -166,6 +168,13 @@ def _any_norm(x: Node, ord: Any = None, dim: Any = None, **options: Any) -> Node
 @rule("cdist", "_cdist_forward")
 def _distances(x1: Node, x2: Node, p: float = 2.0, compute_mode: Any = None) -> Node:
     return vector_norm(shapes.unsqueeze(x1, -2) - shapes.unsqueeze(x2, -3), p, -1)
+
+
+@rule("pdist", "_pdist_forward")
+def _distances_within(x: Node, p: float = 2.0) -> Node:
+    count = x.graph.conditions.fix(x.shape[0])
+    first, second = (indexing.take(x, x.graph.constant(i)) for i in np.triu_indices(count, 1))
+    return vector_norm(first - second, p, -1)
 
 
 @rule("pairwise_distance")

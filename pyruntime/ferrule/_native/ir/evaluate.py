@@ -143,6 +143,11 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
 }
 
 
+def moved(node: Node, inputs: Iterable[np.ndarray]) -> np.ndarray:
+    """What a node of static sizes that only moves elements makes of arrays of any dtype."""
+    return _MEANINGS[node.op](_Call(node, {}, {}), *inputs)
+
+
 def evaluate(roots: Iterable[Node], values: Values, symbols: dict[Symbol, int]) -> None:
     """Add the roots to `values`, which must hold the inputs, slots and noise that they need."""
     needed, pending = set(), list(roots)

@@ -1,0 +1,151 @@
+"""Changes to a model that let ONNX Runtime serve as the reference for it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from ferrule._native.errors import NotLowerable
+from ferrule._native.frontends.onnx.scope import (
+    all_nodes,
+    name_of,
+    needed_nodes,
+    subgraphs,
+)
+
+#: The operator that stands for standard noise in float64, of the shape that it is given.
+NOISE = "ferrule.Noise"
+
+_RANDOM = frozenset(
+    ["RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli"]
+)
+
+
+def lacks_kernel(error: BaseException) -> bool:
+    """Whether ONNX Runtime finds a model valid, but cannot run it."""
+    text = f"{error} {error.__cause__}"
+    return "NOT_IMPLEMENTED" in text or "does not support double" in text
+
+
+class _Writer:
+    """Writes the nodes that take the place of one."""
+
+    def __init__(self, node: onnx.NodeProto, dtypes: dict[str, int]) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.node, self._dtypes = node, dtypes
+        self.given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+
+    def add(self, kind: str, *inputs: Any, result: str = "", **attributes: Any) -> str:
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        result = result or f"{self.node.output[0]}.ferrule{len(self.nodes)}"
+        domain, _, kind = kind.rpartition(".")
+        self.nodes.append(helper.make_node(kind, names, [result], domain=domain, **attributes))
+        return result
+
+    def constant(self, value: Any, dtype: str = "float64") -> str:
+        return self.add("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
+
+    def noise(self, distribution: str) -> str:
+        is_like = bool(self.node.input)
+        shape = (
+            self.add("Shape", self.node.input[0])
+            if is_like
+            else self.constant(self.given["shape"], "int64")
+        )
+        return self.add(NOISE, shape, distribution=distribution)
+
+    def finish(self, value: str) -> None:
+        like = self._dtypes.get(self.node.input[0]) if self.node.input else TensorProto.FLOAT
+        code = self.given.get("dtype", like)
+        if not code:
+            raise NotLowerable(f"its {self.node.op_type} gets values of an unknown type")
+        self.add("Cast", value, to=code, result=self.node.output[0])
+
+    def wide(self, name: str) -> str:
+        return self.add("Cast", name, to=TensorProto.DOUBLE)
+
+
+def _write_draw(writer: _Writer) -> None:
+    add, node, given = writer.add, writer.node, writer.given
+    if node.op_type == "Dropout":
+        rate = writer.wide(node.input[1]) if node.input[1] else 0.5
+        rate = add("Mul", rate, writer.wide(node.input[2]))
+        mask = "".join(node.output[1:])
+        kept = add("Not", add("Less", writer.noise("uniform"), rate), result=mask)
+        scale = add("Div", writer.wide(kept), add("Sub", 1, rate))
+        writer.finish(add("Mul", writer.wide(node.input[0]), scale))
+    elif node.op_type == "Bernoulli":
+        writer.finish(add("Less", writer.noise("uniform"), writer.wide(node.input[0])))
+    elif "Normal" in node.op_type:
+        spread = add("Mul", writer.noise("normal"), given.get("scale", 1))
+        writer.finish(add("Add", spread, given.get("mean", 0)))
+    else:
+        low, high = given.get("low", 0), given.get("high", 1)
+        # Rounding to float32 must not reach `high`.
+        width = float(np.nextafter(np.float32(high), np.float32(low))) - low
+        writer.finish(add("Add", add("Mul", writer.noise("uniform"), width), low))
+
+
+def standardise_noise(model: onnx.ModelProto) -> dict[str, int]:
+    """Makes the draws outside loops and branches from `NOISE`, and numbers them by name."""
+    graph = model.graph
+    literals = {tensor.name: tensor for tensor in graph.initializer}
+    literals.update((n.output[0], n.attribute[0].t) for n in graph.node if n.op_type == "Constant")
+
+    def draws(node: onnx.NodeProto) -> bool:
+        if name_of(node) != "Dropout" or not any(node.input[2:]):
+            return name_of(node) in _RANDOM
+        return node.input[2] not in literals or bool(numpy_helper.to_array(literals[node.input[2]]))
+
+    if not any(map(draws, graph.node)):
+        return {}
+    typed = onnx.shape_inference.infer_shapes(model).graph
+    values = (*typed.input, *typed.value_info, *typed.output)
+    dtypes = {each.name: each.type.tensor_type.elem_type for each in values}
+    dtypes.update((tensor.name, tensor.data_type) for tensor in graph.initializer)
+    nodes = []
+    for node in needed_nodes(graph.node, [each.name for each in graph.output]):
+        writer = _Writer(node, dtypes)
+        if draws(node):
+            _write_draw(writer)
+        nodes += writer.nodes or [node]
+    graph.CopyFrom(_with_nodes(graph, nodes))
+    names = [node.output[0] for node in graph.node if name_of(node) == NOISE]
+    return {name: number for number, name in enumerate(names)}
+
+
+def _with_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> onnx.GraphProto:
+    return helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
+
+
+def with_noise_as_inputs(model: onnx.ModelProto, draws: dict[str, int]) -> bytes:
+    if not draws:
+        return model.SerializeToString()
+    graph = _with_nodes(model.graph, [n for n in model.graph.node if name_of(n) != NOISE])
+    graph.input.extend(helper.make_tensor_value_info(n, TensorProto.DOUBLE, None) for n in draws)
+    changed = helper.make_model(
+        graph, opset_imports=model.opset_import, ir_version=model.ir_version
+    )
+    return changed.SerializeToString()
+
+
+def in_float32(content: bytes) -> bytes:
+    model = onnx.ModelProto.FromString(content)
+    nodes = list(all_nodes(model.graph.node))
+    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
+    attributes = [attribute for node in nodes for attribute in node.attribute]
+    for tensor in (*(t for g in graphs for t in g.initializer), *(a.t for a in attributes)):
+        if tensor.data_type == TensorProto.DOUBLE:
+            with np.errstate(over="ignore"):
+                narrowed = numpy_helper.to_array(tensor).astype("float32")
+            tensor.CopyFrom(numpy_helper.from_array(narrowed, tensor.name))
+    for value in (each for g in graphs for each in (*g.input, *g.output, *g.value_info)):
+        if value.type.tensor_type.elem_type == TensorProto.DOUBLE:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+    for attribute in attributes:
+        if attribute.name in ("to", "dtype", "stash_type") and attribute.i == TensorProto.DOUBLE:
+            attribute.i = TensorProto.FLOAT
+    return model.SerializeToString()

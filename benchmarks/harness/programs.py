@@ -30,13 +30,28 @@ def ferrule_program(source: str = "ferrule_caller.f90") -> Path:
     return product(Path(source).stem, [*sources, *modules, compilers.LINK_FLAGS], make)
 
 
-def libtorch_program() -> Path:
+def _libtorch() -> tuple[list[str], list[str], str]:
+    """The flags that compile against it, those that link it, and its version."""
     torch = _package_folder("torch")
+    headers = [torch / "include", torch / "include/torch/csrc/api/include"]
     # Optimising the few lines around libtorch's calls any harder only slows the build.
-    flags = ["-std=c++20", "-O1", f"-I{torch / 'include'}"]
+    flags = ["-std=c++20", "-O1", *(f"-I{folder}" for folder in headers)]
     libraries = [f"-L{torch / 'lib'}", f"-Wl,-rpath,{torch / 'lib'}", "-ltorch_cpu", "-lc10"]
-    version = importlib.metadata.version("torch")
-    return _baseline("libtorch.cpp", "CXX", flags, [*libraries, "-lstdc++"], version)
+    return flags, [*libraries, "-lstdc++"], importlib.metadata.version("torch")
+
+
+def libtorch_program() -> Path:
+    return _baseline("libtorch.cpp", "CXX", *_libtorch())
+
+
+def libtorch_loops_program() -> Path:
+    flags, libraries, version = _libtorch()
+    command = [*find_compiler("CXX"), *flags, CALLERS / "libtorch_loops.cpp", *libraries]
+
+    def make(path: Path) -> None:
+        subprocess.run([*command, "-o", path], check=True)
+
+    return product("libtorch_loops", [*command, version], make)
 
 
 def onnxruntime_program() -> Path:

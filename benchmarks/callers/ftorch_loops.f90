@@ -1,13 +1,13 @@
 !> Small training loops, as FTorch's users write them. libtorch_loops.cpp has the same ones.
 !>
-!> Usage: ftorch_loops LOOP MODEL ROUNDS. Prints the loss after the first round of 100 steps, and
+!> Usage: ftorch_loops LOOP MODEL ROUNDS. Prints the loss after the tenth round of ten steps, and
 !> the seconds of a step in the best round.
 program ftorch_loops
   use, intrinsic :: iso_fortran_env, only: int64, real32, real64
   ! allow(use-all)
   use ftorch
   implicit none (type, external)
-  integer, parameter :: steps = 100, batch = 16, features = 8
+  integer, parameter :: steps = 10, batch = 16, features = 8
   real(real32), target :: x(batch, features), y(batch, features), truth(batch, features)
   real(real32), target :: factors(batch, features), loss_value(1)
   type(torch_tensor) :: inputs(1), outputs(1), wanted, loss, scale(1), weights(6)
@@ -45,7 +45,7 @@ program ftorch_loops
     end do
     call system_clock(finish)
     best = min(best, real(finish - start, real64)/rate/steps)
-    if (round == 1) print *, loss_value
+    if (round == 10) print *, loss_value
   end do
   print *, best
 

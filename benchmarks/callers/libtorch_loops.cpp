@@ -7,7 +7,7 @@
 #include <cstdio>
 
 int main(int, char **arguments) {
-  constexpr int steps = 100, batch = 16, features = 8;
+  constexpr int steps = 10, batch = 16, features = 8;
   const std::string loop = arguments[1];
   auto counts = torch::arange(1, batch * features + 1, torch::kFloat).view({features, batch}).t();
   torch::Tensor x = counts.sin(), truth = counts.cos();
@@ -47,7 +47,7 @@ int main(int, char **arguments) {
     }
     std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     best = std::min(best, taken.count() / steps);
-    if (round == 0) std::printf("%.8g\n", loss_value.item<float>());
+    if (round == 9) std::printf("%.8g\n", loss_value.item<float>());
   }
   std::printf("%g\n", best);
 }

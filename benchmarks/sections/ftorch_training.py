@@ -43,7 +43,7 @@ def measure(settings: Settings) -> Report:
     rows = []
     for loop, title in LOOPS.items():
         (expected, theirs), (found, ours) = (
-            _run(program, loop, 3 * settings.rounds) for program in _programs()
+            _run(program, loop, 30 * settings.rounds) for program in _programs()
         )
         if not abs(found / expected - 1) < 1e-4:
             raise SystemExit(f"{loop}: the loss is {found}, but {expected} in libtorch")

@@ -10,6 +10,7 @@ base_sources = files(
   'base/openmp.c',
   'base/options.c',
   'base/profile.c',
+  'base/seed.c',
   'base/threads.c',
   'base/version.c',
 )

@@ -52,10 +52,13 @@ static bool is_forward(const char *method) {
   return !method || !*method || strcmp(method, "forward") == 0;
 }
 
+/* Only the runtime knows whether a method sets something, which even the native engine allows. */
+static const char another_method[] = "a method other than forward";
+
 /* Notes that the call goes to the runtime because of `what`, unless that is forbidden. */
 static ferrule_status leave_plan(model_call *call, const char *what) {
   call->left_plan = true;
-  if (!call->self->native_only) return FERRULE_OK;
+  if (!call->self->native_only || what == another_method) return FERRULE_OK;
   return fail(
       FERRULE_ERROR_ENGINE,
       "%s: the native engine was asked for, but it cannot run %s. Load with engine=\"auto\".",
@@ -195,7 +198,7 @@ ferrule_status ferrule_model_forward_method(ferrule_model handle, const char *me
   TRY(begin(&call, handle));
   watch_inputs(&call, method, arrays);
   return end_watched(&call, method, arrays,
-                     forward_in_runtime(&call, method, arrays, "a method other than forward"));
+                     forward_in_runtime(&call, method, arrays, another_method));
 }
 
 ferrule_status ferrule_model_gradient(ferrule_model handle, const ferrule_array *inputs,
@@ -218,7 +221,7 @@ ferrule_status ferrule_model_gradient(ferrule_model handle, const ferrule_array 
 
 /* Why no plan can serve the call, or NULL. */
 static const char *beyond_plans(const char *method, const dict *arguments) {
-  if (!is_forward(method)) return "a method other than forward";
+  if (!is_forward(method)) return another_method;
   for (int32_t index = 0; index < arguments->size; index++) {
     const tensor *input = arguments->entries[index].tensor;
     if (!input) return "a call with None as an argument";

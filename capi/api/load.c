@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/seed.h"
 #include "base/threads.h"
 #include "capture.h"
 #include "collectives.h"
@@ -125,6 +126,8 @@ ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *
   ferrule_load_options options = given ? *given : (ferrule_load_options){0};
   load_words words;
   ferrule_status status = check_request(path, &options, &words, result);
+  int64_t seed;
+  if (status == FERRULE_OK && !options.seed) status = seed_from_environment(&options.seed, &seed);
   profile_mark start = profile_now();
   model *self = NULL;
   if (status == FERRULE_OK) status = model_new(path, &options, &self);

@@ -1,5 +1,6 @@
 #include "model.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,8 +17,8 @@ struct retired_plan {
   retired_plan *next;
 };
 
-static const char *const fact_keys[FACTS] = {"engine", "reason", "device",
-                                             "format", "hash",   "returns"};
+static const char *const fact_keys[FACTS] = {"engine", "reason",  "device", "format",
+                                             "hash",   "returns", "seed"};
 
 static void close_retired(model *self) {
   while (self->retired) {
@@ -47,7 +48,8 @@ ferrule_status model_attach_peer(model *self) {
                                   .axes = self->settings.reversed ? "reversed" : "same",
                                   .preload = self->preload,
                                   .threads = self->settings.threads,
-                                  .allow_pickle = self->allow_pickle};
+                                  .allow_pickle = self->allow_pickle,
+                                  .seed = self->has_seed ? &self->seed : NULL};
   ferrule_status status = FERRULE_OK;
   pthread_mutex_lock(&self->attach_lock);
   if (!object_has_peer(self)) {
@@ -64,6 +66,14 @@ static ferrule_status prepare(object *base, int32_t *threads) {
   return model_attach_peer((model *)base);
 }
 
+static ferrule_status keep_seed(model *self, int64_t seed) {
+  self->has_seed = true;
+  self->seed = seed;
+  char text[24];
+  snprintf(text, sizeof text, "%" PRId64, seed);
+  return ferrule_internal_model_set_fact(self, "seed", text);
+}
+
 ferrule_status model_new(const char *path, const ferrule_load_options *options, model **result) {
   model *self = *result = object_new(KIND_MODEL, sizeof(model), clear);
   if (!self) return fail_memory();
@@ -76,7 +86,8 @@ ferrule_status model_new(const char *path, const ferrule_load_options *options, 
   self->native_only = strcmp(options->engine, "native") == 0;
   self->preload = strdup(options->preload);
   self->allow_pickle = options->allow_pickle;
-  return self->settings.name && self->preload ? FERRULE_OK : fail_memory();
+  if (!self->settings.name || !self->preload) return fail_memory();
+  return options->seed ? keep_seed(self, *options->seed) : FERRULE_OK;
 }
 
 ferrule_status ferrule_internal_model_set_plan(void *pointer, const void *bytes, size_t size) {
@@ -151,14 +162,15 @@ static ferrule_status return_info(const model *self, const char *key, const char
     return fail(
         FERRULE_ERROR_KEY,
         "A model has no fact \"%s\". Ask for engine, reason, device, format, hash, returns, "
-        "kernels or provenance.",
+        "seed, kernels or provenance.",
         key);
   }
+  const char *seed = read_fact(self, FACT_SEED);
   char *line;
-  int length =
-      asprintf(&line, "ferrule %s model=%s sha256=%s engine=%s device=%s kernels=%s",
-               ferrule_version(), self->settings.name, read_fact(self, FACT_HASH),
-               read_fact(self, FACT_ENGINE), read_fact(self, FACT_DEVICE), native_kernel_set());
+  int length = asprintf(&line, "ferrule %s model=%s sha256=%s engine=%s device=%s kernels=%s%s%s",
+                        ferrule_version(), self->settings.name, read_fact(self, FACT_HASH),
+                        read_fact(self, FACT_ENGINE), read_fact(self, FACT_DEVICE),
+                        native_kernel_set(), *seed ? " seed=" : "", seed);
   if (length < 0) return fail_memory();
   ferrule_status status = return_text(line, (size_t)length, text, size);
   free(line);

@@ -8,7 +8,16 @@
 #include "native/bundle.h"
 #include "native/native.h"
 
-enum { FACT_ENGINE, FACT_REASON, FACT_DEVICE, FACT_FORMAT, FACT_HASH, FACT_RETURNS, FACTS };
+enum {
+  FACT_ENGINE,
+  FACT_REASON,
+  FACT_DEVICE,
+  FACT_FORMAT,
+  FACT_HASH,
+  FACT_RETURNS,
+  FACT_SEED,
+  FACTS
+};
 
 typedef struct retired_plan retired_plan;
 typedef struct capture_folder capture_folder;
@@ -27,6 +36,8 @@ typedef struct {
   bytes bundle;
   char *preload;
   bool allow_pickle;
+  bool has_seed; /* from the caller or the environment */
+  int64_t seed;
   pthread_mutex_t attach_lock;
 
   pthread_mutex_t lock; /* guards the members below */

@@ -237,7 +237,10 @@ typedef struct ferrule_load_options {
   int32_t threads;
   /* Permits a format that needs unrestricted unpickling. */
   int32_t allow_pickle;
-  int64_t reserved[8];
+  /* Starts the model's own stream of random numbers; 0 is a seed like any other. Default:
+   * FERRULE_SEED, else another one in each run. */
+  const int64_t *seed;
+  int64_t reserved[7];
 } ferrule_load_options;
 
 /* Loads the model in the file at `path`, in evaluation mode. `options` may be NULL. */
@@ -292,7 +295,8 @@ ferrule_status ferrule_model_remap_devices(ferrule_model model);
 
 /* A fact about the model, by `key`: "engine" (the one that ran last, or will run first), "reason"
  * (why that is not the native engine, or ""), "device", "format", "hash" (the file's SHA-256),
- * "returns" ("dict" if `forward` returns one, else ""), "kernels" (the native kernel set), or
+ * "returns" ("dict" if `forward` returns one, else ""), "seed" (the one that it was given, or
+ * chose because it may draw random numbers, else ""), "kernels" (the native kernel set), or
  * "provenance" (one line for a run's log). */
 ferrule_status ferrule_model_info(ferrule_model model, const char *key, const char **text,
                                   int64_t *size);
@@ -323,13 +327,14 @@ ferrule_status ferrule_model_attribute_length(ferrule_model model, const char *k
 ferrule_status ferrule_model_attribute_tensor(ferrule_model model, const char *key,
                                               ferrule_tensor *tensor);
 
-/* Writes all that calls have changed in the model to a file, for a simulation's restart. */
+/* Writes all that calls have changed in the model, with its stream of random numbers, to a file,
+ * for a simulation's restart. */
 ferrule_status ferrule_model_save_state(ferrule_model model, const char *path);
 
 /* Continues from a file that ferrule_model_save_state wrote for the same model. */
 ferrule_status ferrule_model_restore_state(ferrule_model model, const char *path);
 
-/* Goes back to the state that the model had when it was loaded. */
+/* Goes back to the state and the seed that the model had when it was loaded. */
 ferrule_status ferrule_model_reset_state(ferrule_model model);
 
 /* Releases and clears the handle. Calls under way on other threads finish first. */

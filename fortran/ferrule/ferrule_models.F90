@@ -2,10 +2,10 @@
 !> The model type. docs/fortran.md is its manual.
 module ferrule_models
   use, intrinsic :: iso_c_binding, only: c_char, c_int32_t, c_loc, c_ptr
-  use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
+  use, intrinsic :: iso_fortran_env, only: int8, int16, int32, int64, real32, real64
   use ferrule_arrays, only: ferrule_view, reverse_axes, unpack_views
   use ferrule_attributes, only: read_attribute
-  use ferrule_c, only: c_array, c_flag, c_load_options, ferrule_file_metadata, &
+  use ferrule_c, only: c_array, c_flag, c_load_options, error_argument, ferrule_file_metadata, &
     ferrule_model_attribute_tensor, ferrule_model_forward, ferrule_model_forward_method, &
     ferrule_model_freeze, ferrule_model_gradient, ferrule_model_info, ferrule_model_load, &
     ferrule_model_metadata, ferrule_model_release, ferrule_model_reset_state, &
@@ -16,6 +16,8 @@ module ferrule_models
   implicit none (type, external)
   private
   public :: ferrule_model, ferrule_read_metadata
+
+  character(*), parameter :: bad_seed = "seed is not an integer. Pass one, such as seed=7."
 
   !> A handle to a loaded model. Copies share the model, so there is no finaliser: release one.
   type :: ferrule_model
@@ -51,7 +53,7 @@ contains
 
   !> Loads the file at `path`. A model that is already here is released, but only on success.
   recursive subroutine load(self, path, device, engine, axes, threads, preload, name, &
-      allow_pickle, comm, stat, errmsg)
+      allow_pickle, comm, stat, errmsg, seed)
     class(ferrule_model), intent(inout) :: self
     character(*), intent(in) :: path
     character(*), intent(in), optional :: device, engine, axes, preload, name
@@ -60,11 +62,21 @@ contains
     integer, intent(in), optional :: comm  !! With mpi_f08, pass comm%mpi_val.
     integer, intent(out), optional :: stat
     character(:), allocatable, intent(inout), optional :: errmsg
+    class(*), intent(in), optional :: seed  !! An integer of any kind.
     character(:, c_char), allocatable, target :: c_device, c_engine, c_axes, c_preload, c_name
     integer(c_int32_t), target :: c_comm
+    integer(int64), target :: c_seed
     type(c_load_options) :: options
     integer(status_kind) :: status
 
+    if (present(seed)) then
+      if (.not. read_integer(seed, c_seed)) then
+        call report(error_argument, stat, bad_seed)
+        if (present(errmsg)) call explain(error_argument, errmsg, bad_seed)
+        return
+      end if
+      options%seed = c_loc(c_seed)
+    end if
     call keep_c_string("reversed", c_axes, options%axes)
     if (present(axes)) then
       if (significant_length(axes) > 0) call keep_c_string(axes, c_axes, options%axes)
@@ -84,6 +96,27 @@ contains
     call report(status, stat)
     if (present(errmsg)) call explain(status, errmsg)
   end subroutine load
+
+  !> Whether `value` is an integer, which then goes into `number`.
+  recursive logical function read_integer(value, number) result(is_integer)
+    class(*), intent(in) :: value
+    integer(int64), intent(out) :: number
+
+    is_integer = .true.
+    select type (value)
+    type is (integer(int8))
+      number = value
+    type is (integer(int16))
+      number = value
+    type is (integer(int32))
+      number = value
+    type is (integer(int64))
+      number = value
+    class default
+      number = 0
+      is_integer = .false.
+    end select
+  end function read_integer
 
   !> Releases the model, for all copies of this handle. Without a model it does nothing.
   recursive subroutine release(self, stat, errmsg)

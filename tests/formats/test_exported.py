@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 import ferrule
-from ferrule._engines.aoti_inputs import CompiledInput, check_extents
 from ferrule.capi import lib
 from support.models import Decrement, dense
 
@@ -115,14 +114,3 @@ def test_nothing_is_unpickled_without_permission(export, tmp_path, plant):
     with contextlib.suppress(ferrule.Error):
         ferrule.load(path, allow_pickle=True)
     assert evidence.exists()
-
-
-def test_a_package_requires_extents_to_agree():
-    anything = ((0, np.inf),)
-    inputs = (
-        CompiledInput("a", "float32", ("s1",), anything),
-        CompiledInput("b", "float32", ("1 + 2*s1",), anything),
-    )
-    check_extents(inputs, ((3,), (7,)))
-    with pytest.raises(ferrule.Error, match="takes 7, to match its other inputs"):
-        check_extents(inputs, ((3,), (6,)))

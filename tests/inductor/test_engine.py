@@ -159,17 +159,24 @@ def test_a_damaged_file_in_the_cache_is_never_loaded(model, cache, pattern):
         model(configuration(5, 10))
 
 
-def test_compiled_code_that_disagrees_with_torch_is_refused(model, monkeypatch):
+def test_compiled_code_that_once_disagreed_with_torch_stays_refused(model, first_run, monkeypatch):
     from ferrule._engines.torch_base import TorchEngine
 
     def with_other_forces(*arguments, run=TorchEngine.run):
         results = run(*arguments)
         return {**results, "forces": results["forces"] * (1 + 1e-8)}
 
-    monkeypatch.setattr(TorchEngine, "run", with_other_forces)
-    for _ in range(3):
+    def assert_refused(loaded, edges):
         with pytest.raises(ferrule.Error, match=r'disagrees with the torch engine: "forces"'):
-            model(configuration(5, 10))
+            loaded(configuration(5, edges))
+
+    model(configuration(5, 9))
+    with monkeypatch.context() as patch:
+        patch.setattr(TorchEngine, "run", with_other_forces)
+        assert_refused(model, 10)
+    for edges in (11, 12, 9, 10):
+        assert_refused(model, edges)
+    assert_refused(ferrule.load(first_run.model, engine="inductor", threads=1), 9)
 
 
 def test_forces_that_are_only_rounding_noise_pass_the_check(model):

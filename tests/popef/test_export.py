@@ -15,7 +15,7 @@ from ferrule._cli import main
 from ferrule._values.arrays import descriptor
 from ferrule.capi import lib
 from support.popef_files import read
-from support.states import attribute, restore_state, save_state
+from support.states import attribute
 
 X = np.random.default_rng(0).random((11, 3), "float32")
 
@@ -153,9 +153,9 @@ def test_exporting_does_not_advance_state_and_scalars_become_vectors(path, tmp_p
     assert ferrule.export(module, np.ones(2), path, iterations=3).coupling == "it has state"
     model = ferrule.load(path)
     assert model(np.ones(6)).tolist() == [2, 4, 6] and module.total == 0
-    save_state(model, tmp_path / "state")
+    model.save_state(tmp_path / "state")
     model = ferrule.load(path)
-    restore_state(model, tmp_path / "state")
+    model.restore_state(tmp_path / "state")
     assert attribute(model, "total") == model.call("save")["total"] == 6
 
 

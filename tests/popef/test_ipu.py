@@ -15,7 +15,6 @@ from ferrule._engines.options import Options
 from ferrule._model.loaded import LoadedModel
 from ferrule.capi import ffi, lib
 from support.popef_files import read
-from support.states import reset_state, restore_state, save_state
 
 X = np.arange(300, dtype="float32").reshape(100, 3)
 ROWS = ("F32", [2, 3])
@@ -90,13 +89,13 @@ def test_state_on_the_device_can_be_reset_but_not_saved(compiled, tmp_path):
     with ferrule.load(compiled(SUMS)) as model:
         assert [model(X[:2])[1, 0] for _ in range(2)] == [3, 6]
         with pytest.raises(ferrule.Error, match="no documented call that reads it"):
-            save_state(model, tmp_path / "state")
-        reset_state(model)
+            model.save_state(tmp_path / "state")
+        model.reset_state()
         assert model(X[:2])[1, 0] == 3
     with ferrule.load(compiled()) as model:
         model(X)
-        save_state(model, tmp_path / "state")
-        restore_state(model, tmp_path / "state")
+        model.save_state(tmp_path / "state")
+        model.restore_state(tmp_path / "state")
         assert np.array_equal(model(X), 2 * X)
 
 
@@ -107,7 +106,7 @@ def test_state_that_a_late_test_has_advanced_is_not_used(compiled):
             model(X)
         with pytest.raises(ferrule.Error, match="Call reset_state"):
             model(X[:2])
-        reset_state(model)
+        model.reset_state()
         assert np.array_equal(model(X[:2]), X[:2])
 
 

@@ -11,7 +11,7 @@ from torch import nn
 import ferrule
 from ferrule import popef
 from support.popef_files import INPUT, LOAD, MAIN, OUTPUT, SAVE, add_tensor, anchor, write_model
-from support.states import attribute, reset_state, restore_state, save_state
+from support.states import attribute
 
 X = np.arange(21, dtype="float32").reshape(7, 3)
 X_IN, Y_OUT = anchor("x", INPUT, [2, 3]), anchor("y", OUTPUT, [2, 3])
@@ -107,16 +107,16 @@ def test_state_is_kept_saved_restored_and_reset(load, executable, tmp_path):
         return found["y"] if isinstance(found, dict) else found
 
     assert np.array_equal(step(), X[:2] + 1)
-    save_state(model, tmp_path / "state")
+    model.save_state(tmp_path / "state")
     with pytest.raises(ferrule.Error, match="because it has state"):
         model(X)
     assert np.array_equal(step(), X[:2] + 2)
     assert np.array_equal(model.call("save")["h"], X[:2] + 2)
     assert np.array_equal(attribute(model, "h"), X[:2] + 2)
-    reset_state(model)
+    model.reset_state()
     assert np.array_equal(step(), X[:2] + 1)
     model = ferrule.load(tmp_path / "m.fpef")
-    restore_state(model, tmp_path / "state")
+    model.restore_state(tmp_path / "state")
     assert np.array_equal(step(), X[:2] + 2)
 
 
@@ -139,12 +139,12 @@ def test_a_feed_goes_on_from_a_restored_state(load, tmp_path):
     anchors = [anchor("f", INPUT, [1]), anchor("y", OUTPUT, [1])]
     model = load(archive("def forward(self, f):\n return f\n"), anchors, feeds={"f": X[:3, :1]})
     assert model().item() == 0
-    save_state(model, tmp_path / "state")
+    model.save_state(tmp_path / "state")
     assert [model().item() for _ in range(3)] == [3, 6, 0]
-    reset_state(model)
+    model.reset_state()
     assert model().item() == 0
     model()
-    restore_state(model, tmp_path / "state")
+    model.restore_state(tmp_path / "state")
     assert model().item() == 3
 
 
@@ -155,9 +155,9 @@ def test_a_seed_gives_a_model_its_own_random_numbers(load, tmp_path):
     generator, shared = torch.Generator().manual_seed(7), torch.get_rng_state()
     expected = [torch.rand(2, 3, generator=generator).numpy() for _ in range(2)]
     assert np.array_equal(model(X[:2]), expected[0])
-    save_state(model, tmp_path / "state")
+    model.save_state(tmp_path / "state")
     assert np.array_equal(model(X[:2]), expected[1])
-    restore_state(model, tmp_path / "state")
+    model.restore_state(tmp_path / "state")
     assert np.array_equal(model(X[:2]), expected[1])
     assert torch.equal(torch.get_rng_state(), shared)
 

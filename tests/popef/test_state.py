@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as arrays
 import ferrule
 from ferrule._base.source import Source
 from ferrule._values import storage
-from support.states import reset_state, restore_state, save_state
+from support.states import saved
 
 HERE = Path(__file__).parent
 ONE = np.ones(2, "float32")
@@ -87,55 +87,50 @@ class Remembers(torch.nn.Module):
         return self.total + 100 * self.calls + 1000 * len(self.seen)
 
 
-def saved(module, path):
-    torch.jit.script(module).save(path)
-    return path
-
-
 def test_a_recurrent_model_restarts_and_resets(tmp_path):
     path = saved(Remembers(1.0), tmp_path / "m.pt")
     first, second = ferrule.load(path), ferrule.load(path)
     first(ONE), first(ONE)
-    save_state(first, tmp_path / "state")
-    restore_state(second, tmp_path / "state")
+    first.save_state(tmp_path / "state")
+    second.restore_state(tmp_path / "state")
     assert first(ONE)[0] == second(ONE)[0] == 3303
     for model in (first, second, first):
-        reset_state(model)
+        model.reset_state()
         assert model(ONE)[0] == 1101
 
 
 def test_a_state_that_does_not_fit_changes_nothing(tmp_path):
     model = ferrule.load(saved(Remembers(1.0), tmp_path / "m.pt"))
     model(ONE)
-    save_state(ferrule.load(saved(Remembers(2.0), tmp_path / "other.pt")), tmp_path / "other")
-    save_state(model, tmp_path / "own")
-    _, own = storage.load(Source(str(tmp_path / "own")), "model state", 1)
+    ferrule.load(saved(Remembers(2.0), tmp_path / "other.pt")).save_state(tmp_path / "other")
+    model.save_state(tmp_path / "own")
+    _, own = storage.load(Source(str(tmp_path / "own")), "model state", 2)
     changes = {
         "key": {"extra": 1},
         "type": {"calls": 9, "total": "text"},
     }
     for name, change in changes.items():
         storage.save(
-            tmp_path / name, "model state", 1, {**own, "state": {**own["state"], **change}}
+            tmp_path / name, "model state", 2, {**own, "state": {**own["state"], **change}}
         )
     for name in ("other", "m.pt", "absent", *changes):
         with pytest.raises(ferrule.Error, match=name) as caught:
-            restore_state(model, tmp_path / name)
+            model.restore_state(tmp_path / name)
         assert caught.value.status == ferrule.Status.FILE
     with pytest.raises(ferrule.Error, match="cannot be written"):
-        save_state(model, tmp_path / "absent" / "state")
+        model.save_state(tmp_path / "absent" / "state")
     assert model(ONE)[0] == 2202
 
 
 def test_a_model_without_state_restarts_too(tmp_path):
     model = ferrule.load(saved(torch.nn.ReLU(), tmp_path / "m.pt"))
-    save_state(model, tmp_path / "state")
-    restore_state(model, tmp_path / "state")
-    reset_state(model)
+    model.save_state(tmp_path / "state")
+    model.restore_state(tmp_path / "state")
+    model.reset_state()
     assert model(-ONE).tolist() == [0, 0]
 
 
 def test_the_version_1_state_restores():
     model = ferrule.load(HERE / "version1.fpef")
-    restore_state(model, HERE / "version1.state")
+    model.restore_state(HERE / "version1.state")
     assert model(np.zeros((4, 3), "float32"))[:, 0].tolist() == [20, 20, 10, 10]

@@ -3,22 +3,83 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import hashlib
 import io
 import os
 import shutil
 import tempfile
+import weakref
 import zipfile
 import zlib
-from typing import BinaryIO, Iterator
+from typing import Any, BinaryIO, Iterator
 
 from ferrule._base.errors import Error, Status
 from ferrule._base.files import cannot_open
 
 
+class _OpenFile:
+    def __init__(self, path: str) -> None:
+        self.descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.descriptor)
+        self._stamp = self._read_stamp()
+
+    def _read_stamp(self) -> tuple[int, int]:
+        found = os.fstat(self.descriptor)
+        return found.st_size, found.st_mtime_ns
+
+    @property
+    def size(self) -> int:
+        return self._read_stamp()[0]
+
+    def has_changed(self) -> bool:
+        return self._read_stamp() != self._stamp
+
+
+class _Reader(io.RawIOBase):
+    """Keeps its own place in a file that others read too."""
+
+    def __init__(self, file: _OpenFile) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._file.descriptor
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._file.size)[whence]
+        if position < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        count = os.preadv(self._file.descriptor, [buffer], self._position)
+        self._position += count
+        return count
+
+    def readall(self) -> bytes:
+        parts = []
+        while part := os.pread(
+            self.fileno(), max(self._file.size - self._position, 1), self._position
+        ):
+            parts.append(part)
+            self._position += len(part)
+        return b"".join(parts)
+
+
 class Source:
-    """A file, or `content` that stands in for the file called `name`."""
+    """A file, or `content` that stands in for the file called `name`.
+
+    The file is opened once, when it is first read. So all that is read comes from one version,
+    even if another takes over its name meanwhile.
+    """
 
     def __init__(self, name: str, content: bytes | None = None) -> None:
         self.name = name
@@ -33,7 +94,19 @@ class Source:
             return []
         return [Source(name) for name in names]
 
+    @functools.cached_property
+    def _file(self) -> _OpenFile:
+        if not self.name:
+            raise Error(Status.FILE, 'The model\'s path is empty (""). Pass the name of a file.')
+        if os.path.isdir(self.name):
+            raise Error(Status.FILE, f"{self.name}: is a directory. Name the model file inside it.")
+        try:
+            return _OpenFile(self.name)
+        except OSError as error:
+            raise cannot_open(self.name, error) from error
+
     def open(self) -> BinaryIO:
+        """A reader of its own, at the start."""
         if self.content is not None:
             return io.BytesIO(self.content)
         if self.parts:
@@ -43,25 +116,32 @@ class Source:
                     shutil.copyfileobj(file, joined)
             joined.seek(0)
             return joined
-        if not self.name:
-            raise Error(Status.FILE, 'The model\'s path is empty (""). Pass the name of a file.')
-        if os.path.isdir(self.name):
-            raise Error(Status.FILE, f"{self.name}: is a directory. Name the model file inside it.")
-        try:
-            return open(self.name, "rb")
-        except OSError as error:
-            raise cannot_open(self.name, error) from error
+        return io.BufferedReader(_Reader(self._file))
+
+    def check_unchanged(self) -> None:
+        """After reading: keeping a file open is no help against a writer who overwrites it."""
+        for source in self.parts or [self]:
+            if "_file" in vars(source) and source._file.has_changed():
+                raise Error(
+                    Status.FILE,
+                    f"{source.name}: was written to while it was read. Load it again, and have the "
+                    "writer make a new file and rename that.",
+                )
 
     @contextlib.contextmanager
     def as_path(self, suffix: str) -> Iterator[str]:
         """A file with this content and suffix, for a library that takes nothing else."""
-        if self.content is None and not self.parts and self.name.endswith(suffix):
-            yield self.name
-            return
-        with tempfile.NamedTemporaryFile(suffix=suffix) as copy, self.open() as file:
-            shutil.copyfileobj(file, copy)
-            copy.flush()
-            yield copy.name
+        name = os.path.basename(self.name)
+        with tempfile.TemporaryDirectory(prefix="ferrule-") as folder:
+            path = os.path.join(
+                folder, name if name and name.endswith(suffix) else f"model{suffix}"
+            )
+            if self.content is None and not self.parts:
+                os.symlink(f"/proc/{os.getpid()}/fd/{self._file.descriptor}", path)
+            else:
+                with open(path, "wb") as copy, self.open() as file:
+                    shutil.copyfileobj(file, copy)
+            yield path
 
     @functools.cached_property
     def head(self) -> bytes:

@@ -31,6 +31,7 @@ def add_load_options(parser: argparse.ArgumentParser, running: bool = True) -> N
         parser.add_argument("--device", help="cpu, cuda, cuda:N or ipu")
         parser.add_argument("--engine", help="auto, or the name of an engine")
         parser.add_argument("--threads", type=int, help="the most threads that a call may use")
+        parser.add_argument("--seed", type=int, help="for the model's random numbers")
     parser.add_argument("--preload", help="modules or libraries to load first, separated by commas")
     parser.add_argument("--name", help="which model to take from a file that holds several")
     parser.add_argument(
@@ -39,7 +40,7 @@ def add_load_options(parser: argparse.ArgumentParser, running: bool = True) -> N
 
 
 def load_from_options(arguments: argparse.Namespace) -> ferrule.Model:
-    names = ("device", "engine", "threads", "preload", "name", "allow_pickle")
+    names = ("device", "engine", "threads", "preload", "name", "allow_pickle", "seed")
     return ferrule.load(arguments.model, **{name: getattr(arguments, name) for name in names})
 
 

@@ -30,7 +30,7 @@ def _examples(model: LoadedModel, path: str) -> Examples:
     """The model runs once on them, since a plan would ignore those that it cannot take."""
     inputs = read_inputs(path)
     try:
-        with model.without_advancing():
+        with model.calling("forward", advance=False):
             call_on_file_inputs(lambda given: model.engine.run("forward", given, None), inputs)
     except Error as error:
         raise Error(error.status, f"it cannot take the inputs in {path}: {error}") from error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 import os
 from typing import Any
 
@@ -84,7 +85,7 @@ class Model:
 
     @property
     def provenance(self) -> str:
-        """One line for a run's log: version, model hash, engine, device and kernel set."""
+        """One line for a run's log: version, model hash, engine, device, kernels and seed."""
         return self._info("provenance")
 
     def metadata(self, key: str) -> bytes:
@@ -93,6 +94,18 @@ class Model:
     def freeze(self, method: str = "forward") -> None:
         """Fold the weights into the code of `forward` and of `method`."""
         check(lib.ferrule_model_freeze(self._handle[0], c_string(method)))
+
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        """Write all that calls have changed, with the stream of random numbers, for a restart."""
+        check(lib.ferrule_model_save_state(self._handle[0], c_string(os.fspath(path))))
+
+    def restore_state(self, path: str | os.PathLike[str]) -> None:
+        """Continue from a file that `save_state` wrote for the same model."""
+        check(lib.ferrule_model_restore_state(self._handle[0], c_string(os.fspath(path))))
+
+    def reset_state(self) -> None:
+        """Go back to the state and the seed that the model had when it was loaded."""
+        check(lib.ferrule_model_reset_state(self._handle[0]))
 
     def release(self) -> None:
         """Free the model now. It is also freed when this object is."""
@@ -115,6 +128,7 @@ def load(
     name: str | None = None,
     comm: Any = None,
     allow_pickle: bool = False,
+    seed: int | None = None,
 ) -> Model:
     """Load a model. The options are those of `ferrule_load_options` in `ferrule.h`.
 
@@ -124,6 +138,10 @@ def load(
     fields = {key: c_string(value) for key, value in strings.items()}
     if comm is not None:
         fields["comm"] = ffi.new("int32_t *", comm_handle(comm))
+    if seed is not None:
+        if not isinstance(seed, numbers.Integral) or not -(2**63) <= int(seed) < 2**63:
+            raise Error(Status.ARGUMENT, f"seed is {seed!r}. Use an integer of at most 64 bits.")
+        fields["seed"] = ffi.new("int64_t *", int(seed))
     options = ffi.new("ferrule_load_options *", fields)
     options.threads, options.allow_pickle = threads or 0, allow_pickle
     return Model(path, options)

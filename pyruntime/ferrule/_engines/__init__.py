@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import abc
-from typing import Any, Callable, Collection, NamedTuple
+import functools
+from typing import Any, Callable, Collection, NamedTuple, Sequence
 
 from ferrule._base.errors import Error, Status
 from ferrule._base.source import Source
@@ -12,6 +13,10 @@ from ferrule._values.flat import Examples, Inputs, Results
 
 #: What `engine=` and FERRULE_ENGINE accept. The native engine is in C; see `Engine.lower`.
 NAMES = ("auto", "native", "torch", "inductor", "onnx", "ipu", "python")
+
+
+#: Takes a model back to where it was when this was made.
+Undo = Callable[[], None]
 
 
 class Trainable(NamedTuple):
@@ -37,7 +42,7 @@ class Engine(abc.ABC):
 
         Inputs have any strides, and may be the caller's memory: never change or keep them. Results
         may alias them, but not anything that a later call changes. Several threads may be here at
-        once, unless `keeps_state` is true.
+        once, unless it `is_stateful` or `draws`.
         """
 
     def repeater(self, method: str, inputs: Inputs) -> Callable[[], Results] | None:
@@ -47,6 +52,32 @@ class Engine(abc.ABC):
     def keeps_state(self, method: str = "forward") -> bool:
         """Whether a call changes what later calls return."""
         return False
+
+    def is_stateful(self) -> bool:
+        """Whether any method keeps state. The others must then not see it half changed."""
+        return self.keeps_state()
+
+    def snapshot(self, method: str) -> Undo:
+        """Before a call that keeps state. It comes before every one, so be quick."""
+        return functools.partial(self.set_state, self.get_state())
+
+    def detach_state(self) -> None:  # noqa: B027
+        """Cut the state from the autograd graphs of earlier calls."""
+
+    def draws(self, is_seeded: bool) -> bool:
+        """Whether a method draws random numbers. Code that cannot be analysed may, if seeded."""
+        return False
+
+    def generators(self, is_seeded: bool) -> Sequence[str]:
+        """Those of the process's that it draws from: "torch", and "python" for NumPy's too."""
+        return ["torch"]
+
+    def reseed(self, seed: int) -> None:  # noqa: B027
+        """Once, before the first call: seed the generators that are not the process's."""
+
+    def takes_state(self, state: dict[str, Any]) -> bool:
+        """Whether a state from a file has the entries that `set_state` needs."""
+        return state.keys() == self.get_state().keys()
 
     def get_state(self) -> dict[str, Any]:
         """A copy of all that calls change: values, numbers, strings, and containers of those."""
@@ -80,8 +111,11 @@ class Engine(abc.ABC):
             "it was made from, on the CPU or CUDA.",
         )
 
-    def weights_changed(self) -> None:  # noqa: B027
-        """Drop or mark what was derived from the weights. It follows every step, so be quick."""
+    def outdate(self, weights: bool) -> None:  # noqa: B027
+        """Drop or mark what was derived from the state and, if so told, from all `weights`.
+
+        It follows every change, so be quick.
+        """
 
     def attribute(self, key: str) -> Any:
         raise Error(Status.KEY, f'there is no attribute "{key}": this kind of model has none.')
@@ -92,8 +126,9 @@ class Engine(abc.ABC):
     def disable_parameter_gradients(self) -> None:  # noqa: B027
         """Stop autograd from tracking the weights."""
 
-    def remap_devices(self) -> None:  # noqa: B027
-        """Rewrite devices that are baked into the model to `device`."""
+    def remap_devices(self) -> bool:
+        """Rewrite devices that are baked into the model to `device`, and say if there were any."""
+        return False
 
     def close(self) -> None:  # noqa: B027
         """Let go of anything that must not wait for the garbage collector."""

@@ -30,18 +30,28 @@ class PackageEngine(TorchEngine):
     declares_dtypes = True
 
     def __init__(
-        self, path: str, model: str, inputs: Sequence[CompiledInput], takes_dict: bool, device: str
+        self,
+        path: str,
+        model: str,
+        inputs: Sequence[CompiledInput],
+        takes_dict: bool,
+        draws: bool,
+        device: str,
     ) -> None:
         super().__init__(torch.nn.Module(), device)
         self._loader = pt2.open_package(path, model, int(device.partition(":")[2] or -1))
         out_spec = self._loader.get_call_spec()[1]
         self._out_spec = trees.read_spec(out_spec)
         self.returns_dict = pt2.returns_dict(out_spec)
+        self._draws = draws
         self._signature = _CheckedSignature(inputs, takes_dict)
 
     def find_method(self, name: str) -> Method:
         only_forward(name)
         return Method(self._forward, self._signature, touches_inputs=False)
+
+    def draws(self, is_seeded: bool) -> bool:
+        return self._draws or is_seeded
 
     def _forward(self, *tensors: torch.Tensor) -> Any:
         # Copies, since the kernels may write to an input, and assume the alignment of torch's own.

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+from typing import Any, Collection, Sequence
 
+import numpy as np
 import torch
 
 from ferrule._base.errors import Error, Status
+from ferrule._engines import Undo, attributes
+from ferrule._engines.attributes import Slot
 from ferrule._engines.function import PythonSignature, find_attribute, require_results
-from ferrule._engines.torch_base import Method, TorchEngine, copy_state
+from ferrule._engines.torch_base import Method, TorchEngine
 from ferrule._torch import modules
+from ferrule._values.arrays import copy
 
 
 class EagerEngine(TorchEngine):
-    """Its code cannot be analysed, so it is taken to write to its inputs and to keep state."""
+    """Its code cannot be analysed, so it is taken to write to inputs, keep state and draw."""
 
     def __init__(self, module: torch.nn.Module, device: str) -> None:
         super().__init__(module.eval(), device)
+        self._first_paths = {path for path, _, _ in self._slots()}
 
     def find_method(self, name: str) -> Method:
         method = getattr(self.module, name, None)
@@ -32,26 +37,85 @@ class EagerEngine(TorchEngine):
     def attribute(self, key: str) -> Any:
         return find_attribute(self.module, key)
 
-    def _state_slots(self) -> Iterator[tuple[str, Any, str]]:
-        """The path, owner and name of each buffer, and of each attribute that holds plain data."""
-        for path, owner in self.module.named_modules():
-            for name, value in modules.own_attributes(owner).items():
-                if _is_data(value):
-                    yield f"{path}.{name}".lstrip("."), owner, name
+    def draws(self, is_seeded: bool) -> bool:
+        return True
+
+    def generators(self, is_seeded: bool) -> Sequence[str]:
+        return ["torch", "python"] if is_seeded else ["torch"]
+
+    def _slots(self) -> list[Slot]:
+        """Each buffer, and each attribute that holds plain data or a generator."""
+        return [
+            (f"{path}.{name}".lstrip("."), _Owner(module), name)
+            for path, module in self.module.named_modules()
+            for name, value in modules.own_attributes(module).items()
+            if _is_data(value) or isinstance(value, _GENERATORS)
+        ]
+
+    def _remove_new(self, paths: Collection[str]) -> None:
+        """Remove the attributes that calls have made, unless they are among `paths`."""
+        for path, _, name in self._slots():
+            if path not in paths and path not in self._first_paths:
+                delattr(self.module.get_submodule(path.rpartition(".")[0]), name)
+
+    def snapshot(self, method: str) -> Undo:
+        slots = self._slots()
+        put_back = attributes.snapshot(slots)
+
+        def undo() -> None:
+            self._remove_new({path for path, _, _ in slots})
+            put_back()
+
+        return undo
+
+    def detach_state(self) -> None:
+        attributes.detach(self._slots())
 
     def get_state(self) -> dict[str, Any]:
-        return {path: copy_state(getattr(owner, name)) for path, owner, name in self._state_slots()}
+        slots = self._slots()
+        return {path: attributes.map_arrays(o.getattr(name), copy) for path, o, name in slots}
+
+    def takes_state(self, state: dict[str, Any]) -> bool:
+        """Calls may make attributes."""
+        known = dict(self.module.named_modules())
+        return all(path.rpartition(".")[0] in known for path in state)
 
     def set_state(self, state: dict[str, Any]) -> None:
-        for path, owner, name in list(self._state_slots()):
-            if path not in state:
-                delattr(owner, name)
-        for path, value in state.items():
-            parent, _, name = path.rpartition(".")
-            setattr(self.module.get_submodule(parent), name, copy_state(value, self.device))
+        self._remove_new(state)
+        places = ((path, *path.rpartition(".")[::2]) for path in state)
+        slots = [(path, _Owner(self.module.get_submodule(at)), name) for path, at, name in places]
+        attributes.assign(slots, state, self.device)
+
+
+_GENERATORS: Any = (torch.Generator, np.random.Generator, np.random.RandomState)
+
+
+class _Owner:
+    """A module's attributes, with each generator standing for the state that it is in."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self._module = module
+
+    def getattr(self, name: str) -> Any:
+        value: Any = getattr(self._module, name, None)
+        if isinstance(value, np.random.Generator):
+            return value.bit_generator.state
+        # In a list, so that nothing is copied into a tensor that is only a copy.
+        return [value.get_state()] if isinstance(value, _GENERATORS) else value
+
+    def setattr(self, name: str, value: Any) -> None:
+        held: Any = getattr(self._module, name, None)
+        if isinstance(held, np.random.Generator):
+            held.bit_generator.state = value
+        elif isinstance(held, _GENERATORS):
+            held.set_state(value[0].cpu() if isinstance(held, torch.Generator) else value[0])
+        else:
+            setattr(self._module, name, value)
 
 
 def _is_data(value: Any) -> bool:
     if type(value) in (list, tuple, dict):
         return all(map(_is_data, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.dtype.kind in "biufc"
     return value is None or type(value) in (torch.Tensor, int, float, bool, str)

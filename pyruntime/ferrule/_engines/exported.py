@@ -8,13 +8,16 @@ from typing import Any
 import torch
 from torch.export.passes import move_to_device_pass
 
-from ferrule._engines import only_forward
+from ferrule._engines import Undo, attributes, only_forward
+from ferrule._engines.attributes import Slot, copy_state
 from ferrule._engines.declared import FlatSignature
-from ferrule._engines.torch_base import Method, TorchEngine, copy_state
+from ferrule._engines.function import find_attribute
+from ferrule._engines.torch_base import Method, TorchEngine
 from ferrule._native import lower_exported
 from ferrule._native.lowering import Lowering
 from ferrule._torch import operators
 from ferrule._torch.effects import may_hide_alias
+from ferrule._torch.randomness import call_draws
 from ferrule._torch.trees import tree_unflatten
 from ferrule._values.flat import Examples
 
@@ -28,12 +31,26 @@ class ExportedEngine(TorchEngine):
         self.program = move_to_device_pass(program, device)
         super().__init__(self.program.module(), device)
         self._signature = signature
-        self._written = _find_written(self.module)
+        self._written, self._returned = _find_origins(self.module)
+        graphs = (m.graph for m in self.module.modules() if isinstance(m, torch.fx.GraphModule))
+        calls = [node for graph in graphs for node in graph.nodes]
+        self._draws = any(call_draws(node.target, node.args, node.kwargs) for node in calls)
+        self._hides_code = any(operators.is_custom(node.target) for node in calls)
 
     def find_method(self, name: str) -> Method:
         only_forward(name)
         keeps_state = bool(self._written - {_INPUT})
-        return Method(self._forward, self._signature, _INPUT in self._written, keeps_state)
+        return Method(
+            self._forward,
+            self._signature,
+            _INPUT in self._written,
+            keeps_state,
+            self._draws,
+            returns_attributes=bool(self._returned - {_INPUT}),
+        )
+
+    def draws(self, is_seeded: bool) -> bool:
+        return self._draws or (is_seeded and self._hides_code)
 
     def _forward(self, *leaves: Any) -> Any:
         arguments, keywords = tree_unflatten(leaves, self.program.call_spec.in_spec)
@@ -47,20 +64,42 @@ class ExportedEngine(TorchEngine):
         tensors = {**self.program.constants, **self.module.state_dict()}
         return tensors[key] if key in tensors else super().attribute(key)
 
-    def _state(self) -> dict[str, Any]:
-        names = sorted(self._written - {_INPUT})
-        return {name: functools.reduce(getattr, name.split("."), self.module) for name in names}
+    def _slots(self) -> list[Slot]:
+        return [(path, _Tensors(self.module), path) for path in sorted(self._written - {_INPUT})]
+
+    def snapshot(self, method: str) -> Undo:
+        return attributes.snapshot(self._slots())
+
+    def detach_state(self) -> None:
+        attributes.detach(self._slots())
 
     def get_state(self) -> dict[str, Any]:
-        return copy_state(self._state())
+        return {path: copy_state(owner.getattr(name)) for path, owner, name in self._slots()}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        for name, tensor in self._state().items():
-            tensor.detach().copy_(copy_state(state[name]))
+        for path, owner, name in self._slots():
+            owner.getattr(name).detach().copy_(copy_state(state[path]))
 
 
-def _find_written(module: Any) -> set[str]:
-    """The attributes that the graph may write to, and `_INPUT` if it may write to an input."""
+class _Tensors:
+    """A module's tensors by path."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self._module = module
+
+    def getattr(self, name: str) -> Any:
+        return find_attribute(self._module, name)
+
+    def setattr(self, name: str, value: Any) -> None:
+        parent, _, last = name.rpartition(".")
+        setattr(self._module.get_submodule(parent), last, value)
+
+
+def _find_origins(module: Any) -> tuple[set[str], set[str]]:
+    """The attributes that the graph may write to, and those that it may return.
+
+    `_INPUT` among them stands for any input.
+    """
     nested = [each for each in module.modules() if isinstance(each, torch.fx.GraphModule)][1:]
     nested_writes = any(_written_by(node) for each in nested for node in each.graph.nodes)
     origins: dict[Any, set[str]] = {}
@@ -82,7 +121,7 @@ def _find_written(module: Any) -> set[str]:
         elif nested_writes and operators.runs_subgraphs(node.target):
             written |= sources
         origins[node] = sources
-    return written
+    return written, sources  # The last node is the output.
 
 
 def _arguments(node: Any, written: bool) -> list[Any]:

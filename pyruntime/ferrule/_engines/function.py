@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import threading
-from typing import Any, Callable, Collection
+from typing import Any, Callable, Collection, Sequence
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ferrule._base.errors import Error, Status, describe
 from ferrule._engines import Engine, only_forward
 from ferrule._engines.declared import hidden_state
 from ferrule._values.arrays import to_numpy
+from ferrule._values.binding import refuse_gradient
 from ferrule._values.flat import Inputs, Results, flatten
 
 _NUMBERS = ("int", "float", "bool")
@@ -47,6 +49,7 @@ class PythonSignature:
             ) from error
         for name, value in bound.arguments.items():
             if _wants_number(parameters[name]) and getattr(value, "ndim", 1) == 0:
+                refuse_gradient(name, "a number", value)
                 bound.arguments[name] = value.item()
         return [bound.args, bound.kwargs]
 
@@ -96,6 +99,12 @@ class FunctionEngine(Engine):
 
     def attribute(self, key: str) -> Any:
         return find_attribute(getattr(self._function, "__self__", self._function), key)
+
+    def draws(self, is_seeded: bool) -> bool:
+        return is_seeded
+
+    def generators(self, is_seeded: bool) -> Sequence[str]:
+        return ["torch", "python"] if "torch" in sys.modules else ["python"]
 
     def get_state(self) -> dict[str, Any]:
         raise hidden_state("a Python function")

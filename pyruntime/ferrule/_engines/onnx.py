@@ -11,15 +11,24 @@ import numpy as np
 from ferrule._base.errors import Error, Status, describe
 from ferrule._base.source import Source
 from ferrule._engines import Engine, only_forward
-from ferrule._engines.declared import Declared, FlatSignature
+from ferrule._engines.declared import Declared, FlatSignature, hidden_state
 from ferrule._host import imports, variables
 from ferrule._values.arrays import to_numpy
 from ferrule._values.binding import Parameter
 from ferrule._values.devices import cuda_index
 from ferrule._values.flat import Inputs, Results, flatten
+from ferrule._values.random_streams import fold_seed
 from ferrule.capi import lib
 
 _CUDA = "CUDAExecutionProvider"
+#: As a node's `op_type` is stored, in whichever graph or function.
+_RANDOM_OPERATORS = [
+    b"\x22%c%s" % (len(name), name)
+    for name in (
+        *(b"RandomNormal", b"RandomNormalLike", b"RandomUniform", b"RandomUniformLike"),
+        *(b"Bernoulli", b"Multinomial"),
+    )
+]
 
 
 class OnnxEngine(Engine):
@@ -34,6 +43,8 @@ class OnnxEngine(Engine):
         self._signature = FlatSignature([Parameter(tensor.name) for tensor in inputs], inputs)
         with source.open() as file:
             self._content = file.read()
+        self._draws = any(name in self._content for name in _RANDOM_OPERATORS)
+        self._seed: int | None = None
         self._folder = os.path.dirname(os.path.abspath(source.name))
         # A session's thread count is fixed, and calls from a parallel region need another.
         self._sessions: dict[int, Any] = {}
@@ -70,6 +81,9 @@ class OnnxEngine(Engine):
         settings.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", self._folder
         )
+        if self._seed is not None:
+            # Each session has generators of its own, which take the process's seed as it is now.
+            self._runtime.set_seed(fold_seed(self._seed + (len(self._sessions) << 32)))
         try:
             session = self._runtime.InferenceSession(
                 self._content, settings, [self._provider], enable_fallback=False
@@ -86,6 +100,22 @@ class OnnxEngine(Engine):
             )
         session.disable_fallback()
         return session
+
+    def draws(self, is_seeded: bool) -> bool:
+        return self._draws
+
+    def generators(self, is_seeded: bool) -> Sequence[str]:
+        return []
+
+    def reseed(self, seed: int) -> None:
+        if self._draws:
+            self._seed, self._sessions = seed, {}
+            self._session()
+
+    def get_state(self) -> dict[str, Any]:
+        if self._draws:
+            raise hidden_state("ONNX Runtime's random generators")
+        return {}
 
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
         only_forward(method)

@@ -20,6 +20,7 @@ class Options:
     name: str = ""
     threads: int = 0
     allow_pickle: bool = False
+    seed: int | None = None
 
     @classmethod
     def from_c(cls, options: Any) -> Options:
@@ -31,6 +32,7 @@ class Options:
             name=text(options.name),
             threads=options.threads,
             allow_pickle=bool(options.allow_pickle),
+            seed=options.seed[0] if options.seed else None,
         )
 
     def __post_init__(self) -> None:

@@ -17,10 +17,9 @@ from ferrule._engines import Engine, Trainable
 from ferrule._native import NotLowerable
 from ferrule._native.lowering import Lowering
 from ferrule._torch.trees import tree_flatten
-from ferrule._values.arrays import Value, address, cast_real, copy, dtype_name, is_real, to_torch
+from ferrule._values import random_streams
+from ferrule._values.arrays import Value, address, cast_real, dtype_name, is_real, to_torch
 from ferrule._values.flat import Examples, Inputs, Results, flatten
-
-_REAL_KINDS = (torch.float32, torch.float64)
 
 
 class Binder(Protocol):
@@ -35,6 +34,13 @@ class Method:
     #: It may write to an input or keep one, so it gets copies.
     touches_inputs: bool = True
     keeps_state: bool = False
+    draws: bool = False
+    #: A result may share memory with an attribute.
+    returns_attributes: bool = False
+    #: The same function with the same bits on every call, if `function` may be optimised later.
+    unoptimised: Callable[..., Any] | None = None
+    #: Optimising it changes no bits, unless gradients are tracked.
+    may_optimise: bool = True
     #: It may set requires_grad on an input, so each call needs tensor objects of its own.
     marks_inputs: bool = True
     #: The real kind to convert inputs to ("" for none), by the dtypes that calls have come with.
@@ -53,7 +59,7 @@ class TorchEngine(Engine):
         self.device = device
         self._methods: dict[str, Method] = {}
         self._lowering: Lowering | None = None
-        self._must_repack = False
+        self._must_repack = self._is_trained = False
         #: The parameters that were saved without requires_grad.
         self.fixed_weights = {name for name, p in module.named_parameters() if not p.requires_grad}
         self.disable_parameter_gradients()
@@ -86,8 +92,9 @@ class TorchEngine(Engine):
     def trainable(self) -> Trainable:
         return Trainable(self, lambda inputs: TorchEngine.run(self, "forward", inputs, None))
 
-    def weights_changed(self) -> None:
+    def outdate(self, weights: bool) -> None:
         self._must_repack = True
+        self._is_trained |= weights
 
     def disable_parameter_gradients(self) -> None:
         # Not no_grad: potentials differentiate inside forward. This keeps other models graph-free.
@@ -101,7 +108,8 @@ class TorchEngine(Engine):
         if conversion is not None:
             return self._call(target, inputs, conversion)
         *attempts, last = self._conversions_to_try(inputs)
-        state = self.get_state() if attempts and target.keeps_state else None
+        undo = self.snapshot(method) if attempts and target.keeps_state else lambda: None
+        draw_again = random_streams.bookmark()
         for conversion in attempts:
             try:
                 results = self._call(target, inputs, conversion)
@@ -109,25 +117,19 @@ class TorchEngine(Engine):
             except Error as error:
                 if not re.search(r"dtype|[Ss]calar ?[Tt]ype|Double|Float|double", str(error)):
                     raise
-                if state is not None:
-                    self.set_state(state)
+                undo()
+                draw_again()
         else:
             conversion, results = last, self._call(target, inputs, last)
         target.conversions[dtypes] = conversion
         return results
 
     def _conversions_to_try(self, inputs: Inputs) -> list[str]:
-        """Narrowing comes last: a float32 model may well do its own work on float64 inputs."""
+        """Inputs are converted only if torch refuses them: a real32 1e20 is not the real64 one."""
         if self.declares_dtypes:
             return [""]
         given = {dtype_name(v.dtype) for _, v in inputs if v is not None and is_real(v)}
-        weights = {tensor.dtype for tensor in self.module.parameters()} or {
-            tensor.dtype for tensor in self.module.buffers()
-        }
-        others = [kind for kind in ("float64", "float32") if given - {kind}]
-        if weights & set(_REAL_KINDS) == {torch.float64} and "float64" in others:
-            return ["float64", ""]
-        return ["", *others]
+        return ["", *(kind for kind in ("float64", "float32") if given - {kind})]
 
     def arguments(self, method: str, inputs: Inputs) -> list[Any]:
         """What `run` passes to the method. With new dtypes, only running it shows that."""
@@ -145,7 +147,8 @@ class TorchEngine(Engine):
         return target.signature.bind(prepared)
 
     def _call(self, target: Method, inputs: Inputs, conversion: str) -> Results:
-        return self._invoke(target, inputs, self._bind(target, inputs, conversion))
+        is_tracked = any(getattr(value, "requires_grad", False) for _, value in inputs)
+        return self._invoke(target, inputs, self._bind(target, inputs, conversion), is_tracked)
 
     def repeater(self, method: str, inputs: Inputs) -> Callable[[], Results] | None:
         target = self.method(method)
@@ -164,20 +167,25 @@ class TorchEngine(Engine):
             return None
         return functools.partial(self._invoke, target, inputs, arguments)
 
-    def _invoke(self, target: Method, inputs: Inputs, arguments: list[Any]) -> Results:
+    def _invoke(
+        self, target: Method, inputs: Inputs, arguments: list[Any], is_tracked: bool = False
+    ) -> Results:
+        function = target.function
+        if target.unoptimised and (is_tracked or self._is_trained or not target.may_optimise):
+            function = target.unoptimised
         try:
             if torch.is_grad_enabled():
-                returned = target.function(*arguments)
+                returned = function(*arguments)
             else:
                 with torch.enable_grad():
-                    returned = target.function(*arguments)
+                    returned = function(*arguments)
         except Error:
             raise
         except Exception as error:
             raise _explain(error, inputs) from error
         results = flatten(returned)
-        if target.keeps_state:
-            # The next call may change these in place.
+        if target.keeps_state or target.returns_attributes:
+            # A later call may change these in place, and the caller must not change the model.
             return {key: to_torch(value).clone() for key, value in results.items()}
         return results
 
@@ -200,18 +208,6 @@ class TorchEngine(Engine):
         if profile.enabled and tensor.data_ptr() != address(given):
             profile.count_copy(tensor)
         return tensor
-
-
-def copy_state(state: Any, device: str | None = None) -> Any:
-    """A deep copy of an attribute's value, outside any graph, with its tensors on `device`."""
-    if isinstance(state, (torch.Tensor, np.ndarray)):
-        return to_torch(copy(state)).to(device)
-    if isinstance(state, dict):
-        return {key: copy_state(member, device) for key, member in state.items()}
-    if isinstance(state, (list, tuple)):
-        members = [copy_state(member, device) for member in state]
-        return members if isinstance(state, list) else tuple(members)
-    return state
 
 
 def _explain(error: Exception, inputs: Inputs) -> Error:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import io
-from typing import Any, Collection, Iterator
+from typing import Any, Collection
 
 import torch
 
 from ferrule._base.errors import Error, Status, listing
-from ferrule._engines.torch_base import Method, TorchEngine, copy_state
+from ferrule._engines import Undo, attributes
+from ferrule._engines.attributes import Slot, copy_state
+from ferrule._engines.torch_base import Method, TorchEngine
 from ferrule._native import lower_torchscript
 from ferrule._native.lowering import Lowering
-from ferrule._torch import jit
-from ferrule._torch.effects import ANY_ATTRIBUTE, find_effects
+from ferrule._torch import graphs, jit
+from ferrule._torch.effects import ANY_ATTRIBUTE, Effects, find_effects
 from ferrule._values.binding import Parameter, ParameterKind, Signature
 from ferrule._values.flat import Examples
 
@@ -35,7 +38,8 @@ class TorchScriptEngine(TorchEngine):
 
     def __init__(self, module: torch.jit.ScriptModule, device: str) -> None:
         super().__init__(module.eval(), device)
-        self._state_names: set[str] = set()
+        self._effects: dict[str, Effects] = {}
+        self._known_slots: dict[str, list[Slot]] = {}
         self._frozen_methods: set[str] = set()
         # A model from another machine's GPU is of no use as it is. "cpu" may be meant, so it stays.
         jit.remap_devices(module, device, only_cuda=True)
@@ -48,47 +52,91 @@ class TorchScriptEngine(TorchEngine):
             raise Error(Status.KEY, f'it has no method "{name}". Call one of: {known}.')
         function = jit.method(self.module, name)
         graph = function.inlined_graph
-        effects = find_effects(graph)
-        self._state_names |= effects.state
+        self._effects[name] = effects = find_effects(graph)
         parameters = [
             _parameter(formal.name, formal.type, keys=keys, **_default(formal))
             for formal, keys in zip(function.schema.arguments[1:], effects.keys)
         ]
-        return Method(
+        method = Method(
             function,
             Signature(parameters),
             effects.touches_inputs,
-            bool(effects.state),
+            keeps_state=bool(effects.state),
+            draws=effects.draws or (effects.hides_code and ANY_ATTRIBUTE in effects.state),
+            returns_attributes=effects.returns_attributes,
             marks_inputs=graph.findNode("aten::requires_grad_") is not None,
         )
+        self._use(method, function, graph)
+        return method
 
-    def keeps_state(self, method: str = "forward") -> bool:
-        # A method that only reads the state must not see it half changed either.
-        return self.method(method).keeps_state or bool(self._state_names)
+    def _use(self, method: Method, function: Any, graph: Any = None) -> None:
+        """Have `method` run this script method, with the same bits from its first call on."""
+        graph = graph or function.inlined_graph
+        method.function, method.unoptimised = function, graphs.private_copy(function.owner, graph)
+        # A GPU gains much from fused kernels, and its sums seldom repeat anyway.
+        is_safe = self.device != "cpu" or graphs.optimising_keeps_bits(graph)
+        method.may_optimise = is_safe and not (method.keeps_state or method.draws)
 
-    def _analyse_all(self) -> None:
-        for name in jit.method_names(self.module):
-            self.method(name)
+    @functools.cached_property
+    def _callable(self) -> dict[str, Method]:
+        """All methods, but for such as `__setstate__`, which only loading runs."""
+        methods = {name: self.method(name) for name in jit.method_names(self.module)}
+        return {name: method for name, method in methods.items() if not name.startswith("__")}
 
-    def _state_slots(self) -> Iterator[tuple[str, Any, str]]:
-        """The path, owner and name of each attribute that some method may change."""
-        self._analyse_all()
-        return self.attribute_slots(self._state_names)
+    def is_stateful(self) -> bool:
+        return any(method.keeps_state for method in self._callable.values())
 
-    def attribute_slots(self, state: Collection[str]) -> Iterator[tuple[str, Any, str]]:
-        """The same for the names in an `Effects.state`."""
-        for path, submodule in self.module.named_modules():
+    def draws(self, is_seeded: bool) -> bool:
+        return any(
+            method.draws or (is_seeded and self._effects[name].hides_code)
+            for name, method in self._callable.items()
+        )
+
+    def attribute_slots(self, effects: Collection[Effects]) -> list[Slot]:
+        """The attributes that methods with these effects may change."""
+        state = set().union(*(each.state for each in effects))
+        modules = dict(self.module.named_modules())
+        slots: list[Slot] = []
+        for path, submodule in modules.items():
+            owner = jit.compiled(submodule)
             names = jit.attribute_types(submodule) if ANY_ATTRIBUTE in state else state
-            for name in sorted(names):
-                if jit.compiled(submodule).hasattr(name):
-                    yield f"{path}.{name}".lstrip("."), jit.compiled(submodule), name
+            slots += (
+                (f"{path}.{n}".lstrip("."), owner, n) for n in sorted(names) if owner.hasattr(n)
+            )
+        used = {path: steps for each in effects for path, steps in each.attributes.items()}
+        for path, (*way, (name, kind)) in sorted(used.items()):
+            is_data = name in state and "__torch__" not in str(kind)
+            if is_data and path.rpartition(".")[0] not in modules:
+                nested = graphs.NestedObject(jit.compiled(self.module), way, {name: kind})
+                slots.append((path, nested, name))
+        return slots
+
+    def _slots(self, method: str = "") -> list[Slot]:
+        """Those that this method, or else any, may change."""
+        if method not in self._known_slots:
+            names = [method] if method else jit.method_names(self.module)
+            self._known_slots[method] = self.attribute_slots(list(map(self._effects_of, names)))
+        return self._known_slots[method]
+
+    def _effects_of(self, method: str) -> Effects:
+        self.method(method)
+        return self._effects[method]
+
+    def snapshot(self, method: str) -> Undo:
+        effects = self._effects_of(method)
+        overwritten = None if ANY_ATTRIBUTE in effects.state else effects.overwritten
+        return attributes.snapshot(self._slots(method), overwritten)
+
+    def detach_state(self) -> None:
+        attributes.detach(self._slots())
 
     def get_state(self) -> dict[str, Any]:
-        return {path: copy_state(owner.getattr(name)) for path, owner, name in self._state_slots()}
+        return {path: copy_state(owner.getattr(name)) for path, owner, name in self._slots()}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        for path, owner, name in self._state_slots():
-            owner.setattr(name, copy_state(state[path], self.device))
+        slots = self._slots()
+        rebound = set().union(*(effects.rebound for effects in self._effects.values()))
+        attributes.assign(slots, state, self.device, rebound)
 
     def start_lowering(self, examples: Examples | None) -> Lowering:
         return lower_torchscript(self.module, examples)
@@ -112,31 +160,31 @@ class TorchScriptEngine(TorchEngine):
             self.method(method)
         if names <= self._frozen_methods or not jit.compiled(self.module).hasattr("training"):
             return  # A module without that attribute was saved frozen.
-        for name in names:
-            self.method(name)
-        if self._state_names:
+        if self.is_stateful():
             return  # A frozen copy would have a state of its own.
         self._frozen_methods |= names
         for name, function in jit.frozen_methods(self.module, self._frozen_methods).items():
-            self.method(name).function = function
+            self._use(self.method(name), function)
 
-    def weights_changed(self) -> None:
-        """Undoes `freeze`, whose copy does not see changes to the weights."""
-        super().weights_changed()
+    def outdate(self, weights: bool) -> None:
+        """Undoes `freeze`, whose copy sees no change."""
+        super().outdate(weights)
         for name in self._frozen_methods:
-            self.method(name).function = jit.method(self.module, name)
+            self._use(self.method(name), jit.method(self.module, name))
         self._frozen_methods = set()
 
-    def remap_devices(self) -> None:
+    def remap_devices(self) -> bool:
         if not jit.remap_devices(self.module, self.device, only_cuda=False):
-            return
+            return False
         # torch keeps optimised copies of the graphs, and only loading again drops them.
         saved = io.BytesIO()
         jit.save(self.module, saved)
         saved.seek(0)
         self.module = jit.load(saved, map_location=self.device)
-        self._methods, self._lowering = {}, None
+        self._methods, self._known_slots, self._lowering = {}, {}, None
         self._frozen_methods = set()
+        vars(self).pop("_callable", None)
+        return True
 
 
 def _default(formal: Any) -> dict[str, Any]:

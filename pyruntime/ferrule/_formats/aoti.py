@@ -26,6 +26,10 @@ NAME = "aotinductor"
 metadata = pt2.metadata
 
 _FOLDER = "data/aotinductor/"
+#: Its kernels get their seeds from torch's generator, through one of these.
+_RANDOM_CALL = re.compile(
+    rb"aoti_torch_\w*(rand|normal|uniform|bernoulli)\w*\(|proxy_executor_call"
+)
 _CPU_FLAGS = {
     "avx512": "avx512f",
     "avx2": "avx2",
@@ -112,4 +116,5 @@ def open_engine(source: Source, options: Options) -> Engine:
     from ferrule._engines.aoti import PackageEngine
 
     with source.as_path(".pt2") as path:
-        return PackageEngine(path, name, *_inputs(source, name), device)
+        draws = bool(_RANDOM_CALL.search(_read(source, name, "wrapper.cpp")))
+        return PackageEngine(path, name, *_inputs(source, name), draws, device)

@@ -66,8 +66,13 @@ def _import(place: str) -> Any:
 
 def sha256(source: Source) -> str:
     """Of the file that holds the factory."""
-    path = getattr(_import(_parts(source)[0]), "__file__", None)
-    return Source(path).sha256() if path else hashlib.sha256(source.name.encode()).hexdigest()
+    module, known = _import(_parts(source)[0]), imports.sha256_of_imported
+    if module.__name__ not in known:
+        path = getattr(module, "__file__", None)
+        if not path:
+            return hashlib.sha256(source.name.encode()).hexdigest()
+        known[module.__name__] = Source(path).sha256()
+    return known[module.__name__]
 
 
 def _needs_arguments(function: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import importlib
 import importlib.util
 import os
@@ -21,6 +22,9 @@ from ferrule.capi import lib
 
 #: Whether the C library started this interpreter, so that no Python program shares it.
 embedded = False
+
+#: By a module's name, the hash of the code that runs, which its file may no longer hold.
+sha256_of_imported: dict[str, str] = {}
 
 _importing = threading.RLock()
 
@@ -112,7 +116,9 @@ def _import_file(path: str) -> ModuleType:
     if spec is None or spec.loader is None:
         raise ImportError(f"{path} is not a Python file")
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    code = Path(path).read_bytes()
+    sha256_of_imported[name] = hashlib.sha256(code).hexdigest()
+    exec(compile(code, path, "exec", dont_inherit=True), vars(module))
     return module
 
 

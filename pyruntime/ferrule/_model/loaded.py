@@ -1,10 +1,10 @@
-"""A loaded model, whatever its format and engine."""
+"""A loaded model, whatever its format and engine, and the gate that every change to it passes."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
-from typing import Any, Collection, Iterator, Mapping
+from typing import Any, Collection, ContextManager, Iterator, Mapping
 
 from ferrule import _engines, _formats
 from ferrule._base.errors import Error, Status, listing
@@ -12,6 +12,7 @@ from ferrule._base.source import Source
 from ferrule._engines import Engine, inductor
 from ferrule._engines.options import Options
 from ferrule._host import imports
+from ferrule._model.stream import ModelStream
 from ferrule._model.weight_lock import WeightLock
 from ferrule._values.flat import Inputs, Results
 
@@ -44,7 +45,7 @@ class LoadedModel:
                 f"the {options.engine} engine cannot run a {self.format} model. Load it with "
                 'engine="auto".',
             )
-        #: Held by whatever reads or changes the model's state.
+        #: Held by whatever reads or changes the model's state or its stream.
         self.turn = threading.RLock()
         #: Every call from C on this model holds it, so none sees a training step under way.
         self.weights = WeightLock()
@@ -52,56 +53,126 @@ class LoadedModel:
         self.learner: Any = None
         #: What was worked out for recent calls on the caller's arrays, by their fingerprints.
         self.recent_calls: dict[bytes, Any] = {}
-        self._last_good_call: object = None
         self._initial_state: dict[str, Any] | None = None
+        try:
+            source.check_unchanged()
+            self.stream = ModelStream(self.engine, options.seed)
+            if self.stream.seed is not None:
+                self.engine.reseed(self.stream.seed)
+        except BaseException:
+            self.engine.close()
+            raise
+        self._initial_stream = self.stream.get_entries()
 
-    def initial_state(self) -> dict[str, Any]:
-        """The state at load. Whatever changes the state asks for this first, holding `turn`."""
+    # The gate. A model changes only inside the methods from here on.
+
+    def outdate(self, weights: bool) -> None:
+        """Drop or mark all that was derived from the model. Only the gate calls this.
+
+        `weights` says that more may have changed than the model's state.
+        """
+        self.recent_calls.clear()
+        self.engine.outdate(weights)
+
+    @property
+    def takes_turns(self) -> bool:
+        """If not, a call changes nothing and need not be inside `calling`."""
+        return self.engine.is_stateful() or self.stream.is_used
+
+    def calling(self, method: str, advance: bool = True) -> ContextManager[None]:
+        """For running a method on the engine, and doing all else that could refuse the call.
+
+        If the block fails, or `advance` is false, the state and the stream stay as they were.
+        """
+        is_native = self.options.engine == "native"
+        if is_native and method != "forward" and not self.engine.keeps_state(method):
+            raise Error(
+                Status.ENGINE,
+                "the native engine was asked for, but it cannot run a method other than forward, "
+                'unless that changes the model. Load with engine="auto".',
+            )
+        return self._take_turn(method, advance) if self.takes_turns else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _take_turn(self, method: str, advance: bool) -> Iterator[None]:
+        drawing = self.stream.drawing(advance) if self.stream.is_used else contextlib.nullcontext()
+        with self.turn, drawing:
+            if not self.engine.keeps_state(method):
+                yield
+                return
+            self._remember_start()
+            undo = self.engine.snapshot(method)
+            try:
+                yield
+            except BaseException:
+                undo()
+                raise
+            if not advance:
+                undo()
+                return
+            if self.learner is not None:
+                self.engine.detach_state()
+            self.outdate(weights=False)
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[None]:
+        """The model to oneself, for any change from outside. Not while holding `weights`."""
+        with self.weights.alone():
+            if self.engine.is_stateful():
+                self._remember_start()
+            try:
+                yield
+            finally:
+                self.outdate(weights=True)
+
+    def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None = None) -> Results:
+        with self.calling(method):
+            return self.engine.run(method, inputs, wanted)
+
+    def freeze(self, method: str) -> None:
+        """It lasts until the next change. A frozen copy would give no gradients of the weights."""
+        with self.turn:
+            self.engine.freeze(method)
+            if self.learner is not None:
+                self.outdate(weights=True)
+
+    def remap_devices(self) -> None:
+        with self.turn, imports.undisturbed():
+            if self.engine.remap_devices():
+                self.outdate(weights=False)
+
+    # The state, as the named entries that a state file holds.
+
+    def _remember_start(self) -> dict[str, Any]:
         if self._initial_state is None:
             self._initial_state = self.engine.get_state()
         return self._initial_state
 
-    def replace_state(self, state: dict[str, Any]) -> None:
+    def get_entries(self) -> dict[str, Any]:
         with self.turn:
-            self.initial_state()
-            self._last_good_call = None
-            self.engine.set_state(state)
+            self._remember_start()
+            return {"state": self.engine.checkpoint(), **self.stream.get_entries()}
 
-    def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None = None) -> Results:
-        if not self.engine.keeps_state(method):
-            return self.engine.run(method, inputs, wanted)
-        with self.transaction(method, inputs, []):
-            return self.engine.run(method, inputs, wanted)
-
-    @contextlib.contextmanager
-    def transaction(self, method: str, inputs: Inputs, outputs: Inputs) -> Iterator[None]:
-        """Take a turn at a model with state, and undo the call if it is refused.
-
-        A call shaped like the last good one will not be refused, so it is spared the snapshot.
-        """
-        call = [method] + [(k, v is None or (v.dtype, v.shape)) for k, v in (*inputs, *outputs)]
+    def set_entries(self, entries: Mapping[str, Any]) -> None:
+        """Take all of them or none. Those that are missing stay as they are."""
         with self.turn:
-            self.initial_state()
-            state: Any = None if call == self._last_good_call else self.engine.get_state()
+            self._remember_start()
+            present = {"state": self.engine.get_state(), **self.stream.get_entries()}
+            unknown = entries.keys() - present.keys()
+            if unknown:
+                raise ValueError(f"it holds {listing(sorted(unknown))}, which is unknown here")
             try:
-                yield
+                self._assign({**present, **entries})
             except BaseException:
-                if state is not None:
-                    self.engine.set_state(state)
+                self._assign(present)
                 raise
-            self._last_good_call = call
-            if self.learner is not None:
-                self.engine.set_state(self.engine.get_state())  # State must not keep a graph alive.
 
-    @contextlib.contextmanager
-    def without_advancing(self) -> Iterator[None]:
-        """Leave any state as it was before the block."""
-        if not self.engine.keeps_state():
-            yield
-            return
+    def _assign(self, entries: Mapping[str, Any]) -> None:
+        self.stream.set_entries(entries)
+        if self.engine.is_stateful():
+            self.outdate(weights=False)
+            self.engine.set_state(entries["state"])
+
+    def reset(self) -> None:
         with self.turn:
-            state = self.engine.get_state()
-            try:
-                yield
-            finally:
-                self.engine.set_state(state)
+            self.set_entries({"state": self._remember_start(), **self._initial_stream})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Mapping
 
 from ferrule._base.errors import Error, Status, check, describe
 from ferrule._base.source import Source
@@ -36,6 +36,7 @@ class ModelPeer(LoadedModel):
             hash=self.sha256,
             returns="dict" if self.engine.returns_dict else "",
         )
+        self.show_seed()
 
     def set_facts(self, **facts: str) -> None:
         for key, value in facts.items():
@@ -47,11 +48,19 @@ class ModelPeer(LoadedModel):
         check(lib.ferrule_internal_model_set_plan(self.address, ffi.from_buffer(plan), len(plan)))
         self._plan, self._plan_is_old = plan, False
 
-    def weights_changed(self) -> None:
+    def outdate(self, weights: bool) -> None:
         """Most steps are not followed by a forward, so the plan waits for `refresh`."""
-        self.engine.weights_changed()
+        super().outdate(weights)
         self._plan_is_old = bool(lib.ferrule_internal_model_outdate_plan(self.address))
         self._plan = b""
+
+    def set_entries(self, entries: Mapping[str, Any]) -> None:
+        with self.turn:
+            super().set_entries(entries)
+            self.show_seed()
+
+    def show_seed(self) -> None:
+        self.set_facts(seed="" if self.stream.seed is None else str(self.stream.seed))
 
     def refresh(self) -> None:
         with self.turn:

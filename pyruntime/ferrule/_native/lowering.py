@@ -37,8 +37,7 @@ def _traces(source: Source, layouts: Iterable[Layout]) -> Iterator[Trace]:
 def _in_all_kinds(trace: Trace) -> list[Candidate]:
     """As the torch engine does, convert an input only if the model cannot take it as it is."""
     source, layout = trace.source, trace.layout
-    is_all_wide = source.weight_kinds == {layout.kind} == {"float64"} and not trace.graph.casts
-    if is_all_wide or layout.is_declared:
+    if layout.is_declared:
         return [Candidate(trace, ())]
     keys = [e.key for e in trace.inputs if e.value and not e.is_number and trace.is_read(e.key)]
 

@@ -32,8 +32,8 @@ def model_forward(
         return
     method = text(ffi.cast("char *", method_name))
     inputs, outputs = input_arrays.views(reverse), output_arrays.views(reverse)
-    if model.engine.keeps_state(method):
-        with model.transaction(method, inputs, outputs):
+    if model.takes_turns or model.options.engine == "native":
+        with model.calling(method):
             expected = model.engine.preview(method, inputs)
             for index, value in enumerate(_select(model, expected, outputs) if expected else ()):
                 check_fit(model.name, value, output_arrays, index, reverse)
@@ -87,7 +87,7 @@ def model_gradient(
         key, value = inputs[index]
         leaves.append(to_torch(value).detach().requires_grad_())
         inputs[index] = key, leaves[-1]
-    with torch.enable_grad(), model.without_advancing():
+    with torch.enable_grad(), model.calling("forward", advance=False):
         values = select(model.engine.run("forward", inputs, None), weights, "weights")
         pairs = [
             (value, _weight_for(model, value, weights[index][1], weight_arrays, index))

@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def _learner_of(model: ModelPeer) -> Iterator[Learner]:
+def _learner_of(model: ModelPeer, trains: bool = False) -> Iterator[Learner]:
     """The model to oneself. Its weights require gradients from now on, as `backward` needs."""
     try:
-        with model.weights.alone():
+        changes = model.learner is None or (trains and model.learner.has_state)
+        with model.changing() if changes else model.weights.alone():
             if model.learner is None:
                 trainable = model.engine.trainable()
                 with imports.undisturbed():
@@ -55,21 +56,19 @@ def _run(
     outputs = arrays.views()
     if not training:
         learner.track_weights()
-        if not model.engine.keeps_state():
-            return _take(model, model.engine.run("forward", inputs, None), outputs, arrays)
-        with model.transaction("forward", inputs, outputs):
+        with model.calling("forward"):
             return _take(model, model.engine.run("forward", inputs, None), outputs, arrays)
     state = learner.get_state()
+    drawing = model.stream.drawing() if learner.may_draw else contextlib.nullcontext()
     try:
-        with learner.training():
+        with learner.training(), drawing:
             results = learner.run(inputs, lambda: learner.set_state(state))
             return _take(model, results, outputs, arrays)
     except BaseException:
         learner.set_state(state)
         raise
     finally:
-        if learner.has_state:
-            model.weights_changed()
+        model.show_seed()
 
 
 @entry
@@ -80,7 +79,7 @@ def model_forward_tensors(
     with imports.require_torch().enable_grad():
         # Copies, since autograd cannot see the caller's writes and a result may be an input.
         inputs = [(key, None if v is None else to_torch(v).clone()) for key, v in inputs]
-        with _learner_of(model) as learner:
+        with _learner_of(model, bool(training)) as learner:
             values = _run(model, learner, inputs, arrays, bool(training))
         for output, value in zip(
             ffi.cast("ferrule_internal_entry *", entries)[0 : len(values)], values

@@ -55,8 +55,7 @@ def model_refresh(model: ModelPeer) -> None:
 
 @entry
 def model_freeze(model: ModelPeer, method: str) -> None:
-    with model.turn:
-        model.engine.freeze(method)
+    model.freeze(method)
 
 
 @entry
@@ -66,9 +65,7 @@ def model_disable_parameter_gradients(model: ModelPeer) -> None:
 
 @entry
 def model_remap_devices(model: ModelPeer) -> None:
-    with model.turn, imports.undisturbed():
-        model.engine.remap_devices()
-        model.recent_calls.clear()
+    model.remap_devices()
 
 
 @entry

@@ -37,8 +37,7 @@ def changing(values: Iterable[Value]) -> Iterator[None]:
     owners = {getattr(value, _OWNER, None) for value in values} - {None}
     with contextlib.ExitStack() as stack:
         for model in sorted((peers[address] for address in owners), key=id):
-            stack.enter_context(model.weights.alone())
-            stack.callback(model.weights_changed)
+            stack.enter_context(model.changing())
         yield
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Callable, ContextManager, Mapping, Sequence
 
 import torch
@@ -40,4 +41,29 @@ def record(
 def aot_compile(graph: Any, inputs: Sequence[Any], settings: dict[str, Any]) -> None:
     import torch._inductor
 
+    _keep_small_values()
     torch._inductor.aot_compile(graph, tuple(inputs), options=settings)
+
+
+def _keep_small_values() -> None:
+    """Inductor's vector code for these is accurate beside 1, not beside a small result."""
+    from torch._inductor.codegen.cpp import CppVecOverrides
+
+    def expm1(x: Any) -> str:
+        return f"{x}.expm1()"
+
+    def atanh(x: Any) -> str:
+        return f"decltype({x})(0.5) * ({x}.log1p() - {x}.neg().log1p())"
+
+    def erf(x: Any) -> str:
+        if x.dtype == torch.float64:
+            return f"{x}.erf()"
+        # Below 1/2, six terms of the Taylor series give all of real32's digits.
+        vector, series = f"decltype({x})", ""
+        for n in reversed(range(6)):
+            term = (-1) ** n * 2 / (math.sqrt(math.pi) * math.factorial(n) * (2 * n + 1))
+            series = f"({vector}({term!r}){series and f' + {x} * {x} * {series}'})"
+        return f"{vector}::blendv({x}.erf(), {x} * {series}, {x}.abs() < {vector}(0.5))"
+
+    for function in (expm1, atanh, erf):
+        setattr(CppVecOverrides, function.__name__, staticmethod(function))

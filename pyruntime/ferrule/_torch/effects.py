@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, Iterable
+from typing import Any, Iterable, Mapping, Tuple
 
 from ferrule._torch.graphs import schema_of
 from ferrule._torch.randomness import node_draws
@@ -35,12 +35,22 @@ _HIDES_CODE = re.compile(r"prim::(Call|fork|PythonOp|awaitable)|(?!aten::|prim::
 _HOLDERS = {"ListType", "DictType", "TupleType", "ClassType", "FutureType", "AnyType", "UnionType"}
 
 
+Steps = Tuple[Tuple[str, Any], ...]
+
+
 @dataclass(frozen=True)
 class Effects:
     #: It may write to an input tensor, or keep one.
     touches_inputs: bool
     #: The names of the attributes that it may change, in whichever submodule.
     state: frozenset[str]
+    #: Those of them that it may give another value, and those whose tensors it may write into.
+    rebound: frozenset[str]
+    overwritten: frozenset[str]
+    #: The name and type of each step from `self` to each attribute that it uses, by its path.
+    attributes: Mapping[str, Steps]
+    #: A result may share memory with an attribute.
+    returns_attributes: bool
     #: For each parameter, the constant keys that it reads from it.
     keys: tuple[tuple[str, ...], ...]
     #: It has an operator that draws random numbers.
@@ -61,7 +71,7 @@ def find_effects(graph: Any, training: bool = False) -> Effects:
         analysis.marks[parameter.unique()].add(_INPUT)
     analysis.visit(graph)
     analysis.spread()
-    return analysis.conclude(tuple(map(_keys_read, parameters)))
+    return analysis.conclude(graph.outputs(), tuple(map(_keys_read, parameters)))
 
 
 def may_hide_alias(operator: str) -> bool:
@@ -92,7 +102,8 @@ class _Analysis:
         self.marks: dict[int, set[tuple[str, str]]] = defaultdict(set)
         # Each edge has a target, and says whether container marks pass along it.
         self.edges: dict[int, list[tuple[int, bool]]] = defaultdict(list)
-        self.modules = {owner.unique()}
+        self.modules: dict[int, Steps] = {owner.unique(): ()}
+        self.attributes: dict[str, Steps] = {}
         self.known: dict[int, bool] = {}
         self.tensors_written: list[int] = []
         self.holders_written: list[int] = []
@@ -145,7 +156,15 @@ class _Analysis:
     def visit_attribute(self, node: Any) -> None:
         owner, name = node.inputsAt(0), node.s("name")
         on_module = owner.unique() in self.modules
-        if node.kind() == "prim::SetAttr":
+        is_write = node.kind() == "prim::SetAttr"
+        if on_module:
+            value = node.inputsAt(1) if is_write else node.output()
+            steps = (*self.modules[owner.unique()], (name, value.type()))
+            path = ".".join(step for step, _ in steps)
+            # Only a read shows the declared type.
+            if not is_write or path not in self.attributes:
+                self.attributes[path] = steps
+        if is_write:
             if on_module:
                 self.state.add(name)
                 self.kept.append(node.inputsAt(1).unique())
@@ -157,7 +176,7 @@ class _Analysis:
         if not on_module:
             self.link([owner], output)
         elif output.type().kind() in ("ClassType", "InterfaceType"):
-            self.modules.add(output.unique())
+            self.modules[output.unique()] = steps
         elif name == "training":
             self.known[output.unique()] = self.training
         else:
@@ -220,7 +239,7 @@ class _Analysis:
                     self.marks[target] |= passing
                     pending.append(target)
 
-    def conclude(self, keys: tuple[tuple[str, ...], ...]) -> Effects:
+    def conclude(self, results: Iterable[Any], keys: tuple[tuple[str, ...], ...]) -> Effects:
         def marks_on(values: Iterable[int]) -> set[tuple[str, str]]:
             return set().union(*(self.marks[value] for value in values))
 
@@ -230,7 +249,19 @@ class _Analysis:
             for value in self.holders_written
             if any(role == _CONTAINER_OF for role, _ in self.marks[value])
         ]
-        state = self.state | {name for role, name in written if role == _TENSOR_OF}
+        overwritten = {name for role, name in written if role == _TENSOR_OF}
+        state = self.state | overwritten
         state |= {name for role, name in marks_on(owned) if role == _CONTAINER_OF}
         touches_inputs = _INPUT in written | marks_on(self.kept + owned)
-        return Effects(touches_inputs, frozenset(state), keys, self.draws, self.hides_code)
+        returned = marks_on(result.unique() for result in results)
+        return Effects(
+            touches_inputs=touches_inputs,
+            state=frozenset(state),
+            rebound=frozenset(self.state),
+            overwritten=frozenset(overwritten),
+            attributes=self.attributes,
+            returns_attributes=any(role == _TENSOR_OF for role, _ in returned),
+            keys=keys,
+            draws=self.draws,
+            hides_code=self.hides_code,
+        )

@@ -22,3 +22,8 @@ def schema_of(operator: Any) -> Any:
 def runs_subgraphs(operator: Any) -> bool:
     """As `cond` and `while_loop` do."""
     return isinstance(operator, torch._ops.HigherOrderOperator)
+
+
+def is_custom(operator: Any) -> bool:
+    schema = schema_of(operator)
+    return schema is not None and not schema.name.startswith(("aten::", "prims::", "quantized::"))

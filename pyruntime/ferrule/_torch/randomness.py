@@ -9,6 +9,8 @@ from ferrule._torch import graphs, operators
 
 #: The parameters that switch dropout off when they are false or 0.
 _SWITCHES = ("train", "training", "p", "dropout", "dropout_p")
+#: In the signature of every operator that draws although torch does not mark it.
+_SUSPECT = re.compile("dropout|rrelu|generator|manual_seed")
 
 
 def _draws(schema: Any, is_marked: bool, arguments: Mapping[str, Any]) -> bool:
@@ -35,9 +37,12 @@ def call_draws(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
 
 def node_draws(node: Any, value_of: Callable[[Any], Any] = lambda value: None) -> bool:
     """For a TorchScript node. `value_of` gives an input's value, or None if that is unknown."""
-    schema = None if node.kind().startswith("prim::") else graphs.schema_of(node)
-    if schema is None:
+    if node.kind().startswith("prim::"):
         return False
+    signature = node.schema()
+    if not node.isNondeterministic() and not _SUSPECT.search(signature):
+        return False
+    schema = graphs.schema_of(node)
     pairs = zip(schema.arguments, node.inputs())
     arguments = {
         formal.name: value_of(given) for formal, given in pairs if formal.name in _SWITCHES

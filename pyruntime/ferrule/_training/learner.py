@@ -13,7 +13,7 @@ import torch
 
 from ferrule._base.errors import Error, Status, listing
 from ferrule._engines import Trainable
-from ferrule._engines.torch_base import copy_state
+from ferrule._engines.attributes import can_hold, copy_state
 from ferrule._torch import graphs, jit
 from ferrule._torch.effects import find_effects
 from ferrule._values.flat import Inputs, Results
@@ -59,10 +59,10 @@ class Learner:
 
     def _study_script(self) -> None:
         graph = jit.method(self.module).inlined_graph
-        self._function = graphs.private_copy(self.module, graph)
+        self._function = graphs.private_copy(jit.compiled(self.module), graph)
         effects = find_effects(graph, training=True)
         self.may_draw, self._touches_inputs = effects.may_draw, effects.touches_inputs
-        slots = self._engine.attribute_slots(effects.state)
+        slots = self._engine.attribute_slots([effects])
         self._slots = {path: (owner, name) for path, owner, name in slots}
         has_modes = 'name="training"' in str(graph) or graph.findNode("prim::CallMethod")
         parts = [jit.compiled(part) for part in self.module.modules() if has_modes]
@@ -89,13 +89,13 @@ class Learner:
             return self._function(*arguments)
 
         method = self._method
-        for_inference = method.function, method.touches_inputs, method.keeps_state
-        method.function, method.touches_inputs = forward, self._touches_inputs
-        method.keeps_state = False
+        for_inference = vars(method).copy()
+        method.function, method.unoptimised = forward, None
+        method.touches_inputs, method.keeps_state = self._touches_inputs, False
         try:
             return self._run(inputs)
         finally:
-            method.function, method.touches_inputs, method.keeps_state = for_inference
+            vars(method).update(for_inference)
 
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
@@ -131,7 +131,7 @@ class Learner:
             self._engine.set_state(state)
         for path, (owner, name) in (self._slots or {}).items():
             held, value = owner.getattr(name), state[path]
-            if _can_hold(held, value):
+            if can_hold(held, value) and not held.requires_grad:
                 held.data.copy_(value)  # Unseen by autograd: `backward` may still be to come.
             else:
                 owner.setattr(name, copy_state(value, self.device))
@@ -141,11 +141,3 @@ class Learner:
         named = (*self.module.named_parameters(), *self.module.named_buffers())
         state = self.get_state()
         return {path: tensor for path, tensor in named if path not in state}
-
-
-def _can_hold(held: Any, value: Any) -> bool:
-    """Whether `value` can be copied into `held`, so that aliases of that stay aliases."""
-    if not isinstance(held, torch.Tensor) or not isinstance(value, torch.Tensor):
-        return False
-    is_alike = (held.shape, held.dtype) == (value.shape, value.dtype)
-    return is_alike and held.is_contiguous() and not held.requires_grad

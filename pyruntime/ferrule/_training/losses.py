@@ -171,7 +171,7 @@ class ScriptLoss(Loss):
             )
         self._module = read_module(source, device)
         method = jit.method(self._module)
-        self._function = graphs.private_copy(self._module, method.inlined_graph)
+        self._function = graphs.private_copy(jit.compiled(self._module), method.inlined_graph)
         self.may_draw = find_effects(method.inlined_graph, training=True).may_draw
         required = [a for a in method.schema.arguments[1:] if not a.has_default_value()]
         self._kinds = [argument.type.kind() for argument in required]

@@ -38,12 +38,8 @@ class Objective:
     def _forward(
         self, before: dict[str, Any], random: RandomStream
     ) -> Iterator[Callable[..., Any]]:
-        states = random.states
-
         def start_again() -> None:
             self.learner.set_state(before["model"])
-            if self.may_draw:
-                random.rewind(states)
 
         drawing = random.drawing() if self.may_draw else contextlib.nullcontext()
         with self.learner.training(), drawing:

@@ -40,7 +40,7 @@ class Trainer:
                 if ranks.rank == 0:
                     check_loss_file(settings.get("loss"))
             loss_source = ranks.read_file(settings.get("loss"))
-        with model.weights.alone():
+        with model.changing():
             # Making an optimiser imports much of torch.
             with ranks.together(_START) as ballot, imports.undisturbed():
                 learner = Learner(trainable, settings.get("parameters"))
@@ -56,7 +56,6 @@ class Trainer:
                     loss = ScriptLoss(loss_source, learner.device, settings, reverse)
                 self._objective = Objective(learner, loss, settings.get("seed", 0))
                 self._updater = Updater(learner.weights, settings)
-                model.initial_state()
                 if isinstance(ranks, Communicator) and ranks.size > 1:
                     batching = settings.choice("batching")
                     self._parallel = DataParallel(ranks, self._objective, batching)
@@ -71,14 +70,12 @@ class Trainer:
             ranks.broadcast(for_transport(received.reshape(-1).view(torch.uint8)), 0)
             if not torch.equal(tensor, received):
                 tensor.copy_(received)
-                self.model.weights_changed()
         if learner.has_state:
             learner.set_state(ranks.share(learner.get_state("cpu")))
-            self.model.weights_changed()
 
     def step(self, inputs: Inputs, targets: Inputs) -> float:
         objective = self._objective
-        with self.model.weights.alone():
+        with self.model.changing():
             updater = self._updater
             before, scale = objective.get_state(), 1 / updater.accumulate
             try:
@@ -91,14 +88,12 @@ class Trainer:
                     if batches.is_empty(inputs, targets):
                         raise batches.no_samples()
                     loss, gradients = objective.differentiate(inputs, targets, before, scale)
-                has_changed = updater.take(gradients)
+                updater.take(gradients)
             except BaseException:
                 objective.set_state(before)
                 raise
             if not self._layout or not batches.is_empty(inputs, targets):
                 self._layout = layout_of(inputs)
-            if has_changed or objective.learner.has_state:
-                self.model.weights_changed()
         return loss
 
     @contextlib.contextmanager
@@ -122,12 +117,11 @@ class Trainer:
 
     def restore(self, path: str) -> None:
         source = self.ranks.read_file(path)
-        with self.model.weights.alone():
+        with self.model.changing():
             with self.ranks.together("restore"):
                 self._objective.learner.check_current()
                 apply = checkpoint.read(source, self._objective, self._updater)
             self._updater, self._layout = apply()
-            self.model.weights_changed()
 
     def get(self, key: str) -> float:
         facts: dict[str, Any] = {

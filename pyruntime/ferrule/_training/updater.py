@@ -47,8 +47,8 @@ class Updater:
     def learning_rate(self) -> float:
         return learning_rate(self.settings, self.updates)
 
-    def take(self, gradients: Gradients) -> bool:
-        """Count a step, and say whether the weights have changed. A refusal changes nothing."""
+    def take(self, gradients: Gradients) -> None:
+        """Count a step, and update the weights if that is due. A refusal changes nothing."""
         total = [
             old if new is None else new if old is None else old + new
             for old, new in zip(self._pending, gradients)
@@ -66,7 +66,6 @@ class Updater:
         # The next step may reuse the memory of this one's gradients.
         self._pending = [None if is_due or g is None else g.clone() for g in total]
         self.steps += 1
-        return is_due
 
     def _update(self, gradients: Gradients) -> None:
         settings, (group,) = self.settings, self._optimizer.param_groups

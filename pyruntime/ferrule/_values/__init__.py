@@ -1,1 +1,1 @@
-"""Arrays and what is done with them whatever the engine. Only `random_streams` needs torch."""
+"""Arrays and what is done with them whatever the engine. Importing it never imports torch."""

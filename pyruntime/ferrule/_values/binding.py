@@ -209,11 +209,22 @@ def _build(parameter: Parameter, source: Any, inputs: Inputs) -> Any:
     return [_build(members[0], source.get(str(i)), inputs) for i in range(len(source))]
 
 
+def refuse_gradient(name: str, kind: str, value: Value) -> None:
+    """For an input that is about to become plain numbers, whose gradient would silently be 0."""
+    if getattr(value, "requires_grad", False):
+        raise Error(
+            Status.ARGUMENT,
+            f'a gradient is wanted for "{name}", but that is {kind}, and torch differentiates only '
+            "with respect to tensors. Make it a Tensor in the model, or ask for no gradient of it.",
+        )
+
+
 def _convert(parameter: Parameter, value: Value) -> Any:
     if value is None:
         return _build(parameter, None, []) if not parameter.optional else None
     if parameter.kind is ParameterKind.TENSOR:
         return value
+    refuse_gradient(parameter.name, parameter.kind.value, value)
     is_list = parameter.kind is ParameterKind.LIST
     kind = parameter.members[0].kind if is_list else parameter.kind
     array = to_numpy(value)

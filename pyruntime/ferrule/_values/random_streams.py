@@ -2,62 +2,118 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
+import random
 import threading
-from typing import Iterator
+import zlib
+from typing import Any, Callable, Iterator
 
-import torch
+import numpy as np
 
-#: torch's operators draw from one generator for each device, which streams take turns at.
+from ferrule._host import imports
+
+#: Models draw from generators that the whole process shares, which streams take turns at.
 generator_turn = threading.RLock()
 
 
-class RandomStream:
-    def __init__(self, device: str, seed: int) -> None:
-        """It draws what torch would after `torch.manual_seed(seed)`."""
-        self._device = torch.device(device)
-        #: By type of device. They are replaced and never changed.
-        self.states = {
-            kind: torch.Generator(self._device if kind == "cuda" else kind)
-            .manual_seed(seed)
-            .get_state()
-            for kind in {"cpu", self._device.type}
-        }
+class _Drawing(threading.local):
+    def __init__(self) -> None:
+        self.streams: list[Stream] = []
 
-    @classmethod
-    def resumed(cls, device: str, state: torch.Tensor) -> RandomStream:
-        """One that goes on from a `device_state`."""
-        stream = cls(device, 0)
-        stream.states[stream._device.type] = state.cpu()
-        return stream
 
-    @property
-    def device_state(self) -> torch.Tensor:
-        """That of the generator of its own device."""
-        return self.states[self._device.type]
+_drawing = _Drawing()
 
-    def _generators(self) -> dict[str, torch.Generator]:
-        generators = {"cpu": torch.default_generator}
-        if self._device.type == "cuda":
-            generators["cuda"] = torch.cuda.default_generators[self._device.index]
-        return generators
 
-    def _read(self) -> dict[str, torch.Tensor]:
-        return {kind: generator.get_state() for kind, generator in self._generators().items()}
+def fold_seed(seed: int) -> int:
+    """Generators use only 32 bits of a seed, so larger and negative ones are hashed."""
+    return seed if 0 <= seed < 2**32 else zlib.crc32((seed % 2**64).to_bytes(8, "little"))
 
-    def rewind(self, states: dict[str, torch.Tensor]) -> None:
+
+def bookmark() -> Callable[[], None]:
+    """A function that takes the streams that this thread is drawing from back to here."""
+    places = [(stream, stream.read()) for stream in _drawing.streams]
+
+    def go_back() -> None:
+        for stream, states in places:
+            stream.rewind(states)
+
+    return go_back
+
+
+class Stream(abc.ABC):
+    #: By generator. They are replaced and never changed.
+    states: dict[str, Any]
+
+    @abc.abstractmethod
+    def read(self) -> dict[str, Any]:
+        """The states that the process's generators are in."""
+
+    @abc.abstractmethod
+    def rewind(self, states: dict[str, Any]) -> None:
         """Inside `drawing`, go back to earlier `states`."""
-        for kind, generator in self._generators().items():
-            generator.set_state(states[kind])
 
     @contextlib.contextmanager
     def drawing(self) -> Iterator[None]:
-        """In the block torch draws from this stream. Afterwards, its own goes on where it was."""
+        """The block draws from this stream. Afterwards, the process's goes on where it was."""
         with generator_turn:
-            shared = self._read()
+            shared = self.read()
+            _drawing.streams.append(self)
             try:
                 self.rewind(self.states)
                 yield
             finally:
-                self.states = self._read()
+                _drawing.streams.pop()
+                self.states = self.read()
                 self.rewind(shared)
+
+
+class RandomStream(Stream):
+    """For torch's operators. Its states are by type of device."""
+
+    def __init__(self, device: str, seed: int) -> None:
+        """It draws what torch would after `torch.manual_seed(seed)`."""
+        torch = imports.require_torch()
+        place = torch.device(device)
+        self._kind = place.type
+        self._generators = {"cpu": torch.default_generator}
+        self.states = {"cpu": torch.Generator().manual_seed(seed).get_state()}
+        if place.type == "cuda":
+            self.states["cuda"] = torch.Generator(place).manual_seed(seed).get_state()
+            self._generators["cuda"] = torch.cuda.default_generators[place.index]
+
+    @classmethod
+    def resumed(cls, device: str, state: Any) -> RandomStream:
+        """One that goes on from a `device_state`."""
+        stream = cls(device, 0)
+        stream.states[stream._kind] = state.cpu()
+        return stream
+
+    @property
+    def device_state(self) -> Any:
+        """That of the generator of its own device."""
+        return self.states[self._kind]
+
+    def read(self) -> dict[str, Any]:
+        return {kind: generator.get_state() for kind, generator in self._generators.items()}
+
+    def rewind(self, states: dict[str, Any]) -> None:
+        for kind, generator in self._generators.items():
+            generator.set_state(states[kind])
+
+
+class PythonStream(Stream):
+    """For the functions of `numpy.random` and `random`, as after their `seed(seed)`."""
+
+    def __init__(self, seed: int) -> None:
+        self.states = {
+            "numpy": np.random.RandomState(seed).get_state(legacy=False),
+            "python": random.Random(seed).getstate(),
+        }
+
+    def read(self) -> dict[str, Any]:
+        return {"numpy": np.random.get_state(legacy=False), "python": random.getstate()}
+
+    def rewind(self, states: dict[str, Any]) -> None:
+        np.random.set_state(states["numpy"])
+        random.setstate(states["python"])

@@ -6,6 +6,7 @@ what the tree means, and has a version of its own.
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import os
@@ -28,17 +29,28 @@ _HEADER = struct.Struct("<8sII32sQ")
 _NUMERIC = "biufc"
 
 
-def save(path: str | os.PathLike[str], kind: str, version: int, tree: Any) -> None:
-    """Write the whole file or none of it."""
+def _parts(kind: str, version: int, tree: Any) -> list[Any]:
     encoder = _Encoder()
     text = json.dumps(encoder.encode(tree)).encode()
-    header = _HEADER.pack(_MAGIC, _LAYOUT, version, kind.encode(), len(text))
-    crc = 0
+    parts = [
+        _HEADER.pack(_MAGIC, _LAYOUT, version, kind.encode(), len(text)),
+        text,
+        *encoder.buffers,
+    ]
+    crc = functools.reduce(lambda crc, part: zlib.crc32(part, crc), parts, 0)
+    return [*parts, crc.to_bytes(4, "little")]
+
+
+def save(path: str | os.PathLike[str], kind: str, version: int, tree: Any) -> None:
+    """Write the whole file or none of it."""
+    parts = _parts(kind, version, tree)
     with replacing(path) as file:
-        for part in [header, text, *encoder.buffers]:
-            file.write(part)
-            crc = zlib.crc32(part, crc)
-        file.write(crc.to_bytes(4, "little"))
+        file.writelines(parts)
+
+
+def encode(kind: str, version: int, tree: Any) -> bytes:
+    """What `save` would write. Trees with the same bits give the same bytes."""
+    return b"".join(_parts(kind, version, tree))
 
 
 def load(source: Source, kind: str, newest: int) -> tuple[int, Any]:

@@ -7,10 +7,8 @@ import inspect
 import json
 import os
 import pickle
-import tempfile
 import warnings
-from pathlib import Path
-from typing import Any, Mapping
+from typing import Any
 
 import torch
 
@@ -59,7 +57,7 @@ def save(program: Program, optimizer: Any, random: Any, path: str, export_model:
     )
     if not export_model and record["optimizer"]:
         record["optimizer"]["state"] = {}
-    opaque = {_RECORD: _encode(record)}
+    opaque = {_RECORD: storage.encode(_KIND, _VERSION, record)}
     if export_model and not isinstance(program.model, StandIn):
         try:
             opaque[_PICKLE] = pickle.dumps(program.model, protocol=4)
@@ -156,12 +154,6 @@ def _describe_optimizer(optimizer: Any, program: Program) -> dict[str, Any]:
         "constants": [name for name in marks._allowed if marks.isConstant(name)] if marks else [],
         "state": {n: optimizer.state[t] for n, t in host.items() if t in optimizer.state},
     }
-
-
-def _encode(record: Mapping[str, Any]) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        storage.save(Path(folder, "record"), _KIND, _VERSION, record)
-        return Path(folder, "record").read_bytes()
 
 
 def _assign(module: Any, path: str, tensor: torch.Tensor) -> None:

@@ -120,6 +120,7 @@ class IpuEngine(AnchoredEngine):
         )
         self._files = contextlib.ExitStack()
         self._path = os.path.abspath(self._files.enter_context(source.as_path("")))
+        self._has_seed = bool(metadata.seedHandle())
         self._lock = threading.RLock()
         self._device: _Device | None = _Device(self._path)
         try:
@@ -242,6 +243,14 @@ class IpuEngine(AnchoredEngine):
 
     def keeps_state(self, method: str = "forward") -> bool:
         return self._has_state is not False
+
+    def reseed(self, seed: int) -> None:
+        if self._has_seed:
+            raise Error(
+                Status.ENGINE,
+                "it draws random numbers on an IPU, and Model Runtime has no documented call that "
+                "seeds those. Give the seed to `ferrule export`, and load it without one.",
+            )
 
     def preview(self, method: str, inputs: Inputs) -> Results | None:
         return self._last_results if self.is_exact(self.bind(inputs)) else None

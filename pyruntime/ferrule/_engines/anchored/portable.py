@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import zlib
 from typing import Any, Collection, ContextManager, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -17,14 +16,14 @@ from ferrule._engines.anchored.base import HAS_STATE, AnchoredEngine
 from ferrule._engines.anchored.lowering import lower_anchored
 from ferrule._engines.anchored.ports import Port, Ports, anchors_of, caller_anchors
 from ferrule._engines.anchored.programs import Program, Replica
-from ferrule._engines.torch_base import copy_state
+from ferrule._engines.attributes import copy_state
 from ferrule._native import NotLowerable
 from ferrule._native.lowering import Lowering
 from ferrule._torch.script_archive import read_module
 from ferrule._values import batching
 from ferrule._values.arrays import Value, copy, to_numpy, to_torch
 from ferrule._values.flat import Examples, Inputs, Results
-from ferrule._values.random_streams import RandomStream
+from ferrule._values.random_streams import RandomStream, fold_seed
 from ferrule.popef import Anchor, Metadata, Model, TensorType, _conventions
 from ferrule.popef._conventions import INDEPENDENT, STATEFUL, Facts
 
@@ -87,10 +86,19 @@ class PortableEngine(AnchoredEngine):
         )
 
     def _reseed(self, index: int, seed: Value) -> None:
+        """Each replica draws its own numbers."""
         number = int.from_bytes(to_numpy(seed).tobytes(), "little")
-        # The CPU's generator uses only 32 bits. Each replica draws its own numbers.
-        folded = number if number < 2**32 else zlib.crc32(to_numpy(seed).tobytes())
-        self._random[index] = RandomStream(self.device, folded + index)
+        self._random[index] = RandomStream(self.device, fold_seed(number) + index)
+
+    def reseed(self, seed: int) -> None:
+        """The user's seed takes the place of the file's."""
+        for index, stream in enumerate(self._random):
+            if stream:
+                self._reseed(index, np.array(seed, "int64"))
+
+    def draws(self, is_seeded: bool) -> bool:
+        """With a seed's anchor, its replicas have streams of their own."""
+        return not self._blobs.seed and self._replicas[0].draws(is_seeded)
 
     def _drawing(self, index: int) -> ContextManager[None]:
         stream = self._random[index]
@@ -187,8 +195,8 @@ class PortableEngine(AnchoredEngine):
         names = [port.name for port in self.ports.outputs]
         return Trainable(replica, lambda x: dict(zip(names, self._step(replica, 0, self.bind(x)))))
 
-    def weights_changed(self) -> None:
-        self._replicas[0].weights_changed()
+    def outdate(self, weights: bool) -> None:
+        self._replicas[0].outdate(weights)
         self._must_repack = True
 
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
@@ -254,9 +262,11 @@ class PortableEngine(AnchoredEngine):
         for replica in self._replicas if not self._has_state else ():
             replica.freeze(method)
 
-    def remap_devices(self) -> None:
-        for replica in self._replicas:
-            replica.remap_devices()
+    def remap_devices(self) -> bool:
+        changed = [replica.remap_devices() for replica in self._replicas]
+        if any(changed):
+            self._lowering = None
+        return any(changed)
 
 
 def _conform(port: Port, value: Value) -> Value:

@@ -10,7 +10,8 @@ import torch
 
 from ferrule._base.errors import Error, Status, listing
 from ferrule._engines.anchored.ports import anchors_of
-from ferrule._engines.torch_base import Method, copy_state
+from ferrule._engines.attributes import copy_state
+from ferrule._engines.torch_base import Method
 from ferrule._engines.torchscript import TorchScriptEngine
 from ferrule._torch import jit
 from ferrule._values.arrays import Value, copy, to_torch

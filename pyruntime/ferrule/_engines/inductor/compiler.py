@@ -20,6 +20,8 @@ _SETTINGS = {
     # Each of these would cost more than compiling the model itself, and pay off only in a second.
     "aot_inductor.precompile_headers": False,
     "cpp.vec_isa_ok": True,
+    # Whatever the environment asks of other compilations.
+    "cpp.enable_unsafe_math_opt_flag": False,
 }
 
 
@@ -27,7 +29,10 @@ def compile_job(job: Job, library: Path) -> Manifest:
     imports.preload(job.options.preload)
     source = Source(job.name, job.content)
     options = dataclasses.replace(job.options, engine="torch")
-    traced = trace(job.open_engine(source, options), job)
+    engine = job.open_engine(source, options)
+    if job.state is not None:
+        engine.set_state(job.state)
+    traced = trace(engine, job)
     settings = {
         **_SETTINGS,
         "aot_inductor.output_path": str(library),

@@ -13,12 +13,13 @@ import torch
 
 from ferrule._base.errors import Error, Status
 from ferrule._base.source import Source
-from ferrule._engines import Engine, Opener, Trainable
+from ferrule._engines import Engine, Opener, Trainable, Undo
 from ferrule._engines.inductor.job import Axis, Job, Manifest, Refusal, Shapes, take_tensors
 from ferrule._engines.inductor.store import Shelf
 from ferrule._engines.options import Options
 from ferrule._torch import jit, pt2
 from ferrule._torch.effects import find_effects
+from ferrule._values import storage
 from ferrule._values.agreement import Nudge, find_disagreement
 from ferrule._values.flat import Inputs, Results
 from ferrule.capi import lib
@@ -34,6 +35,8 @@ class _Library:
     runner: Any
     #: It is compared with the torch engine at the first two sets of sizes that it meets.
     checked_at: set[Shapes] = field(default_factory=set)
+    #: How it once disagreed with the torch engine. No later success makes up for that.
+    fault: str = ""
 
 
 @dataclass
@@ -48,7 +51,19 @@ class _Form:
 
 
 @dataclass
+class _Variant:
+    """How the model differs from its file."""
+
+    #: Libraries then take parameters and buffers as inputs, so one compilation serves all values.
+    takes_weights: bool = False
+    #: Identifies the other attributes that have changed. They are compiled in, from `state`.
+    constants: str = ""
+    state: dict[str, Any] | None = None
+
+
+@dataclass
 class _Call:
+    variant: _Variant
     method: str
     inputs: Inputs
     arguments: list[Any]
@@ -83,6 +98,8 @@ class InductorEngine(Engine):
         self._forms: dict[tuple[str, str, bool], _Form] = {}
         self._preparing = threading.Lock()
         self._is_trained = False
+        self._first_state = _digests(plain.get_state()) if plain.is_stateful() else {}
+        self._variant: _Variant | None = _Variant()
         self.returns_dict = plain.returns_dict
 
     def attribute(self, key: str) -> Any:
@@ -93,8 +110,26 @@ class InductorEngine(Engine):
         if method != "forward":
             self._plain.method(method)
 
-    def remap_devices(self) -> None:
-        self._plain.remap_devices()
+    def remap_devices(self) -> bool:
+        return self._plain.remap_devices()
+
+    def keeps_state(self, method: str = "forward") -> bool:
+        return self._plain.keeps_state(method)
+
+    def is_stateful(self) -> bool:
+        return self._plain.is_stateful()
+
+    def snapshot(self, method: str) -> Undo:
+        return self._plain.snapshot(method)
+
+    def get_state(self) -> dict[str, Any]:
+        return self._plain.get_state()
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._plain.set_state(state)
+
+    def draws(self, is_seeded: bool) -> bool:
+        return self._plain.draws(is_seeded)
 
     def trainable(self) -> Trainable:
         module = self._plain.module
@@ -110,10 +145,23 @@ class InductorEngine(Engine):
                 )
         return self._plain.trainable()
 
-    def weights_changed(self) -> None:
-        """From now on libraries take the weights as inputs, so one more compilation serves."""
-        self._plain.weights_changed()
-        self._is_trained = True
+    def outdate(self, weights: bool) -> None:
+        self._plain.outdate(weights)
+        self._is_trained |= weights
+        self._variant = None
+
+    def _current_variant(self) -> _Variant:
+        if self._variant is None:
+            state = self._plain.get_state() if self._first_state else {}
+            digests, weights = _digests(state), self._weights()
+            changed = {path for path in state if digests[path] != self._first_state[path]}
+            constants = {path: digests[path] for path in sorted(changed - weights.keys())}
+            self._variant = _Variant(
+                self._is_trained or bool(changed & weights.keys()),
+                repr(constants) if constants else "",
+                state if constants else None,
+            )
+        return self._variant
 
     def _weights(self) -> dict[str, torch.Tensor]:
         module = self._plain.module
@@ -124,6 +172,10 @@ class InductorEngine(Engine):
         self._plain.close()
 
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
+        if method != "forward" and self._plain.keeps_state(method):
+            return self._plain.run(
+                method, inputs, wanted
+            )  # It sets something, such as a time step.
         try:
             return self._run(self._describe_call(method, inputs), wanted)
         except Refusal as refusal:
@@ -135,13 +187,20 @@ class InductorEngine(Engine):
     def _describe_call(self, method: str, inputs: Inputs) -> _Call:
         if self._plain.keeps_state(method):
             raise Refusal("it keeps a state between calls, or its code does not rule that out")
+        if self._plain.method(method).draws:
+            raise Refusal("it draws random numbers, so it cannot be checked")
         if any(getattr(value, "requires_grad", False) for _, value in inputs):
             raise Refusal("an input requires gradients, and compiled code records no graph")
         with torch.jit.optimized_execution(False):
             given = self._plain.arguments(method, inputs)
-        arguments, tensors = take_tensors([*given, self._weights()] if self._is_trained else given)
+        variant = self._current_variant()
+        arguments, tensors = take_tensors(
+            [*given, self._weights()] if variant.takes_weights else given
+        )
         # Not torch's count: on a new thread that starts as whatever a Python host last set.
-        return _Call(method, inputs, arguments, tensors, lib.ferrule_internal_call_threads() > 1)
+        return _Call(
+            variant, method, inputs, arguments, tensors, lib.ferrule_internal_call_threads() > 1
+        )
 
     def _interpret(self, method: str, inputs: Inputs) -> Results:
         with torch.jit.optimized_execution(False):  # These calls are too few to repay it.
@@ -165,6 +224,8 @@ class InductorEngine(Engine):
             if _is_degenerate(form, call):
                 return {key: expected[key] for key in keys if key in expected}
             library = self._obtain(form, call, keys)
+        if library.fault:
+            raise _disagreement(form, library)
         try:
             *values, indices_in_range = library.runner.run(call.tensors)
         except RuntimeError as error:
@@ -180,7 +241,7 @@ class InductorEngine(Engine):
         return {key: results[key] for key in keys}
 
     def _form(self, call: _Call) -> _Form:
-        key = call.method, repr(call.arguments), call.threaded
+        key = call.method, repr(call.arguments) + call.variant.constants, call.threaded
         if key not in self._forms:
             shelf = Shelf(self._sha256, self._options.name, key)
             self._forms.setdefault(key, _Form(shelf, list(self._expected(call))))
@@ -202,11 +263,12 @@ class InductorEngine(Engine):
             if sum(len(other.libraries) for other in self._forms.values()) >= MOST_LIBRARIES:
                 raise Refusal(
                     f"it has been compiled {MOST_LIBRARIES} times, and this call needs yet other "
-                    "code. It loops or branches on a size, or a scalar parameter keeps changing"
+                    "code. It loops or branches on a size, or a scalar parameter or attribute "
+                    "keeps changing"
                 )
             manifest = _on_shelf(form, call, keys) or self._compile(form, call, keys)
             runner = pt2.open_library(str(form.shelf.library(manifest)))
-            form.libraries.append(_Library(manifest, runner))
+            form.libraries.append(_Library(manifest, runner, fault=form.shelf.fault(manifest)))
             return form.libraries[-1]
 
     def _compile(self, form: _Form, call: _Call, keys: list[str]) -> Manifest:
@@ -221,7 +283,8 @@ class InductorEngine(Engine):
             results=keys,
             threaded=call.threaded,
             changing={axis for axis, then, now in _extents_then_and_now(form, call) if then != now},
-            takes_weights=self._is_trained,
+            takes_weights=call.variant.takes_weights,
+            state=call.variant.state,
         )
         with form.shelf.locked():
             try:
@@ -237,11 +300,22 @@ class InductorEngine(Engine):
         epsilon = library.manifest.epsilon
         fault = find_disagreement(results, self._expected(call), rerun, epsilon=epsilon)
         if fault:
-            raise Refusal(
-                f"its compiled code disagrees with the torch engine: {fault}. If a file that the "
-                f"model reads has changed, delete {form.shelf.folder}"
-            )
+            library.fault = fault
+            form.shelf.note_fault(library.manifest, fault)
+            raise _disagreement(form, library)
         library.checked_at.add(call.shapes)
+
+
+def _disagreement(form: _Form, library: _Library) -> Refusal:
+    return Refusal(
+        f"its compiled code disagrees with the torch engine: {library.fault}. If a file that the "
+        f"model reads has changed, delete {form.shelf.folder}"
+    )
+
+
+def _digests(state: dict[str, Any]) -> dict[str, str]:
+    encoded = {path: storage.encode("attribute", 1, value) for path, value in state.items()}
+    return {path: hashlib.sha256(data).hexdigest() for path, data in encoded.items()}
 
 
 def _serves(manifest: Manifest, call: _Call, keys: list[str]) -> bool:

@@ -68,8 +68,10 @@ class Job:
     threaded: bool
     #: Known to change. Others that look as if they never do are fixed, which makes faster code.
     changing: set[Axis]
-    #: The last argument is the model's parameters and buffers by path, which are being trained.
+    #: The last argument is the model's parameters and buffers by path, which have changed.
     takes_weights: bool
+    #: The model's state, if that is no longer the file's.
+    state: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

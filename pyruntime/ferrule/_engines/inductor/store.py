@@ -65,6 +65,18 @@ class Shelf:
                     found.append(manifest)
         return found
 
+    def fault(self, manifest: Manifest) -> str:
+        """How the library has disagreed with the torch engine in any process, or ""."""
+        path = self.library(manifest).with_suffix(".fault")
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def note_fault(self, manifest: Manifest, fault: str) -> None:
+        """A cache that cannot be written to leaves other processes to find it out themselves."""
+        with contextlib.suppress(Error), replacing(
+            self.library(manifest).with_suffix(".fault")
+        ) as file:
+            file.write(fault.encode(errors="replace"))
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Wait for any other rank that is compiling. The lock only saves work: on a file system

@@ -1,0 +1,113 @@
+"""The attributes in which a torch model keeps its state: copying them, and putting them back."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Collection, Iterable, Mapping, Protocol, Tuple
+
+import numpy as np
+import torch
+
+from ferrule._engines import Undo
+from ferrule._values.arrays import copy, to_torch
+
+
+class Owner(Protocol):
+    def getattr(self, name: str) -> Any: ...
+
+    def setattr(self, name: str, value: Any) -> None: ...
+
+
+#: An attribute's path from the top module, what holds it, and its name there.
+Slot = Tuple[str, Owner, str]
+
+
+def map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
+    """`value` in new containers, with each tensor and array passed through `change`."""
+    if isinstance(value, (torch.Tensor, np.ndarray)):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: map_arrays(member, change) for key, member in value.items()}
+    if isinstance(value, (list, tuple)):
+        members = [map_arrays(member, change) for member in value]
+        return members if isinstance(value, list) else tuple(members)
+    return value
+
+
+def copy_state(state: Any, device: str | None = None) -> Any:
+    """A deep copy of an attribute's value, outside any graph, with its tensors on `device`."""
+    return map_arrays(state, lambda array: to_torch(copy(array)).to(device))
+
+
+def snapshot(slots: Iterable[Slot], overwritten: Collection[str] | None = None) -> Undo:
+    """Only the tensors of the names in `overwritten` (None: all) can change, and need copying.
+
+    The undo puts the very same tensors back, so whatever shared memory still does.
+    """
+    contents: list[tuple[Any, Any, Any]] = []
+
+    def keep(array: Any) -> Any:
+        is_array = isinstance(array, np.ndarray)
+        contents.append((array, array if is_array else array.data, copy(array)))
+        return array
+
+    def held_by(owner: Owner, name: str) -> Any:
+        may_change = overwritten is None or name in overwritten
+        return map_arrays(owner.getattr(name), keep if may_change else lambda array: array)
+
+    held = [(owner, name, held_by(owner, name)) for _, owner, name in slots]
+
+    def undo() -> None:
+        for array, memory, content in contents:
+            if not _has_same_bits(memory, content):
+                memory[...] = content
+            if array is not memory and not array.is_set_to(memory):  # as after resize_
+                array.data = memory
+        for owner, name, value in held:
+            owner.setattr(name, map_arrays(value, _detached))
+
+    return undo
+
+
+def detach(slots: Iterable[Slot]) -> None:
+    for _, owner, name in slots:
+        owner.setattr(name, map_arrays(owner.getattr(name), _detached))
+
+
+def assign(
+    slots: Collection[Slot], state: Mapping[str, Any], device: str, rebound: Collection[str] = ()
+) -> None:
+    """Values go into the tensors that are there, which views and optimisers may hold too.
+
+    That is not tried for the names in `rebound`, which may by now stand for any other tensor.
+    """
+    for path, owner, name in slots:
+        if name not in rebound and can_hold(owner.getattr(name), state[path]):
+            owner.getattr(name).data.copy_(state[path])
+    for path, owner, name in slots:
+        held, value = owner.getattr(name), state[path]
+        # Two names for one tensor here may have been two tensors where the state was taken.
+        if name in rebound or not can_hold(held, value) or not _has_same_bits(held, value):
+            owner.setattr(name, map_arrays(value, lambda array: _own_copy(array, device)))
+
+
+def can_hold(held: Any, value: Any) -> bool:
+    """Whether `value` can be copied into `held`, so that aliases of that stay aliases."""
+    if not isinstance(held, torch.Tensor) or not isinstance(value, torch.Tensor):
+        return False
+    is_alike = (held.shape, held.dtype, held.layout) == (value.shape, value.dtype, torch.strided)
+    return is_alike and held.is_leaf and (held.is_contiguous() or 0 not in held.stride())
+
+
+def _own_copy(array: Any, device: str) -> Any:
+    return array.copy() if isinstance(array, np.ndarray) else copy(array).to(device)
+
+
+def _detached(array: Any) -> Any:
+    return array if getattr(array, "is_leaf", True) else array.detach()
+
+
+def _has_same_bits(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray):
+        return first.tobytes() == second.tobytes()
+    ours, theirs = (copy(each).cpu().reshape(-1).view(torch.uint8) for each in (first, second))
+    return torch.equal(ours, theirs)

@@ -26,6 +26,7 @@ typedef struct {
   int32_t batch_rank;
   int64_t batch[FERRULE_MAX_RANK];
   int64_t rows;
+  tensor_call tensors; /* for a tensor variant, which has no batch */
 } call;
 
 /* Why a variant does not take some inputs, from the furthest miss to the nearest. */
@@ -41,7 +42,10 @@ typedef enum {
   MISS_SHAPE,
   MISS_JOINED_WIDTH,
   MISS_BATCH_DIFFERS,
+  MISS_SIZES_DIFFER,
   MISS_BATCH_RANGE,
+  MISS_CONDITION,
+  MISS_FAILED, /* the inputs' values made it fail, and the message is set */
   MISS_NONE
 } miss_kind;
 
@@ -63,8 +67,8 @@ ferrule_status begin_call(call *call, workspace *space, const native_plan *plan,
 /* Binds the inputs to one variant, and finds the batch's shape. */
 miss match_variant(call *call, const variant *variant, const ferrule_array *inputs, int32_t count);
 
-/* The same for the first variant that takes them. */
-bool match_inputs(call *call, const ferrule_array *inputs, int32_t count);
+/* The same for the first variant that takes them, or else NATIVE_NOT_COVERED. */
+ferrule_status match_inputs(call *call, const ferrule_array *inputs, int32_t count);
 
 /* A result's shape, in the model's axis order. */
 void result_shape(const call *call, const plan_port *port, int64_t *shape);

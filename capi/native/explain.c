@@ -21,12 +21,21 @@ static phrase input_names(const call *call) {
   return names;
 }
 
-static shape_text port_shape(const plan_port *port, bool reversed) {
+static shape_text port_shape(const call *call, miss miss) {
+  const plan_port *port = miss.port;
   int64_t shape[FERRULE_MAX_RANK];
   for (uint32_t i = 0; i < port->rank; i++) {
     shape[i] = port->axes[i].batch_axes ? -1 : (int64_t)port->axes[i].extent;
   }
-  return format_shape(port->rank, shape, reversed);
+  if (miss.kind == MISS_SIZES_DIFFER)
+    tensors_port_shape(&call->tensors, call->tensors.misfit_port, shape);
+  shape_text text = format_shape(port->rank, shape, call->reversed);
+  /* Of a tensor variant's free axes, none need be a batch. */
+  for (char *word; call->variant->tensors && (word = strstr(text.text, "batch"));) {
+    *word = '*';
+    memmove(word + 1, word + strlen("batch"), strlen(word + strlen("batch")) + 1);
+  }
+  return text;
 }
 
 /* Leaves `call` matched as far as it goes to the variant that comes nearest. */
@@ -36,7 +45,8 @@ static miss nearest_miss(call *call, const ferrule_array *inputs, int32_t count)
   for (int32_t i = 0; i < call->plan->variant_count; i++) {
     miss_kind kind = match_variant(call, &call->plan->variants[i], inputs, count).kind;
     /* A variant without batch axes is there for a special case: its shapes would mislead. */
-    if (kind > best && (call->batch_rank > 0 || kind != MISS_SHAPE || inputs->rank < 2)) {
+    if (kind > best && (call->batch_rank > 0 || call->variant->tensors || kind != MISS_SHAPE ||
+                        inputs->rank < 2)) {
       best = kind;
       nearest = call->variant;
     }
@@ -46,7 +56,7 @@ static miss nearest_miss(call *call, const ferrule_array *inputs, int32_t count)
 
 static const char *axes_hint(call call, const ferrule_array *inputs, int32_t count) {
   call.reversed = !call.reversed;
-  if (!match_inputs(&call, inputs, count)) return "";
+  if (match_inputs(&call, inputs, count) != FERRULE_OK) return "";
   return call.reversed ? " If the batch is your last index, load with axes=\"reversed\"."
                        : " If the batch is your first index, load with axes=\"same\".";
 }
@@ -56,7 +66,7 @@ static ferrule_status explain_shape(call *call, const char *name, miss miss,
   int32_t number = miss.array - inputs + 1;
   const char *order = call->reversed ? "Fortran " : "";
   shape_text found = format_shape(miss.array->rank, miss.array->shape, false);
-  shape_text expected = port_shape(miss.port, call->reversed);
+  shape_text expected = port_shape(call, miss);
   shape_text batch = format_shape(call->batch_rank, call->batch, call->reversed);
   const char *hint = axes_hint(*call, inputs, count);
   if (miss.kind == MISS_BATCH_DIFFERS) {
@@ -64,6 +74,11 @@ static ferrule_status explain_shape(call *call, const char *name, miss miss,
                 "%s: input %d has %sshape %s, but the model takes %s and an earlier input has a "
                 "batch of shape %s.%s",
                 name, number, order, found.text, expected.text, batch.text, hint);
+  }
+  if (miss.kind == MISS_SIZES_DIFFER) {
+    return fail(FERRULE_ERROR_SHAPE,
+                "%s: input %d has %sshape %s, but beside the other extents the model takes %s.%s",
+                name, number, order, found.text, expected.text, hint);
   }
   if (miss.kind == MISS_JOINED_WIDTH || miss.port->flags & PORT_JOINED) {
     return fail(FERRULE_ERROR_SHAPE,
@@ -88,6 +103,7 @@ ferrule_status native_explain(const native_plan *plan, const native_settings *se
   const char *name = settings->name;
   call call;
   TRY(begin_call(&call, &thread_workspace, plan, settings->reversed, inputs, input_count, 0));
+  call.tensors.name = name;
   miss miss = nearest_miss(&call, inputs, input_count);
   int32_t number = miss.array ? miss.array - inputs + 1 : 0;
   switch (miss.kind) {
@@ -130,6 +146,13 @@ ferrule_status native_explain(const native_plan *plan, const native_settings *se
                   "%s: the native plan does not cover a batch of shape %s, because the model "
                   "treats that size differently. Load with engine=\"auto\".",
                   name, format_shape(call.batch_rank, call.batch, call.reversed).text);
+    case MISS_CONDITION:
+      return fail(FERRULE_ERROR_ENGINE,
+                  "%s: the native plan does not cover inputs of these shapes, because it needs %s. "
+                  "Load with engine=\"auto\".",
+                  name, call.tensors.unmet);
+    case MISS_FAILED:
+      return call.tensors.failure;
     case MISS_NONE:
       break;
     default:

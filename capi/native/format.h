@@ -12,8 +12,9 @@
 #define PLAN_MAGIC "FRULPLAN"
 
 enum {
-  PLAN_VERSION = 1,
+  PLAN_VERSION = 2,    /* version 1 lacks tensor variants and the later kinds of step */
   PLAN_ALIGNMENT = 64, /* of the data section, and the widest vector */
+  PANEL_BYTES = 64,    /* a constant matrix comes in panels of columns this wide */
   MAX_ROW_BYTES = 1 << 24
 };
 
@@ -30,7 +31,11 @@ typedef struct {
 enum {
   VARIANT_SKIPS_ONE = 1,    /* no batch axis may have extent 1 */
   VARIANT_IGNORES_KEYS = 2, /* inputs with unknown keys are left unread */
-  VARIANT_ORDERED = 4       /* inputs must come in the order of the ports */
+  VARIANT_ORDERED = 4,      /* inputs must come in the order of the ports */
+  /* In place of steps it has the record of tensors/record.h: `step_count` words at `first_step`
+   * times PLAN_ALIGNMENT in the data section. It has no batch, and `batch_axes` is 1 for any axis
+   * whose extent is not fixed. */
+  VARIANT_TENSORS = 8
 };
 
 /* The steps for one signature of inputs. Its ports are its inputs and then its results. */

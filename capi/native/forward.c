@@ -9,6 +9,7 @@
 #include "base/profile.h"
 #include "call.h"
 #include "fpguard.h"
+#include "narrowing.h"
 #include "rows/single.h"
 
 static ferrule_status refuse_outputs(const call *call, const char *name, const char *key,
@@ -56,47 +57,11 @@ static ferrule_status bind_outputs(call *call, const char *name, const ferrule_a
   return FERRULE_OK;
 }
 
-/* ---- Values that real32 cannot hold ---- */
-
-static bool lines_overflow(const kernels *kernels, const char *data, int32_t rank,
-                           const int64_t *shape, const int64_t *strides) {
-  if (rank == 1) return kernels->overflows(data, shape[0], strides[0]);
-  for (int64_t i = 0; i < shape[0]; i++) {
-    if (lines_overflow(kernels, data + i * strides[0], rank - 1, shape + 1, strides + 1))
-      return true;
-  }
-  return false;
-}
-
-/* Scans a real64 array in the order of memory, in lines as long as can be. */
-static bool overflows(const native_plan *plan, const ferrule_array *array) {
-  int64_t shape[FERRULE_MAX_RANK + 1] = {1}, strides[FERRULE_MAX_RANK + 1];
-  int32_t rank = 0;
-  strides[0] = 0;
-  for (int32_t i = 0; i < array->rank; i++) {
-    if (array->shape[i] == 0) return false;
-    if (array->shape[i] == 1) continue;
-    int32_t at = rank++;
-    for (; at > 0 && llabs(strides[at - 1]) < llabs(array->strides[i]); at--) {
-      shape[at] = shape[at - 1];
-      strides[at] = strides[at - 1];
-    }
-    shape[at] = array->shape[i];
-    strides[at] = array->strides[i];
-  }
-  for (; rank > 1 && strides[rank - 2] == shape[rank - 1] * strides[rank - 1]; rank--) {
-    shape[rank - 2] *= shape[rank - 1];
-    strides[rank - 2] = strides[rank - 1];
-  }
-  return lines_overflow(plan->kernels->of_kind[kind_of(FERRULE_REAL64)], array->data,
-                        rank ? rank : 1, shape, strides);
-}
-
 static ferrule_status check_inputs_fit(const call *call, const char *name,
                                        const ferrule_array *inputs) {
   for (const binding *bound = call->bindings; bound < call->bindings + call->input_count; bound++) {
     if (bound->array->dtype == FERRULE_REAL64 && bound->port->dtype == FERRULE_REAL32 &&
-        overflows(call->plan, bound->array)) {
+        overflows_real32(call->plan->kernels, bound->array)) {
       return fail(
           FERRULE_ERROR_DTYPE,
           "%s: input %d has a real64 value %s that overflows the model's real32, whose limit "
@@ -107,8 +72,15 @@ static ferrule_status check_inputs_fit(const call *call, const char *name,
   return FERRULE_OK;
 }
 
-static bool narrows(const ferrule_array *output, const plan_port *port) {
-  return output->dtype == FERRULE_REAL32 && port->dtype == FERRULE_REAL64;
+static ferrule_status run_variant(call *call, workspace *space, int32_t threads) {
+  if (!call->variant->tensors) return execute(call, space, threads);
+  for (int32_t i = 0; i < call->output_count; i++) {
+    const binding *bound = &call->bindings[call->input_count + i];
+    call->tensors.outputs[i] =
+        (tensor_argument){bound->array, bound->port - call->variant->results};
+  }
+  call->tensors.output_count = call->output_count;
+  return tensors_run(&call->tensors);
 }
 
 /* ---- Outputs that cannot be written block by block ---- */
@@ -118,7 +90,7 @@ typedef struct {
 } address_range;
 
 static address_range range_of(const ferrule_array *array) {
-  address_range range = {(uintptr_t)array->data, (uintptr_t)array->data + real_size(array->dtype)};
+  address_range range = {(uintptr_t)array->data, (uintptr_t)array->data + dtype_size(array->dtype)};
   for (int32_t i = 0; i < array->rank; i++) {
     int64_t reach = (array->shape[i] - 1) * array->strides[i];
     *(reach < 0 ? &range.first : &range.end) += reach;
@@ -126,12 +98,15 @@ static address_range range_of(const ferrule_array *array) {
   return range;
 }
 
-/* A later block may overflow, or read what an earlier block would have overwritten. */
+/* A later block may fail or overflow, or read what an earlier block would have overwritten. */
 static bool needs_staging(const call *call) {
+  const tensor_program *tensors = call->variant->tensors;
+  if (tensors && !tensors_write_early(&call->tensors)) return false;
+  if (tensors && last_stage(tensors)->header.may_fail) return true;
   const binding *outputs = call->bindings + call->input_count;
   for (const binding *output = outputs; output < outputs + call->output_count; output++) {
-    if (narrows(output->array, output->port)) return true;
-    if (call->rows == 1) continue;
+    if (narrows(output->array, output->port->dtype)) return true;
+    if (!tensors && call->rows == 1) continue;
     address_range written = range_of(output->array);
     for (const binding *input = call->bindings; input < outputs; input++) {
       address_range read = range_of(input->array);
@@ -178,7 +153,7 @@ static void deliver(const ferrule_array *output, const ferrule_array *stand_in) 
   source.data = stand_in->data;
   array_set_contiguous(&source);
   array_copy(&target, &source);
-  if (profiling()) ferrule_internal_profile_copied(elements * real_size(output->dtype));
+  if (profiling()) ferrule_internal_profile_copied(elements * dtype_size(output->dtype));
 }
 
 static ferrule_status execute_staged(call *call, workspace *space, const native_settings *settings,
@@ -193,19 +168,16 @@ static ferrule_status execute_staged(call *call, workspace *space, const native_
   if (!stand_ins) return fail_memory();
   char *free_space = (char *)(stand_ins + count);
   for (int32_t i = 0; i < count; i++) {
-    int32_t dtype = narrows(&outputs[i], bound[i].port) ? FERRULE_REAL64 : outputs[i].dtype;
+    int32_t dtype = narrows(&outputs[i], bound[i].port->dtype) ? FERRULE_REAL64 : outputs[i].dtype;
     stand_ins[i] = stand_in_for(&outputs[i], free_space, dtype);
     bound[i].array = &stand_ins[i];
     free_space += staged_bytes(&outputs[i]);
   }
-  TRY(execute(call, space, settings->threads));
+  TRY(run_variant(call, space, settings->threads));
 
   for (int32_t i = 0; i < count; i++) {
-    if (narrows(&outputs[i], bound[i].port) && overflows(call->plan, &stand_ins[i])) {
-      return fail(FERRULE_ERROR_DTYPE,
-                  "%s: output %d is real32, but the model's real64 result has a value %s that "
-                  "overflows it. Pass a real64 array.",
-                  settings->name, i + 1, place_of_overflow(&stand_ins[i]).text);
+    if (narrows(&outputs[i], bound[i].port->dtype)) {
+      TRY(check_result_fits(call->plan->kernels, settings->name, i, &stand_ins[i]));
     }
   }
   for (int32_t i = 0; i < count; i++) deliver(&outputs[i], &stand_ins[i]);
@@ -218,7 +190,9 @@ forward_batch(const native_plan *plan, const native_settings *settings, const fe
   workspace *space = &thread_workspace;
   call call;
   TRY(begin_call(&call, space, plan, settings->reversed, inputs, input_count, output_count));
-  if (!match_inputs(&call, inputs, input_count)) return NATIVE_NOT_COVERED;
+  call.tensors.name = settings->name;
+  call.tensors.threads = settings->threads;
+  TRY(match_inputs(&call, inputs, input_count));
   TRY(bind_outputs(&call, settings->name, outputs, output_count));
   if (call.rows == 0) return FERRULE_OK;
 
@@ -226,7 +200,7 @@ forward_batch(const native_plan *plan, const native_settings *settings, const fe
   ferrule_status status = check_inputs_fit(&call, settings->name, inputs);
   if (status == FERRULE_OK) {
     status = needs_staging(&call) ? execute_staged(&call, space, settings, outputs)
-                                  : execute(&call, space, settings->threads);
+                                  : run_variant(&call, space, settings->threads);
   }
   fp_leave(host);
   return status;

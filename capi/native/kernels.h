@@ -13,11 +13,13 @@ typedef struct {
 } kernels;
 
 typedef struct row_kernels row_kernels;
+typedef struct tensor_kernels tensor_kernels;
 
 typedef struct {
   const char *name;
   const kernels *of_kind[2];
   const row_kernels *rows[2];
+  const tensor_kernels *tensors[2];
 } kernel_set;
 
 /* The index of a real dtype in the tables above. */

@@ -18,9 +18,16 @@ ferrule_status begin_call(call *call, workspace *space, const native_plan *plan,
   for (int32_t i = 0; i < input_count; i++) TRY(array_validate(&inputs[i], "input", i));
   call->plan = plan;
   call->reversed = reversed;
-  call->bindings = workspace_buffer(space, BUFFER_BINDINGS,
-                                    ((size_t)plan->most_ports + output_count) * sizeof(binding));
-  return call->bindings ? FERRULE_OK : fail_memory();
+  const size_t ports = (size_t)plan->most_ports + output_count;
+  const size_t port_bytes = sizeof(binding) + sizeof(void *) + sizeof(tensor_argument);
+  call->bindings = workspace_buffer(space, BUFFER_BINDINGS, ports * port_bytes + plan->sizes_bytes);
+  if (!call->bindings) return fail_memory();
+  tensor_call *tensors = &call->tensors;
+  tensors->name = "The model";
+  tensors->inputs = (const ferrule_array **)(call->bindings + ports);
+  tensors->outputs = (tensor_argument *)(tensors->inputs + ports);
+  tensors->sizes = (int64_t *)(tensors->outputs + ports);
+  return FERRULE_OK;
 }
 
 /* Gives each port its input: those with keys first, and then the others in order. */
@@ -69,6 +76,7 @@ static miss_kind match_shape(call *call, const plan_port *port, const ferrule_ar
     plan_axis axis = port->axes[i];
     int64_t extent = input->shape[caller_axis(call, input, i)];
     if (axis.batch_axes) {
+      if (call->variant->tensors) continue;
       int64_t *known = &call->batch[__builtin_ctz(axis.batch_axes)];
       if (*known < 0) *known = extent;
       if (*known != extent) kind = MISS_BATCH_DIFFERS;
@@ -107,6 +115,31 @@ static bool match_batch(call *call) {
   return call->rows < INT64_MAX / MAX_ROW_BYTES;
 }
 
+static bool is_integer(int64_t dtype) { return dtype >= FERRULE_INT8 && dtype <= FERRULE_UINT8; }
+
+static bool takes_dtype(const plan_port *port, int32_t dtype) {
+  if (dtype == (int32_t)port->dtype) return true;
+  if (port->flags & PORT_EXACT_KIND) return false;
+  return is_real(port->dtype) ? is_real(dtype) : is_integer(port->dtype) && is_integer(dtype);
+}
+
+static miss match_tensors(call *call) {
+  tensor_call *tensors = &call->tensors;
+  tensors->program = call->variant->tensors;
+  tensors->reversed = call->reversed;
+  tensors->state = call->plan->state;
+  for (int32_t i = 0; i < call->input_count; i++) tensors->inputs[i] = call->bindings[i].array;
+  call->rows = 1;
+  const tensor_fit fit = tensors_match(tensors);
+  if (fit == FIT_WRONG_SHAPE) {
+    const binding *bound = &call->bindings[tensors->misfit_port];
+    return (miss){MISS_SIZES_DIFFER, bound->array, bound->port};
+  }
+  return (miss){.kind = fit == FIT_EXACT   ? MISS_NONE
+                        : fit == FIT_UNMET ? MISS_CONDITION
+                                           : MISS_FAILED};
+}
+
 miss match_variant(call *call, const variant *variant, const ferrule_array *inputs, int32_t count) {
   call->variant = variant;
   call->batch_rank = variant->spec.batch_rank;
@@ -121,10 +154,7 @@ miss match_variant(call *call, const variant *variant, const ferrule_array *inpu
     const ferrule_array *input = call->bindings[p].array;
     if (port->flags & (PORT_ABSENT | PORT_UNREAD)) continue;
     if (input->device_type != FERRULE_CPU) return (miss){MISS_DEVICE, input, port};
-    if (port->flags & PORT_EXACT_KIND ? input->dtype != (int32_t)port->dtype
-                                      : !is_real(input->dtype)) {
-      return (miss){MISS_DTYPE, input, port};
-    }
+    if (!takes_dtype(port, input->dtype)) return (miss){MISS_DTYPE, input, port};
     miss_kind kind = match_shape(call, port, input);
     if (kind != MISS_NONE) return (miss){kind, input, port};
     joins |= port->flags & PORT_JOINED;
@@ -139,17 +169,26 @@ miss match_variant(call *call, const variant *variant, const ferrule_array *inpu
       return (miss){MISS_JOINED_WIDTH, bound->array, bound->port};
     }
   }
+  if (variant->tensors) return match_tensors(call);
   return match_batch(call) ? MATCHED : (miss){MISS_BATCH_RANGE, NULL, NULL};
 }
 
-bool match_inputs(call *call, const ferrule_array *inputs, int32_t count) {
+ferrule_status match_inputs(call *call, const ferrule_array *inputs, int32_t count) {
   for (int32_t i = 0; i < call->plan->variant_count; i++) {
-    if (match_variant(call, &call->plan->variants[i], inputs, count).kind == MISS_NONE) return true;
+    miss_kind kind = match_variant(call, &call->plan->variants[i], inputs, count).kind;
+    if (kind == MISS_NONE) return FERRULE_OK;
+    if (kind == MISS_FAILED) return call->tensors.failure;
   }
-  return false;
+  return NATIVE_NOT_COVERED;
 }
 
 void result_shape(const call *call, const plan_port *port, int64_t *shape) {
+  if (call->variant->tensors) {
+    const stage_header *header = &last_stage(call->variant->tensors)->header;
+    const int64_t number = header->inputs + header->slots + (port - call->variant->results);
+    tensors_port_shape(&call->tensors, number, shape);
+    return;
+  }
   for (uint32_t i = 0; i < port->rank; i++) {
     uint64_t extent = port->axes[i].extent;
     for (uint32_t rest = port->axes[i].batch_axes; rest; rest &= rest - 1) {
@@ -163,7 +202,7 @@ ferrule_status native_describe_results(const native_plan *plan, const ferrule_ar
                                        int32_t input_count, ferrule_array *results) {
   call call;
   TRY(begin_call(&call, &thread_workspace, plan, false, inputs, input_count, 0));
-  if (!match_inputs(&call, inputs, input_count)) return NATIVE_NOT_COVERED;
+  TRY(match_inputs(&call, inputs, input_count));
   for (int32_t i = 0; i < plan->result_count; i++) {
     const plan_port *port = &call.variant->results[i];
     results[i].key = port_key(plan, port);

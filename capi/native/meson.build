@@ -9,7 +9,11 @@ elif host_machine.cpu_family() == 'aarch64'
   kernel_sets += {'neon': []}
 endif
 
-kernel_families = {'kernels': 'kernels/table.c', 'rows': 'rows/kernels/row_table.c'}
+kernel_families = {
+  'kernels': 'kernels/table.c',
+  'rows': 'rows/kernels/row_table.c',
+  'tensors': 'tensors/kernels/tensor_table.c',
+}
 
 kernel_libraries = []
 foreach family, source : kernel_families
@@ -39,12 +43,23 @@ native_dep = declare_dependency(
     'explain.c',
     'forward.c',
     'match.c',
+    'narrowing.c',
     'plan.c',
     'pool.c',
     'probe.c',
     'rows/execute.c',
+    'rows/region.c',
     'rows/steps.c',
     'select.c',
+    'state.c',
+    'tensors/bind.c',
+    'tensors/indexing.c',
+    'tensors/move.c',
+    'tensors/patches.c',
+    'tensors/prepare.c',
+    'tensors/program.c',
+    'tensors/run_steps.c',
+    'tensors/stage.c',
     'workspace.c',
   ),
   include_directories: include_directories('.'),

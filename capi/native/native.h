@@ -5,6 +5,7 @@
 #include <stddef.h>
 
 #include "ferrule.h"
+#include "state.h"
 
 typedef struct native_plan native_plan;
 
@@ -18,9 +19,19 @@ typedef struct {
 /* The plan does not cover these inputs, though another engine may. Nothing was written. */
 enum { NATIVE_NOT_COVERED = -1 };
 
+/* From a region to the tensor executor, which makes it an error. */
+enum { NATIVE_BAD_INDEX = -2 };
+
 /* Validates and copies a serialised plan, and picks its kernels. */
 ferrule_status native_open(const void *bytes, size_t size, native_plan **plan);
 void native_close(native_plan *plan);
+
+/* The state that the plan's calls read and replace, before any is made. It outlives the plan. */
+void native_attach_state(native_plan *plan, native_state *state);
+native_state *native_attached_state(const native_plan *plan);
+
+/* Whether its calls neither use state nor draw noise. */
+bool native_is_pure(const native_plan *plan);
 
 /* The name of the kernel set that plans use in this process. */
 const char *native_kernel_set(void);

@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "base/error.h"
+#include "workspace.h"
 
 enum { MAX_PORTS = 4096 };
 
@@ -24,16 +24,18 @@ static ferrule_status corrupt(const char *part) {
               part);
 }
 
+static bool valid_port(const sections *plan, const plan_port *port, bool is_input) {
+  uint64_t data_bytes = plan->header.data_bytes;
+  return port->key < data_bytes && memchr(plan->data + port->key, 0, data_bytes - port->key) &&
+         port->rank <= FERRULE_MAX_RANK && (is_input || !port->flags);
+}
+
 /* Also gives the batch axes that the port runs over. */
-static bool valid_port(const sections *plan, const plan_port *port, bool is_input,
-                       uint32_t *batch_axes) {
-  uint64_t data_bytes = plan->header.data_bytes, elements = 1;
+static bool valid_row_port(const sections *plan, const plan_port *port, bool is_input,
+                           uint32_t *batch_axes) {
+  uint64_t elements = 1;
   *batch_axes = 0;
-  if (port->key >= data_bytes || !memchr(plan->data + port->key, 0, data_bytes - port->key) ||
-      port->rank > FERRULE_MAX_RANK || !is_real(port->dtype)) {
-    return false;
-  }
-  if (port->flags && !is_input) return false;
+  if (!is_real(port->dtype)) return false;
   if (port->flags & (PORT_UNREAD | PORT_ABSENT)) return !(port->flags & PORT_JOINED);
   for (uint32_t i = 0; i < port->rank; i++) {
     plan_axis axis = port->axes[i];
@@ -54,16 +56,24 @@ static bool valid_port(const sections *plan, const plan_port *port, bool is_inpu
 static bool valid_variant(const sections *plan, const plan_variant *spec) {
   uint64_t port_count = (uint64_t)spec->input_count + plan->header.result_count;
   if (spec->batch_rank > FERRULE_MAX_RANK || port_count > MAX_PORTS ||
-      !fits(spec->first_port, port_count, 1, plan->header.port_count) ||
-      !fits(spec->first_step, spec->step_count, 1, plan->header.step_count)) {
+      !fits(spec->first_port, port_count, 1, plan->header.port_count)) {
     return false;
   }
+  for (uint32_t i = 0; i < port_count; i++) {
+    if (!valid_port(plan, &plan->ports[spec->first_port + i], i < spec->input_count)) return false;
+  }
+  if (spec->flags & VARIANT_TENSORS) {
+    return !spec->batch_rank && fits((uint64_t)spec->first_step * PLAN_ALIGNMENT, spec->step_count,
+                                     sizeof(int64_t), plan->header.data_bytes);
+  }
+  if (!fits(spec->first_step, spec->step_count, 1, plan->header.step_count)) return false;
   /* The inputs give every batch axis its extent, and every result runs over them all. */
   uint32_t all = (1u << spec->batch_rank) - 1, given = 0;
   for (uint32_t i = 0; i < port_count; i++) {
     bool is_input = i < spec->input_count;
     uint32_t batch_axes;
-    if (!valid_port(plan, &plan->ports[spec->first_port + i], is_input, &batch_axes)) return false;
+    if (!valid_row_port(plan, &plan->ports[spec->first_port + i], is_input, &batch_axes))
+      return false;
     if (is_input) given |= batch_axes;
     if (!is_input && batch_axes != all) return false;
   }
@@ -76,10 +86,10 @@ static ferrule_status find_sections(const char *bytes, size_t size, sections *pl
     return corrupt("no header");
   }
   memcpy(&plan->header, bytes, sizeof *header);
-  if (header->version != PLAN_VERSION) {
+  if (header->version < 1 || header->version > PLAN_VERSION) {
     return fail(FERRULE_ERROR_FILE,
-                "The native plan has format version %u, but this Ferrule reads version %d. Compile "
-                "the model again with this Ferrule's `ferrule compile`.",
+                "The native plan has format version %u, but this Ferrule reads up to version %d. "
+                "Compile the model again with this Ferrule's `ferrule compile`.",
                 header->version, PLAN_VERSION);
   }
   uint64_t ports = sizeof *header + (uint64_t)header->variant_count * sizeof(plan_variant);
@@ -124,8 +134,9 @@ static variant prepare_variant(const sections *plan, const plan_variant *spec,
   variant prepared = {.spec = *spec,
                       .inputs = plan->ports + spec->first_port,
                       .results = plan->ports + spec->first_port + spec->input_count,
-                      .steps = plan->steps + spec->first_step,
                       .row_cost = ELEMENT_COST};
+  if (spec->flags & VARIANT_TENSORS) return prepared;
+  prepared.steps = plan->steps + spec->first_step;
   bool has_real32 = false;
   for (uint32_t i = 0; i < spec->input_count + plan->header.result_count; i++) {
     has_real32 |= prepared.inputs[i].dtype == FERRULE_REAL32;
@@ -139,11 +150,49 @@ static variant prepare_variant(const sections *plan, const plan_variant *spec,
   return prepared;
 }
 
+/* Whether a stage has the ports that calls of the variant are matched to. */
+static bool has_ports_of(const stage *stage, const variant *variant, int32_t result_count,
+                         bool is_last) {
+  int64_t next = 0;
+  for (const plan_port *port = variant->inputs; port < variant->results; port++) {
+    if (port->flags & (PORT_UNREAD | PORT_ABSENT)) continue;
+    if (next == stage->header.inputs || port->flags & PORT_JOINED) return false;
+    const stage_port *own = &stage->ports[next++];
+    if (own->rank != port->rank || own->dtype != port->dtype) return false;
+  }
+  if (next != stage->header.inputs || (is_last && stage->header.results != result_count))
+    return false;
+  for (int32_t i = 0; is_last && i < result_count; i++) {
+    const stage_port *own = &stage->ports[next + stage->header.slots + i];
+    if (own->rank != variant->results[i].rank || own->dtype != variant->results[i].dtype)
+      return false;
+  }
+  return true;
+}
+
+static ferrule_status open_tensors(const sections *found, native_plan *plan, variant *variant) {
+  const char *record = found->data + (size_t)variant->spec.first_step * PLAN_ALIGNMENT;
+  TRY(tensors_open((const int64_t *)record, variant->spec.step_count, found->data,
+                   found->header.data_bytes, plan->kernels, &variant->tensors));
+  const tensor_program *program = variant->tensors;
+  if (!program) return corrupt("bad record");
+  for (const stage *each = program->stages; each <= last_stage(program); each++) {
+    if (!has_ports_of(each, variant, plan->result_count, each == last_stage(program))) {
+      return corrupt("bad signature");
+    }
+    plan->has_state |= each->header.slots || each->header.updates;
+  }
+  if (tensors_sizes_bytes(program) > plan->sizes_bytes)
+    plan->sizes_bytes = tensors_sizes_bytes(program);
+  return FERRULE_OK;
+}
+
 /* Whether forward_single_row can run it. */
 static bool has_short_way(const variant *variant, int32_t result_count) {
   const plan_variant *spec = &variant->spec;
   if (!spec->input_count || spec->input_count > SHORT_WAY_PORTS || result_count > SHORT_WAY_PORTS ||
-      spec->flags & VARIANT_SKIPS_ONE || spec->least_batch > 1 || spec->most_batch < 1) {
+      spec->flags & (VARIANT_SKIPS_ONE | VARIANT_TENSORS) || spec->least_batch > 1 ||
+      spec->most_batch < 1) {
     return false;
   }
   for (const plan_port *port = variant->inputs; port < variant->results + result_count; port++) {
@@ -160,41 +209,34 @@ static ferrule_status open_copy(char *copy, size_t size, native_plan **opened) {
   TRY(kernels_select(&kernels));
   TRY(find_sections(copy, size, &found));
   TRY(validate(&found));
-  native_plan *plan = malloc(sizeof *plan + found.header.variant_count * sizeof(variant));
+  native_plan *plan = calloc(1, sizeof *plan + found.header.variant_count * sizeof(variant));
   if (!plan) return fail_memory();
   *plan = (native_plan){.kernels = kernels,
                         .data = found.data,
                         .row_bytes = found.header.row_bytes,
                         .result_count = found.header.result_count,
-                        .variant_count = found.header.variant_count,
-                        .bytes = copy};
+                        .variant_count = found.header.variant_count};
   for (int32_t i = plan->variant_count - 1; i >= 0; i--) {
     variant *next = &plan->variants[i];
     *next = prepare_variant(&found, &found.variants[i], kernels);
+    ferrule_status status =
+        next->spec.flags & VARIANT_TENSORS ? open_tensors(&found, plan, next) : FERRULE_OK;
+    if (status != FERRULE_OK) {
+      native_close(plan);
+      return status;
+    }
     if (has_short_way(next, plan->result_count)) plan->short_ways[next->inputs->rank] = next;
     int32_t ports = found.variants[i].input_count + plan->result_count;
     if (ports > plan->most_ports) plan->most_ports = ports;
   }
+  plan->bytes = copy;
   *opened = plan;
   return FERRULE_OK;
 }
 
-/* Huge pages let the prefetchers run through large weights without stopping every 4 KB. */
-static char *allocate(size_t size) {
-  enum { HUGE_PAGE = 2 << 20 };
-  void *memory;
-  bool huge = size >= HUGE_PAGE;
-  if (huge) size = (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
-  if (posix_memalign(&memory, huge ? HUGE_PAGE : PLAN_ALIGNMENT, size) != 0) return NULL;
-#ifdef MADV_HUGEPAGE
-  if (huge) madvise(memory, size, MADV_HUGEPAGE);
-#endif
-  return memory;
-}
-
 ferrule_status native_open(const void *bytes, size_t size, native_plan **plan) {
   /* A kernel may read a whole vector where the last constant starts. */
-  char *copy = allocate(size + PLAN_ALIGNMENT);
+  char *copy = allocate_aligned(size + PLAN_ALIGNMENT);
   if (!copy) return fail_memory();
   if (size) memcpy(copy, bytes, size);
   memset(copy + size, 0, PLAN_ALIGNMENT);
@@ -204,8 +246,16 @@ ferrule_status native_open(const void *bytes, size_t size, native_plan **plan) {
 }
 
 void native_close(native_plan *plan) {
-  if (plan) free(plan->bytes);
+  if (!plan) return;
+  for (int32_t i = 0; i < plan->variant_count; i++) free(plan->variants[i].tensors);
+  free(plan->bytes);
   free(plan);
 }
+
+void native_attach_state(native_plan *plan, native_state *state) { plan->state = state; }
+
+native_state *native_attached_state(const native_plan *plan) { return plan->state; }
+
+bool native_is_pure(const native_plan *plan) { return !plan->has_state; }
 
 int32_t native_result_count(const native_plan *plan) { return plan->result_count; }

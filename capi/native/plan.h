@@ -4,6 +4,7 @@
 #include "kernels.h"
 #include "native.h"
 #include "rows/row_kernels.h"
+#include "tensors/program.h"
 
 enum { SHORT_WAY_PORTS = 8 }; /* the most inputs, and the most results */
 
@@ -12,8 +13,9 @@ typedef struct {
   plan_variant spec;
   const plan_port *inputs, *results;
   const plan_step *steps;
-  int32_t lanes;    /* the width of a block is a multiple of this */
-  int64_t row_cost; /* roughly, in real32 multiply-adds */
+  tensor_program *tensors; /* if it has no steps over rows, but a record */
+  int32_t lanes;           /* the width of a block is a multiple of this */
+  int64_t row_cost;        /* roughly, in real32 multiply-adds */
 } variant;
 
 struct native_plan {
@@ -22,6 +24,9 @@ struct native_plan {
   ptrdiff_t row_bytes;
   int32_t result_count, variant_count;
   int32_t most_ports; /* of any variant */
+  size_t sizes_bytes; /* that a tensor variant needs while it is matched */
+  bool has_state;
+  native_state *state;
   /* For each rank of the first input, the first variant that has the short way, or NULL. */
   const variant *short_ways[FERRULE_MAX_RANK + 1];
   char *bytes;

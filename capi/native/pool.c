@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <time.h>
 
+#include "fpguard.h"
+
 /* A worker stays awake this long for the next call, since waking takes tens of microseconds. */
 enum { SPIN_NANOSECONDS = 200000, SPINS_BEFORE_YIELD = 256 };
 
@@ -106,4 +108,45 @@ void pool_run(int32_t helpers, pool_work *work, void *context) {
   pool.seats = 0;
   for (unsigned spins = 1; pool.active > 0; spins++) relax(spins);
   pool.taken = false;
+}
+
+enum { MAX_RUNS = 16, PIECES_FOR_A_THREAD = 16 };
+
+typedef struct {
+  const pool_tasks *tasks;
+  int64_t pieces, runs;
+  struct {
+    _Alignas(64) atomic_int taken;
+  } progress[MAX_RUNS];
+} shared_tasks;
+
+static void take_pieces(void *context, int32_t member) {
+  shared_tasks *shared = context;
+  const pool_tasks *tasks = shared->tasks;
+  void *own = tasks->join(tasks->context);
+  if (!own) return;
+  fp_state before = fp_enter();
+  for (int64_t turn = 0; turn < shared->runs; turn++) {
+    int64_t run = (member + turn) % shared->runs;
+    int64_t first = shared->pieces * run / shared->runs,
+            end = shared->pieces * (run + 1) / shared->runs;
+    for (int64_t piece; (piece = first + shared->progress[run].taken++) < end;) {
+      tasks->work(tasks->context, own, tasks->count * piece / shared->pieces,
+                  tasks->count * (piece + 1) / shared->pieces);
+    }
+  }
+  fp_leave(before);
+}
+
+void pool_share(int32_t threads, const pool_tasks *tasks) {
+  if (threads > tasks->count) threads = tasks->count;
+  shared_tasks shared = {.tasks = tasks, .pieces = 1, .runs = 1};
+  if (threads < 2) {
+    take_pieces(&shared, 0);
+    return;
+  }
+  shared.pieces = (int64_t)threads * PIECES_FOR_A_THREAD;
+  if (shared.pieces > tasks->count) shared.pieces = tasks->count;
+  shared.runs = threads < MAX_RUNS ? threads : MAX_RUNS;
+  pool_run(threads - 1, take_pieces, &shared);
 }

@@ -1,8 +1,10 @@
 #include "workspace.h"
 
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "format.h"
 
@@ -19,15 +21,30 @@ static void release(void *pointer) {
 
 static void create_key(void) { has_key = pthread_key_create(&at_thread_exit, release) == 0; }
 
+/* Huge pages let the prefetchers run through large arrays without stopping every 4 KB. */
+void *allocate_aligned(size_t size) {
+  enum { HUGE_PAGE = 2 << 20 };
+  void *memory;
+  bool huge = size >= HUGE_PAGE;
+  if (huge) size = (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+  if (posix_memalign(&memory, huge ? HUGE_PAGE : PLAN_ALIGNMENT, size) != 0) return NULL;
+#ifdef MADV_HUGEPAGE
+  if (huge) madvise(memory, size, MADV_HUGEPAGE);
+#endif
+  return memory;
+}
+
 void *workspace_grow(workspace *space, int which, size_t size) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, create_key);
   if (has_key) pthread_setspecific(at_thread_exit, space);
 
-  void *start;
-  if (posix_memalign(&start, PLAN_ALIGNMENT, size) != 0) return NULL;
+  /* A potential's edges change at every step, and must not bring page faults each time. */
+  if (which == BUFFER_ARENA && space->buffers[which].size) size += size / 8;
+  void *start = allocate_aligned(size);
+  if (!start) return NULL;
   /* Spare lanes compute on whatever they find, and stray bits may be slow subnormal numbers. */
-  if (which == BUFFER_SCRATCH) memset(start, 0, size);
+  if (which == BUFFER_SCRATCH || which == BUFFER_TILES) memset(start, 0, size);
   free(space->buffers[which].start);
   space->buffers[which] = (buffer){start, size};
   return start;

@@ -2,8 +2,18 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
-enum { BUFFER_BINDINGS, BUFFER_SCRATCH, BUFFER_STAGING, BUFFER_COUNT };
+enum {
+  BUFFER_BINDINGS,
+  BUFFER_SCRATCH,
+  BUFFER_STAGING,
+  BUFFER_ARENA, /* a tensor variant's buffers */
+  BUFFER_TILES, /* one task of one of its steps */
+  BUFFER_BOUND, /* the first of those that hold its steps, bound to recent sizes */
+  BOUND_BUFFERS = 16,
+  BUFFER_COUNT = BUFFER_BOUND + BOUND_BUFFERS
+};
 
 typedef struct {
   char *start;
@@ -12,9 +22,13 @@ typedef struct {
 
 typedef struct {
   buffer buffers[BUFFER_COUNT];
+  uint64_t uses; /* of bound steps, to tell which are the oldest */
 } workspace;
 
 extern _Thread_local workspace thread_workspace;
+
+/* For any vector. `free` takes it back. */
+void *allocate_aligned(size_t size);
 
 void *workspace_grow(workspace *space, int which, size_t size);
 

@@ -5,8 +5,6 @@
 
 #include "format.h"
 
-enum { PANEL_BYTES = 64 }; /* a dense layer's weights come in panels of outputs this wide */
-
 enum { STEP_DENSE, STEP_MAP, STEP_REDUCE, STEP_CAST, STEP_KINDS };
 
 enum { DENSE_PLAIN, DENSE_RELU, DENSE_LEAKY_RELU, DENSE_OPS };

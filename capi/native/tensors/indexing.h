@@ -1,0 +1,25 @@
+/* Steps that are driven by indices, or make them. */
+#pragma once
+
+#include "jobs.h"
+
+/* `walked` is the target of a gather or the source of a scatter, and has the shape of `index`.
+ * `picked` is the other. Its stride along the axis is apart, and 0 in `picked_strides`. */
+typedef struct {
+  const view *walked, *picked, *index;
+  int64_t picked_strides[FERRULE_MAX_RANK], axis_extent, axis_stride;
+  int32_t code; /* that a scatter combines with */
+} indexed_job;
+
+typedef struct {
+  const view *to, *from;
+  int64_t number; /* an iota's first value, or whether a sort descends */
+} plain_job;
+
+/* A task is a line along the last axis. A scatter's tasks must run in order. */
+job_kernel gather_run, scatter_run, sort_run;
+job_kernel iota_run, check_run;
+
+bool scatter_knows(int32_t dtype, int64_t code);
+
+static inline size_t sort_scratch_bytes(int64_t length) { return 4 * sizeof(int64_t) * length; }

@@ -1,0 +1,172 @@
+/* A step whose sizes are bound and checked, in the form that its kernel runs.
+ *
+ * A job splits into tasks, which may run in any order and on any thread. No result depends on how
+ * it is split. Strides are in bytes from here on.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "kernels.h"
+#include "record.h"
+
+static inline int64_t least_of(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t most_of(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t parts_of(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
+
+/* A buffer's start is kept apart, since scratch memory and a scan's windows move. */
+typedef struct {
+  char *const *base;
+  ptrdiff_t offset;
+} place;
+
+static inline char *address_of(place at) { return *at.base + at.offset; }
+
+typedef struct {
+  place at;
+  int32_t dtype, rank;
+  int64_t shape[FERRULE_MAX_RANK], strides[FERRULE_MAX_RANK];
+} view;
+
+/* The byte offset of element number `index` of the first `rank` axes, in row-major order. */
+static inline ptrdiff_t offset_within(int64_t index, int32_t rank, const int64_t *shape,
+                                      const int64_t *strides) {
+  ptrdiff_t offset = 0;
+  for (int32_t i = rank - 1; i > 0 && index; index /= shape[i--]) {
+    offset += index % shape[i] * strides[i];
+  }
+  return rank ? offset + index * strides[0] : 0;
+}
+
+/* Runs the tasks from `first` up to `end`. False if the values make it fail. */
+typedef bool job_kernel(const void *job, int64_t first, int64_t end, char *scratch);
+
+/* ---- Moves ---- */
+
+/* Two axes of a move. Nothing need be aligned, and nothing outside them is touched. */
+typedef struct {
+  char *to;
+  const char *from;
+  ptrdiff_t lines, to_line, from_line;
+  ptrdiff_t length, to_step, from_step;
+  int32_t to_dtype, from_dtype;
+} plane;
+
+typedef void plane_kernel(const plane *plane);
+
+/* With `plain_nans`, all NaNs arrive as the same one. */
+plane_kernel *plane_kernel_for(const tensor_kernels *const kernels[2], int32_t to_dtype,
+                               int32_t from_dtype, bool plain_nans);
+
+typedef struct {
+  place to, from;
+  plane_kernel *kernel;
+  plane whole;
+  int64_t part_lines, part_length, line_parts, length_parts;
+  int32_t rank; /* of the axes outside the plane */
+  int64_t shape[FERRULE_MAX_RANK], to_strides[FERRULE_MAX_RANK], from_strides[FERRULE_MAX_RANK];
+} move_job;
+
+/* For views of one shape. Returns the number of tasks. */
+int64_t move_prepare(move_job *job, const view *to, const view *from, plane_kernel *kernel);
+job_kernel move_run;
+
+/* ---- Maps ---- */
+
+typedef enum {
+  SLOT_DIRECT, /* read or written where it lies */
+  SLOT_SPREAD, /* one value for each line, which is made a vector */
+  SLOT_MOVED,  /* passes through scratch memory */
+  SLOT_FOLDED
+} slot_mode;
+
+typedef struct {
+  place at;
+  ptrdiff_t line, step;
+  slot_mode mode;
+  int32_t dtype;
+  plane_kernel *move;
+  const int64_t *strides; /* of the outer axes */
+} map_slot;
+
+/* Where a slot's values of one tile are. `step` leads from vector to vector. */
+typedef struct {
+  char *start;
+  ptrdiff_t line, step;
+} lane;
+
+typedef struct map_instruction map_instruction;
+typedef void map_function(const map_instruction *instruction, const lane *lanes, ptrdiff_t lines,
+                          ptrdiff_t length);
+
+struct map_instruction {
+  map_function *function;
+  uint8_t target, a, b, c, code;
+};
+
+typedef struct {
+  int32_t outputs, operands, slots, instruction_count;
+  int32_t dtype, rank;
+  int64_t lines, length, tile_lines, tile_length, line_tiles, length_tiles;
+  map_slot *operand;
+  map_instruction *instructions;
+  const int64_t *shape; /* of the outer axes */
+} map_job;
+
+/* Slots lie a little apart, so that they fall in different cache sets. */
+enum { SLOT_GAP = 3 * 64 };
+
+typedef struct {
+  const view *to, *from;
+  int32_t code;
+  int64_t strips;
+} reduce_job;
+
+/* ---- Products ---- */
+
+typedef struct {
+  const view *c, *a, *b, *addend;
+  int32_t rank; /* of the batch axes */
+  bool relu;
+  int64_t m, n, k, row_blocks, column_blocks, block_columns;
+  ptrdiff_t panel_stride, b_stride;
+} contract_job;
+
+enum { CONTRACT_ROWS = 96 }; /* of one task */
+
+/* An axis of a convolution, the batch among them. A tile's inputs are copied to a patch, in which
+ * the axis is split into phases: so every tap reads one phase, at a shift, with stride 1. */
+typedef struct {
+  int64_t extent, taps, stride, dilation, padding;
+  int64_t tile, tiles;
+  int64_t phases, shift, reach; /* between the taps of one phase, and from its first to its last */
+  ptrdiff_t pitch;              /* in the patch, in elements */
+} conv_axis;
+
+enum { CONV_AXES = 4 };
+
+typedef struct {
+  const view *y, *x, *weights, *slope;
+  conv_axis axes[CONV_AXES];
+  int64_t groups, channels, outputs, terms, phases; /* the last four in one group */
+  int64_t tiles, panel_runs;                        /* a task is a tile, a group and a run */
+  int64_t phase_bytes, sums_bytes;                  /* of one channel, and of one output */
+  int64_t patch_bytes;
+  map_instruction activation;
+  plane_kernel *copy;
+} conv_job;
+
+/* Beyond a patch, and beyond each output's sums, which whole register tiles may run over. */
+enum { CONV_MARGIN = 6 * 64 };
+
+/* ---- Kernels, for one instruction set and one element size ---- */
+
+struct tensor_kernels {
+  int32_t lanes, reduce_length; /* of one task */
+  /* By whether they convert from the other real kind, and whether they make NaNs plain. */
+  plane_kernel *planes[2][2];
+  /* NULL if this size lacks the code. */
+  map_function *(*function_for)(int64_t code);
+  job_kernel *map, *reduce, *contract, *conv;
+};

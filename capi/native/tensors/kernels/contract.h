@@ -1,0 +1,158 @@
+/* Matrix products. Vectors run along the columns. Whatever the tile, an element sums its terms in
+ * order within runs of fixed length, adds the runs in order, and then its addend. */
+#pragma once
+
+#include "kernels/map.h"
+#include "planes.h"
+
+enum {
+  PER_PANEL = PANEL_BYTES / VECTOR_BYTES,
+  TILE_ROWS = 6,
+  TILE_COLUMNS = REGISTERS / 8, /* in vectors, as are the next two */
+  LONE_COLUMNS = 8,             /* of a tile with one row */
+  TALL_ROWS = 12,               /* of a tile with one column */
+  RUN_TERMS = 512
+};
+
+typedef struct {
+  const char *a, *b, *addend;
+  char *c;
+  ptrdiff_t a_row, a_stride, b_stride, panel_stride, c_row, addend_row;
+  ptrdiff_t terms, last_lanes;
+  bool continues, relu; /* c holds the sum of earlier runs */
+} product_tile;
+
+INLINE void multiply_tile(const product_tile *t, const int rows, const int columns) {
+  vec sums[TALL_ROWS][LONE_COLUMNS];
+  UNROLLED for (int r = 0; r < rows; r++) {
+    UNROLLED for (int v = 0; v < columns; v++) sums[r][v] = splat(0);
+  }
+  const char *a = t->a, *b = t->b;
+  const ptrdiff_t a_row = t->a_row, panel_stride = t->panel_stride;
+  for (ptrdiff_t k = t->terms; k > 0; k--, a += t->a_stride, b += t->b_stride) {
+    vec right[LONE_COLUMNS];
+    UNROLLED for (int v = 0; v < columns; v++) {
+      right[v] = load(b + v / PER_PANEL * panel_stride + v % PER_PANEL * VECTOR_BYTES);
+    }
+    UNROLLED for (int r = 0; r < rows; r++) {
+      vec left = splat(load_real(a + r * a_row));
+      UNROLLED for (int v = 0; v < columns; v++) sums[r][v] =
+          multiply_add(left, right[v], sums[r][v]);
+    }
+  }
+#define EACH_SUM(...)                                           \
+  UNROLLED for (int r = 0; r < rows; r++) {                     \
+    UNROLLED for (int v = 0; v < columns; v++) { __VA_ARGS__; } \
+  }
+  char *const c = t->c;
+  const char *const addend = t->addend;
+  const ptrdiff_t c_row = t->c_row, addend_row = t->addend_row, last_lanes = t->last_lanes;
+#define FETCH(from) (v + 1 < columns ? load(from) : load_part(from, last_lanes))
+  if (t->continues) EACH_SUM(sums[r][v] += FETCH(c + r * c_row + v * VECTOR_BYTES))
+  if (addend) EACH_SUM(sums[r][v] += FETCH(addend + r * addend_row + v * VECTOR_BYTES))
+  if (t->relu) EACH_SUM(sums[r][v] = at_least(sums[r][v], splat(0)))
+  if (last_lanes == LANES) {
+    EACH_SUM(store(c + r * c_row + v * VECTOR_BYTES, sums[r][v]))
+  } else {
+    EACH_SUM(store_part(c + r * c_row + v * VECTOR_BYTES, sums[r][v],
+                        v + 1 < columns ? LANES : last_lanes))
+  }
+#undef FETCH
+#undef EACH_SUM
+}
+
+/* clang-format off */
+#if REGISTERS == 32
+#define WIDER_TILES(X, rows) X(rows, 3) X(rows, 4)
+#define TALLER_TILES(X) X(TALL_ROWS, 1) X(TALL_ROWS, 2)
+#else
+#define WIDER_TILES(X, rows)
+#define TALLER_TILES(X) X(TALL_ROWS, 1)
+#endif
+#define TILES_OF(X, rows) X(rows, 1) X(rows, 2) WIDER_TILES(X, rows)
+#define PRODUCT_TILES(X)                                                                  \
+  X(1, 1) X(1, 2) X(1, 3) X(1, 4) X(1, 5) X(1, 6) X(1, 7) X(1, 8) TILES_OF(X, 2)          \
+  TILES_OF(X, 3) TILES_OF(X, 4) TILES_OF(X, 5) TILES_OF(X, 6) TALLER_TILES(X)
+/* clang-format on */
+
+#define DEFINE_TILE(rows, columns) \
+  static void tile_##rows##_##columns(const product_tile *t) { multiply_tile(t, rows, columns); }
+PRODUCT_TILES(DEFINE_TILE)
+
+#define TILE_ENTRY(rows, columns) [rows][columns] = tile_##rows##_##columns,
+static void (*const product_tiles[TALL_ROWS + 1][LONE_COLUMNS + 1])(const product_tile *) = {
+    PRODUCT_TILES(TILE_ENTRY)};
+
+/* One strip of columns, down all the rows, so that its part of b stays in the first cache. */
+INLINE void multiply_strip(product_tile t, ptrdiff_t rows, ptrdiff_t columns) {
+  const ptrdiff_t most = product_tiles[TALL_ROWS][columns] ? TALL_ROWS : TILE_ROWS;
+  for (ptrdiff_t count; rows > 0; rows -= count) {
+    count = rows >= most && rows != most + 1 && rows != most + 2 ? most
+            : rows <= TILE_ROWS                                  ? rows
+                                                                 : least_of(rows / 2, TILE_ROWS);
+    product_tiles[count][columns](&t);
+    t.a += count * t.a_row;
+    t.c += count * t.c_row;
+    if (t.addend) t.addend += count * t.addend_row;
+  }
+}
+
+INLINE void multiply_block(const contract_job *job, product_tile block, ptrdiff_t rows,
+                           ptrdiff_t length) {
+  const ptrdiff_t vectors = (size_t)(length + LANES - 1) / LANES;
+  const ptrdiff_t most = rows == 1 ? LONE_COLUMNS : TILE_COLUMNS;
+  ptrdiff_t done = 0;
+  do {
+    const bool is_last = job->k - done <= RUN_TERMS;
+    for (ptrdiff_t v = 0, columns; v < vectors; v += columns) {
+      const ptrdiff_t left = vectors - v;
+      /* A narrow last strip would wait on its sums, so the last two share evenly. */
+      columns = PER_PANEL == 1 && left > most && left < 2 * most ? left / 2 : least_of(left, most);
+      product_tile t = block;
+      t.a += done * t.a_stride;
+      t.b += done * t.b_stride + (size_t)v / PER_PANEL * t.panel_stride +
+             (size_t)v % PER_PANEL * VECTOR_BYTES;
+      t.c += v * VECTOR_BYTES;
+      t.addend = is_last && t.addend ? t.addend + v * VECTOR_BYTES : NULL;
+      t.terms = least_of(job->k - done, RUN_TERMS);
+      t.last_lanes = least_of(length - (v + columns - 1) * LANES, LANES);
+      t.continues = done > 0;
+      t.relu = is_last && job->relu;
+      multiply_strip(t, rows, columns);
+    }
+  } while ((done += RUN_TERMS) < job->k);
+}
+
+INLINE char *matrix_of(const contract_job *job, const view *of, int64_t index) {
+  char *start = address_of(of->at);
+  return index ? start + offset_within(index, job->rank, job->c->shape, of->strides) : start;
+}
+
+static bool contract_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
+  (void)scratch;
+  const contract_job *job = untyped;
+  const int32_t rank = job->rank;
+  for (int64_t task = first; task < end; task++) {
+    int64_t index = 0, row = 0, column = 0;
+    if (task) {
+      row = task % job->row_blocks * CONTRACT_ROWS;
+      column = task / job->row_blocks % job->column_blocks * job->block_columns;
+      index = task / job->row_blocks / job->column_blocks;
+    }
+    product_tile t = {.a_row = job->a->strides[rank],
+                      .a_stride = job->a->strides[rank + 1],
+                      .b_stride = job->b_stride,
+                      .panel_stride = job->panel_stride,
+                      .c_row = job->c->strides[rank]};
+    t.a = matrix_of(job, job->a, index) + row * t.a_row;
+    t.b = matrix_of(job, job->b, index) + (size_t)column * SIZE / PANEL_BYTES * t.panel_stride;
+    t.c = matrix_of(job, job->c, index) + row * t.c_row + column * SIZE;
+    if (job->addend) {
+      t.addend_row = job->addend->strides[rank];
+      t.addend = matrix_of(job, job->addend, index) + row * t.addend_row + column * SIZE;
+    }
+    multiply_block(job, t, least_of(job->m - row, CONTRACT_ROWS),
+                   least_of(job->n - column, job->block_columns));
+  }
+  return true;
+}

@@ -1,0 +1,171 @@
+#include "patches.h"
+
+#include <string.h>
+
+#include "base/array.h"
+
+enum {
+  TILE_BYTES = 6 << 10,       /* of one channel of a tile, if the patch then fits */
+  PATCH_BYTES = 320 << 10,    /* well within the second cache */
+  LEAST_TILE_BYTES = 1 << 10, /* below this, starting a line costs more than the cache saves */
+  WIDEST_ROW = 320,
+  ENOUGH_TASKS = 32
+};
+
+static const double ABSURD_BYTES = 0x1p40;
+
+/* The axes of a view that make the grid, the batch first. */
+static int32_t view_axis(int32_t axis) { return axis ? axis + 1 : 0; }
+
+static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
+
+/* Taps `phases` apart read the same phase. Where the reach would dwarf the tile, each has its own.
+ */
+static void set_tile(conv_axis *axis, int64_t most) {
+  axis->tiles = parts_of(axis->extent, most_of(most, 1));
+  axis->tile = parts_of(axis->extent, axis->tiles);
+  axis->tiles = parts_of(axis->extent, axis->tile);
+  axis->phases = least_of(axis->stride / common_divisor(axis->stride, axis->dilation), axis->taps);
+  axis->shift = axis->phases * axis->dilation / axis->stride;
+  axis->reach = (axis->taps - 1) / axis->phases * axis->shift;
+  if (axis->reach > axis->tile) {
+    axis->phases = axis->taps;
+    axis->reach = 0;
+  }
+}
+
+/* An odd number of cache lines, so that channels fall in different sets. */
+static int64_t staggered(int64_t bytes) { return (parts_of(bytes, 64) | 1) * 64; }
+
+size_t plan_patches(conv_job *job) {
+  const int64_t size = dtype_size(job->y->dtype);
+  const int64_t fitting = PATCH_BYTES / job->channels / job->axes[CONV_AXES - 1].stride;
+  const int64_t cells = most_of(least_of(TILE_BYTES, fitting), LEAST_TILE_BYTES) / size;
+  double span = 1, phases = 1;
+  int64_t flat_length = 1;
+  job->tiles = 1;
+  for (int32_t i = CONV_AXES - 1; i >= 0; i--) {
+    conv_axis *axis = &job->axes[i];
+    int64_t most = job->tiles > 1 && i < CONV_AXES - 2 ? 1 : cells / (int64_t)span;
+    bool has_rows = job->axes[CONV_AXES - 2].extent > 1;
+    set_tile(axis, i == CONV_AXES - 1 && has_rows ? least_of(cells / 4, WIDEST_ROW) : most);
+    axis->pitch = span;
+    flat_length += (axis->tile - 1) * axis->pitch;
+    span *= axis->tile + axis->reach;
+    phases *= axis->phases;
+    job->tiles *= axis->tiles;
+    if ((span + 128) * phases * job->channels * size > ABSURD_BYTES) return 0;
+  }
+  job->phases = phases;
+  job->phase_bytes = staggered((int64_t)span * size);
+  job->patch_bytes = job->phase_bytes * job->phases * job->channels + CONV_MARGIN;
+  job->sums_bytes = staggered(flat_length * size + CONV_MARGIN);
+  job->panel_runs = least_of(parts_of(job->outputs, CONV_PANEL),
+                             parts_of(ENOUGH_TASKS, job->tiles * job->groups));
+  return job->patch_bytes + CONV_PANEL * job->sums_bytes + job->terms * sizeof(ptrdiff_t);
+}
+
+void list_shifts(const conv_job *job, ptrdiff_t *shifts) {
+  const int64_t size = dtype_size(job->y->dtype);
+  int64_t count = 1, phase_bytes = job->phase_bytes;
+  shifts[0] = 0;
+  for (const conv_axis *axis = &job->axes[CONV_AXES - 1]; axis > job->axes; axis--) {
+    for (int64_t tap = 1; tap < axis->taps; tap++) {
+      ptrdiff_t shift =
+          tap % axis->phases * phase_bytes + tap / axis->phases * axis->shift * axis->pitch * size;
+      for (int64_t i = 0; i < count; i++) shifts[tap * count + i] = shifts[i] + shift;
+    }
+    count *= axis->taps;
+    phase_bytes *= axis->phases;
+  }
+  for (int64_t term = count; term < job->terms; term++) {
+    shifts[term] = shifts[term - count] + phase_bytes;
+  }
+}
+
+void find_tile(const conv_job *job, int64_t index, conv_tile *tile) {
+  tile->group = index % job->groups;
+  tile->flat_length = 1;
+  index /= job->groups;
+  for (int32_t i = CONV_AXES - 1; i >= 0; i--) {
+    const conv_axis *axis = &job->axes[i];
+    tile->starts[i] = index % axis->tiles * axis->tile;
+    tile->extents[i] = least_of(axis->tile, axis->extent - tile->starts[i]);
+    tile->flat_length += (tile->extents[i] - 1) * axis->pitch;
+    index /= axis->tiles;
+  }
+}
+
+/* The part of one phase of the patch that lies within the input. False if that is not all of it. */
+static bool clip_phase(const conv_job *job, const conv_tile *tile, int64_t phase, view *to,
+                       view *from) {
+  const int64_t size = dtype_size(job->x->dtype);
+  bool is_whole = true;
+  to->at.offset = phase * job->phase_bytes;
+  from->at.offset = job->x->at.offset + tile->group * job->channels * job->x->strides[1];
+  for (int32_t i = CONV_AXES - 1; i >= 0; i--) {
+    const conv_axis *axis = &job->axes[i];
+    const int32_t own = view_axis(i);
+    int64_t count = tile->extents[i] + axis->reach;
+    int64_t start =
+        tile->starts[i] * axis->stride + phase % axis->phases * axis->dilation - axis->padding;
+    int64_t first = start < 0 ? parts_of(-start, axis->stride) : 0;
+    int64_t end = least_of(count, parts_of(most_of(job->x->shape[own] - start, 0), axis->stride));
+    is_whole &= first == 0 && end == count;
+    to->shape[own] = most_of(end - first, 0);
+    to->strides[own] = axis->pitch * size;
+    to->at.offset += first * to->strides[own];
+    from->strides[own] = job->x->strides[own] * axis->stride;
+    from->at.offset += (start + first * axis->stride) * job->x->strides[own];
+    phase /= axis->phases;
+  }
+  return is_whole;
+}
+
+void fill_patch(const conv_job *job, const conv_tile *tile, char *patch) {
+  view to, from;
+  to.at.base = &patch;
+  from.at.base = job->x->at.base;
+  to.dtype = from.dtype = job->x->dtype;
+  to.rank = CONV_AXES + 1;
+  to.shape[1] = job->channels;
+  to.strides[1] = job->phase_bytes * job->phases;
+  from.strides[1] = job->x->strides[1];
+  for (int64_t phase = 0; phase < job->phases; phase++) {
+    if (!clip_phase(job, tile, phase, &to, &from)) {
+      for (int64_t channel = 0; channel < job->channels; channel++) {
+        memset(patch + channel * to.strides[1] + phase * job->phase_bytes, 0, job->phase_bytes);
+      }
+    }
+    move_job move;
+    move_run(&move, 0, move_prepare(&move, &to, &from, job->copy), NULL);
+  }
+}
+
+void deliver_sums(const conv_job *job, const conv_tile *tile, int64_t output, int64_t count,
+                  char *sums, char *slope, ptrdiff_t vector_bytes) {
+  const view *y = job->y;
+  const int64_t size = dtype_size(y->dtype);
+  char *start = address_of(y->at) + (tile->group * job->outputs + output) * y->strides[1];
+  /* The outputs and the tile's outer axes. The longest of them gives the lines. */
+  int64_t shape[CONV_AXES], to[CONV_AXES], from[CONV_AXES], planes = count;
+  const int32_t last = CONV_AXES - 1;
+  int32_t longest = last;
+  shape[last] = count, to[last] = y->strides[1], from[last] = job->sums_bytes;
+  for (int32_t i = 0; i < CONV_AXES; i++) start += tile->starts[i] * y->strides[view_axis(i)];
+  for (int32_t i = 0; i < last; i++) {
+    planes *= shape[i] = tile->extents[i];
+    to[i] = y->strides[view_axis(i)];
+    from[i] = job->axes[i].pitch * size;
+    if (shape[i] * 2 > shape[longest]) longest = i;
+  }
+  const int64_t lines = shape[longest];
+  shape[longest] = 1;
+  for (int64_t i = 0; i < planes / lines; i++) {
+    const lane lanes[] = {
+        {start + offset_within(i, CONV_AXES, shape, to), to[longest], vector_bytes},
+        {sums + offset_within(i, CONV_AXES, shape, from), from[longest], vector_bytes},
+        {slope, 0, 0}};
+    job->activation.function(&job->activation, lanes, lines, tile->extents[last]);
+  }
+}

@@ -1,0 +1,414 @@
+#include "prepare.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "format.h"
+#include "indexing.h"
+#include "patches.h"
+#include "rows/region.h"
+
+enum { ELEMENT_COST = 4, INDEXED_COST = 32, MAX_GEOMETRY = 1 << 20 };
+
+#define NEW_JOB(type, name)                          \
+  type *name = take(draft->memory, 1, sizeof(type)); \
+  if (!name) return false;                           \
+  draft->step->job = name
+
+static int64_t elements_of(const view *of, int32_t rank) {
+  int64_t count = 1;
+  for (int32_t i = 0; i < rank; i++) count *= of->shape[i];
+  return count;
+}
+
+static bool same_extents(const view *a, const view *b, int32_t count) {
+  return a->rank >= count && b->rank >= count &&
+         !memcmp(a->shape, b->shape, count * sizeof *a->shape);
+}
+
+static bool same_shape(const view *a, const view *b) {
+  return a->rank == b->rank && same_extents(a, b, a->rank);
+}
+
+static bool has_adjacent_last_axis(const view *of) {
+  return of->rank > 0 && (of->shape[of->rank - 1] < 2 ||
+                          of->strides[of->rank - 1] == (int64_t)dtype_size(of->dtype));
+}
+
+static bool takes(const step_draft *draft, int64_t operands, int64_t parameters) {
+  return draft->operand_count == operands && draft->parameter_count == parameters;
+}
+
+static bool all_of_dtype(const step_draft *draft) {
+  for (int64_t i = 0; i < draft->operand_count; i++) {
+    if (draft->operands[i].dtype != draft->dtype) return false;
+  }
+  return true;
+}
+
+static const tensor_kernels *kernels_of(const step_draft *draft) {
+  return draft->stage->kernels->tensors[draft->dtype != FERRULE_REAL32];
+}
+
+static plane_kernel *mover(const step_draft *draft, int32_t to, int32_t from) {
+  return plane_kernel_for(draft->stage->kernels->tensors, to, from, false);
+}
+
+/* `count` elements, each of which costs `each`. */
+static bool finish(step_draft *draft, job_kernel *kernel, int64_t tasks, int64_t count,
+                   double each) {
+  double cost = (double)count * each * (draft->dtype == FERRULE_REAL32 ? 1 : 2);
+  draft->step->kernel = kernel;
+  draft->step->tasks = tasks;
+  draft->step->cost = cost < 0x1p62 ? (int64_t)cost : INT64_MAX;
+  return true;
+}
+
+static bool set_failure(step_draft *draft, int64_t text) {
+  return (draft->step->failure = stage_text(draft->stage, text)) != NULL;
+}
+
+static bool prepare_move(step_draft *draft) {
+  const view *to = draft->operands, *from = to + 1;
+  if (!takes(draft, 2, 0) || !same_shape(to, from)) return false;
+  NEW_JOB(move_job, job);
+  int64_t tasks = move_prepare(job, to, from, mover(draft, to->dtype, from->dtype));
+  return finish(draft, move_run, tasks, elements_of(to, to->rank), 4 * ELEMENT_COST);
+}
+
+/* ---- Maps ---- */
+
+static bool read_instructions(step_draft *draft, map_job *job, bool *folded, bool *folds) {
+  job->instructions = take(draft->memory, job->instruction_count, sizeof *job->instructions);
+  if (!job->instructions) return false;
+  uint64_t mapped = 0;
+  for (int32_t i = 0; i < job->instruction_count; i++) {
+    const int64_t *words = draft->parameters + 2 + 5 * i, code = words[0], target = words[1];
+    for (int k = 1; k < 5; k++) {
+      if (words[k] < 0 || words[k] >= job->slots) return false;
+    }
+    map_function *function = kernels_of(draft)->function_for(code);
+    bool is_output = target < job->outputs;
+    if (!function || (!is_output && (code >= CODE_FOLD || target < job->operands))) return false;
+    job->instructions[i] = (map_instruction){function, target, words[2], words[3], words[4], code};
+    if (code >= CODE_FOLD) {
+      *folds = folded[target] = true;
+    } else {
+      mapped |= UINT64_C(1) << target;
+    }
+    for (int k = 2; k < 5; k++) mapped |= UINT64_C(1) << words[k];
+  }
+  for (int32_t i = 0; i < job->outputs; i++) {
+    if (folded[i] && (mapped >> i & 1)) return false;
+  }
+  return true;
+}
+
+/* Which axes a map's tiles span. -1 stands for an axis of extent 1. */
+typedef struct {
+  int32_t inner, lines;
+  bool transposes;
+} map_axes;
+
+static map_axes choose_axes(const step_draft *draft, const view *shaped, bool folds) {
+  int32_t inner = shaped->rank - 1;
+  while (!folds && inner > 0 && shaped->shape[inner] == 1) inner--;
+  map_axes axes = {inner, inner - 1, false};
+  for (int32_t i = inner - 1; i >= 0; i--) {
+    if (shaped->shape[axes.lines] < 4 && shaped->shape[i] > shaped->shape[axes.lines])
+      axes.lines = i;
+  }
+  for (const view *of = draft->operands; of < draft->operands + draft->operand_count; of++) {
+    const int64_t size = dtype_size(of->dtype);
+    for (int32_t i = 0; i < inner && llabs(of->strides[inner]) > 2 * size; i++) {
+      if (of->strides[i] == size && shaped->shape[i] >= 4) axes.lines = i, axes.transposes = true;
+    }
+  }
+  bool is_short = shaped->shape[inner] * 4 <= kernels_of(draft)->lanes;
+  if (!folds && is_short && axes.lines >= 0 &&
+      shaped->shape[axes.lines] > 4 * shaped->shape[inner]) {
+    return (map_axes){axes.lines, inner, false};
+  }
+  return axes;
+}
+
+static bool prepare_slot(step_draft *draft, map_job *job, int32_t number, map_axes axes,
+                         bool is_folded) {
+  const view *of = &draft->operands[number];
+  const bool is_output = number < job->outputs, is_same = of->dtype == job->dtype;
+  int64_t *strides = take(draft->memory, of->rank, sizeof *strides);
+  if (!strides || (is_folded && !is_same)) return false;
+  for (int32_t i = 0, outer = 0; i < of->rank; i++) {
+    if (i != axes.inner && i != axes.lines) strides[outer++] = of->strides[i];
+  }
+  map_slot *slot = &job->operand[number];
+  *slot = (map_slot){
+      .at = of->at,
+      .line = axes.lines < 0 ? 0 : of->strides[axes.lines],
+      .step = of->strides[axes.inner],
+      .mode = SLOT_MOVED,
+      .dtype = of->dtype,
+      .move = is_output ? mover(draft, of->dtype, job->dtype) : mover(draft, job->dtype, of->dtype),
+      .strides = strides};
+  if (is_folded) {
+    slot->mode = SLOT_FOLDED;
+  } else if (is_same && (job->length < 2 || slot->step == (int64_t)dtype_size(of->dtype))) {
+    slot->mode = SLOT_DIRECT;
+  } else if (is_same && slot->step == 0 && !is_output) {
+    slot->mode = SLOT_SPREAD;
+  }
+  return true;
+}
+
+static bool prepare_map(step_draft *draft) {
+  const int64_t *parameters = draft->parameters, operands = draft->operand_count;
+  if (draft->parameter_count % 5 != 2 || parameters[0] < 1 || parameters[0] >= operands ||
+      parameters[1] < 0 || parameters[1] > MAX_SLOTS - operands) {
+    return false;
+  }
+  NEW_JOB(map_job, job);
+  const view *shaped = &draft->operands[operands - 1];
+  *job = (map_job){.outputs = draft->written_count = parameters[0],
+                   .operands = operands,
+                   .slots = operands + parameters[1],
+                   .instruction_count = draft->parameter_count / 5,
+                   .dtype = draft->dtype,
+                   .operand = take(draft->memory, operands, sizeof(map_slot))};
+  int64_t *shape = take(draft->memory, shaped->rank, sizeof *shape);
+  bool folded[MAX_SLOTS] = {false}, folds = false;
+  if (!job->operand || !shape || !shaped->rank || !read_instructions(draft, job, folded, &folds)) {
+    return false;
+  }
+  const int64_t strip = STRIP_BYTES / dtype_size(job->dtype), lanes = kernels_of(draft)->lanes;
+  const int32_t last = shaped->rank - 1;
+  for (int32_t i = 0; i < operands; i++) {
+    const view *of = &draft->operands[i];
+    int64_t length =
+        folded[i] ? most_of(parts_of(shaped->shape[last], strip), 1) : shaped->shape[last];
+    if (of->rank != shaped->rank || !same_extents(of, shaped, last) || of->shape[last] != length)
+      return false;
+  }
+
+  const map_axes axes = choose_axes(draft, shaped, folds);
+  job->length = shaped->shape[axes.inner];
+  job->lines = axes.lines < 0 ? 1 : shaped->shape[axes.lines];
+  job->tile_length =
+      least_of(most_of(job->length, 1), axes.transposes && !folds ? strip / lanes : strip);
+  const int64_t pitch = parts_of(job->tile_length, lanes) * lanes;
+  job->tile_lines = least_of(strip / pitch, most_of(job->lines, 1));
+  job->line_tiles = parts_of(job->lines, job->tile_lines);
+  job->length_tiles = most_of(parts_of(job->length, job->tile_length), folds);
+  int64_t tasks = job->line_tiles * job->length_tiles;
+  for (int32_t i = 0; i <= last; i++) {
+    if (i != axes.inner && i != axes.lines) tasks *= shape[job->rank++] = shaped->shape[i];
+  }
+  job->shape = shape;
+  for (int32_t i = 0; i < operands; i++) {
+    if (!prepare_slot(draft, job, i, axes, folded[i])) return false;
+  }
+  draft->scratch_bytes = job->slots * (size_t)(STRIP_BYTES + SLOT_GAP);
+  return finish(draft, kernels_of(draft)->map, tasks, elements_of(shaped, shaped->rank),
+                ELEMENT_COST * (job->instruction_count + operands));
+}
+
+static bool prepare_reduce(step_draft *draft) {
+  const view *to = draft->operands, *from = to + 1;
+  if (!takes(draft, 2, 1) || !all_of_dtype(draft) || from->rank != to->rank + 1 ||
+      !has_adjacent_last_axis(to) || !has_adjacent_last_axis(from) ||
+      !same_extents(to, from, to->rank - 1) || to->shape[to->rank - 1] != from->shape[to->rank]) {
+    return false;
+  }
+  NEW_JOB(reduce_job, job);
+  const tensor_kernels *kernels = kernels_of(draft);
+  *job = (reduce_job){to, from, (int32_t)draft->parameters[0],
+                      parts_of(to->shape[to->rank - 1], kernels->reduce_length)};
+  return finish(draft, kernels->reduce, elements_of(to, to->rank - 1) * job->strips,
+                elements_of(from, from->rank), ELEMENT_COST);
+}
+
+/* ---- Products ---- */
+
+static bool prepare_contract(step_draft *draft) {
+  if (!(takes(draft, 3, 1) || takes(draft, 4, 1)) || !is_real(draft->dtype) ||
+      !all_of_dtype(draft)) {
+    return false;
+  }
+  const view *c = draft->operands, *a = c + 1, *b = c + 2;
+  const view *addend = draft->operand_count == 4 ? c + 3 : NULL;
+  const int32_t rank = c->rank - 2;
+  if (rank < 0 || a->rank != c->rank || !same_extents(a, c, rank + 1) ||
+      !same_extents(b, c, rank) || !has_adjacent_last_axis(c) || !has_adjacent_last_axis(b) ||
+      (addend && !(same_shape(addend, c) && has_adjacent_last_axis(addend)))) {
+    return false;
+  }
+  const int64_t m = c->shape[rank], n = c->shape[rank + 1], k = a->shape[rank + 1];
+  const int64_t panel = PANEL_BYTES / real_size(draft->dtype), *own = b->shape + rank;
+  const bool is_packed = b->rank == rank + 3;
+  if (is_packed ? own[0] != parts_of(n, panel) || own[1] != k || own[2] != panel
+                : b->rank != rank + 2 || own[0] != k || own[1] != n) {
+    return false;
+  }
+  NEW_JOB(contract_job, job);
+  *job = (contract_job){.c = c,
+                        .a = a,
+                        .b = b,
+                        .addend = addend,
+                        .rank = rank,
+                        .relu = draft->parameters[0],
+                        .m = m,
+                        .n = n,
+                        .k = k,
+                        .row_blocks = parts_of(m, CONTRACT_ROWS),
+                        .block_columns = 32 * panel,
+                        .panel_stride = is_packed ? b->strides[rank] : PANEL_BYTES,
+                        .b_stride = b->strides[rank + is_packed]};
+  job->column_blocks = parts_of(n, job->block_columns);
+  return finish(draft, kernels_of(draft)->contract,
+                elements_of(c, rank) * job->row_blocks * job->column_blocks,
+                elements_of(c, c->rank), k + ELEMENT_COST);
+}
+
+static bool read_geometry(const step_draft *draft, conv_job *job) {
+  job->axes[0] = (conv_axis){.extent = job->y->shape[0], .taps = 1, .stride = 1, .dilation = 1};
+  int64_t terms = job->channels;
+  for (int32_t i = 1; i < CONV_AXES; i++) {
+    const int64_t *words = draft->parameters + 4 * i - 3;
+    for (int k = 0; k < 4; k++) {
+      if (words[k] < (k < 3) || words[k] > MAX_GEOMETRY) return false;
+    }
+    job->axes[i] = (conv_axis){.extent = job->y->shape[i + 1],
+                               .taps = words[0],
+                               .stride = words[1],
+                               .dilation = words[2],
+                               .padding = words[3]};
+    if (__builtin_mul_overflow(terms, words[0], &terms)) return false;
+  }
+  return terms == job->terms && terms > 0;
+}
+
+static bool prepare_conv(step_draft *draft) {
+  if (!takes(draft, 4, 13) || !is_real(draft->dtype) || !all_of_dtype(draft)) return false;
+  const view *y = draft->operands, *x = y + 1, *weights = y + 2, *slope = y + 3;
+  const int64_t size = real_size(draft->dtype), code = draft->parameters[0];
+  if (y->rank != 5 || x->rank != 5 || weights->rank != 4 || slope->rank || !same_extents(x, y, 1) ||
+      !has_adjacent_last_axis(y) || !elements_of(weights, 4) || weights->shape[3] != CONV_PANEL ||
+      weights->strides[3] != size || weights->strides[2] != CONV_PANEL * size ||
+      code >= CODE_FOLD) {
+    return false;
+  }
+  NEW_JOB(conv_job, job);
+  const int64_t groups = weights->shape[0];
+  *job =
+      (conv_job){.y = y,
+                 .x = x,
+                 .weights = weights,
+                 .slope = slope,
+                 .groups = groups,
+                 .channels = x->shape[1] / groups,
+                 .outputs = y->shape[1] / groups,
+                 .terms = weights->shape[2] - 1,
+                 .activation = {kernels_of(draft)->function_for(code), 0, 1, 2, 2, (uint8_t)code},
+                 .copy = mover(draft, draft->dtype, draft->dtype)};
+  if (!job->activation.function || !read_geometry(draft, job) ||
+      weights->shape[1] != parts_of(job->outputs, CONV_PANEL)) {
+    return false;
+  }
+  const int64_t count = job->outputs ? elements_of(y, 5) : 0;
+  if (count && !(draft->scratch_bytes = plan_patches(job))) return false;
+  return finish(draft, kernels_of(draft)->conv, count ? job->tiles * groups * job->panel_runs : 0,
+                count, job->terms + ELEMENT_COST);
+}
+
+/* ---- Indices ---- */
+
+static bool prepare_indexed(step_draft *draft) {
+  const bool scatters = draft->step->kind == TENSOR_SCATTER;
+  if (!takes(draft, 3, 2 + scatters) || !set_failure(draft, draft->parameters[1])) return false;
+  const view *walked = draft->operands + scatters, *picked = draft->operands + !scatters;
+  const view *index = draft->operands + 2;
+  const int64_t axis = draft->parameters[0], code = scatters ? draft->parameters[2] : 0;
+  if (!same_shape(walked, index) || picked->rank != walked->rank || axis < 0 ||
+      axis >= walked->rank || index->dtype != FERRULE_INT64 || walked->dtype != picked->dtype ||
+      (scatters && !scatter_knows(walked->dtype, code))) {
+    return false;
+  }
+  NEW_JOB(indexed_job, job);
+  *job = (indexed_job){walked,       picked, index, {0}, picked->shape[axis], picked->strides[axis],
+                       (int32_t)code};
+  for (int32_t i = 0; i < walked->rank; i++) {
+    if (i != axis && picked->shape[i] != walked->shape[i]) return false;
+    if (i != axis) job->picked_strides[i] = picked->strides[i];
+  }
+  const int64_t count = elements_of(walked, walked->rank);
+  /* A cost of nothing keeps a scatter on one thread. */
+  return finish(draft, scatters ? scatter_run : gather_run,
+                count ? elements_of(walked, walked->rank - 1) : 0, count,
+                scatters ? 0 : INDEXED_COST);
+}
+
+static bool prepare_sort(step_draft *draft) {
+  const view *to = draft->operands, *from = to + 1;
+  if (!takes(draft, 2, 1) || !same_shape(to, from) || !to->rank || to->dtype != FERRULE_INT64)
+    return false;
+  NEW_JOB(plain_job, job);
+  *job = (plain_job){to, from, draft->parameters[0]};
+  const int64_t count = elements_of(to, to->rank);
+  draft->scratch_bytes = count ? sort_scratch_bytes(to->shape[to->rank - 1]) : 0;
+  return finish(draft, sort_run, count ? elements_of(to, to->rank - 1) : 0, count,
+                16 * INDEXED_COST);
+}
+
+static bool prepare_iota(step_draft *draft) {
+  const view *to = draft->operands;
+  if (!takes(draft, 1, 1) || to->rank != 1 || to->dtype != FERRULE_INT64) return false;
+  NEW_JOB(plain_job, job);
+  *job = (plain_job){to, NULL, draft->parameters[0]};
+  return finish(draft, iota_run, 1, 0, 0);
+}
+
+static bool prepare_check(step_draft *draft) {
+  if (!takes(draft, 1, 1) || draft->operands->rank || !set_failure(draft, draft->parameters[0]))
+    return false;
+  NEW_JOB(plain_job, job);
+  *job = (plain_job){NULL, draft->operands, 0};
+  draft->written_count = 0;
+  return finish(draft, check_run, 1, 0, 0);
+}
+
+static bool prepare_rows(step_draft *draft) {
+  const int64_t *parameters = draft->parameters, operands = draft->operand_count;
+  if (draft->parameter_count < 3 || parameters[0] < 0 ||
+      parameters[0] >= draft->stage->header.regions || parameters[1] < 0 ||
+      parameters[1] > operands || !set_failure(draft, parameters[2])) {
+    return false;
+  }
+  for (int64_t i = 0; i < operands; i++) {
+    if (draft->operands[i].rank != 1 || !has_adjacent_last_axis(&draft->operands[i])) return false;
+  }
+  NEW_JOB(rows_job, job);
+  *job = (rows_job){draft->stage->data + draft->stage->regions[parameters[0]].offset,
+                    draft->operands,
+                    draft->needs,
+                    take(draft->memory, operands, sizeof(region_operand)),
+                    (int32_t)parameters[1],
+                    (int32_t)operands,
+                    (int32_t)draft->parameter_count - 3,
+                    parameters + 3};
+  draft->first_written = parameters[1];
+  draft->written_count = operands - parameters[1];
+  return job->room && finish(draft, NULL, 1, 0, 0);
+}
+
+bool prepare_step(step_draft *draft) {
+  static bool (*const preparers[TENSOR_KINDS])(step_draft *) = {
+      [TENSOR_MOVE] = prepare_move,         [TENSOR_IOTA] = prepare_iota,
+      [TENSOR_MAP] = prepare_map,           [TENSOR_REDUCE] = prepare_reduce,
+      [TENSOR_CONTRACT] = prepare_contract, [TENSOR_CONV] = prepare_conv,
+      [TENSOR_GATHER] = prepare_indexed,    [TENSOR_SCATTER] = prepare_indexed,
+      [TENSOR_SORT] = prepare_sort,         [TENSOR_CHECK] = prepare_check,
+      [TENSOR_ROWS] = prepare_rows};
+  draft->first_written = 0;
+  draft->written_count = 1;
+  return preparers[draft->step->kind](draft);
+}

@@ -1,0 +1,348 @@
+/* A call of a tensor variant: from the caller's arrays through scratch memory and back.
+ *
+ * Where rows are independent, they go through all steps a chunk at a time, so that scratch memory
+ * stays in cache and does not grow with the batch. Threads then share the chunks. Otherwise they
+ * share each step. */
+#include "program.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/error.h"
+#include "base/threads.h"
+#include "fpguard.h"
+#include "narrowing.h"
+#include "pool.h"
+#include "run_steps.h"
+
+enum {
+  MAX_STAGES = 64,
+  MAX_SYMBOLS = 256,
+  CHUNK_BYTES = 256 << 10,
+  LARGE_ROW_BYTES = 2 << 20, /* the steps of one such row keep all threads busy */
+  THREAD_COST = 1 << 20
+};
+
+ferrule_status tensors_open(const int64_t *words, int64_t count, const char *data,
+                            int64_t data_bytes, const kernel_set *kernels,
+                            tensor_program **program) {
+  *program = NULL;
+  if (count < 1 || words[0] < 1 || words[0] > MAX_STAGES || words[0] >= count) return FERRULE_OK;
+  tensor_program *opened = malloc(sizeof *opened + words[0] * sizeof(stage));
+  if (!opened) return fail_memory();
+  opened->stage_count = words[0];
+  bool valid = true;
+  for (int64_t i = 0, start = 1 + words[0]; valid && i < words[0];
+       start += valid ? words[++i] : 0) {
+    stage *next = &opened->stages[i];
+    valid = words[1 + i] >= 0 && words[1 + i] <= count - start &&
+            stage_open(next, i, words + start, words[1 + i], data, data_bytes, kernels) &&
+            next->header.symbols <= MAX_SYMBOLS &&
+            (i + 1 == words[0] || (next->header.results == 1 && !next->header.updates));
+  }
+  if (valid) {
+    *program = opened;
+  } else {
+    free(opened);
+  }
+  return FERRULE_OK;
+}
+
+size_t tensors_sizes_bytes(const tensor_program *program) {
+  int64_t most = 0;
+  for (const stage *each = program->stages; each <= last_stage(program); each++) {
+    most = most_of(most, each->header.symbols + each->header.early_formulas);
+  }
+  return most * sizeof(int64_t);
+}
+
+/* ---- The caller's arrays and the state ---- */
+
+/* An input, or a slot of the state. */
+static const ferrule_array *given(const tensor_call *call, const stage *stage, int64_t port) {
+  if (port < stage->header.inputs) return call->inputs[port];
+  return state_find(call->state, stage->data + stage->ports[port].key);
+}
+
+static int32_t own_axis(const ferrule_array *array, bool reversed, int32_t axis) {
+  return reversed ? array->rank - 1 - axis : axis;
+}
+
+static int64_t given_extent(const tensor_call *call, const stage *stage, int64_t port,
+                            int32_t axis) {
+  const ferrule_array *array = given(call, stage, port);
+  return array->shape[own_axis(array, call->reversed && port < stage->header.inputs, axis)];
+}
+
+/* Copies the rows from `first` on that `inside` holds, to or from an array. */
+static void exchange(const step_runner *runner, const view *inside, const ferrule_array *array,
+                     bool reversed, int64_t row_axis, int64_t first, bool is_output) {
+  if (!inside->at.base) return;
+  char *data = array->data;
+  view outside;
+  outside.at = (place){&data, 0};
+  outside.dtype = array->dtype;
+  outside.rank = inside->rank;
+  for (int32_t axis = 0; axis < inside->rank; axis++) {
+    outside.shape[axis] = inside->shape[axis];
+    outside.strides[axis] = array->strides[own_axis(array, reversed, axis)];
+  }
+  if (row_axis >= 0) outside.at.offset = first * outside.strides[row_axis];
+  run_move(runner, is_output ? &outside : inside, is_output ? inside : &outside, is_output);
+}
+
+static ferrule_array as_array(const stage *stage, const bound_stage *bound, int64_t port,
+                              bool reversed) {
+  const view *of = &bound->ports[port];
+  ferrule_array array = {.data = address_of(of->at),
+                         .key = stage->data + stage->ports[port].key,
+                         .dtype = stage->ports[port].dtype,
+                         .rank = of->rank};
+  for (int32_t axis = 0; axis < of->rank; axis++) {
+    array.shape[own_axis(&array, reversed, axis)] = of->shape[axis];
+    array.strides[own_axis(&array, reversed, axis)] = of->strides[axis];
+  }
+  return array;
+}
+
+/* Takes the inputs' rows from `first` on through the steps. */
+static ferrule_status compute(const tensor_call *call, step_runner *runner, bound_stage *bound,
+                              int64_t first) {
+  const stage *stage = runner->stage;
+  if (!runner_prepare(runner, bound)) return fail_memory();
+  for (int64_t port = 0; port < stage->header.inputs + stage->header.slots; port++) {
+    exchange(runner, &bound->ports[port], given(call, stage, port),
+             call->reversed && port < stage->header.inputs, stage->ports[port].row_axis, first,
+             false);
+  }
+  return run_steps(runner, bound->steps, bound->steps + stage->header.steps);
+}
+
+static void deliver(const tensor_call *call, const step_runner *runner, const bound_stage *bound,
+                    int64_t first) {
+  const stage *stage = runner->stage;
+  for (const tensor_argument *output = call->outputs; output < call->outputs + call->output_count;
+       output++) {
+    const int64_t port = stage->header.inputs + stage->header.slots + output->port;
+    exchange(runner, &bound->ports[port], output->array, call->reversed,
+             stage->ports[port].row_axis, first, true);
+  }
+}
+
+static ferrule_status report(const tensor_call *call, ferrule_status status, const char *failure) {
+  return status == FERRULE_ERROR_MODEL ? fail(status, "%s: %s", call->name, failure) : status;
+}
+
+/* ---- Matching ---- */
+
+static tensor_fit unmet(tensor_call *call, const char *text) {
+  call->unmet = text;
+  return FIT_UNMET;
+}
+
+static tensor_fit match_stage(tensor_call *call, const stage *stage, const int64_t *measured) {
+  const stage_header *header = &stage->header;
+  const char *const other_state = "the shapes and kinds that the state had when it was made";
+  for (int64_t port = header->inputs; port < header->inputs + header->slots; port++) {
+    const ferrule_array *slot = given(call, stage, port);
+    if (!slot || slot->rank != stage->ports[port].rank || slot->dtype != stage->ports[port].dtype) {
+      return unmet(call, other_state);
+    }
+  }
+  for (int64_t i = 0; i < header->symbols; i++) {
+    const stage_symbol symbol = stage->symbols[i];
+    call->sizes[i] = symbol.port < 0 ? measured[symbol.axis]
+                                     : given_extent(call, stage, symbol.port, symbol.axis);
+    if (call->sizes[i] < 0) return unmet(call, "sizes that are not negative");
+  }
+  if (!stage_evaluate(stage, call->sizes, header->early_formulas))
+    return unmet(call, "smaller sizes");
+  for (int64_t port = 0; port < header->inputs + header->slots; port++) {
+    for (int32_t axis = 0; axis < stage->ports[port].rank; axis++) {
+      if (given_extent(call, stage, port, axis) == call->sizes[stage->ports[port].shape[axis]])
+        continue;
+      call->misfit_port = port;
+      return port < header->inputs && stage == last_stage(call->program)
+                 ? FIT_WRONG_SHAPE
+                 : unmet(call, port < header->inputs ? "inputs whose shapes agree" : other_state);
+    }
+  }
+  for (const stage_condition *c = stage->conditions; c < stage->conditions + header->conditions;
+       c++) {
+    const int64_t value = call->sizes[c->size];
+    bool holds = c->relation == RELATION_NOT_NEGATIVE ? value >= 0
+                                                      : !value == (c->relation == RELATION_ZERO);
+    if (!holds) return unmet(call, stage->data + c->text);
+  }
+  return FIT_EXACT;
+}
+
+static ferrule_status measure(const tensor_call *call, const stage *stage, int64_t *value) {
+  step_runner runner = {.stage = stage, .wanted = UINT64_MAX, .threads = 1};
+  bound_stage *bound;
+  TRY(stage_bind(stage, call->sizes, &bound));
+  const view *result = &bound->ports[stage->header.inputs + stage->header.slots];
+  if (result->rank || result->dtype != FERRULE_INT64) return fail_corrupt_stage();
+  fp_state host = fp_enter();
+  ferrule_status status = compute(call, &runner, bound, 0);
+  fp_leave(host);
+  if (status == FERRULE_OK) memcpy(value, address_of(result->at), sizeof *value);
+  return report(call, status, runner.failure);
+}
+
+tensor_fit tensors_match(tensor_call *call) {
+  int64_t measured[MAX_STAGES];
+  for (int64_t i = 0;; i++) {
+    const stage *stage = &call->program->stages[i];
+    tensor_fit fit = match_stage(call, stage, measured);
+    if (fit != FIT_EXACT || stage == last_stage(call->program)) return fit;
+    if ((call->failure = measure(call, stage, &measured[i])) != FERRULE_OK) return FIT_FAILED;
+  }
+}
+
+void tensors_port_shape(const tensor_call *call, int64_t port, int64_t *shape) {
+  const stage_port *spec = &last_stage(call->program)->ports[port];
+  for (int32_t axis = 0; axis < spec->rank; axis++) shape[axis] = call->sizes[spec->shape[axis]];
+}
+
+/* ---- All rows at once ---- */
+
+static ferrule_status run_whole(const tensor_call *call, step_runner *runner) {
+  const stage *stage = runner->stage;
+  const int64_t results = stage->header.inputs + stage->header.slots;
+  const int64_t updates = results + stage->header.results;
+  bound_stage *bound;
+  TRY(stage_bind(stage, call->sizes, &bound));
+  ferrule_status status = compute(call, runner, bound, 0);
+  TRY(report(call, status, runner->failure));
+  for (int32_t i = 0; i < call->output_count; i++) {
+    const int64_t port = results + call->outputs[i].port;
+    if (!narrows(call->outputs[i].array, bound->ports[port].dtype)) continue;
+    ferrule_array result = as_array(stage, bound, port, call->reversed);
+    TRY(check_result_fits(stage->kernels, call->name, i, &result));
+  }
+  for (int64_t port = updates; port < port_count(stage); port++) {
+    ferrule_array update = as_array(stage, bound, port, false);
+    TRY(call->state ? state_reserve(call->state, &update) : fail_null("state"));
+  }
+  for (int64_t port = updates; port < port_count(stage); port++) {
+    ferrule_array update = as_array(stage, bound, port, false);
+    exchange(runner, &bound->ports[port], state_replace(call->state, &update), false, -1, 0, true);
+  }
+  deliver(call, runner, bound, 0);
+  return FERRULE_OK;
+}
+
+/* ---- A chunk of rows at a time ---- */
+
+typedef struct {
+  int64_t rows, chunk, chunks;
+  int32_t step_threads, chunk_threads;
+} division;
+
+static division divide_rows(const tensor_call *call) {
+  const stage_header *header = &last_stage(call->program)->header;
+  const int64_t worthwhile = call->threads == 1 ? 1 : call->sizes[header->cost] / THREAD_COST;
+  const int32_t threads =
+      worthwhile < 2 ? 1 : least_of(worthwhile, threads_for_call(call->threads));
+  division plan = {.chunks = 1, .step_threads = threads, .chunk_threads = 1};
+  if (header->row_symbol < 0 || header->updates || call->sizes[header->row_symbol] < 2) return plan;
+  const int64_t row_bytes = most_of(call->sizes[header->row_bytes], 1);
+  plan.rows = call->sizes[header->row_symbol];
+  plan.chunks = parts_of(plan.rows, most_of(header->least_rows, CHUNK_BYTES / row_bytes));
+  if (row_bytes < LARGE_ROW_BYTES || plan.chunks >= 8 * threads) {
+    plan.chunks = parts_of(plan.chunks, threads) * threads;
+    plan.step_threads = 1;
+    plan.chunk_threads = threads;
+  }
+  plan.chunk = parts_of(plan.rows, plan.chunks);
+  /* Whole register tiles, and whole vectors where they run across rows. */
+  const int64_t multiple = plan.chunk >= 48 ? 48 : plan.chunk >= 12 ? 6 : 1;
+  plan.chunk = parts_of(plan.chunk, multiple) * multiple;
+  plan.chunks = parts_of(plan.rows, plan.chunk);
+  return plan;
+}
+
+bool tensors_write_early(const tensor_call *call) { return divide_rows(call).chunks > 1; }
+
+typedef struct {
+  const tensor_call *call;
+  division plan;
+  step_runner runner;
+  _Atomic ferrule_status status;
+  _Atomic(const char *) failure;
+} shared_chunks;
+
+static ferrule_status bind_chunk(const shared_chunks *shared, int64_t chunk, bound_stage **bound) {
+  const stage *stage = shared->runner.stage;
+  const division *plan = &shared->plan;
+  int64_t symbols[MAX_SYMBOLS];
+  memcpy(symbols, shared->call->sizes, stage->header.symbols * sizeof *symbols);
+  symbols[stage->header.row_symbol] = least_of(plan->chunk, plan->rows - chunk * plan->chunk);
+  TRY(stage_bind(stage, symbols, bound));
+  /* The ports must take these rows and nothing else, whatever the record says. */
+  for (int64_t port = 0; port < port_count(stage); port++) {
+    const view *inside = &(*bound)->ports[port];
+    const stage_port *spec = &stage->ports[port];
+    for (int32_t axis = 0; inside->at.base && axis < inside->rank; axis++) {
+      const int64_t whole = shared->call->sizes[spec->shape[axis]];
+      if (axis == spec->row_axis
+              ? whole != plan->rows || inside->shape[axis] != symbols[stage->header.row_symbol]
+              : inside->shape[axis] != whole) {
+        return fail_corrupt_stage();
+      }
+    }
+  }
+  return FERRULE_OK;
+}
+
+/* All that could fail for want of memory does so here, before any output is written. */
+static ferrule_status reserve_for_chunks(const shared_chunks *shared) {
+  step_runner runner = shared->runner;
+  for (int64_t chunk = 0; chunk < shared->plan.chunks; chunk += shared->plan.chunks - 1) {
+    bound_stage *bound;
+    TRY(bind_chunk(shared, chunk, &bound));
+    if (!runner_prepare(&runner, bound)) return fail_memory();
+  }
+  return FERRULE_OK;
+}
+
+static void *join_chunks(void *context) {
+  return reserve_for_chunks(context) == FERRULE_OK ? context : NULL;
+}
+
+static void work_on_chunks(void *context, void *own, int64_t first, int64_t end) {
+  (void)own;
+  shared_chunks *shared = context;
+  step_runner runner = shared->runner;
+  for (int64_t chunk = first; chunk < end && shared->status == FERRULE_OK; chunk++) {
+    bound_stage *bound;
+    ferrule_status status = bind_chunk(shared, chunk, &bound);
+    if (status == FERRULE_OK)
+      status = compute(shared->call, &runner, bound, chunk * shared->plan.chunk);
+    if (status == FERRULE_OK) {
+      deliver(shared->call, &runner, bound, chunk * shared->plan.chunk);
+    } else {
+      if (runner.failure) shared->failure = runner.failure;
+      shared->status = status;
+    }
+  }
+}
+
+ferrule_status tensors_run(const tensor_call *call) {
+  shared_chunks shared = {.call = call, .plan = divide_rows(call)};
+  shared.runner =
+      (step_runner){.stage = last_stage(call->program), .threads = shared.plan.step_threads};
+  for (int32_t i = 0; i < call->output_count; i++) {
+    shared.runner.wanted |= UINT64_C(1) << least_of(call->outputs[i].port, 63);
+  }
+  if (shared.plan.chunks == 1) return run_whole(call, &shared.runner);
+  TRY(reserve_for_chunks(&shared));
+  pool_share(shared.plan.chunk_threads,
+             &(pool_tasks){join_chunks, work_on_chunks, &shared, shared.plan.chunks});
+  if (shared.status == FERRULE_OK) return FERRULE_OK;
+  if (shared.failure) return report(call, FERRULE_ERROR_MODEL, shared.failure);
+  return shared.status == FERRULE_ERROR_MEMORY ? fail_memory() : fail_corrupt_stage();
+}

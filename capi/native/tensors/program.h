@@ -1,0 +1,65 @@
+/* The tensor executor, as the rest of the engine sees it. */
+#pragma once
+
+#include "stage.h"
+#include "state.h"
+
+typedef struct {
+  int64_t stage_count;
+  stage stages[];
+} tensor_program;
+
+/* `*program` is left NULL if the record is corrupt. The caller frees it. */
+ferrule_status tensors_open(const int64_t *words, int64_t count, const char *data,
+                            int64_t data_bytes, const kernel_set *kernels,
+                            tensor_program **program);
+
+static inline const stage *last_stage(const tensor_program *program) {
+  return &program->stages[program->stage_count - 1];
+}
+
+/* A caller's array, and the number of the input or result that it is. */
+typedef struct {
+  const ferrule_array *array;
+  int64_t port;
+} tensor_argument;
+
+typedef struct {
+  const tensor_program *program;
+  const char *name; /* of the model, for messages */
+  bool reversed;
+  int32_t threads; /* for threads_for_call */
+  native_state *state;
+  const ferrule_array **inputs;
+  tensor_argument *outputs;
+  int32_t output_count;
+
+  /* What tensors_match finds: the last stage's symbols and early formulas; or why it does not fit.
+   */
+  int64_t *sizes;
+  int64_t misfit_port;
+  const char *unmet;
+  ferrule_status failure;
+} tensor_call;
+
+/* The bytes that `sizes` needs. */
+size_t tensors_sizes_bytes(const tensor_program *program);
+
+typedef enum {
+  FIT_EXACT,
+  FIT_WRONG_SHAPE, /* of the input `misfit_port` */
+  FIT_UNMET,       /* a condition, or the state */
+  FIT_FAILED       /* measuring a size failed, with a message */
+} tensor_fit;
+
+/* The inputs have the ranks of their ports, and dtypes that convert to theirs. */
+tensor_fit tensors_match(tensor_call *call);
+
+/* In the model's axis order. `port` counts from the first input. */
+void tensors_port_shape(const tensor_call *call, int64_t port, int64_t *shape);
+
+/* Whether tensors_run will write outputs before it has read all inputs and passed all checks. */
+bool tensors_write_early(const tensor_call *call);
+
+/* Unless it writes early, a call that fails changes neither the outputs nor the state. */
+ferrule_status tensors_run(const tensor_call *call);

@@ -1,0 +1,130 @@
+/* The record of a tensor variant, which ferrule/_native/tensors/record.py writes.
+ *
+ * It lies in the plan's data section, as int64 words. A *size* is the number of a value: the
+ * symbols come first and then the formulas, each of which uses only earlier values. A *text* is
+ * where a string starts in the data section. Offsets and strides count elements.
+ *
+ *   record     stage_count, then each stage's length in words, then the stages
+ *   stage      a stage_header, then its symbols, formulas, conditions, ports, buffers, regions,
+ *              the view of each port, and its steps
+ *   view       buffer (or -1 for a port that is not read), offset size, rank,
+ *              a size for each extent, a size for each stride
+ *   step       kind, dtype, need, operand count, parameter count, the operands' views,
+ *              a size for each parameter
+ *
+ * Every stage but the last has one result, an int64 scalar, which later stages use as a symbol.
+ */
+#pragma once
+
+#include <stdint.h>
+
+typedef struct {
+  int64_t symbols, formulas;
+  int64_t early_formulas; /* those that ports, conditions and this header use */
+  int64_t conditions;
+  int64_t inputs, slots, results, updates; /* the ports, in this order */
+  int64_t buffers, places, regions, steps;
+  int64_t may_fail; /* values may make a step fail */
+  /* Rows along this symbol are independent, so the steps may run on a chunk at a time; or -1. */
+  int64_t row_symbol;
+  int64_t least_rows;      /* that make a chunk efficient */
+  int64_t row_bytes, cost; /* sizes: one row's scratch, and the whole call's multiply-adds */
+} stage_header;
+
+/* The extent of a port's axis or, if `port` is -1, the result of stage number `axis`. */
+typedef struct {
+  int64_t port, axis;
+} stage_symbol;
+
+enum { FORMULA_NUMBER, FORMULA_ADD, FORMULA_MULTIPLY, FORMULA_DIVIDE, FORMULA_MAX };
+
+/* The number `a`, or an operation on the sizes `a` and `b`. Division rounds down; by 0 it is 0. */
+typedef struct {
+  int64_t op, a, b;
+} stage_formula;
+
+enum { RELATION_ZERO, RELATION_NOT_ZERO, RELATION_NOT_NEGATIVE };
+
+typedef struct {
+  int64_t size, relation, text;
+} stage_condition;
+
+typedef struct {
+  int64_t key; /* a text */
+  int64_t dtype, rank;
+  int64_t row_axis; /* whose extent is the row symbol, or -1 */
+  int64_t shape[15];
+} stage_port;
+
+enum { STORE_SCRATCH, STORE_DATA, STORE_WINDOW };
+
+/* scratch: `count` elements at place number `where`. Buffers that share a place never live at once.
+ * data:    `count` elements at byte `where` of the data section.
+ * window:  into the earlier buffer `where`. In turn t of a scan it starts at
+ *          `start + t % count * stride`.
+ * `need` has a bit for each result that it serves; results from 63 on share the last. */
+typedef struct {
+  int64_t store, dtype, where, need;
+  int64_t count, start, stride; /* sizes */
+} stage_buffer;
+
+/* The record of a rows step, in the data section. */
+typedef struct {
+  int64_t offset, bytes;
+} stage_region;
+
+/* Operands are listed with those that are written first. Truth values are 1 and 0 of any dtype.
+ *
+ * move      to, from; converts between dtypes.
+ * iota      to (rank 1). Parameter: its first value.
+ * map       outputs, inputs; all of one shape, but for folded outputs.
+ *           Parameters: the count of outputs, that of temporaries, and instructions of five:
+ *           code, target, a, b, c. Slots number the operands and then the temporaries.
+ *           A fold combines each STRIP_BYTES of the last axis into one element of its target.
+ * reduce    to [..., length], from [..., depth, length]. Parameter: the code that combines.
+ * contract  c [..., m, n], a [..., m, k], b, addend [..., m, n]: c = a b + addend.
+ *           b is [..., k, n], or [..., panels, k, PANEL_BYTES of n]. Parameter: whether ReLU
+ * follows. conv      y [batch, outputs, *grid], x [batch, channels, *grid], weights, slope; on
+ * three axes. The weights are [groups, panels, 1 + terms, CONV_PANEL outputs], biases first.
+ *           Parameters: the activation's code; then for each axis taps, stride, dilation, padding.
+ * gather    to, from, index. Parameters: the axis, the text of failure.
+ * scatter   to, from, index. Parameters: the axis, the text of failure, the code that combines.
+ * sort      to, from; along the last axis. Parameter: whether it descends.
+ * check     a scalar that must not be 0. Parameter: the text of failure.
+ * scan      Parameters: turns, the count of following steps that are its body, its first window,
+ *           and the count of windows.
+ * rows      inputs and then results, each of rank 1. Parameters: the region, the count of inputs,
+ *           the text of failure, and the region's sizes.
+ */
+enum {
+  TENSOR_MOVE,
+  TENSOR_IOTA,
+  TENSOR_MAP,
+  TENSOR_REDUCE,
+  TENSOR_CONTRACT,
+  TENSOR_CONV,
+  TENSOR_GATHER,
+  TENSOR_SCATTER,
+  TENSOR_SORT,
+  TENSOR_CHECK,
+  TENSOR_SCAN,
+  TENSOR_ROWS,
+  TENSOR_KINDS
+};
+
+enum { STRIP_BYTES = 4096, CONV_PANEL = 8, MAX_SLOTS = 64 };
+
+/* clang-format off */
+#define INTEGER_MAPS(X)                                                                          \
+  X(add) X(sub) X(mul) X(maximum) X(minimum) X(less) X(less_equal) X(equal) X(not_equal)         \
+  X(where) X(neg) X(abs) X(fmod) X(floor_divide) X(bit_and) X(bit_or) X(bit_xor) X(mix)
+/* clang-format on */
+
+/* Codes below CODE_COPY are the MAP_ codes of the plan, on reals. */
+#define INTEGER_CODE(name) CODE_INTEGER_##name,
+enum {
+  CODE_COPY = 96,
+  INTEGER_MAPS(INTEGER_CODE) CODE_END,
+  CODE_FOLD = 128 /* added to the code of add, mul, maximum or minimum */
+};
+#undef INTEGER_CODE

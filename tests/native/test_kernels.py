@@ -26,6 +26,7 @@ NATIVE = CAPI / "native"
 KERNEL_FAMILIES = {
     "kernels": NATIVE / "kernels" / "table.c",
     "rows": NATIVE / "rows" / "kernels" / "row_table.c",
+    "tensors": NATIVE / "tensors" / "kernels" / "tensor_table.c",
 }
 IS_ARM = platform.machine() == "aarch64"
 ROWS = 75
@@ -155,7 +156,7 @@ def test_a_damaged_or_newer_plan_is_an_error_that_says_so(cases):
         "no header": b"",
         "wrong size": plan[:-64],
         "wrong checksum": plan[:-70] + b"\x55" + plan[-69:],
-        "format version 2": plan[:16] + b"\x02" + plan[17:],
+        "format version 3": plan[:16] + b"\x03" + plan[17:],
     }
     for message, content in damaged.items():
         with pytest.raises(ferrule.Error, match=message), probe.opened(content):

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from ferrule._native import rows
-from ferrule._native.errors import NotLowerable
 from ferrule._native.format import Data, Variant
 from ferrule._native.ir import Program
+from ferrule._native.passes import axes, noise
 from ferrule._native.passes.simplify import simplify
+from ferrule._native.tensors import tensor_variant
 
 
 def schedule(program: Program, data: Data) -> Variant:
-    variant = rows.whole(simplify(program), data)
-    if variant is None:
-        raise NotLowerable("its work is not made of narrow, independent rows of reals")
-    return variant
+    """Noise that has not been given a key is drawn by the count of calls."""
+    program = simplify(noise.expand(program))
+    return rows.whole(program, data) or tensor_variant(program, data, axes.independent(program))

@@ -12,10 +12,12 @@ import numpy as np
 from ferrule._values.arrays import dtype_code
 
 if TYPE_CHECKING:
+    from ferrule._native.ir import Input, Program
     from ferrule._native.rows.steps import Step
 
-VERSION = 1
+VERSION = 2
 ALIGNMENT = 64
+PANEL_BYTES = 64
 MAX_RANK = 15
 MAX_ROW_BYTES = 1 << 24
 UNBOUNDED = 0xFFFFFFFF
@@ -25,6 +27,7 @@ class VariantFlag(enum.IntFlag):
     SKIPS_ONE = 1
     IGNORES_KEYS = 2
     ORDERED = 4
+    TENSORS = 8
 
 
 class PortFlag(enum.IntFlag):
@@ -33,6 +36,18 @@ class PortFlag(enum.IntFlag):
     UNREAD = 4
     ABSENT = 8
     JOINED = 16
+
+
+def variant_flags(program: Program) -> int:
+    ignores_keys = VariantFlag.IGNORES_KEYS * program.ignores_other_keys
+    return ignores_keys | VariantFlag.ORDERED * program.is_ordered
+
+
+def input_flags(entry: Input) -> int:
+    flags = PortFlag.NEEDS_KEY * entry.needs_key
+    if entry.node is None:
+        return flags | PortFlag.ABSENT
+    return flags | (PortFlag.UNREAD if entry.is_unread else PortFlag.EXACT_KIND * entry.is_exact)
 
 
 class Port(NamedTuple):
@@ -45,8 +60,7 @@ class Port(NamedTuple):
     place: int = 0
 
     def pack(self, data: Data) -> bytes:
-        text = np.frombuffer(self.key.encode() + b"\0", np.uint8)
-        key = data.place(self.key, lambda: text)
+        key = data.text(self.key)
         axes = [word for axis in self.axes for word in axis] + [0] * 2 * (MAX_RANK - len(self.axes))
         fields = key, self.flags, dtype_code(self.dtype), self.offset, self.place, len(self.axes)
         return struct.pack(f"<{6 + 2 * MAX_RANK}I", *fields, *axes)
@@ -62,6 +76,8 @@ class Variant:
     results: tuple[Port, ...]
     steps: tuple[Step, ...]
     row_bytes: int
+    #: For a tensor variant, in place of steps: where its record is, and its count of words.
+    record: tuple[int, int] | None = None
 
 
 def aligned(size: int) -> int:
@@ -81,6 +97,10 @@ class Data:
             self._places[key] = self.size, make
             self.size += aligned(make().nbytes)
         return self._places[key][0]
+
+    def text(self, text: str) -> int:
+        terminated = np.frombuffer(text.encode(errors="backslashreplace") + b"\0", np.uint8)
+        return self.place(text, lambda: terminated)
 
     def write(self, target: np.ndarray) -> None:
         for offset, make in self._places.values():
@@ -102,7 +122,8 @@ class Writer:
                 starts[variant.steps] = len(steps)
                 steps += variant.steps
             batch = variant.batch_rank, variant.least_batch, variant.most_batch
-            ranges = len(ports), len(variant.inputs), starts[variant.steps], len(variant.steps)
+            work = variant.record or (starts[variant.steps], len(variant.steps))
+            ranges = len(ports), len(variant.inputs), *work
             records.append(struct.pack("<8I", variant.flags, *batch, *ranges))
             ports += [port.pack(data) for port in variant.inputs + variant.results]
         counts = len(variants), len(ports), len(steps), len(variants[0].results)

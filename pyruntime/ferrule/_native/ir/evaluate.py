@@ -8,7 +8,7 @@ from typing import Any, Callable, Dict, Iterable
 import numpy as np
 
 from ferrule._native.ir.functions import COMBINATIONS, FUNCTIONS, identity_of
-from ferrule._native.ir.node import Node
+from ferrule._native.ir.node import Node, in_order
 from ferrule._native.ir.sizes import Size, Symbol, value_of
 
 Values = Dict[Node, Any]
@@ -150,14 +150,8 @@ def moved(node: Node, inputs: Iterable[np.ndarray]) -> np.ndarray:
 
 def evaluate(roots: Iterable[Node], values: Values, symbols: dict[Symbol, int]) -> None:
     """Add the roots to `values`, which must hold the inputs, slots and noise that they need."""
-    needed, pending = set(), list(roots)
-    while pending:
-        node = pending.pop()
-        if node not in values and node not in needed:
-            needed.add(node)
-            pending += node.inputs
     with np.errstate(all="ignore"):
-        for node in sorted(needed, key=lambda node: node.number):
+        for node in in_order(roots, stops=values.__contains__):
             call = _Call(node, values, symbols)
             result = _MEANINGS[node.op](call, *(values[each] for each in node.inputs))
             if node.dtype:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Iterable, Union
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Union
 
 from ferrule._native.ir.sizes import Formula, Shape, Size, is_static, product
 
@@ -137,13 +137,16 @@ def _holds_formula(value: Any) -> bool:
     return isinstance(value, Formula) or (type(value) is tuple and any(map(_holds_formula, value)))
 
 
-def in_order(roots: Iterable[Node]) -> list[Node]:
-    """All that the roots need, each node after its inputs. The bodies of scans are not entered."""
-    found = set(roots)
+def in_order(
+    roots: Iterable[Node], stops: Callable[[Node], bool] = lambda node: False
+) -> list[Node]:
+    """All that the roots need, each node after its inputs. The bodies of scans are not entered,
+    and the nodes where it `stops` are left out with all that only they need."""
+    found = {node for node in roots if not stops(node)}
     pending = list(found)
     while pending:
         for node in pending.pop().inputs:
-            if node not in found:
+            if node not in found and not stops(node):
                 found.add(node)
                 pending.append(node)
     return sorted(found, key=lambda node: node.number)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from typing import Callable, Dict, Iterable, Iterator, NamedTuple, Tuple, Union
 
 _serials = itertools.count()
@@ -204,6 +205,11 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def is_static(sizes: Iterable[Size]) -> bool:
     return not any(isinstance(size, Formula) for size in sizes)
+
+
+def numbers(sizes: Iterable[Size]) -> tuple[int, ...]:
+    """Sizes that are known to be static."""
+    return tuple(map(operator.index, sizes))  # type: ignore[arg-type]
 
 
 def symbols_in(size: Size) -> Iterator[Symbol]:

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ferrule._native.format import PANEL_BYTES
 from ferrule._values.arrays import dtype_code
-
-_PANEL_BYTES = 64
 
 OPS = {
     "dense": ("plain", "relu", "leaky_relu"),
@@ -57,7 +56,7 @@ class Step(NamedTuple):
 
 def pack_panels(weight: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
     """[outputs, inputs] as [panel, 1 + inputs, outputs of a panel], with the bias first."""
-    (count, depth), width = weight.shape, _PANEL_BYTES // weight.itemsize
+    (count, depth), width = weight.shape, PANEL_BYTES // weight.itemsize
     padded = np.zeros((-(-count // width) * width, 1 + depth), weight.dtype)
     padded[:count, 0], padded[:count, 1:] = 0 if bias is None else bias, weight
     return padded.reshape(-1, width, 1 + depth).transpose(0, 2, 1)

@@ -7,7 +7,16 @@ from typing import Sequence
 
 import numpy as np
 
-from ferrule._native.format import MAX_RANK, Data, Port, PortFlag, Variant, VariantFlag
+from ferrule._native.format import (
+    MAX_RANK,
+    Data,
+    Port,
+    PortFlag,
+    Variant,
+    VariantFlag,
+    input_flags,
+    variant_flags,
+)
 from ferrule._native.ir import Input, Node, Program, in_order
 from ferrule._native.ir.primitives import broadcast_shape
 from ferrule._native.ir.sizes import of_factor, product
@@ -83,12 +92,9 @@ class _Builder:
         return tuple(zip((sum(1 << n for n in each) for each in numbers), self.shape(node)))
 
     def input_port(self, entry: Input, offsets: dict[Node, int]) -> Port:
-        flags = PortFlag.NEEDS_KEY * entry.needs_key
-        if entry.node is None:
-            return Port(entry.key, flags | PortFlag.ABSENT)
-        if entry.is_unread:
-            return Port(entry.key, flags | PortFlag.UNREAD)
-        flags |= PortFlag.EXACT_KIND * entry.is_exact
+        flags = input_flags(entry)
+        if entry.node is None or entry.is_unread:
+            return Port(entry.key, flags)
         port = Port(entry.key, flags, entry.node.dtype, offsets[entry.node], self.axes(entry.node))
         for run in self.signature.runs:
             if entry.node in run:
@@ -122,10 +128,8 @@ class _Builder:
             Port(key, 0, result.dtype, scheduler.contiguous(end, result.dtype), axes)
             for (key, result), end, axes in zip(program.results.items(), ends, self.result_axes)
         ]
-        flags = VariantFlag.SKIPS_ONE * signature.bounds.skips_one
-        flags |= VariantFlag.IGNORES_KEYS * program.ignores_other_keys
         return Variant(
-            flags=flags | VariantFlag.ORDERED * program.is_ordered,
+            flags=variant_flags(program) | VariantFlag.SKIPS_ONE * signature.bounds.skips_one,
             batch_rank=len(signature.batch),
             least_batch=signature.bounds.least,
             most_batch=signature.bounds.most,

@@ -1,0 +1,53 @@
+"""Steps that are driven by indices, or make them."""
+
+from __future__ import annotations
+
+from ferrule._native.ir import Node
+from ferrule._native.ir.primitives import replaced
+from ferrule._native.ir.sizes import product
+from ferrule._native.tensors.steps import ELEMENT_COST, Parameter, Step, Steps, code_of
+from ferrule._native.tensors.views import View, merge_axes
+
+
+def index_failure(node: Node) -> str:
+    where = f" ({node.origin})" if node.origin else ""
+    return f"an index is out of range{where}. Check the indices among the inputs."
+
+
+def _emit_indexed(steps: Steps, node: Node, walked: View, picked: View, index: View) -> None:
+    axis = node["axis"]
+    picked = picked.expanded(replaced(walked.shape, axis, picked.shape[axis]))
+    order = walked.order()
+    views = [view.permuted(order) for view in (walked, picked, index.expanded(walked.shape))]
+    position = order.index(axis)
+    before = merge_axes([view.permuted(range(position + 1)) for view in views], [position])
+    walked, picked, index = merge_axes(views, [position])
+    parameters: list[Parameter] = [len(before[0].shape) - 1, index_failure(node)]
+    if node.op == "scatter":
+        parameters.append(code_of(node["how"], walked.dtype))
+    written, source = (picked, walked) if node.op == "scatter" else (walked, picked)
+    cost = product(walked.shape) * ELEMENT_COST
+    steps.add(
+        Step(node.op, [written], [source, index], parameters, walked.dtype, cost, may_fail=True)
+    )
+
+
+def emit_gather(steps: Steps, node: Node, x: View, index: View) -> View:
+    result = steps.fresh(x.dtype, node.shape)
+    _emit_indexed(steps, node, result, x, index)
+    return result
+
+
+def emit_scatter(steps: Steps, node: Node, x: View, index: View, identity: View) -> View:
+    result = steps.copy(identity.expanded(node.shape), x.order())
+    _emit_indexed(steps, node, x, result, index)
+    return result
+
+
+def emit_sort(steps: Steps, node: Node, x: View) -> View:
+    order = [axis for axis in range(node.rank) if axis != node["axis"]] + [node["axis"]]
+    result = steps.fresh("int64", node.shape, order)
+    to, source = merge_axes([result.permuted(order), x.permuted(order)], [node.rank - 1])
+    cost = node.count * (32 * ELEMENT_COST)
+    steps.add(Step("sort", [to], [source], [int(node["descending"])], x.dtype, cost))
+    return result

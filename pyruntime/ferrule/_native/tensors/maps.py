@@ -1,0 +1,221 @@
+"""Groups of elementwise operations that run as one step, and reductions, which may end a group."""
+
+from __future__ import annotations
+
+import collections
+from dataclasses import dataclass, field
+from typing import Iterator, Sequence, Union
+
+from ferrule._native.ir import Node
+from ferrule._native.ir.primitives import replaced
+from ferrule._native.ir.sizes import Shape, larger, product
+from ferrule._native.tensors.steps import (
+    COPY,
+    ELEMENT_COST,
+    FOLD,
+    STRIP_BYTES,
+    Step,
+    Steps,
+    code_of,
+)
+from ferrule._native.tensors.views import View, constant_view, itemsize, merge_axes
+
+#: So that a group's strips stay near the first cache, and within MAX_SLOTS of record.h.
+MAX_INPUTS, MAX_VALUES, MAX_REQUESTS = 18, 38, 8
+
+
+@dataclass(eq=False)
+class Load:
+    view: View
+
+
+@dataclass(eq=False)
+class Computed:
+    function: str
+    operands: list[Value]
+
+
+Value = Union[Load, Computed]
+
+
+@dataclass(eq=False)
+class Group:
+    """Values of one dtype and shape. Their nodes may have other shapes of as many elements."""
+
+    dtype: str
+    shape: Shape
+    loads: list[Load] = field(default_factory=list)
+    computed: list[Computed] = field(default_factory=list)
+    members: dict[Node, Value] = field(default_factory=dict)
+    #: Reductions, all along `fold_axes`, and the value that each combines.
+    folds: dict[Node, Value] = field(default_factory=dict)
+    fold_axes: tuple[int, ...] = ()
+    #: How often its own members and folds use each member.
+    inner_uses: collections.Counter[Node] = field(default_factory=collections.Counter)
+
+    def can_take(self, shape: Shape) -> bool:
+        if shape == self.shape:
+            return True
+        return not self.folds and all(load.view.reshaped(shape) for load in self.loads)
+
+    def take(self, shape: Shape) -> None:
+        for load in self.loads if shape != self.shape else ():
+            load.view = load.view.reshaped(shape) or load.view
+        self.shape = shape
+
+    def absorb(self, other: Group) -> None:
+        other.take(self.shape)
+        self.loads += other.loads
+        self.computed += other.computed
+        self.members.update(other.members)
+        self.folds.update(other.folds)
+        self.fold_axes = self.fold_axes or other.fold_axes
+        self.inner_uses += other.inner_uses
+
+    def load(self, view: View) -> Load:
+        found = next((load for load in self.loads if load.view == view), None)
+        if found is None:
+            self.loads.append(found := Load(view))
+        return found
+
+    def order(self) -> list[int]:
+        """It walks memory as its fullest input lies, and ends on an axis that it folds."""
+
+        def fullness(view: View) -> tuple[int, bool]:
+            return sum(n != 1 for n in view.lean().shape), view.buffer.read is None
+
+        order = max((load.view for load in self.loads), key=fullness).order()
+        folded = [axis for axis in order if axis in self.fold_axes]
+        return [axis for axis in order if axis not in folded[-1:]] + folded[-1:]
+
+
+def _laid_out(view: View) -> View:
+    """A constant whose last axis is strided is stored anew, so that it is read in place."""
+    if not view.is_known or view.strides[-1] in (0, 1):
+        return view
+    return constant_view(view.key, view.values, view.dtype, view.lean().shape).expanded(view.shape)
+
+
+def _instructions(
+    group: Group, outputs: Sequence[Value], folds: Sequence[tuple[str, Value]]
+) -> Iterator[tuple[int, ...]]:
+    """Slots number the outputs, the folds, the loads and then the temporaries."""
+    first_load = len(outputs) + len(folds)
+    slots: dict[Value, int] = {load: first_load + i for i, load in enumerate(group.loads)}
+    last_reader = {each: value for value in group.computed for each in value.operands}
+    kept = {value for _, value in folds}
+    free: list[int] = []
+    fresh = first_temporary = first_load + len(group.loads)
+    for value in group.computed:
+        operands = [slots[each] for each in value.operands]
+        for each in dict.fromkeys(value.operands):
+            if last_reader[each] is value and each not in kept and slots[each] >= first_temporary:
+                free.append(slots[each])
+        if value in outputs:
+            slots[value] = outputs.index(value)
+        else:
+            slots[value], fresh = (free.pop(), fresh) if free else (fresh, fresh + 1)
+        yield code_of(value.function, group.dtype), slots[value], *(operands * 3)[:3]
+    for slot, output in enumerate(outputs):
+        if slots[output] != slot:
+            yield COPY, slot, *[slots[output]] * 3
+    for slot, (how, folded) in enumerate(folds, len(outputs)):
+        yield FOLD + code_of(how, group.dtype), slot, *[slots[folded]] * 3
+
+
+def emit_group(
+    steps: Steps,
+    group: Group,
+    outputs: Sequence[tuple[Value, View]],
+    folds: Sequence[tuple[str, Value]] = (),
+) -> list[View]:
+    """Add the group's step. Returns the result of each fold."""
+    order = group.order()
+    views = [
+        view.permuted(order) for view in [v for _, v in outputs] + [x.view for x in group.loads]
+    ]
+    partials = []
+    if folds:
+        # Only the innermost run of folded axes is folded. What is left goes outermost.
+        run = 1
+        while run < len(order) and order[-run - 1] in group.fold_axes:
+            axes = range(len(order) - run - 1, len(order))
+            if len(merge_axes([view.permuted(axes) for view in views])[0].shape) > 1:
+                break
+            run += 1
+        outer, length = order[:-run], product(group.shape[axis] for axis in order[-run:])
+        shape = (*(group.shape[axis] for axis in outer), length)
+        views = [
+            view._replace(
+                shape=shape,
+                strides=(
+                    *view.strides[:-run],
+                    merge_axes([view.permuted(range(len(outer), len(order)))])[0].strides[0],
+                ),
+            )
+            for view in views
+        ]
+        strips = larger(-(-length // (STRIP_BYTES // itemsize(group.dtype))), 1)
+        kept = [i for i, axis in enumerate(outer) if axis not in group.fold_axes]
+        rest = [i for i in range(len(shape)) if i not in kept]
+        partials = [steps.fresh(group.dtype, (*shape[:-1], strips), rest + kept) for _ in folds]
+    views[len(outputs) : len(outputs)] = partials
+    written = len(outputs) + len(partials)
+    _, *views = merge_axes([views[-1], *views], [len(views[0].shape) - 1] if folds else ())
+
+    instructions = list(_instructions(group, [value for value, _ in outputs], folds))
+    temporaries = max(max(instruction[1] for instruction in instructions) + 1 - len(views), 0)
+    parameters = [written, temporaries, *(word for each in instructions for word in each)]
+    cost = product(group.shape) * (len(instructions) * ELEMENT_COST)
+    read = list(map(_laid_out, views[written:]))
+    steps.add(Step("map", views[:written], read, parameters, group.dtype, cost))
+
+    results = []
+    for (how, _), partial in zip(folds, partials):
+        total = _reduce_across(steps, partial, how, rest)
+        strides = dict(zip(outer, total.strides))
+        shape = tuple(1 if i in group.fold_axes else n for i, n in enumerate(group.shape))
+        results.append(
+            total._replace(shape=shape, strides=tuple(strides.get(i, 0) for i in range(len(shape))))
+        )
+    return results
+
+
+def folds_inner_axis(order: Sequence[int], axes: Sequence[int]) -> bool:
+    return order[-1] in axes
+
+
+def reduce_view(steps: Steps, view: View, how: str, axes: Sequence[int]) -> View:
+    order = view.order()
+    if folds_inner_axis(order, axes):
+        group = Group(view.dtype, view.shape, fold_axes=tuple(axes))
+        return emit_group(steps, group, [], [(how, group.load(view))])[0]
+    return _reduce_across(
+        steps, view if view.is_adjacent(order[-1]) else steps.copy(view, order), how, axes
+    )
+
+
+def _reduce_across(steps: Steps, view: View, how: str, axes: Sequence[int]) -> View:
+    """The innermost of the axes that stay, if any do, is adjacent in memory."""
+    order = view.order()
+    reduced = [axis for axis in order if axis in axes and view.shape[axis] != 1]
+    if not reduced:
+        return view
+    while len((depth := merge_axes([view.permuted(reduced)])[0]).shape) > 1:
+        reduced = reduced[1:]
+    shape = view.shape
+    for axis in reduced:
+        shape = replaced(shape, axis, 1)
+    total = steps.fresh(view.dtype, shape, order)
+    to, source = merge_axes([total.permuted(order), view._replace(shape=shape).permuted(order)])
+    if not source.is_adjacent(-1):
+        to, source = (
+            v._replace(shape=(*v.shape, 1), strides=(*v.strides, 0)) for v in (to, source)
+        )
+    source = source._replace(
+        shape=(*source.shape[:-1], *depth.shape, source.shape[-1]),
+        strides=(*source.strides[:-1], *depth.strides, source.strides[-1]),
+    )
+    cost = product(view.shape) * ELEMENT_COST
+    steps.add(Step("reduce", [to], [source], [code_of(how, view.dtype)], view.dtype, cost))
+    return _reduce_across(steps, total, how, axes)

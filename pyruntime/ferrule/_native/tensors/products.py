@@ -1,0 +1,234 @@
+"""Matrix products and convolutions, with the addition and the activation that follow them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Mapping, Sequence
+
+import numpy as np
+
+from ferrule._native.errors import NotLowerable
+from ferrule._native.format import PANEL_BYTES
+from ferrule._native.ir import Node
+from ferrule._native.ir.functions import FOR_REALS
+from ferrule._native.ir.primitives import unexpanded
+from ferrule._native.ir.sizes import Size, numbers, product
+from ferrule._native.tensors.steps import Step, Steps, code_of
+from ferrule._native.tensors.views import View, constant_view, itemsize, merge_axes, typical
+
+_CONV_PANEL = 8
+_MAX_GEOMETRY = 1 << 20
+
+
+@dataclass
+class Product:
+    """`nodes` runs from a contract or conv to the last node that its step computes."""
+
+    nodes: list[Node]
+    addend: Node | None = None
+    activation: Node | None = None
+
+
+def find_product(node: Node, only_user: Mapping[Node, Node]) -> Product:
+    found = Product([node])
+    last = node
+    while (user := only_user.get(last)) is not None and user.count == node.count:
+        function = user["function"] if user.op == "map" and not found.activation else ""
+        others = [each for each in user.inputs if each is not last]
+        if function == "add" and found.addend is None and _takes_addend(node, others[0]):
+            found.addend = others[0]
+        elif function and user.inputs[0] is last and _takes_activation(node, function, others):
+            found.activation = user
+        elif user.op != "reshape" or node.op == "conv":
+            break
+        found.nodes.append(last := user)
+    return found
+
+
+def _takes_addend(node: Node, addend: Node) -> bool:
+    if node.op == "contract":
+        return True
+    return addend.is_constant and all(n == 1 for axis, n in enumerate(addend.shape) if axis != 1)
+
+
+def _takes_activation(node: Node, function: str, others: Sequence[Node]) -> bool:
+    if node.op == "contract":
+        return function == "relu"
+    is_plain = len(others) < 2 and all(each.is_constant and each.count == 1 for each in others)
+    return is_plain and function in FOR_REALS
+
+
+# ---- Matrix products ----
+
+
+def free_axes(node: Node, side: int) -> list[int]:
+    """The axes of a contract that only this operand has."""
+    own, other = node.inputs[side].shape, node.inputs[1 - side].shape
+    return [axis for axis in range(node.rank) if own[axis] != 1 and other[axis] == 1]
+
+
+def is_better_as_sum(node: Node) -> bool:
+    """Whether a contract would fill just one lane of each vector."""
+    known = [side for side in (0, 1) if unexpanded(node.inputs[side]).is_constant]
+    return not any(free_axes(node, side) for side in known or (0, 1))
+
+
+def _grouped(view: View, *groups: Sequence[int]) -> View | None:
+    """With each group of axes as one."""
+    merged = [merge_axes([view.permuted(group)])[0] for group in groups]
+    if any(len(each.shape) > 1 for each in merged):
+        return None
+    shape, strides = zip(*((each.shape[0], each.strides[0]) for each in merged))
+    return view._replace(shape=shape, strides=strides)
+
+
+def _arranged(steps: Steps, view: View, groups: Sequence[Sequence[int]], adjacent: bool) -> View:
+    """`_grouped`, after a copy if that is needed, or if the last axis must be `adjacent`."""
+    result = _grouped(view, *groups)
+    if result is None or (adjacent and not result.is_adjacent(-1)):
+        inner = [axis for group in groups[-2:] for axis in group]
+        order = [axis for axis in range(len(view.shape)) if axis not in inner] + inner
+        shape = [
+            n if axis in inner else lean
+            for axis, (n, lean) in enumerate(zip(view.shape, view.lean().shape))
+        ]
+        copy = steps.copy(view._replace(shape=tuple(shape)), order)
+        result = _grouped(copy.expanded(view.shape), *groups)
+    assert result is not None
+    return result
+
+
+def _panels(view: View, outer: Sequence[int], terms: Sequence[int], columns: Sequence[int]) -> View:
+    """A constant as [*outer, panels, terms, columns of a panel]."""
+    view = view.permuted([*outer, *terms, *columns])
+    rank, width = len(outer), PANEL_BYTES // itemsize(view.dtype)
+    batch, inner = numbers(view.lean().shape[:rank]), numbers(view.shape[rank:])
+    depth, count = math.prod(inner[: len(terms)]), math.prod(inner[len(terms) :])
+    shape = (*batch, -(-count // width), depth, width)
+
+    def make() -> np.ndarray:
+        matrices = np.broadcast_to(view.values(), (*batch, *inner)).reshape(-1, depth, count)
+        padded = np.pad(matrices, [(0, 0), (0, 0), (0, -count % width)])
+        return padded.reshape(len(matrices), depth, -1, width).transpose(0, 2, 1, 3)
+
+    packed = constant_view(("panels", view.key, depth, count), make, view.dtype, shape)
+    return packed.expanded((*view.shape[:rank], *shape[rank:]))
+
+
+def _is_packable(view: View, axes: Sequence[int]) -> bool:
+    return view.is_known and all(isinstance(view.shape[i], int) and view.shape[i] for i in axes)
+
+
+def _vector_side(node: Node, views: Sequence[View]) -> int:
+    """The operand along whose free axes vectors run."""
+
+    def merit(side: int) -> tuple[bool, bool, bool, int, int]:
+        view, axes = views[side], free_axes(node, side)
+        count = typical(product(view.shape[axis] for axis in axes))
+        is_adjacent = any(view.strides[axis] == 1 for axis in axes)
+        return bool(axes), view.is_known, is_adjacent and count >= 8, min(count, 16), side
+
+    return max((0, 1), key=merit)
+
+
+def emit_contract(
+    steps: Steps,
+    node: Node,
+    views: Sequence[View],
+    addend: View | None,
+    relu: bool,
+    hint: View | None,
+) -> View:
+    """`addend` and `hint` have the node's shape."""
+    whole = tuple(b if a == 1 else a for a, b in zip(views[0].shape, views[1].shape))
+    side = _vector_side(node, views)
+    a, b = views[1 - side].expanded(whole), views[side].expanded(whole)
+    rows, columns = free_axes(node, 1 - side), free_axes(node, side)
+    terms = [axis for axis in a.order() if axis in node["axes"]]
+    is_packed = _is_packable(b, [*terms, *columns])
+    if not is_packed:
+        columns = [axis for axis in b.order() if axis in columns]
+    outer = [axis for axis in range(node.rank) if axis not in (*rows, *columns, *terms)]
+    outer += [axis for axis in a.order() if axis in rows]
+    each = [[axis] for axis in outer]
+
+    result = hint
+    c = None if hint is None else _grouped(hint, *each, columns)
+    if result is None or c is None or not c.is_adjacent(-1):
+        result = steps.fresh(node.dtype, node.shape, [*terms, *outer, *columns])
+        c = _arranged(steps, result, [*each, columns], adjacent=True)
+    operands = [c, _arranged(steps, a, [*each, [], terms], adjacent=False)]
+    if is_packed:
+        operands.append(_panels(b, outer, terms, columns))
+    else:
+        operands.append(_arranged(steps, b, [*each, terms, columns], adjacent=True))
+    if addend is not None:
+        operands.append(_arranged(steps, addend, [*each, [], columns], adjacent=True))
+
+    # The last of the outer axes gives the rows, unless b differs along it.
+    heads = merge_axes([view.permuted(range(len(outer))) for view in operands])
+    if heads[2].strides[-1] != 0:
+        heads = [v._replace(shape=(*v.shape, 1), strides=(*v.strides, 0)) for v in heads]
+    heads[2] = heads[2].permuted(range(len(heads[2].shape) - 1))
+    tails = [
+        view.permuted(range(len(outer) if i == 2 else len(view.shape) - 1, len(view.shape)))
+        for i, view in enumerate(operands)
+    ]
+    c, *read = (
+        h._replace(shape=h.shape + t.shape, strides=h.strides + t.strides)
+        for h, t in zip(heads, tails)
+    )
+    uses = product(whole[axis] for axis in rows) if is_packed else None
+    steps.add(Step("contract", [c], read, [int(relu)], node.dtype, product(whole), uses))
+    return result
+
+
+# ---- Convolutions ----
+
+
+def _conv_weights(node: Node, bias: Node | None) -> View:
+    graph, weight, groups = node.graph, node.inputs[1], node["groups"]
+    count, *inner = numbers(weight.shape)
+    outputs, terms = count // groups, math.prod(inner)
+    shape = groups, -(-outputs // _CONV_PANEL), 1 + terms, _CONV_PANEL
+
+    def make() -> np.ndarray:
+        biases = np.broadcast_to(
+            np.zeros(1) if bias is None else graph.value(bias).reshape(-1), count
+        )
+        rows = np.column_stack([biases, graph.value(weight).reshape(count, -1)])
+        padded = np.pad(
+            rows.reshape(groups, outputs, -1), [(0, 0), (0, -outputs % _CONV_PANEL), (0, 0)]
+        )
+        return padded.reshape(groups, -1, _CONV_PANEL, 1 + terms).transpose(0, 1, 3, 2)
+
+    key = "conv", graph.recipe(weight), bias and graph.recipe(bias), groups
+    return constant_view(key, make, node.dtype, shape)
+
+
+def _on_three_axes(view: View) -> View:
+    fill = 5 - len(view.shape)
+    shape, strides = view.shape, view.strides
+    return view._replace(
+        shape=(*shape[:2], *[1] * fill, *shape[2:]),
+        strides=(*strides[:2], *[0] * fill, *strides[2:]),
+    )
+
+
+def emit_conv(steps: Steps, found: Product, x: View, slope: View, hint: View | None) -> View:
+    node = found.nodes[0]
+    weight = node.inputs[1]
+    if weight.count == 0:
+        raise NotLowerable("it has a convolution without weights")
+    y = hint if hint is not None and hint.is_adjacent(-1) else steps.fresh(node.dtype, node.shape)
+    function = "copy" if found.activation is None else found.activation["function"]
+    parameters: list[Size] = [code_of(function, node.dtype), *[1, 1, 1, 0] * (5 - node.rank)]
+    for geometry in zip(weight.shape[2:], node["stride"], node["dilation"], node["padding"]):
+        parameters += [*geometry[:3], geometry[3][0]]
+    if any(isinstance(each, int) and each > _MAX_GEOMETRY for each in parameters):
+        raise NotLowerable(f"a convolution reaches over more than {_MAX_GEOMETRY} cells")
+    read = [_on_three_axes(x), _conv_weights(node, found.addend), slope]
+    cost = node.count * product(weight.shape[1:])
+    steps.add(Step("conv", [_on_three_axes(y)], read, parameters, node.dtype, cost))
+    return y

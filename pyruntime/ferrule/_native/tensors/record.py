@@ -1,0 +1,230 @@
+"""Writes a stage as the words that capi/native/tensors/record.h defines."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Iterable, NamedTuple, Sequence
+
+import numpy as np
+
+from ferrule._native.errors import NotLowerable
+from ferrule._native.format import MAX_RANK, Data
+from ferrule._native.ir import sizes
+from ferrule._native.ir.conditions import Condition
+from ferrule._native.ir.sizes import Factor, Size, Symbol
+from ferrule._native.tensors import memory
+from ferrule._native.tensors.steps import KINDS, Parameter, Step
+from ferrule._native.tensors.views import Buffer, View, itemsize, typical
+from ferrule._values.arrays import dtype_code
+
+_NUMBER, _ADD, _MULTIPLY, _DIVIDE, _MAX = range(5)
+_RELATIONS = ("==", "!=", ">=")
+_SCRATCH, _DATA, _WINDOW = range(3)
+
+#: How many rows should share each weight while it is in a register or the first cache.
+_WEIGHT_USES = 24
+
+
+class StagePort(NamedTuple):
+    key: str
+    dtype: str
+    view: View
+
+
+@dataclass
+class Stage:
+    inputs: list[StagePort]
+    slots: list[StagePort]
+    results: list[StagePort]
+    updates: list[StagePort]
+    steps: list[Step]
+    conditions: list[Condition]
+    #: What the earlier stages give, in order.
+    measured: list[Symbol]
+    row_symbol: Symbol | None
+
+    @property
+    def ports(self) -> list[StagePort]:
+        return self.inputs + self.slots + self.results + self.updates
+
+
+class _Sizes:
+    """Numbers the symbols and formulas, each once."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.symbols: dict[Symbol, tuple[int, int]] = {}
+        self.symbols.update((symbol, (-1, number)) for number, symbol in enumerate(stage.measured))
+        for number, port in enumerate(stage.inputs + stage.slots):
+            for axis, extent in enumerate(port.view.shape):
+                if isinstance(symbol := sizes.lone_factor(extent), Symbol):
+                    self.symbols.setdefault(symbol, (number, axis))
+        self.formulas: dict[tuple[int, int, int], int] = {}
+        self._numbers: dict[Size, int] = {sizes.of_factor(s): i for i, s in enumerate(self.symbols)}
+
+    def _formula(self, op: int, a: int, b: int = 0) -> int:
+        return self.formulas.setdefault((op, a, b), len(self.symbols) + len(self.formulas))
+
+    def _factor(self, factor: Factor) -> int:
+        if not isinstance(factor, Symbol):
+            return self._formula(
+                _MAX if factor.op == "max" else _DIVIDE, self(factor.left), self(factor.right)
+            )
+        if factor not in self.symbols:
+            raise NotLowerable(f"its size {factor} follows from no axis of an input")
+        return self(sizes.of_factor(factor))
+
+    def _combined(self, op: int, numbers: Iterable[int]) -> int:
+        return functools.reduce(functools.partial(self._formula, op), numbers)
+
+    def __call__(self, size: Size) -> int:
+        if size not in self._numbers:
+            if isinstance(size, sizes.Formula):
+                terms = [
+                    self._combined(
+                        _MULTIPLY, [*map(self._factor, f), *[self(c)] * (c != 1 or not f)]
+                    )
+                    for f, c in size.terms.items()
+                ]
+                self._numbers[size] = self._combined(_ADD, terms)
+            elif abs(size) >= 1 << 63:
+                raise NotLowerable("one of its sizes does not fit 64 bits")
+            else:
+                self._numbers[size] = self._formula(_NUMBER, int(size))
+        return self._numbers[size]
+
+
+class _StageWriter:
+    def __init__(self, stage: Stage, data: Data) -> None:
+        self.stage, self.data, self.size = stage, data, _Sizes(stage)
+        self.steps = list(memory.flattened(stage.steps))
+        ends: dict[Buffer, int] = {}
+        for index, port in enumerate(stage.results + stage.updates):
+            bit = memory.result_bit(index) if index < len(stage.results) else memory.ALWAYS
+            ends[port.view.buffer.root] = ends.get(port.view.buffer.root, 0) | bit
+        self.needs = memory.find_needs(stage.steps, ends)
+        given = [port.view.buffer for port in stage.inputs + stage.slots]
+        self.places = memory.assign_places(stage.steps, given, list(ends))
+        self.place_of = {buffer: i for i, place in enumerate(self.places) for buffer in place}
+        # A scan's windows are numbered together, and after what they look into.
+        windows = [window for step in self.steps for window in step.windows]
+        used = [view.buffer for step in self.steps for view in (*step.written, *step.read)]
+        roots = [buffer.root for buffer in (*used, *ends, *windows)]
+        for root in roots:
+            if root.read is None and root not in self.place_of:
+                self.place_of[root] = len(self.places)
+                self.places.append([root])
+        self.buffers = {buffer: i for i, buffer in enumerate(dict.fromkeys(roots + windows))}
+        self.regions: list[tuple[int, int]] = []
+
+    def row_axis(self, view: View) -> int:
+        symbol = self.stage.row_symbol
+        row = symbol and sizes.of_factor(symbol)
+        return view.shape.index(row) if row is not None and row in view.shape else -1
+
+    def for_one_row(self, size: Size) -> Size:
+        return sizes.substitute(size, lambda factor: 1 if factor is self.stage.row_symbol else None)
+
+    def least_rows(self) -> int:
+        """Enough that the weights of every costly product are used several times over."""
+        total, least = typical(self.for_one_row(sum(step.cost for step in self.stage.steps))), 1
+        for outer in self.stage.steps:
+            for step in memory.flattened([outer]):
+                if (
+                    step.weight_uses is not None
+                    and typical(self.for_one_row(outer.cost)) * 16 > total
+                ):
+                    least = max(
+                        least,
+                        -(-_WEIGHT_USES // max(typical(self.for_one_row(step.weight_uses)), 1)),
+                    )
+        return least
+
+    def port(self, port: StagePort) -> list[int]:
+        shape = list(map(self.size, port.view.shape))
+        head = (
+            self.data.text(port.key),
+            dtype_code(port.dtype),
+            len(shape),
+            self.row_axis(port.view),
+        )
+        return [*head, *shape, *[0] * (MAX_RANK - len(shape))]
+
+    def view(self, view: View) -> list[int]:
+        if len(view.shape) > MAX_RANK:
+            raise NotLowerable(f"it has an array of more than {MAX_RANK} axes")
+        head = self.buffers.get(view.buffer, -1), self.size(view.offset), len(view.shape)
+        return [*head, *map(self.size, view.shape + view.strides)]
+
+    def buffer(self, buffer: Buffer) -> list[int]:
+        if buffer.parent is not None:
+            store, where = _WINDOW, self.buffers[buffer.parent]
+        elif buffer.read is not None:
+            store, where = _DATA, self.data.place(buffer.key, buffer.read)
+        else:
+            store, where = _SCRATCH, self.place_of[buffer]
+        extents = map(self.size, (buffer.count, buffer.start, buffer.stride))
+        return [store, dtype_code(buffer.dtype), where, self.needs[buffer.root], *extents]
+
+    def parameter(self, value: Parameter) -> int:
+        if isinstance(value, bytes):
+            record = np.frombuffer(value, np.uint8)
+            self.regions.append((self.data.place(value, lambda: record), len(value)))
+            return self.size(len(self.regions) - 1)
+        return self.size(self.data.text(value) if isinstance(value, str) else value)
+
+    def step(self, step: Step) -> list[int]:
+        views = [*step.read, *step.written] if step.kind == "rows" else [*step.written, *step.read]
+        parameters = list(step.parameters)
+        if step.kind == "scan":
+            body = sum(1 for _ in memory.flattened(step.body))
+            parameters += [body, self.buffers[step.windows[0]], len(step.windows)]
+        head = (
+            KINDS.index(step.kind),
+            dtype_code(step.dtype),
+            self.needs[step],
+            len(views),
+            len(parameters),
+        )
+        return [
+            *head,
+            *(word for view in views for word in self.view(view)),
+            *map(self.parameter, parameters),
+        ]
+
+    def words(self) -> list[int]:
+        stage, size = self.stage, self.size
+        ports = [self.port(port) for port in stage.ports]
+        conditions = [
+            (size(each.size), _RELATIONS.index(each.relation), self.data.text(str(each)))
+            for each in stage.conditions
+        ]
+        largest = [max(place, key=memory.typical_bytes) for place in self.places]
+        scratch = sum(buffer.count * itemsize(buffer.dtype) for buffer in largest)
+        row_bytes = size(0 if stage.row_symbol is None else self.for_one_row(scratch))
+        cost = size(sum(step.cost for step in stage.steps))
+        early = len(size.formulas)
+        buffers = [self.buffer(buffer) for buffer in self.buffers]
+        stream = [*(self.view(port.view) for port in stage.ports), *map(self.step, self.steps)]
+        row_symbol = -1 if stage.row_symbol is None else list(size.symbols).index(stage.row_symbol)
+        header = [
+            *(len(size.symbols), len(size.formulas), early, len(conditions)),
+            *map(len, (stage.inputs, stage.slots, stage.results, stage.updates)),
+            *(len(buffers), len(self.places), len(self.regions), len(self.steps)),
+            *(
+                any(step.may_fail for step in self.steps),
+                row_symbol,
+                self.least_rows(),
+                row_bytes,
+                cost,
+            ),
+        ]
+        rows: list[Sequence[int]] = [header, *size.symbols.values(), *size.formulas, *conditions]
+        return [word for row in (*rows, *ports, *buffers, *self.regions, *stream) for word in row]
+
+
+def write_record(stages: Sequence[Stage], data: Data) -> np.ndarray:
+    written = [_StageWriter(stage, data).words() for stage in stages]
+    return np.array(
+        [len(written), *map(len, written), *(w for words in written for w in words)], "<i8"
+    )

@@ -1,0 +1,219 @@
+"""Walks the nodes of a program, or of a scan's body, and adds the steps that compute them."""
+
+from __future__ import annotations
+
+import collections
+from typing import Iterable, Mapping, Sequence
+
+from ferrule._native.errors import NotLowerable
+from ferrule._native.ir import Node, in_order
+from ferrule._native.ir.functions import identity_of
+from ferrule._native.ir.rewrite import split_inputs
+from ferrule._native.ir.sizes import Size, product
+from ferrule._native.tensors import indexing, products
+from ferrule._native.tensors.fusion import VIEWS, Values, view_of_constant, view_through
+from ferrule._native.tensors.placement import Placement, part_views, stored_dtype
+from ferrule._native.tensors.steps import Step, Steps
+from ferrule._native.tensors.views import Buffer, View, packed
+
+
+class Scheduler:
+    def __init__(
+        self,
+        steps: Steps,
+        given: Mapping[Node, View],
+        roots: Sequence[Node],
+        hints: Iterable[tuple[Node, View]] = (),
+    ) -> None:
+        """Each mention of a node in `roots` is one later call of `values.view` or one request to
+        `values.write`."""
+        self.steps = steps
+        self._nodes = _needed(roots, given)
+        users: dict[Node, list[Node | None]] = {node: [] for node in self._nodes}
+        for user, inputs in [(None, roots), *((node, node.inputs) for node in self._nodes)]:
+            for each in inputs:
+                users.get(each, []).append(user)
+        uses = {node: len(found) for node, found in users.items()}
+        self._parts = collections.defaultdict(list)
+        for node in self._nodes:
+            if node.op == "part":
+                self._parts[node.inputs[0]].append(node)
+
+        only_user = {
+            node: found[0] for node, found in users.items() if len(found) == 1 and found[0]
+        }
+        self._products: dict[Node, products.Product] = {}
+        self._done: set[Node] = set()
+        for node in reversed(self._nodes):
+            if node.op in ("contract", "conv"):
+                found = products.find_product(node, only_user)
+                self._products[found.nodes[-1]] = found
+                self._done.update(found.nodes[:-1])
+                if found.addend is not None:
+                    only_user.pop(found.addend, None)  # a sum joins only one of its terms
+
+        placement = Placement(steps, uses)
+        for node, view in hints:
+            placement.offer(node, view)
+        placement.spread(self._nodes)
+        self._hints = placement.hints
+        self.values = Values(steps, uses, self._hints)
+        self.values.views.update(given)
+        self._done.update(given)
+
+    def compute(self, roots: Sequence[Node]) -> None:
+        for node in _needed(roots, self.values.views):
+            if node not in self._done:
+                self._done.add(node)
+                view = self._emit(node)
+                if view is not None:
+                    self.values.views[node] = view
+
+    def _emit(self, node: Node) -> View | None:
+        """None if the node's value is noted in another way."""
+        steps, values, op = self.steps, self.values, node.op
+        if node in self._products:
+            return self._emit_product(self._products[node])
+        if op in ("map", "cast"):
+            values.add_map(node)
+        elif op == "reduce":
+            values.add_reduce(node)
+        elif op in VIEWS:
+            return None if op == "reshape" and values.add_reshape(node) else self._emit_view(node)
+        elif op == "concat":
+            values.write(list(zip(node.inputs, part_views(node, self._hints[node]))))
+            return self._hints[node]
+        elif op == "update":
+            (base, part), whole = node.inputs, self._hints[node]
+            values.write([(base, whole)])
+            values.write([(part, whole.region(node["starts"], part.shape, node["steps"]))])
+            return whole
+        elif op in ("iota", "size"):
+            line = steps.fresh("int64", (node.count,))
+            steps.add(Step("iota", [line], [], [node.attributes.get("size", 0)], "int64"))
+            return line.reshaped(node.shape)
+        elif op == "gather":
+            return indexing.emit_gather(steps, node, *map(values.view, node.inputs))
+        elif op == "scatter":
+            identity = node.graph.constant(identity_of(node["how"], node.dtype), node.dtype)
+            start = view_of_constant(identity).reshaped((1,) * node.rank)
+            assert start is not None
+            return indexing.emit_scatter(steps, node, *map(values.view, node.inputs), start)  # type: ignore[call-arg]
+        elif op == "argsort":
+            return indexing.emit_sort(steps, node, values.view(node.inputs[0]))
+        elif op == "scan":
+            self._emit_scan(node)
+        elif op == "rows":
+            self._emit_rows(node)
+        elif op != "part":
+            raise NotLowerable(f"the native engine has no step for {op}")
+        return None
+
+    def _emit_view(self, node: Node) -> View:
+        source = self.values.view(node.inputs[0])
+        view = view_through(node, source)
+        if view is not None:
+            return view
+        hint = self._hints.get(node)
+        target = hint and hint.dtype == source.dtype and hint.reshaped(source.shape)
+        if hint and target:
+            self.steps.move(target, source)
+            return hint
+        return self.steps.reshaped(source, node.shape)
+
+    def _emit_product(self, found: products.Product) -> View:
+        node, last, view = found.nodes[0], found.nodes[-1], self.values.view
+        hint = self._hints.get(last)
+        hint = hint and hint.reshaped(node.shape)
+        if node.op == "conv":
+            others = found.activation.inputs[1:] if found.activation else ()
+            slope = view(others[0] if others else node.graph.constant(0, node.dtype)).permuted([])
+            return products.emit_conv(self.steps, found, view(node.inputs[0]), slope, hint)
+        addend = None
+        if found.addend is not None:
+            total = next(
+                each for each in found.nodes if found.addend in each.inputs and each.op == "map"
+            )
+            addend = self.steps.reshaped(view(found.addend).expanded(total.shape), node.shape)
+        operands = list(map(view, node.inputs))
+        result = products.emit_contract(
+            self.steps, node, operands, addend, bool(found.activation), hint
+        )
+        return self.steps.reshaped(result, last.shape)
+
+    def _emit_rows(self, node: Node) -> None:
+        read = []
+        for each in node.inputs:
+            view = self.values.view(each)
+            line = view.reshaped((each.count,))
+            read.append(
+                line
+                if line and line.is_adjacent(0)
+                else self.steps.reshaped(self.steps.copy(view), (each.count,))
+            )
+        parts = {part["index"]: part for part in self._parts[node]}
+        kinds = node.attributes.get("parts") or [
+            (parts[i].dtype, parts[i].shape) for i in range(len(parts))
+        ]
+        written = [
+            self.steps.fresh(dtype, (product(map(node.graph.conditions.resolve, shape)),))
+            for dtype, shape in kinds
+        ]
+        for index, part in parts.items():
+            self.values.views[part] = packed(written[index].buffer, part.shape)
+        parameters = [node["record"], len(read), indexing.index_failure(node), *node["sizes"]]
+        cost = node.attributes.get("cost", 0)
+        may_fail = any(view.dtype == "int64" for view in read)
+        self.steps.add(Step("rows", written, read, parameters, cost=cost, may_fail=may_fail))
+
+    def _emit_scan(self, node: Node) -> None:
+        body, steps, view = node["body"], self.steps, self.values.view
+        turns: Size = node.graph.conditions.resolve(node["turns"])
+        first, sequences, captured = split_inputs(body, node.inputs)
+        parts = {part["index"]: part for part in self._parts[node]}
+        windows: list[Buffer] = []
+
+        def moving(whole: View, count: Size, backwards: bool) -> View:
+            """The view of each turn along the first axis."""
+            stride = whole.strides[0]
+            start, stride = ((count - 1) * stride, -stride) if backwards else (0, stride)
+            windows.append(
+                Buffer(whole.dtype, count, parent=whole.buffer, start=start, stride=stride)
+            )
+            return View(windows[-1], whole.offset, whole.shape[1:], whole.strides[1:])
+
+        given = {each: view(each) for each in captured if not each.is_constant}
+        for item, sequence in zip(body.items, sequences):
+            given[item] = moving(view(sequence), turns, node["reverse"])
+        targets: list[tuple[Node, View]] = []
+        for index, (carried, start, following) in enumerate(
+            zip(body.carried, first, body.following)
+        ):
+            # The two halves take turns, so that a turn never overwrites what it reads.
+            pair = steps.fresh(stored_dtype(carried.dtype), (2, *carried.shape))
+            half = pair.permuted(range(1, carried.rank + 1))
+            self.values.write([(start, half)])
+            given[carried] = moving(pair, 2, backwards=False)
+            targets.append((following, moving(pair, 2, backwards=True)))
+            if index in parts:
+                self.values.views[parts[index]] = half._replace(offset=turns % 2 * pair.strides[0])
+        for index, emitted in enumerate(body.emitted, len(first)):
+            if index in parts:
+                part = parts[index]
+                stack = self._hints.get(part)
+                if stack is None or (emitted.rank and not stack.is_adjacent(-1)):
+                    stack = steps.fresh(stored_dtype(part.dtype), part.shape)
+                self.values.views[part] = stack
+                targets.append((emitted, moving(stack, turns, node["reverse"])))
+
+        inner = Steps(steps.depth + 1)
+        roots = [each for each, _ in targets]
+        scheduler = Scheduler(inner, given, roots, targets)
+        scheduler.compute(roots)
+        scheduler.values.write(targets)
+        cost = turns * sum(step.cost for step in inner.all)
+        steps.add(Step("scan", [], [], [turns], cost=cost, body=inner.all, windows=windows))
+
+
+def _needed(roots: Sequence[Node], given: Mapping[Node, View]) -> list[Node]:
+    return in_order(roots, stops=lambda node: node.is_constant or node in given)

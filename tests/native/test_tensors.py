@@ -1,0 +1,123 @@
+"""The tensor executor gives what NumPy gives for any graph, and keeps its promises."""
+
+import numpy as np
+import pytest
+
+import ferrule
+from ferrule._native import probe
+from ferrule._native.format import Data, Writer
+from ferrule._native.ir import Check, Graph, Input, Program
+from ferrule._native.ir import primitives as p
+from ferrule._native.passes.axes import independent
+from ferrule._native.tensors import tensor_variant
+from native.random_graphs import CALLS, RandomGraph
+
+
+def plan_of(program):
+    data = Data()
+    return Writer([tensor_variant(program, data, independent(program))], data).write()
+
+
+def results_of(plan, inputs, like):
+    found = {key: np.full(value.shape, 7, value.dtype, "F") for key, value in like.items()}
+    probe.run_plan(plan, inputs, found)
+    return found
+
+
+def check_random_graph(seed):
+    made = RandomGraph(seed)
+    program, tolerance = made.program, 2e-4 if made.dtype == "float32" else 1e-11
+    with probe.opened(plan_of(program)) as plan:
+        for batch, grid in CALLS:
+            inputs = made.arrays(batch, grid)
+            try:
+                expected = program.evaluate(inputs)
+            except ValueError:
+                continue
+            found = results_of(plan, inputs, expected)
+            for key, value in expected.items():
+                scale = tolerance * max(np.abs(value[np.isfinite(value)]).max(initial=0), 1)
+                np.testing.assert_allclose(found[key], value, 0, scale, err_msg=f"seed {seed}")
+            last = dict([list(expected.items())[-1]])
+            for key, alone in results_of(plan, inputs, last).items():
+                assert alone.tobytes() == found[key].tobytes(), seed
+
+
+@pytest.mark.parametrize("first", range(0, 150, 50))
+def test_random_graphs_agree_with_numpy(first):
+    for seed in range(first, first + 50):
+        check_random_graph(seed)
+
+
+@pytest.mark.slow
+def test_many_more_random_graphs_agree_with_numpy():
+    for seed in range(1000, 5000):
+        check_random_graph(seed)
+
+
+def program_of(function, dtype="float32", width=40):
+    graph = Graph()
+    x = graph.input("x", dtype, (graph.conditions.symbol("batch"), width))
+    made = function(x)
+    return Program(graph, (Input("x", x),), **made)
+
+
+def test_a_failed_check_in_a_late_chunk_leaves_the_outputs_alone():
+    program = program_of(lambda x: dict(results={"y": x * 2}, checks=(Check(x < 5, "too hot"),)))
+    x, y = np.ones((9000, 40), np.float32), np.zeros((9000, 40), np.float32)
+    x[-1, -1] = 6
+    with probe.opened(plan_of(program)) as plan:
+        with pytest.raises(ferrule.Error, match="too hot"):
+            probe.run_plan(plan, {"x": x}, {"y": y})
+        assert not y.any()
+        probe.run_plan(plan, {"x": x[:-1]}, {"y": y[:-1]})
+    assert (y[:-1] == 2).all()
+
+
+@pytest.mark.parametrize("bad", [-1, 4, 2**40])
+def test_an_index_out_of_range_is_an_error(bad):
+    def look_up(index):
+        return dict(results={"y": p.gather(index.graph.constant([[1.0, 2, 4, 8]]), index, 1)})
+
+    y = np.zeros((1, 2))
+    with probe.opened(plan_of(program_of(look_up, "int64", 2))) as plan:
+        with pytest.raises(ferrule.Error, match="index is out of range"):
+            probe.run_plan(plan, {"x": np.array([[0, bad]])}, {"y": y})
+        assert not y.any()
+        probe.run_plan(plan, {"x": np.array([[3, 1]], np.int32)}, {"y": y})
+    assert y.tolist() == [[8, 2]]
+
+
+def test_a_size_may_come_from_values():
+    def counts(x):
+        flat = p.reshape(x, [x.count])
+        size = x.graph.measure(p.reshape(p.reduce("max", flat, [0]), ()) + 1)
+        ones = p.expand(x.graph.constant(1), flat.shape)
+        return dict(results={"y": p.scatter("sum", ones, flat, 0, size)}, measures=x.graph.measures)
+
+    with probe.opened(plan_of(program_of(counts, "int64", 2))) as plan:
+        for x in np.array([[0, 2], [2, 5]]), np.array([[1, 1], [0, 1]]):
+            expected = np.bincount(x.ravel())
+            np.testing.assert_array_equal(
+                results_of(plan, {"x": x}, {"y": expected})["y"], expected
+            )
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_long_sum_of_large_values_is_accurate(axis):
+    x = np.full((300_000, 2), 101325.3, np.float32)
+    x = x if axis == 0 else x.T.copy()
+    program = program_of(
+        lambda x: dict(results={"y": p.reduce("sum", x, [axis])}), width=x.shape[1]
+    )
+    expected = x.astype(np.float64).sum(axis, keepdims=True).astype(np.float32)
+    with probe.opened(plan_of(program)) as plan:
+        np.testing.assert_allclose(results_of(plan, {"x": x}, {"y": expected})["y"], expected, 5e-7)
+
+
+def test_an_output_may_overlap_an_input_across_chunks():
+    x = np.arange(9001 * 40, dtype=np.float32).reshape(-1, 40)
+    expected = x[:-1] + 1
+    with probe.opened(plan_of(program_of(lambda x: dict(results={"y": x + 1})))) as plan:
+        probe.run_plan(plan, {"x": x[:-1]}, {"y": x[1:]})
+    np.testing.assert_array_equal(x[1:], expected)

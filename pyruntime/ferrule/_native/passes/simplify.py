@@ -12,6 +12,7 @@ from ferrule._native.ir import Check, Node, Program
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.rewrite import remake
 from ferrule._native.passes.rewrites import folding, identities, moves
+from ferrule._native.passes.rewrites.extremes import without_places
 from ferrule._native.passes.rewrites.measures import without_idle_measures
 from ferrule._native.passes.rewrites.scans import tidy_scans
 from ferrule._native.passes.rewrites.usage import Usage
@@ -23,6 +24,7 @@ _MOST_REWRITES_OF_A_NODE = 8
 def simplify(program: Program, keeps_detach: bool = False) -> Program:
     """`keeps_detach` is for a program that is still to be differentiated."""
     dropped = ("variable",) if keeps_detach else ("variable", "detach")
+    program = program if keeps_detach else without_places(program)
     program = tidy_scans(without_idle_measures(program))
     for _ in range(_MOST_ROUNDS):
         round_ = _Round(program, dropped)

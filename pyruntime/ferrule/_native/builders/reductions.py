@@ -50,6 +50,8 @@ def root(x: Node, degree: float = 2) -> Node:
 
 
 def norm(x: Node, axes: Sequence[int], order: float = 2) -> Node:
+    if order != 0 and count_along(x, axes) == 1:
+        return p.apply("abs", x)
     if order == 2:
         return root(total(x * x, axes))
     if order == 0:

@@ -11,12 +11,11 @@ from support.states import saved
 
 class NearZero(torch.nn.Module):
     def forward(self, x):
-        return [
-            *[torch.expm1(x), torch.erf(x), torch.atanh(x), torch.asinh(x), torch.log1p(x)],
-            *[torch.tanh(x), torch.sinh(x), torch.asin(x), torch.atan(x), torch.tan(x)],
-            *[functional.elu(x), functional.selu(x), functional.celu(x), functional.mish(x)],
-            *[functional.silu(x), functional.gelu(x), torch.erfinv(x), torch.sin(x)],
-        ]
+        ys = [torch.expm1(x), torch.erf(x), torch.atanh(x), torch.asinh(x), torch.log1p(x)]
+        ys += [torch.tanh(x), torch.sinh(x), torch.asin(x), torch.atan(x), torch.tan(x)]
+        ys += [functional.elu(x), functional.selu(x), functional.celu(x), functional.mish(x)]
+        ys += [functional.silu(x), functional.gelu(x), torch.erfinv(x), torch.sin(x)]
+        return ys
 
 
 @pytest.mark.slow

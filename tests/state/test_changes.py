@@ -153,6 +153,36 @@ def test_attributes_that_share_memory_still_do_after_a_gradient_and_a_restore(
     assert accumulator(np.ones(3))[0] == 224
 
 
+class Leapfrog(nn.Module):
+    """Its two levels are one tensor after some calls, and two after others."""
+
+    def __init__(self):
+        super().__init__()
+        self.now, self.before = torch.zeros(1), torch.zeros(1)
+
+    def forward(self, x):
+        self.now.add_(x)
+        change = self.now - self.before
+        self.before = self.now if bool(x > 1) else self.now.clone()
+        return change
+
+
+@pytest.mark.parametrize("form", ["scripted", "python"])
+def test_a_restore_knows_which_attributes_were_one_tensor(form, tmp_path):
+    path = (
+        saved(Leapfrog(), tmp_path / "net.pt")
+        if form == "scripted"
+        else f"python:{__file__}:Leapfrog"
+    )
+    model, one = ferrule.load(path, engine="torch"), np.ones(1, "float32")
+    for x, other in ((2, 1), (1, 2)):
+        plain = Leapfrog()
+        plain(torch.tensor([float(x)]))
+        model.reset_state(), model(x * one), model.save_state(tmp_path / "state")
+        model(other * one), model.restore_state(tmp_path / "state")
+        assert model(one) == plain(torch.ones(1)).item()
+
+
 class Lazy(nn.Module):
     def __init__(self):
         super().__init__()

@@ -38,6 +38,26 @@ def copy_state(state: Any, device: str | None = None) -> Any:
     return map_arrays(state, lambda array: to_torch(copy(array)).to(device))
 
 
+def _once_each(
+    change: Callable[[Any], Any], known: dict[int, tuple[Any, Any]]
+) -> Callable[[Any], Any]:
+    """One tensor under two names stays one. `known` keeps each, so that no id is used again."""
+
+    def changed(array: Any) -> Any:
+        if id(array) not in known:
+            known[id(array)] = array, change(array)
+        return known[id(array)][1]
+
+    return changed
+
+
+def read(slots: Iterable[Slot]) -> dict[str, Any]:
+    """A copy of each attribute, by its path."""
+    return map_arrays(
+        {path: owner.getattr(name) for path, owner, name in slots}, _once_each(copy, {})
+    )
+
+
 def snapshot(slots: Iterable[Slot], overwritten: Collection[str] | None = None) -> Undo:
     """Only the tensors of the names in `overwritten` (None: all) can change, and need copying.
 
@@ -83,11 +103,21 @@ def assign(
     for path, owner, name in slots:
         if name not in rebound and can_hold(owner.getattr(name), state[path]):
             owner.getattr(name).data.copy_(state[path])
+    placed: dict[int, tuple[Any, Any]] = {}
+    taken: set[int] = set()
+    rest = []
     for path, owner, name in slots:
         held, value = owner.getattr(name), state[path]
-        # Two names for one tensor here may have been two tensors where the state was taken.
-        if name in rebound or not can_hold(held, value) or not _has_same_bits(held, value):
-            owner.setattr(name, map_arrays(value, lambda array: _own_copy(array, device)))
+        is_in_place = name not in rebound and can_hold(held, value) and _has_same_bits(held, value)
+        # Two names may be one tensor here and two where the state was taken, or the reverse.
+        if is_in_place and id(value) not in placed and id(held) not in taken:
+            placed[id(value)] = value, held
+            taken.add(id(held))
+        else:
+            rest.append((owner, name, value))
+    place = _once_each(lambda array: _own_copy(array, device), placed)
+    for owner, name, value in rest:
+        owner.setattr(name, map_arrays(value, place))
 
 
 def can_hold(held: Any, value: Any) -> bool:

@@ -13,7 +13,6 @@ from ferrule._engines.attributes import Slot
 from ferrule._engines.function import PythonSignature, find_attribute, require_results
 from ferrule._engines.torch_base import Method, TorchEngine
 from ferrule._torch import modules
-from ferrule._values.arrays import copy
 
 
 class EagerEngine(TorchEngine):
@@ -72,8 +71,7 @@ class EagerEngine(TorchEngine):
         attributes.detach(self._slots())
 
     def get_state(self) -> dict[str, Any]:
-        slots = self._slots()
-        return {path: attributes.map_arrays(o.getattr(name), copy) for path, o, name in slots}
+        return attributes.read(self._slots())
 
     def takes_state(self, state: dict[str, Any]) -> bool:
         """Calls may make attributes."""

@@ -74,7 +74,7 @@ class ExportedEngine(TorchEngine):
         attributes.detach(self._slots())
 
     def get_state(self) -> dict[str, Any]:
-        return {path: copy_state(owner.getattr(name)) for path, owner, name in self._slots()}
+        return attributes.read(self._slots())
 
     def set_state(self, state: dict[str, Any]) -> None:
         for path, owner, name in self._slots():

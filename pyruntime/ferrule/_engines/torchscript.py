@@ -10,7 +10,7 @@ import torch
 
 from ferrule._base.errors import Error, Status, listing
 from ferrule._engines import Undo, attributes
-from ferrule._engines.attributes import Slot, copy_state
+from ferrule._engines.attributes import Slot
 from ferrule._engines.torch_base import Method, TorchEngine
 from ferrule._native import lower_torchscript
 from ferrule._native.lowering import Lowering
@@ -131,7 +131,7 @@ class TorchScriptEngine(TorchEngine):
         attributes.detach(self._slots())
 
     def get_state(self) -> dict[str, Any]:
-        return {path: copy_state(owner.getattr(name)) for path, owner, name in self._slots()}
+        return attributes.read(self._slots())
 
     def set_state(self, state: dict[str, Any]) -> None:
         slots = self._slots()

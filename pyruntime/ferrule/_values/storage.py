@@ -1,7 +1,7 @@
 """Stores a tree of arrays, tensors and plain Python values: checksummed, and never pickled.
 
 A file is `_HEADER`, the tree as JSON, the arrays' bytes, and a CRC-32 of all that. Its *kind* says
-what the tree means, and has a version of its own.
+what the tree means, and has a version of its own. A tensor that appears twice comes back as one.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ def load(source: Source, kind: str, newest: int) -> tuple[int, Any]:
         raise refusal("was written by a later release. Upgrade Ferrule.")
     body = data[_HEADER.size : -4]
     try:
-        return version, _decode(json.loads(bytes(body[:size])), body[size:])
+        return version, _decode(json.loads(bytes(body[:size])), body[size:], {})
     except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
         raise refusal(f"is corrupt ({error}). Use another copy.") from error
 
@@ -84,6 +84,7 @@ class _Encoder:
     def __init__(self) -> None:
         self.buffers: list[Any] = []
         self._size = 0
+        self._tensors: dict[int, tuple[Any, Any]] = {}
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -106,11 +107,9 @@ class _Encoder:
             flat = np.ascontiguousarray(value, value.dtype.newbyteorder("<")).reshape(-1)
             return {"array": [value.dtype.name, value.shape, self._place(flat.view("uint8"))]}
         if hasattr(value, "resolve_conj"):
-            torch = imports.require_torch()
-            flat_tensor = torch.empty(value.numel(), dtype=value.dtype)
-            flat_tensor.view(value.shape).copy_(value.detach().to_dense())
-            place = self._place(flat_tensor.view(torch.uint8).numpy())
-            return {"tensor": [dtype_name(value.dtype), list(value.shape), place]}
+            if id(value) not in self._tensors:
+                self._tensors[id(value)] = value, self._encode_tensor(value)
+            return self._tensors[id(value)][1]
         if (type(value).__module__, type(value).__name__) == ("torch", "device"):
             return {"device": str(value)}
         raise Error(
@@ -119,15 +118,22 @@ class _Encoder:
             "numbers, strings, and lists, tuples and dicts of those.",
         )
 
+    def _encode_tensor(self, value: Any) -> Any:
+        torch = imports.require_torch()
+        flat_tensor = torch.empty(value.numel(), dtype=value.dtype)
+        flat_tensor.view(value.shape).copy_(value.detach().to_dense())
+        place = self._place(flat_tensor.view(torch.uint8).numpy())
+        return {"tensor": [dtype_name(value.dtype), list(value.shape), place]}
+
     def _place(self, data: np.ndarray[Any, Any]) -> list[int]:
         self.buffers.append(data.data)
         self._size += data.size
         return [self._size - data.size, self._size]
 
 
-def _decode(node: Any, data: memoryview) -> Any:
+def _decode(node: Any, data: memoryview, tensors: dict[str, Any]) -> Any:
     if isinstance(node, list):
-        return [_decode(member, data) for member in node]
+        return [_decode(member, data, tensors) for member in node]
     if not isinstance(node, dict):
         return node
     ((tag, content),) = node.items()
@@ -136,7 +142,7 @@ def _decode(node: Any, data: memoryview) -> Any:
     if tag == "complex":
         return complex(*map(float.fromhex, content))
     if tag in ("tuple", "dict"):
-        return (tuple if tag == "tuple" else dict)(_decode(content, data))
+        return (tuple if tag == "tuple" else dict)(_decode(content, data, tensors))
     if tag == "bytes":
         return bytes(data[slice(*content)])
     if tag == "device":
@@ -150,4 +156,5 @@ def _decode(node: Any, data: memoryview) -> Any:
     torch = imports.require_torch()
     if not math.prod(shape):
         return torch.empty(shape, dtype=getattr(torch, dtype))
-    return torch.from_numpy(raw).view(getattr(torch, dtype)).reshape(shape)
+    tensor = torch.from_numpy(raw).view(getattr(torch, dtype)).reshape(shape)
+    return tensors.setdefault(repr(content), tensor)

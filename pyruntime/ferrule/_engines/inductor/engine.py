@@ -122,6 +122,9 @@ class InductorEngine(Engine):
     def snapshot(self, method: str) -> Undo:
         return self._plain.snapshot(method)
 
+    def detach_state(self) -> None:
+        self._plain.detach_state()
+
     def get_state(self) -> dict[str, Any]:
         return self._plain.get_state()
 

@@ -70,6 +70,12 @@ def can_number(node: Node) -> bool:
     return node.op in MOVES | {"cast", "reduce", "contract"} or (node.op, node.rank) == ("conv", 3)
 
 
+def has_valid_index(node: Node) -> bool:
+    extent = (node.inputs[0] if node.op == "gather" else node).shape[node["axis"]]
+    index = node.graph.known(node.inputs[1])
+    return isinstance(extent, int) and bool(((index >= 0) & (index < extent)).all())
+
+
 def row_shape(shape: Iterable[Size], extents: Mapping[Symbol, int]) -> tuple[int, ...]:
     """With 1 for every symbol that is not in `extents`."""
     values = collections.defaultdict(lambda: 1, extents)

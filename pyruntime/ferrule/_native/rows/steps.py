@@ -60,3 +60,25 @@ def pack_panels(weight: np.ndarray, bias: np.ndarray | None = None) -> np.ndarra
     padded = np.zeros((-(-count // width) * width, 1 + depth), weight.dtype)
     padded[:count, 0], padded[:count, 1:] = 0 if bias is None else bias, weight
     return padded.reshape(-1, width, 1 + depth).transpose(0, 2, 1)
+
+
+class Gaps:
+    """A stretch of memory, in which a buffer goes in the first gap that holds it."""
+
+    def __init__(self, alignment: int = 1) -> None:
+        self.size = 0
+        self._alignment = alignment
+        self._ends: dict[int, int] = {}
+
+    def allocate(self, size: int) -> int:
+        start = 0
+        for taken in sorted(self._ends):
+            if taken - start >= size:
+                break
+            start = self._ends[taken]
+        self._ends[start] = start + size + -size % self._alignment
+        self.size = max(self.size, self._ends[start])
+        return start
+
+    def free(self, start: int) -> None:
+        del self._ends[start]

@@ -12,7 +12,7 @@ from ferrule._native.errors import NotLowerable
 from ferrule._native.format import ALIGNMENT, MAX_ROW_BYTES, Data, aligned
 from ferrule._native.rows.direct.tasks import Task, Tasks
 from ferrule._native.rows.numbering import Elements
-from ferrule._native.rows.steps import Operand, OperandFlag, Step, pack_panels
+from ferrule._native.rows.steps import Gaps, Operand, OperandFlag, Step, pack_panels
 
 _OTHER_KIND = {"float32": "float64", "float64": "float32"}
 
@@ -21,35 +21,12 @@ def item_size(dtype: str) -> int:
     return np.dtype(dtype).itemsize
 
 
-class _Row:
-    """Scratch memory for one row. A buffer goes in the first gap that holds it."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._ends: dict[int, int] = {}
-
-    def allocate(self, size: int) -> int:
-        start = 0
-        for taken in sorted(self._ends):
-            if taken - start >= size:
-                break
-            start = self._ends[taken]
-        self._ends[start] = start + aligned(size)
-        self.size = max(self.size, self._ends[start])
-        if self.size > MAX_ROW_BYTES:
-            raise NotLowerable(f"one row needs more than {MAX_ROW_BYTES} bytes")
-        return start
-
-    def free(self, start: int) -> None:
-        del self._ends[start]
-
-
 class Scheduler:
     def __init__(self, work: Tasks, data: Data) -> None:
         self.tasks = list(work.tasks)
         self.firsts = np.array(work.firsts)
         self.data = data
-        self.row = _Row()
+        self.row = Gaps(ALIGNMENT)
         self.steps: list[Step] = []
         #: Where each element lies in the row, while its task is alive.
         self.address = np.full(work.size, -1)

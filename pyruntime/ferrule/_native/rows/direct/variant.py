@@ -24,7 +24,7 @@ from ferrule._native.passes.axes import Places, places_of
 from ferrule._native.rows.direct.scheduler import Scheduler
 from ferrule._native.rows.direct.signature import Signature, Unsuited
 from ferrule._native.rows.direct.tasks import Task, Tasks
-from ferrule._native.rows.numbering import MOVES, Numbering, can_number, row_shape
+from ferrule._native.rows.numbering import MOVES, Numbering, can_number, has_valid_index, row_shape
 
 #: Limits for one row: the elements of one array and of all that are computed, and the terms of a
 #: product of two factors that both vary. Beyond them the tensor executor is faster.
@@ -34,12 +34,6 @@ _MAX_GROUPS = 256
 
 def _varying_nodes(roots: Sequence[Node]) -> list[Node]:
     return [node for node in in_order(roots) if not node.is_constant]
-
-
-def _has_valid_index(node: Node) -> bool:
-    extent = (node.inputs[0] if node.op == "gather" else node).shape[node["axis"]]
-    index = node.graph.known(node.inputs[1])
-    return isinstance(extent, int) and bool(((index >= 0) & (index < extent)).all())
 
 
 def _check_work(nodes: Sequence[Node]) -> None:
@@ -55,7 +49,7 @@ def _check_work(nodes: Sequence[Node]) -> None:
         both_vary = node.op == "contract" and not any(each.is_constant for each in node.inputs)
         if both_vary and math.prod(row_shape(broadcast_shape(node.inputs), {})) > _MAX_TERMS:
             raise Unsuited
-        if node.op in ("gather", "scatter") and not _has_valid_index(node):
+        if node.op in ("gather", "scatter") and not has_valid_index(node):
             raise Unsuited
         if node.op == "conv" and node["groups"] > _MAX_GROUPS:
             raise Unsuited

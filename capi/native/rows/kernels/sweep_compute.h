@@ -1,0 +1,148 @@
+/* The steps of a region that compute: dense layers, sums of products and elementwise functions. */
+#pragma once
+
+#include "kernels/map.h"
+#include "rows/sweep_kernels.h"
+
+enum {
+  STRIP = 3, /* the vectors of a line that a kernel has in registers at once */
+  STRIP_OUTPUTS = REGISTERS / 4
+};
+
+INLINE int vectors_of(const block *block) { return (block->rows + LANES - 1) / LANES; }
+
+INLINE const uint32_t *table_of(const sweep_step *step, const block *block) {
+  return (const uint32_t *)(block->data + step->table);
+}
+
+/* Defines `name`, which calls `strip(step, block, lines, vectors)` with a constant count. */
+#define DEFINE_BY_STRIPS(name, strip)                                                    \
+  APART void name##_1(const sweep_step *step, const block *block, char *lines) {         \
+    strip(step, block, lines, 1);                                                        \
+  }                                                                                      \
+  APART void name##_2(const sweep_step *step, const block *block, char *lines) {         \
+    strip(step, block, lines, 2);                                                        \
+  }                                                                                      \
+  APART void name##_3(const sweep_step *step, const block *block, char *lines) {         \
+    strip(step, block, lines, 3);                                                        \
+  }                                                                                      \
+  static void name(const sweep_step *step, const block *block) {                         \
+    for (int done = 0, left; (left = vectors_of(block) - done) > 0; done += STRIP) {     \
+      char *lines = block->lines + done * VECTOR_BYTES;                                  \
+      (left == 1 ? name##_1 : left == 2 ? name##_2 : name##_3)(step, block, lines);      \
+    }                                                                                    \
+  }
+#define APART static __attribute__((noinline))
+
+INLINE void dense_tile(char *lines, const uint32_t *inputs, const uint32_t *targets,
+                       const char *weights, ptrdiff_t depth, const int vectors, const int outputs) {
+  vec sums[STRIP_OUTPUTS][STRIP];
+  UNROLLED for (int o = 0; o < outputs; o++) {
+    UNROLLED for (int v = 0; v < vectors; v++) sums[o][v] = splat(load_real(weights + o * SIZE));
+  }
+  const uint32_t *end = inputs + depth;
+  do {
+    const char *input = lines + *inputs;
+    weights += SWEEP_PANEL * SIZE;
+    __builtin_prefetch(weights + 1024);
+    vec x[STRIP];
+    UNROLLED for (int v = 0; v < vectors; v++) x[v] = load_once(input + v * VECTOR_BYTES);
+    UNROLLED for (int o = 0; o < outputs; o++) {
+      vec weight = splat(load_real(weights + o * SIZE));
+      UNROLLED for (int v = 0; v < vectors; v++) sums[o][v] = multiply_add(weight, x[v], sums[o][v]);
+    }
+  } while (++inputs < end);
+  UNROLLED for (int o = 0; o < outputs; o++) {
+    char *target = lines + targets[o];
+    UNROLLED for (int v = 0; v < vectors; v++) store(target + v * VECTOR_BYTES, sums[o][v]);
+  }
+}
+
+INLINE void dense_strip(const sweep_step *step, const block *block, char *lines, const int vectors) {
+  const size_t count = step->count, depth = step->depth;
+  const uint32_t *inputs = table_of(step, block);
+  for (uint32_t repeat = 0; repeat < step->repeats; repeat++, inputs += depth + count) {
+    for (size_t first = 0; first < count;) {
+      const char *weights = block->data + step->values +
+                            (first / SWEEP_PANEL * (depth + 1) * SWEEP_PANEL + first % SWEEP_PANEL) * SIZE;
+      const uint32_t *targets = inputs + depth + first;
+      if (first + STRIP_OUTPUTS <= count) {
+        dense_tile(lines, inputs, targets, weights, depth, vectors, STRIP_OUTPUTS);
+        first += STRIP_OUTPUTS;
+      } else if (first + 2 <= count) {
+        dense_tile(lines, inputs, targets, weights, depth, vectors, 2);
+        first += 2;
+      } else {
+        dense_tile(lines, inputs, targets, weights, depth, vectors, 1);
+        first += 1;
+      }
+    }
+  }
+}
+DEFINE_BY_STRIPS(sweep_dense, dense_strip)
+
+INLINE void add_terms(vec *sums, const char *lines, const uint32_t **table, const char **values,
+                      uint32_t counts, const int factors, const int vectors) {
+  for (uint32_t left = terms_with(counts, factors); left; left--, *table += factors, *values += SIZE) {
+    const vec coefficient = splat(load_real(*values));
+    UNROLLED for (int v = 0; v < vectors; v++) {
+      const char *lane = lines + v * VECTOR_BYTES;
+      vec product = coefficient;
+      UNROLLED for (int f = 1; f < factors; f++) product *= load(lane + (*table)[f]);
+      sums[v] = multiply_add(product, load(lane + (*table)[0]), sums[v]);
+    }
+  }
+}
+
+INLINE void sums_strip(const sweep_step *step, const block *block, char *lines, const int vectors) {
+  const uint32_t *table = table_of(step, block);
+  const char *values = block->data + step->values;
+  for (uint32_t left = step->count; left; left--) {
+    char *target = lines + *table++;
+    const uint32_t counts = *table++;
+    vec sums[STRIP];
+    /* Adding to this changes nothing, not even the sign of a zero. */
+    UNROLLED for (int v = 0; v < vectors; v++) sums[v] = -(vec){0};
+    add_terms(sums, lines, &table, &values, counts, 1, vectors);
+    add_terms(sums, lines, &table, &values, counts, 2, vectors);
+    add_terms(sums, lines, &table, &values, counts, 3, vectors);
+    UNROLLED for (int v = 0; v < vectors; v++) store(target + v * VECTOR_BYTES, sums[v]);
+  }
+}
+DEFINE_BY_STRIPS(sweep_sums, sums_strip)
+
+/* Operands that a function does not have are its last one again. */
+#define FOR_EACH_MAPPED(unit, statement)                                                    \
+  const uint32_t *table = table_of(step, block), arity = step->depth;                       \
+  char *const lines = block->lines;                                                         \
+  const ptrdiff_t bytes = vectors_of(block) * VECTOR_BYTES;                                 \
+  for (uint32_t left = step->count; left; left--, table += 1 + arity) {                     \
+    char *target = lines + table[0];                                                        \
+    const char *a = lines + table[1], *b = lines + table[1 + (arity > 1)];                  \
+    const char *c __attribute__((unused)) = lines + table[arity];                           \
+    for (ptrdiff_t i = 0; i < bytes; i += unit) statement;                                  \
+  }
+
+#define DEFINE_SWEEP_MAP(name)                                                                   \
+  static void sweep_map_##name(const sweep_step *step, const block *block) {                     \
+    FOR_EACH_MAPPED(VECTOR_BYTES,                                                                \
+                    store(target + i, map_##name(load(a + i), load(b + i), load(c + i))))        \
+  }
+VECTOR_MAPS(DEFINE_SWEEP_MAP)
+
+static void sweep_map(const sweep_step *step, const block *block) {
+#define MAP_ENTRY(name) sweep_map_##name,
+  static compute_kernel *const vector_maps[] = {VECTOR_MAPS(MAP_ENTRY)};
+  if (step->op < COUNT_OF(vector_maps)) {
+    vector_maps[step->op](step, block);
+    return;
+  }
+  FOR_EACH_MAPPED(SIZE, store_real(target + i, call_library(step->op, load_real(a + i), load_real(b + i))))
+}
+
+static void prepare_lines(char *lines) {
+  for (ptrdiff_t i = 0; i < LINE_BYTES; i += VECTOR_BYTES) {
+    store(lines + ZERO_LINE * LINE_BYTES + i, splat(0));
+    store(lines + ONE_LINE * LINE_BYTES + i, splat(1));
+  }
+}

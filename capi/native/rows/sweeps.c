@@ -1,0 +1,161 @@
+/* Validates a region's record. Whatever passes runs without leaving its own memory. */
+#include "sweeps.h"
+
+#include "region.h"
+#include "steps.h"
+
+/* With these limits, no size in bytes overflows. */
+enum { MAX_LINES = 1 << 22, MAX_COLUMNS = 1 << 24, MAX_DOMAINS = 256, MAX_OPERANDS = 1 << 16 };
+
+typedef struct {
+  region_parts parts;
+  const char *data;
+  uint64_t data_bytes, size;
+} checker;
+
+static bool has_words(const checker *check, uint64_t offset, uint64_t count) {
+  return fits(offset, count, sizeof(uint32_t), check->data_bytes);
+}
+
+static bool are_lines(const checker *check, uint64_t offset, uint64_t count) {
+  if (!has_words(check, offset, count)) return false;
+  const uint32_t *lines = (const uint32_t *)(check->data + offset);
+  for (uint64_t i = 0; i < count; i++) {
+    if (lines[i] % LINE_BYTES || lines[i] / LINE_BYTES >= check->parts.header->line_count) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static bool has_values(const checker *check, const sweep_step *step, uint64_t count) {
+  return fits(step->values, count, check->size, check->data_bytes);
+}
+
+static uint64_t rounded_up(uint64_t count, uint64_t unit) { return (count + unit - 1) / unit * unit; }
+
+static bool valid_sums(const checker *check, const sweep_step *step) {
+  uint64_t at = step->table, terms = 0;
+  for (uint32_t i = 0; i < step->count; i++) {
+    if (!are_lines(check, at, 1) || !has_words(check, at, 2)) return false;
+    uint32_t counts = ((const uint32_t *)(check->data + at))[1], factors = 0;
+    for (int degree = 1; degree <= 3; degree++) {
+      terms += terms_with(counts, degree);
+      factors += degree * terms_with(counts, degree);
+    }
+    at += 2 * sizeof(uint32_t);
+    if (!are_lines(check, at, factors)) return false;
+    at += factors * sizeof(uint32_t);
+  }
+  return has_values(check, step, terms);
+}
+
+static bool valid_move(const checker *check, const region_band *band, const sweep_step *step) {
+  const region_header *header = check->parts.header;
+  if (step->array >= header->array_count) return false;
+  const region_array *array = &check->parts.arrays[step->array];
+  if (!fits(step->column, step->count, 1, array->width) ||
+      !are_lines(check, step->table, rounded_up(step->count, MOVE_GROUP))) {
+    return false;
+  }
+  if (step->kind != SWEEP_GATHER && !array->is_table && array->place < header->input_count) {
+    return false;
+  }
+  if (step->index == FIRST_ROW) return step->kind == SWEEP_GATHER;
+  if (step->index == OWN_ROWS) return step->kind != SWEEP_SCATTER && array->domain == band->domain;
+  if (step->kind == SWEEP_STORE || step->index >= header->index_count) return false;
+  /* A scatter adds whole vectors. */
+  if (step->kind == SWEEP_SCATTER &&
+      (!array->is_table || step->count * check->size % PLAN_ALIGNMENT)) {
+    return false;
+  }
+  const region_index *index = &check->parts.indices[step->index];
+  return index->domain == band->domain && index->target == array->domain;
+}
+
+static bool valid_step(const checker *check, const region_band *band, const sweep_step *step) {
+  const uint64_t count = step->count, depth = step->depth;
+  if (count > MAX_LINES || depth > MAX_LINES) return false;
+  switch (step->kind) {
+    case SWEEP_DENSE:
+      return depth && are_lines(check, step->table, step->repeats * (depth + count)) &&
+             has_values(check, step, rounded_up(count, SWEEP_PANEL) * (depth + 1));
+    case SWEEP_SUMS:
+      return valid_sums(check, step);
+    case SWEEP_MAP:
+      return step->op < MAP_OPS && depth >= 1 && depth <= 3 &&
+             are_lines(check, step->table, count * (depth + 1));
+    case SWEEP_GATHER:
+    case SWEEP_STORE:
+    case SWEEP_SCATTER:
+      return valid_move(check, band, step);
+    case SWEEP_SAVE:
+    case SWEEP_RESTORE:
+      return are_lines(check, step->table, count) &&
+             fits(step->column, count, 1,
+                  step->op ? band->held_lines : check->parts.domains[band->domain].kept_lines);
+    default:
+      return step->kind == SWEEP_BARRIER;
+  }
+}
+
+static bool valid_band(const checker *check, const region_band *band) {
+  const region_header *header = check->parts.header;
+  if (band->domain >= header->domain_count || band->held_lines > MAX_LINES ||
+      !fits(band->first_step, band->step_count, 1, header->step_count)) {
+    return false;
+  }
+  for (uint32_t i = 0; i < band->step_count; i++) {
+    if (!valid_step(check, band, &check->parts.steps[band->first_step + i])) return false;
+  }
+  return true;
+}
+
+static bool valid_storage(const region_parts *parts) {
+  const region_header *header = parts->header;
+  for (uint32_t i = 0; i < header->index_count; i++) {
+    const region_index *index = &parts->indices[i];
+    if (index->operand >= header->input_count || index->domain >= header->domain_count ||
+        index->target >= header->domain_count) {
+      return false;
+    }
+  }
+  for (uint32_t i = 0; i < header->domain_count; i++) {
+    const region_domain *domain = &parts->domains[i];
+    if (domain->table_columns > MAX_COLUMNS || domain->kept_lines > MAX_LINES) return false;
+    if (domain->order == OWN_ROWS) continue;
+    if (domain->order >= header->index_count || parts->indices[domain->order].domain != i) {
+      return false;
+    }
+  }
+  for (uint32_t i = 0; i < header->array_count; i++) {
+    const region_array *array = &parts->arrays[i];
+    if (array->domain >= header->domain_count || array->width > MAX_COLUMNS) return false;
+    if (array->is_table
+            ? !fits(array->place, array->width, 1, parts->domains[array->domain].table_columns)
+            : array->place >= header->input_count + header->result_count) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool region_is_valid(const char *record, size_t size, const char *data, size_t data_bytes) {
+  const region_header *header = (const region_header *)record;
+  if (size < sizeof *header || !is_real(header->dtype) || header->line_count < FIXED_LINES ||
+      header->line_count > MAX_LINES || header->domain_count > MAX_DOMAINS ||
+      header->input_count > MAX_OPERANDS || header->result_count > MAX_OPERANDS ||
+      size < sizeof *header + (uint64_t)header->domain_count * sizeof(region_domain) +
+                 (uint64_t)header->index_count * sizeof(region_index) +
+                 (uint64_t)header->array_count * sizeof(region_array) +
+                 (uint64_t)header->band_count * sizeof(region_band) +
+                 (uint64_t)header->step_count * sizeof(sweep_step)) {
+    return false;
+  }
+  const checker check = {parts_of(record), data, data_bytes, real_size(header->dtype)};
+  if (!valid_storage(&check.parts)) return false;
+  for (uint32_t i = 0; i < header->band_count; i++) {
+    if (!valid_band(&check, &check.parts.bands[i])) return false;
+  }
+  return true;
+}

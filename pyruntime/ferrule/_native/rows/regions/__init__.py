@@ -1,0 +1,1 @@
+"""Regions: the sweeps over the edges and nodes of a graph network, inside a tensor variant."""

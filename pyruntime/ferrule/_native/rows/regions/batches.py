@@ -1,0 +1,201 @@
+"""A region's work as batches, each of which makes elements of one domain's rows in one way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Sequence
+
+import numpy as np
+
+from ferrule._native.rows.regions.coefficients import Recipe
+
+#: The elements that are always there.
+ZERO, ONE = 0, 1
+_NOTHING = np.empty(0, np.int64)
+_CHEAP_FUNCTIONS = frozenset(
+    ["add", "sub", "mul", "maximum", "minimum", "less", "less_equal", "equal", "not_equal"]
+    + ["where", "neg", "abs", "relu", "leaky_relu"]
+)
+
+
+class Index(NamedTuple):
+    """An input that names a row of `target` for each row of `domain`."""
+
+    operand: int
+    domain: int
+    target: int
+
+
+@dataclass(eq=False)
+class Array:
+    """Where values lie between sweeps. Its place is an "operand" or a "table", with a row for each
+    of the domain, or else blocks of lines that are "kept" for a later band or "held" in one."""
+
+    place: str
+    domain: int
+    width: int
+    operand: int = 0
+    #: The operand is a result, and numbered among those.
+    is_result: bool = False
+
+
+@dataclass(eq=False)
+class Batch:
+    domain: int
+    outputs: np.ndarray
+
+    @property
+    def inputs(self) -> np.ndarray:
+        return _NOTHING
+
+    @property
+    def cost(self) -> float:
+        """In cycles for one vector of rows."""
+        return 2.5 * (self.outputs.size + self.inputs.size)
+
+    def part(self, live: np.ndarray) -> Batch:
+        """With at least the outputs that `live`, which has their shape, marks."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Read(Batch):
+    array: Array
+    columns: np.ndarray
+    #: Without one, a row reads its own, or the only one of an array of another domain.
+    index: Index | None = None
+
+    def part(self, live: np.ndarray) -> Batch:
+        return replace(self, outputs=self.outputs[live], columns=self.columns[live])
+
+
+@dataclass(eq=False)
+class Write(Batch):
+    array: Array
+    #: An element for each column.
+    sources: np.ndarray
+    #: With one, it adds to the rows that the index names.
+    index: Index | None = None
+
+    @property
+    def inputs(self) -> np.ndarray:
+        return self.sources
+
+
+def write(domain: int, array: Array, sources: np.ndarray, index: Index | None = None) -> Write:
+    return Write(domain, _NOTHING, array, sources, index)
+
+
+@dataclass(eq=False)
+class Map(Batch):
+    function: str
+    #: [outputs, operands of the function]
+    operands: np.ndarray
+
+    @property
+    def inputs(self) -> np.ndarray:
+        return self.operands.ravel()
+
+    @property
+    def cost(self) -> float:
+        return self.outputs.size * (2 if self.function in _CHEAP_FUNCTIONS else 16)
+
+    def part(self, live: np.ndarray) -> Batch:
+        return replace(self, outputs=self.outputs[live], operands=self.operands[live])
+
+
+@dataclass(eq=False)
+class Sums(Batch):
+    """Each output adds up its terms. A term is a coefficient times up to three elements."""
+
+    #: How many terms each output has.
+    counts: np.ndarray
+    coefficients: np.ndarray
+    #: [terms, 3], with ONE in the last places of a term that has fewer.
+    factors: np.ndarray
+
+    @property
+    def inputs(self) -> np.ndarray:
+        return self.factors[self.factors != ONE]
+
+    @property
+    def cost(self) -> float:
+        return 0.5 * self.outputs.size + 0.7 * self.inputs.size
+
+    def part(self, live: np.ndarray) -> Batch:
+        terms = np.repeat(live, self.counts)
+        kept = self.counts[live], self.coefficients[terms], self.factors[terms]
+        return Sums(self.domain, self.outputs[live], *kept)
+
+
+@dataclass(eq=False)
+class Dense(Batch):
+    """`outputs` is [repeats, count]."""
+
+    #: [repeats, depth]
+    terms: np.ndarray
+    #: From the coefficients' values, [count, 1 + depth] with the biases first.
+    matrix: Recipe
+
+    @property
+    def inputs(self) -> np.ndarray:
+        return self.terms.ravel()
+
+    @property
+    def cost(self) -> float:
+        return self.outputs.size * (1 + 0.55 * self.terms.shape[1])
+
+    def part(self, live: np.ndarray) -> Batch:
+        repeats, columns, matrix = live.any(1), live.any(0), self.matrix
+        outputs = self.outputs[repeats][:, columns]
+        return Dense(self.domain, outputs, self.terms[repeats], lambda v: matrix(v)[columns])
+
+
+def needed(batches: Sequence[Batch], element_count: int) -> list[Batch]:
+    """What the results need of the batches. Tables lose the columns that nobody reads."""
+    live = np.zeros(element_count, bool)
+    reads: dict[Array, list[int]] = {}
+    found: list[Batch] = []
+    for batch in reversed(batches):
+        if isinstance(batch, Write) and batch.array.place == "table":
+            readers = [found[place] for place in reads.get(batch.array, ())]
+            if not readers:
+                continue
+            columns = np.unique(np.concatenate([read.columns for read in readers]))
+            batch, batch.array.width = replace(batch, sources=batch.sources[columns]), columns.size
+            for place, read in zip(reads[batch.array], readers):
+                found[place] = replace(read, columns=np.searchsorted(columns, read.columns))
+        elif not isinstance(batch, Write):
+            marks = live[batch.outputs]
+            if not marks.any():
+                continue
+            batch = batch if marks.all() else batch.part(marks)
+        if isinstance(batch, Read):
+            reads.setdefault(batch.array, []).append(len(found))
+        live[batch.inputs] = True
+        found.append(batch)
+    return found[::-1]
+
+
+def owners_of(batches: Sequence[Batch], element_count: int) -> np.ndarray:
+    """For each element the number of its batch, or -1."""
+    owners = np.full(element_count, -1)
+    for number, batch in enumerate(batches):
+        owners[batch.outputs] = number
+    return owners
+
+
+def sources_of(batches: Sequence[Batch], element_count: int) -> list[list[int]]:
+    """For each batch the numbers of those whose elements it reads, in the order of first use."""
+    owners = owners_of(batches, element_count)
+
+    def sources(batch: Batch) -> list[int]:
+        numbers, firsts = np.unique(owners[batch.inputs], return_index=True)
+        return [number for number in numbers[np.argsort(firsts)].tolist() if number >= 0]
+
+    return list(map(sources, batches))
+
+
+def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The ranges with these starts and lengths, one after the other."""
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())

@@ -1,0 +1,168 @@
+"""Builds one region from its nodes."""
+
+from __future__ import annotations
+
+import math
+from typing import Collection, Sequence
+
+import numpy as np
+
+from ferrule._native.format import Data
+from ferrule._native.ir import Node, Size
+from ferrule._native.ir import primitives as p
+from ferrule._native.ir.functions import COMPARISONS
+from ferrule._native.ir.rewrite import Replacements
+from ferrule._native.ir.sizes import of_factor, product
+from ferrule._native.rows.numbering import MOVES, Numbering, row_shape
+from ferrule._native.rows.regions.arithmetic import Terms, Values
+from ferrule._native.rows.regions.batches import Array, Index, needed
+from ferrule._native.rows.regions.domains import Domains
+from ferrule._native.rows.regions.fusion import fused
+from ferrule._native.rows.regions.ordering import in_cache_order
+from ferrule._native.rows.regions.record import Recorder
+from ferrule._native.rows.regions.sweeps import plan_sweeps
+
+_STEP_FUNCTIONS = frozenset(["floor", "round", "fmod", *COMPARISONS])
+_REARRANGED = frozenset(["add", "sub", "mul", "div"])
+
+
+def _feeding_steps(nodes: Sequence[Node], truncated: Collection[Node]) -> set[Node]:
+    """The arithmetic that leads straight to a step function, where the last bit can matter."""
+    found = set(truncated)
+    for node in reversed(nodes):
+        function = node.attributes.get("function")
+        if function in _STEP_FUNCTIONS or (node in found and (function in _REARRANGED or node.op in MOVES)):
+            found.update(node.inputs)
+    return found
+
+
+def _with_views(nodes: Sequence[Node], free: Collection[Node]) -> list[Node]:
+    found, pending = set(nodes), list(nodes)
+    while pending:
+        new = {each for each in pending.pop().inputs if each in free} - found
+        found |= new
+        pending += new
+    return sorted(found, key=lambda node: node.number)
+
+
+class RegionBuilder:
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        free: Collection[Node],
+        leaving: Collection[Node],
+        kind: str,
+        domains: Domains,
+        new: Replacements,
+    ) -> None:
+        """`new` has what comes from outside. Of the nodes, those in `leaving` become results."""
+        self._nodes, self._results = _with_views(nodes, free), [n for n in nodes if n in leaving]
+        self._kind, self._domains, self._new = kind, domains, new
+        self._terms = Terms(kind, _feeding_steps(self._nodes, ()))
+        self._numbering = Numbering(self._terms, self._nodes, self._results, kind)
+        self._sizes: dict[Size, int] = {}
+        self._operands: dict[Node, int] = {}
+        #: For each node, the domain whose rows have its present elements.
+        self._numbered: dict[Node, int] = {}
+        self._broadcast: dict[tuple[Node, int], Values] = {}
+
+    def _domain(self, size: Size) -> int:
+        return self._sizes.setdefault(size, len(self._sizes))
+
+    def _operand(self, node: Node) -> int:
+        return self._operands.setdefault(node, len(self._operands))
+
+    def _split(self, node: Node) -> tuple[int, Size, int]:
+        """Its elements as three axes, of which the second has the rows."""
+        symbol, place = self._domains.places[node]
+        before = product(node.shape[: place.axis]) * place.outer
+        outer, inner = row_shape([before, place.inner * product(node.shape[place.axis + 1 :])], {})
+        return outer, of_factor(symbol), inner
+
+    def _domain_of(self, node: Node) -> int:
+        return self._domain(self._split(node)[1])
+
+    def _array(self, rows_first: Node, rows: Size, width: int) -> Array:
+        flat = p.cast(p.reshape(rows_first, [rows, width]), self._kind)
+        return Array("operand", self._domain(rows), width, self._operand(flat))
+
+    def _enter(self, node: Node, domain: int) -> None:
+        """Number a node from outside. One that has no rows is read anew in each domain."""
+        if node.is_constant or self._numbered.get(node) == domain:
+            return
+        self._terms.domain = self._numbered[node] = domain
+        if node in self._domains.places:
+            outer, rows, inner = self._split(node)
+            arranged = p.permute(p.reshape(self._new[node], [outer, rows, inner]), [1, 0, 2])
+            values = self._terms.read(self._array(arranged, rows, outer * inner))
+        elif (values := self._broadcast.get((node, domain))) is None:
+            array = self._array(self._new[node], 1, math.prod(row_shape(node.shape, {})))
+            values = self._broadcast[node, domain] = self._terms.read(array)
+        self._numbering.give(node, values, self._kind)
+
+    def _indices(self, node: Node, target: Size) -> list[Index]:
+        """One for each of the rows that a row of its index names."""
+        outer, rows, inner = self._split(node.inputs[1])
+        named = p.reshape(self._new[node.inputs[1]], [outer, rows, inner])
+        columns = [p.take_region(named, [i, 0, j], [1, rows, 1]) for i in range(outer) for j in range(inner)]
+        sides = self._domain(rows), self._domain(target)
+        return [Index(self._operand(p.reshape(column, [rows])), *sides) for column in columns]
+
+    def _values(self, node: Node) -> Values:
+        self._enter(node, self._domain_of(node))
+        return self._numbering.elements(node, self._kind)
+
+    def _gather(self, node: Node) -> Values:
+        x, axis = node.inputs[0], node["axis"]
+        indices = self._indices(node, x.shape[axis])
+        if x in self._domains.places:
+            values = self._values(x)
+            return np.concatenate([self._terms.gather(values, index) for index in indices], axis)
+        shape = row_shape(p.replaced(x.shape, axis, 1), {})
+        rows_first = p.permute(self._new[x], [axis, *(a for a in range(x.rank) if a != axis)])
+        table = self._array(rows_first, x.shape[axis], math.prod(shape))
+        self._terms.domain = self._domain_of(node)
+        return np.concatenate([self._terms.read(table, index).reshape(shape) for index in indices], axis)
+
+    def _scatter(self, node: Node) -> Values:
+        indices = self._indices(node, node.shape[node["axis"]])
+        parts = np.split(self._values(node.inputs[0]), len(indices), node["axis"])
+        sums = [self._terms.scatter(part, index) for part, index in zip(parts, indices)]
+        return self._terms.reduce("sum", self._kind, np.stack(sums, -1))
+
+    def _number(self, node: Node) -> None:
+        domain = self._domain_of(node)
+        if node in self._domains.links:
+            values = self._gather(node) if node.op == "gather" else self._scatter(node)
+            self._numbering.give(node, values, self._kind)
+        else:
+            for each in node.inputs:
+                self._enter(each, domain)
+            self._terms.domain = domain
+            self._numbering.add(node)
+        self._numbered[node] = domain
+
+    def _record(self, data: Data) -> bytes:
+        count, coefficients = self._terms.element_count, self._terms.coefficients
+        sweeps = plan_sweeps(needed(self._terms.batches, count), count)
+        for sweep in sweeps:
+            sweep.batches = in_cache_order(fused(sweep.batches, count, coefficients), count)
+        recorder = Recorder(self._kind, coefficients, count, len(self._operands))
+        return recorder.record(sweeps, len(self._sizes), len(self._results), data)
+
+    def build(self, data: Data) -> Replacements:
+        """The nodes that stand for its results."""
+        for node in self._nodes:
+            self._number(node)
+        for number, node in enumerate(self._results):
+            values = self._values(node)
+            self._terms.domain = domain = self._domain_of(node)
+            self._terms.write(Array("operand", domain, values.size, number, is_result=True), values)
+        attributes = {"record": self._record(data), "sizes": tuple(self._sizes)}
+        region = self._nodes[0].graph.node("rows", list(self._operands), "", (), **attributes)
+        found = {}
+        for number, node in enumerate(self._results):
+            outer, rows, inner = self._split(node)
+            part = p.reshape(p.part(region, number, self._kind, [rows, outer * inner]), [rows, outer, inner])
+            found[node] = p.cast(p.reshape(p.permute(part, [1, 0, 2]), node.shape), node.dtype)
+        return found

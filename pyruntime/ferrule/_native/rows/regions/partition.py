@@ -1,0 +1,89 @@
+"""Finds the regions of a program, and puts a node of op "rows" in the place of each."""
+
+from __future__ import annotations
+
+import collections
+import math
+from typing import Sequence
+
+from ferrule._native.format import Data
+from ferrule._native.ir import REALS, Node, Program, in_order
+from ferrule._native.ir import primitives as p
+from ferrule._native.ir.rewrite import Replacements, replay
+from ferrule._native.rows.numbering import VIEWS, can_number, has_valid_index, row_shape
+from ferrule._native.rows.regions.builder import RegionBuilder
+from ferrule._native.rows.regions.domains import Domains
+
+#: Limits for one row: the elements of an array, and the terms of a product whose factors both vary.
+#: Beyond them a row is wide enough for the tensor executor.
+_MAX_ARRAY, _MAX_TERMS = 1 << 17, 1 << 16
+
+
+def _row_size(shape: Sequence[object]) -> int:
+    return math.prod(row_shape(shape, {}))  # type: ignore[arg-type]
+
+
+def _fits_a_region(node: Node, domains: Domains) -> bool:
+    if node.op in ("gather", "scatter") and node in domains.links:
+        return _row_size(node.shape) <= _MAX_ARRAY
+    if node not in domains.followed or not node.inputs or not can_number(node):
+        return False
+    if node.op == "cast" and node.is_real and node.inputs[0].is_real:
+        return False
+    if node.op in ("gather", "scatter") and not has_valid_index(node):
+        return False
+    both_vary = node.op == "contract" and not any(each.is_constant for each in node.inputs)
+    if both_vary and _row_size(p.broadcast_shape(node.inputs)) > _MAX_TERMS:
+        return False
+    return all(
+        _row_size(each.shape) <= _MAX_ARRAY and domains.can_enter(each)
+        for each in (node, *node.inputs)
+        if not each.is_constant
+    )
+
+
+class _Stages:
+    """Each region is a stage, which has one real kind and follows all that it needs."""
+
+    def __init__(self, nodes: Sequence[Node], outside: set[Node], domains: Domains) -> None:
+        self.of: dict[Node, int] = {}
+        #: Views of what lies outside. Any region may take them in, and none needs to give them out.
+        self.free: set[Node] = set()
+        #: For the other nodes, the last stage that they need.
+        self.after: dict[Node, int] = {}
+        for node in nodes:
+            least = max((self.of.get(each, self.after.get(each, -1) + 1) for each in node.inputs), default=0)
+            fits = node not in outside and not node.is_constant and _fits_a_region(node, domains)
+            is_free = fits and node.op in VIEWS and node.inputs[0] not in self.of
+            kinds = [each.dtype for each in (node, *node.inputs) if each.is_real]
+            if fits and not is_free and (kinds or any(each in self.of for each in node.inputs)):
+                self.of[node] = least + (bool(kinds) and kinds[0] != kind_of_stage(least))
+                continue
+            self.free.update([node] * is_free)
+            self.after[node] = max((self.of.get(each, self.after.get(each, -1)) for each in node.inputs), default=-1)
+
+
+def kind_of_stage(stage: int) -> str:
+    return REALS[1 - stage % 2]
+
+
+def partition(program: Program, data: Data) -> Program:
+    nodes = in_order(program.roots)
+    domains = Domains(nodes)
+    if not domains.symbols:
+        return program
+    # A region's sizes must be known before it starts.
+    stages = _Stages(nodes, set(in_order(program.measures.values())), domains)
+    members: dict[int, list[Node]] = collections.defaultdict(list)
+    for node, stage in stages.of.items():
+        members[stage].append(node)
+    leaving = {each for node in nodes for each in node.inputs if stages.of.get(node) != stages.of.get(each)}
+    leaving.update(program.roots)
+
+    new: Replacements = {}
+    for stage, own in sorted(members.items()):
+        replay([node for node, after in stages.after.items() if after < stage], new)
+        builder = RegionBuilder(own, stages.free, leaving, kind_of_stage(stage), domains, new)
+        new.update(builder.build(data))
+    replay(stages.after, new)
+    return program.with_roots([new[root] for root in program.roots])

@@ -1,0 +1,272 @@
+"""Writes a region's record, which capi/native/rows/sweeps.h defines, and its tables and values."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from dataclasses import dataclass
+from typing import Sequence
+
+import numpy as np
+
+from ferrule._native.format import ALIGNMENT, Data
+from ferrule._native.rows.regions.batches import (
+    ONE,
+    Array,
+    Batch,
+    Dense,
+    Index,
+    Map,
+    Read,
+    Sums,
+    Write,
+)
+from ferrule._native.rows.regions.coefficients import Coefficients, Recipe
+from ferrule._native.rows.regions.sweeps import Sweep, orders_of
+from ferrule._native.rows.steps import OPS, Gaps
+from ferrule._values.arrays import dtype_code
+
+KINDS = ("dense", "sums", "map", "gather", "store", "scatter", "save", "restore", "barrier")
+_LINE_BYTES, _PANEL, _MOVE_GROUP, _TERM_COUNT_BITS = 192, 8, 16, 10
+_OWN_ROWS, _FIRST_ROW = 0xFFFFFFFF, 0xFFFFFFFE
+#: After the lines of ZERO and ONE: one that takes what nobody wants.
+_WASTE = 2
+#: A cycle for a vector of rows, in real32 multiply-adds for one row.
+_COST_OF_CYCLE = {"float32": 2, "float64": 4}
+
+
+@dataclass
+class _Step:
+    kind: str
+    count: int = 0
+    op: int = 0
+    needs: int = 0
+    depth: int = 0
+    repeats: int = 0
+    table: int = 0
+    values: int = 0
+    array: int = 0
+    index: int = _OWN_ROWS
+    column: int = 0
+
+    def pack(self, tables: int, values: int) -> bytes:
+        sizes = self.count, self.depth, self.repeats, tables + self.table, values + self.values
+        moved = self.array, self.index, self.column
+        return struct.pack("<2IQ8I", KINDS.index(self.kind), self.op, self.needs, *sizes, *moved)
+
+
+def _needs(sweeps: Sequence[Sweep], element_count: int) -> dict[tuple[Sweep, Batch], int]:
+    """The bits of the results that need each batch."""
+    of_arrays: dict[Array, int] = {}
+    found = {}
+    for sweep in reversed(sweeps):
+        of_elements = np.zeros(element_count, np.uint64)
+        for batch in reversed(sweep.batches):
+            if isinstance(batch, Write):
+                array = batch.array
+                bits = 1 << min(array.operand, 63) if array.is_result else of_arrays.get(array, 0)
+            else:
+                bits = int(np.bitwise_or.reduce(of_elements[batch.outputs.ravel()]))
+            if isinstance(batch, Read):
+                of_arrays[batch.array] = of_arrays.get(batch.array, 0) | bits
+            of_elements[batch.inputs] |= np.uint64(bits)
+            found[sweep, batch] = bits
+    return found
+
+
+def _panels(matrix: np.ndarray) -> np.ndarray:
+    padded = np.pad(matrix, [(0, -len(matrix) % _PANEL), (0, 0)])
+    return padded.reshape(-1, _PANEL, matrix.shape[1]).transpose(0, 2, 1).ravel()
+
+
+class _Lines:
+    """Gives each element of a sweep a line. The lines freed last are still in cache, and go first."""
+
+    def __init__(self, batches: Sequence[Batch], element_count: int) -> None:
+        self.of = np.zeros(element_count, np.int64)
+        self.of[ONE], self.count = ONE, _WASTE + 1
+        self._last_use = np.full(element_count, -1)
+        for number, batch in enumerate(batches):
+            self._last_use[batch.outputs] = self._last_use[batch.inputs] = number
+        self._last_use[: ONE + 1] = -1
+        self._free: list[int] = []
+
+    def assign(self, batch: Batch) -> None:
+        wanted = batch.outputs.size
+        reused = self._free[max(len(self._free) - wanted, 0) :]
+        del self._free[len(self._free) - len(reused) :]
+        fresh = range(self.count, self.count + wanted - len(reused))
+        self.count += len(fresh)
+        self.of[batch.outputs.ravel()] = [*sorted(reused), *fresh]
+
+    def release(self, batch: Batch, number: int) -> None:
+        touched = np.concatenate([batch.inputs, batch.outputs.ravel()])
+        self._free += self.of[np.unique(touched[self._last_use[touched] == number])].tolist()
+
+
+class Recorder:
+    def __init__(self, kind: str, coefficients: Coefficients, element_count: int, input_count: int) -> None:
+        self._kind, self._coefficients = kind, coefficients
+        self._element_count, self._input_count = element_count, input_count
+        self._size = np.dtype(kind).itemsize
+        self._tables: list[np.ndarray] = []
+        self._recipes: list[tuple[int, Recipe]] = []
+        self._table_bytes = self._value_count = self._line_count = 0
+        self._matrices: dict[Recipe, int] = {}
+        self._arrays: dict[Array, int] = {}
+        self._indices: dict[Index, int] = {}
+        #: The first column or line of each array that is the region's own.
+        self._starts: dict[Array, int] = {}
+        self._memory: dict[tuple[str, int], Gaps] = {}
+
+    def _table(self, words: np.ndarray) -> int:
+        self._tables.append(words.astype(np.uint32).ravel())
+        self._table_bytes += self._tables[-1].nbytes
+        return self._table_bytes - self._tables[-1].nbytes
+
+    def _values(self, count: int, recipe: Recipe) -> int:
+        start = self._value_count
+        self._recipes.append((start, recipe))
+        self._value_count += count + -count % (ALIGNMENT // self._size)
+        return start * self._size
+
+    def _width(self, array: Array) -> int:
+        """The rows of a table are whole vectors."""
+        return array.width + (-array.width % (ALIGNMENT // self._size)) * (array.place == "table")
+
+    def _index(self, index: Index) -> int:
+        return self._indices.setdefault(index, len(self._indices))
+
+    def _dense(self, batch: Dense, lines: np.ndarray) -> _Step:
+        (repeats, count), depth, matrix = batch.outputs.shape, batch.terms.shape[1], batch.matrix
+        if matrix not in self._matrices:
+            size = (count + -count % _PANEL) * (depth + 1)
+            self._matrices[matrix] = self._values(size, lambda values: _panels(matrix(values)))
+        table = self._table(lines[np.concatenate([batch.terms, batch.outputs], 1)] * _LINE_BYTES)
+        return _Step("dense", count, depth=depth, repeats=repeats, table=table, values=self._matrices[matrix])
+
+    def _sums(self, batch: Sums, lines: np.ndarray) -> _Step:
+        count = batch.outputs.size
+        owners, degrees = np.repeat(np.arange(count), batch.counts), (batch.factors != ONE).sum(1)
+        degrees = np.maximum(degrees, 1)
+        order = np.argsort(owners * 4 + degrees, kind="stable")
+        degrees, coefficients = degrees[order], batch.coefficients[order]
+        words = lines[batch.factors[order][np.arange(3) < degrees[:, None]]] * _LINE_BYTES
+        firsts = np.cumsum(batch.counts) - batch.counts
+        counts = np.add.reduceat(1 << _TERM_COUNT_BITS * (degrees - 1), firsts)
+        heads = np.column_stack([lines[batch.outputs] * _LINE_BYTES, counts]).ravel()
+        table = self._table(np.insert(words, np.repeat((np.cumsum(degrees) - degrees)[firsts], 2), heads))
+        values = self._values(coefficients.size, lambda values: values[coefficients])
+        return _Step("sums", count, table=table, values=values)
+
+    def _map(self, batch: Map, lines: np.ndarray) -> _Step:
+        table = self._table(lines[np.column_stack([batch.outputs, batch.operands])] * _LINE_BYTES)
+        op, (count, arity) = OPS["map"].index(batch.function), batch.operands.shape
+        return _Step("map", count, op, depth=arity, table=table)
+
+    def _aside(self, kind: str, array: Array, lines: np.ndarray) -> _Step:
+        table, is_held = self._table(lines * _LINE_BYTES), array.place == "held"
+        return _Step(kind, lines.size, is_held, table=table, column=self._starts[array])
+
+    def _move(self, kind: str, batch: Read | Write, column: int, lines: np.ndarray) -> _Step:
+        index = _OWN_ROWS if batch.array.domain == batch.domain else _FIRST_ROW
+        spare = np.full(-lines.size % _MOVE_GROUP, _WASTE)
+        return _Step(
+            kind,
+            lines.size,
+            table=self._table(np.concatenate([lines, spare]) * _LINE_BYTES),
+            array=self._arrays.setdefault(batch.array, len(self._arrays)),
+            index=self._index(batch.index) if batch.index else index,
+            column=column,
+        )
+
+    def _reads(self, batch: Read, lines: np.ndarray) -> list[_Step]:
+        targets = np.full(batch.array.width, _WASTE)
+        targets[batch.columns] = lines[batch.outputs]
+        if batch.array.place in ("kept", "held"):
+            return [self._aside("restore", batch.array, targets)]
+        columns = np.sort(batch.columns)
+        runs = np.split(columns, np.flatnonzero(np.diff(columns) > _MOVE_GROUP) + 1)
+        return [self._move("gather", batch, run[0], targets[run[0] : run[-1] + 1]) for run in runs]
+
+    def _write(self, batch: Write, lines: np.ndarray) -> _Step:
+        sources = lines[batch.sources]
+        if batch.array.place in ("kept", "held"):
+            return self._aside("save", batch.array, sources)
+        sources = np.pad(sources, (0, self._width(batch.array) - sources.size))
+        return self._move("scatter" if batch.index else "store", batch, 0, sources)
+
+    def _steps(self, sweep: Sweep, needs: dict[tuple[Sweep, Batch], int]) -> list[_Step]:
+        lines, found = _Lines(sweep.batches, self._element_count), []
+        for number, batch in enumerate(sweep.batches):
+            lines.assign(batch)
+            if isinstance(batch, Read):
+                steps = self._reads(batch, lines.of)
+            else:
+                steps = [getattr(self, f"_{type(batch).__name__.lower()}")(batch, lines.of)]
+            for step in steps:
+                step.needs = needs[sweep, batch]
+            found += steps
+            lines.release(batch, number)
+        self._line_count = max(self._line_count, lines.count)
+        return found
+
+    def _place_arrays(self, bands: Sequence[Sequence[Sweep]]) -> None:
+        """Tables and kept lines last from band to band, and held lines from sweep to sweep."""
+
+        def gaps(array: Array, band: int) -> Gaps:
+            owner = band if array.place == "held" else array.domain
+            return self._memory.setdefault((array.place, owner), Gaps())
+
+        sweeps = [sweep for band in bands for sweep in band]
+        ends = {b.array: s for s in sweeps for b in s.batches if isinstance(b, (Read, Write))}
+        for number, band in enumerate(bands):
+            for sweep in band:
+                for batch in sweep.batches:
+                    if isinstance(batch, Write) and batch.array.place != "operand":
+                        array = batch.array
+                        self._starts[array] = gaps(array, number).allocate(self._width(array))
+            for array, last in ends.items():
+                if last in band and array in self._starts:
+                    gaps(array, number).free(self._starts[array])
+
+    def _extent(self, place: str, owner: int) -> int:
+        return self._memory.get((place, owner), Gaps()).size
+
+    def _packed_values(self) -> np.ndarray:
+        values, packed = self._coefficients.values(), np.zeros(self._value_count, self._kind)
+        with np.errstate(all="ignore"):
+            for start, recipe in self._recipes:
+                part = recipe(values)
+                packed[start : start + part.size] = part
+        return packed
+
+    def record(self, sweeps: Sequence[Sweep], domain_count: int, result_count: int, data: Data) -> bytes:
+        bands = [list(band) for _, band in itertools.groupby(sweeps, lambda sweep: sweep.band)]
+        self._place_arrays(bands)
+        needs = _needs(sweeps, self._element_count)
+        steps: list[_Step] = []
+        band_words = []
+        for number, band in enumerate(bands):
+            first = len(steps)
+            for sweep in band:
+                steps += [_Step("barrier")] * (sweep is not band[0]) + self._steps(sweep, needs)
+            cost = sum(b.cost for sweep in band for b in sweep.batches) * _COST_OF_CYCLE[self._kind]
+            band_words += [band[0].domain, first, len(steps) - first, self._extent("held", number), int(cost)]
+
+        orders = orders_of(batch for sweep in sweeps for batch in sweep.batches)
+        words = []
+        for domain in range(domain_count):
+            words.append(self._index(orders[domain]) if domain in orders else _OWN_ROWS)
+            words += [self._extent("table", domain), self._extent("kept", domain)]
+        words += [word for index in self._indices for word in index]
+        for array in self._arrays:
+            place = self._starts.get(array, array.operand + self._input_count * array.is_result)
+            words += [array.place == "table", array.domain, self._width(array), place]
+        header = [dtype_code(self._kind), self._line_count, self._input_count, result_count]
+        header += [domain_count, len(self._indices), len(self._arrays), len(bands), len(steps)]
+        tables = np.concatenate(self._tables)
+        self._tables.clear()
+        offsets = data.place((self, "tables"), lambda: tables), data.place(self, self._packed_values)
+        front = np.array([*header, *words, *band_words], "<u4").tobytes()
+        return front + b"".join(step.pack(*offsets) for step in steps)

@@ -67,6 +67,15 @@ INLINE vec load(const char *from) {
   return x;
 }
 
+/* For a vector that several instructions use. GCC would have each of them load it again. */
+INLINE vec load_once(const char *from) {
+  vec x = load(from);
+#if defined(X86)
+  __asm__("" : "+v"(x));
+#endif
+  return x;
+}
+
 INLINE void store(char *to, vec x) { memcpy(to, &x, sizeof x); }
 
 /* `yes` in the lanes where a comparison holds, and `no` in the others. */
@@ -143,6 +152,25 @@ INLINE void zip(vec a, vec b, vec *low, vec *high) {
 #endif
 }
 
+#if defined(SIMD_AVX2)
+/* Crossing between the halves of a register is slow, so that happens once. */
+INLINE void transpose(vec square[LANES]) {
+  enum { HALF = LANES / 2 };
+  vec next[LANES];
+  UNROLLED for (int i = 0; i < HALF; i++) {
+    next[i] = X86(permute2f128)(square[i], square[i + HALF], 0x20);
+    next[i + HALF] = X86(permute2f128)(square[i], square[i + HALF], 0x31);
+  }
+  UNROLLED for (int span = 1; span < HALF; span *= 2) {
+    UNROLLED for (int i = 0; i < HALF; i++) {
+      int from = i / (HALF / 2) * HALF + i % (HALF / 2);
+      square[2 * i] = X86(unpacklo)(next[from], next[from + HALF / 2]);
+      square[2 * i + 1] = X86(unpackhi)(next[from], next[from + HALF / 2]);
+    }
+    UNROLLED for (int i = 0; i < LANES; i++) next[i] = square[i];
+  }
+}
+#else
 INLINE void transpose(vec square[LANES]) {
   UNROLLED for (int span = 1; span < LANES; span *= 2) {
     vec next[LANES];
@@ -152,3 +180,4 @@ INLINE void transpose(vec square[LANES]) {
     UNROLLED for (int i = 0; i < LANES; i++) square[i] = next[i];
   }
 }
+#endif

@@ -113,21 +113,21 @@ static inline char *row_start(const call *call, const binding *bound, int64_t ro
 }
 
 /* Copies a run of rows with one stride. A `width` of 0 stands for the rows layout. */
-static inline void copy_run(const binding *bound, char *scratch, ptrdiff_t width, sheet run) {
+static inline void copy_run(const binding *bound, char *scratch, ptrdiff_t width, sheet *run) {
   int32_t last = bound->rank - 1;
   int64_t lines = 1;
   for (int32_t i = 0; i < last; i++) lines *= bound->extents[i];
-  char *start = run.data;
-  run.count = bound->extents[last];
-  run.stride = bound->strides[last];
+  char *start = run->data;
+  run->count = bound->extents[last];
+  run->stride = bound->strides[last];
   for (int64_t line = 0; line < lines; line++) {
-    run.data = start + offset_of(line, last, bound->extents, bound->strides);
+    run->data = start + offset_of(line, last, bound->extents, bound->strides);
     if (width) {
-      bound->copy->sheet(scratch, width, &run);
+      bound->copy->sheet(scratch, width, run);
     } else {
-      bound->copy->line(scratch, run.data, run.count, run.stride);
+      bound->copy->line(scratch, run->data, run->count, run->stride);
     }
-    scratch += run.count * real_size(bound->port->dtype) * (width ? width : 1);
+    scratch += run->count * real_size(bound->port->dtype) * (width ? width : 1);
   }
 }
 
@@ -136,7 +136,7 @@ static inline void copy_run(const binding *bound, char *scratch, ptrdiff_t width
 static void copy_rows(const call *call, const binding *bound, const frame *frame, int64_t first) {
   for (ptrdiff_t r = 0; r < frame->rows; r++) {
     copy_run(bound, frame->scratch + r * frame->row_bytes + bound->offset, 0,
-             (sheet){.data = row_start(call, bound, first + r)});
+             &(sheet){.data = row_start(call, bound, first + r)});
   }
 }
 
@@ -156,7 +156,7 @@ static void copy_block(const call *call, const binding *bound, const frame *fram
     run = rows - done;
     if (last > 0) run = smaller(run, call->batch[last] - (first + done) % call->batch[last]);
     copy_run(bound, scratch + done * real_size(bound->port->dtype), frame->rows,
-             (sheet){.data = row_start(call, bound, first + done),
+             &(sheet){.data = row_start(call, bound, first + done),
                      .rows = run,
                      .row_stride = bound->batch_strides[last]});
   }
@@ -192,9 +192,10 @@ static int64_t few_rows(const call *call) {
 
 /* Rows that cost next to nothing go in wide blocks, which spread the cost of starting a step. */
 static int64_t block_vectors(const call *call) {
-  enum { CHEAP_COST = 400, CHEAP_BYTES = 1024, WIDENING = 5 };
-  bool is_cheap = call->variant->row_cost <= CHEAP_COST && call->plan->row_bytes <= CHEAP_BYTES;
-  return is_cheap ? WIDENING * BLOCK_VECTORS : BLOCK_VECTORS;
+  enum { CHEAP_COST = 400, MODEST_COST = 2000, CHEAP_BYTES = 1024 };
+  const int64_t cost = call->variant->row_cost;
+  if (cost > MODEST_COST || call->plan->row_bytes > CHEAP_BYTES) return BLOCK_VECTORS;
+  return (cost > CHEAP_COST ? 2 : 5) * BLOCK_VECTORS;
 }
 
 static char *reserve_scratch(const call *call, workspace *space) {

@@ -200,7 +200,7 @@ INLINE void block_term(const tile *t, vec *sums, ptrdiff_t k, const int vectors,
   const char *weights = t->weights + (k + 1) * PANEL_BYTES, *input = t->input + k * t->input_stride;
   if (outputs >= TILE_OUTPUTS) __builtin_prefetch(weights + PREFETCH_BYTES, 0, 2);
   vec x[BLOCK_VECTORS];
-  UNROLLED for (int v = 0; v < vectors; v++) x[v] = load(input + v * VECTOR_BYTES);
+  UNROLLED for (int v = 0; v < vectors; v++) x[v] = load_once(input + v * VECTOR_BYTES);
   UNROLLED for (int o = 0; o < outputs; o++) {
     vec weight = splat(load_real(weights + o * SIZE));
     UNROLLED for (int v = 0; v < vectors; v++) {

@@ -13,12 +13,14 @@ typedef struct {
 } kernels;
 
 typedef struct row_kernels row_kernels;
+typedef struct sweep_kernels sweep_kernels;
 typedef struct tensor_kernels tensor_kernels;
 
 typedef struct {
   const char *name;
   const kernels *of_kind[2];
   const row_kernels *rows[2];
+  const sweep_kernels *sweeps[2];
   const tensor_kernels *tensors[2];
 } kernel_set;
 

@@ -12,6 +12,7 @@ endif
 kernel_families = {
   'kernels': 'kernels/table.c',
   'rows': 'rows/kernels/row_table.c',
+  'sweeps': 'rows/kernels/sweep_table.c',
   'tensors': 'tensors/kernels/tensor_table.c',
 }
 
@@ -47,8 +48,11 @@ native_dep = declare_dependency(
     'plan.c',
     'pool.c',
     'probe.c',
+    'rows/bands.c',
+    'rows/chunks.c',
     'rows/execute.c',
-    'rows/region.c',
+    'rows/region_check.c',
+    'rows/region_run.c',
     'rows/steps.c',
     'select.c',
     'state.c',

@@ -8,9 +8,13 @@ enum {
   BUFFER_BINDINGS,
   BUFFER_SCRATCH,
   BUFFER_STAGING,
-  BUFFER_ARENA, /* a tensor variant's buffers */
-  BUFFER_TILES, /* one task of one of its steps */
-  BUFFER_BOUND, /* the first of those that hold its steps, bound to recent sizes */
+  BUFFER_ARENA,  /* a tensor variant's buffers */
+  BUFFER_TILES,  /* one task of one of its steps */
+  BUFFER_ORDERS, /* a region's sorted rows */
+  BUFFER_TABLES, /* its tables and kept lines */
+  BUFFER_RING,   /* rows that wait to be scattered */
+  BUFFER_LINES,  /* one chunk of one of its bands */
+  BUFFER_BOUND,  /* the first of those that hold its steps, bound to recent sizes */
   BOUND_BUFFERS = 16,
   BUFFER_COUNT = BUFFER_BOUND + BOUND_BUFFERS
 };

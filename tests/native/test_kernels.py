@@ -26,6 +26,7 @@ NATIVE = CAPI / "native"
 KERNEL_FAMILIES = {
     "kernels": NATIVE / "kernels" / "table.c",
     "rows": NATIVE / "rows" / "kernels" / "row_table.c",
+    "sweeps": NATIVE / "rows" / "kernels" / "sweep_table.c",
     "tensors": NATIVE / "tensors" / "kernels" / "tensor_table.c",
 }
 IS_ARM = platform.machine() == "aarch64"

@@ -49,7 +49,8 @@ static moved_rows rows_of(const region_call *call, const sweep_step *step) {
   const bound_domain *domain = &call->domains[array->domain];
   char *start = array->is_table ? domain->tables + array->place * call->size * domain->rows
                                 : call->operands[array->place].data;
-  return (moved_rows){start ? start + step->column * call->size : NULL, array->width * call->size, NULL};
+  return (moved_rows){start ? start + step->column * call->size : NULL, array->width * call->size,
+                      NULL};
 }
 
 static void clear(const region_call *call, const sweep_step *step, int32_t first, int32_t end) {
@@ -90,7 +91,8 @@ static void move(const band_run *run, const sweep_step *step, block_run *at) {
   if (at->waiting && is_scatter(run, step, false)) {
     int32_t places[MAX_BLOCK_ROWS];
     for (int32_t r = 0; r < call->block_rows; r++) places[r] = at->number * call->block_rows + r;
-    call->kernels->store(step, &at->block, &(moved_rows){at->waiting, step->count * call->size, places});
+    call->kernels->store(step, &at->block,
+                         &(moved_rows){at->waiting, step->count * call->size, places});
     at->waiting += waiting_bytes(run, step);
     return;
   }
@@ -181,7 +183,8 @@ static void add_waiting_rows(const band_run *run, int32_t number) {
     const ptrdiff_t bytes = step->count * call->size;
     for (int32_t row = first; row < end; row++) {
       int64_t target = index[order->numbers ? order->numbers[row] : row];
-      call->kernels->add_row(table.start + target * table.stride, waiting + (row - first) * bytes, bytes);
+      call->kernels->add_row(table.start + target * table.stride, waiting + (row - first) * bytes,
+                             bytes);
     }
     waiting += waiting_bytes(run, step);
   }

@@ -10,11 +10,13 @@ enum { LEAST_BLOCKS = 4, MOST_BLOCKS = 9 };
 static int64_t most_chunks(int64_t rows, int32_t block_rows) { return rows / block_rows + 2; }
 
 int64_t order_words(int64_t rows, int64_t targets, int32_t block_rows) {
-  return most_chunks(rows, block_rows) * (int64_t)(sizeof(chunk) / sizeof(int32_t)) + targets + 1 + rows;
+  return most_chunks(rows, block_rows) * (int64_t)(sizeof(chunk) / sizeof(int32_t)) + targets + 1 +
+         rows;
 }
 
 /* Sets where each target's rows end. Returns false, and leaves `numbers`, if they come sorted. */
-static bool sort(const int64_t *index, int32_t rows, int32_t targets, int32_t *ends, int32_t *numbers) {
+static bool sort(const int64_t *index, int32_t rows, int32_t targets, int32_t *ends,
+                 int32_t *numbers) {
   bool is_sorted = true;
   memset(ends, 0, (targets + (size_t)1) * sizeof *ends);
   for (int32_t row = 0; row < rows; row++) {
@@ -34,7 +36,8 @@ static bool sort(const int64_t *index, int32_t rows, int32_t targets, int32_t *e
 static int32_t last_target(const int32_t *ends, int32_t targets, chunk start, int32_t block_rows) {
   int32_t best = -1, least_spare = block_rows;
   for (int32_t target = start.first_target; target < targets; target++) {
-    int32_t rows = ends[target] - start.first_row, spare = (block_rows - rows % block_rows) % block_rows;
+    int32_t rows = ends[target] - start.first_row,
+            spare = (block_rows - rows % block_rows) % block_rows;
     if (rows > MOST_BLOCKS * block_rows && best >= 0) break;
     if (rows + spare >= LEAST_BLOCKS * block_rows && spare < least_spare) {
       best = target;

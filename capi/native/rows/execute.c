@@ -157,8 +157,8 @@ static void copy_block(const call *call, const binding *bound, const frame *fram
     if (last > 0) run = smaller(run, call->batch[last] - (first + done) % call->batch[last]);
     copy_run(bound, scratch + done * real_size(bound->port->dtype), frame->rows,
              &(sheet){.data = row_start(call, bound, first + done),
-                     .rows = run,
-                     .row_stride = bound->batch_strides[last]});
+                      .rows = run,
+                      .row_stride = bound->batch_strides[last]});
   }
 }
 

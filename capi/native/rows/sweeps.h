@@ -34,7 +34,8 @@ typedef struct {
 } region_header;
 
 typedef struct {
-  /* The index by which its rows are sorted, or OWN_ROWS. Rows with one value of it stay together. */
+  /* The index by which its rows are sorted, or OWN_ROWS. Rows with one value of it stay together.
+   */
   uint32_t order;
   uint32_t table_columns, kept_lines; /* the memory for each row, and for each block */
 } region_domain;
@@ -58,18 +59,15 @@ typedef struct {
 
 /* What a step's table holds, and what the step does:
  *
- * dense:   `repeats` times, `depth` inputs and `count` outputs. The values are panels, each of a row
- *          of biases and `depth` rows of weights.
- * sums:    for each of `count` outputs: its line, the numbers of its terms with one, two and three
- *          factors in one word, and their factors. Each term has a value, its coefficient.
- * map:     `count` times, an output and `depth` operands of the function `op`.
- * gather:  the lines that take `count` columns of the array, from the rows that the index names.
- * store:   the lines that give them, for each row's own place.
- * scatter: the lines that are added to them, in a table that starts as zeros.
- * save:    the lines to put aside, from line `column` of the kept ones, or if `op` of those held
- *          only within the band.
- * restore: the lines that take them back.
- * barrier: all blocks of a chunk pass the earlier steps before any goes on.
+ * dense:   `repeats` times, `depth` inputs and `count` outputs. The values are panels, each of a
+ * row of biases and `depth` rows of weights. sums:    for each of `count` outputs: its line, the
+ * numbers of its terms with one, two and three factors in one word, and their factors. Each term
+ * has a value, its coefficient. map:     `count` times, an output and `depth` operands of the
+ * function `op`. gather:  the lines that take `count` columns of the array, from the rows that the
+ * index names. store:   the lines that give them, for each row's own place. scatter: the lines that
+ * are added to them, in a table that starts as zeros. save:    the lines to put aside, from line
+ * `column` of the kept ones, or if `op` of those held only within the band. restore: the lines that
+ * take them back. barrier: all blocks of a chunk pass the earlier steps before any goes on.
  */
 enum {
   SWEEP_DENSE,

@@ -13,4 +13,5 @@ from ferrule._native.tensors import tensor_variant
 def schedule(program: Program, data: Data) -> Variant:
     """Noise that has not been given a key is drawn by the count of calls."""
     program = simplify(noise.expand(program))
-    return rows.whole(program, data) or tensor_variant(program, data, axes.independent(program))
+    variant = rows.whole(program, data)
+    return variant or tensor_variant(rows.partition(program, data), data, axes.independent(program))

@@ -91,21 +91,25 @@ INLINE void copy_square(route way, char *scratch, ptrdiff_t line, char *caller,
 }
 
 /* LANES rows of at most `room` features, which the caller has without gaps. The vectors are
- * interleaved as if there were `room`, and each row's spare ones are overwritten by the next row. */
+ * interleaved as if there were `room`, and each row's spare ones are overwritten by the next row.
+ */
 INLINE void store_narrow_rows(route way, const char *scratch, ptrdiff_t line, const sheet *s,
                               char *caller, const int room) {
   vec features[LANES], next[LANES];
   char rows[LANES * LANES * sizeof(double)];
-  UNROLLED for (int i = 0; i < room; i++) features[i] = load(scratch + (i < s->count ? i : 0) * line);
+  UNROLLED for (int i = 0; i < room; i++) features[i] =
+      load(scratch + (i < s->count ? i : 0) * line);
   UNROLLED for (int span = 1; span < room; span *= 2) {
     UNROLLED for (int i = 0; i < room / 2; i++) {
       zip(features[i], features[i + room / 2], &next[2 * i], &next[2 * i + 1]);
     }
     UNROLLED for (int i = 0; i < room; i++) features[i] = next[i];
   }
-  UNROLLED for (int i = 0; i < room; i++) store_caller(way, rows + i * LANES * caller_size(way), features[i]);
+  UNROLLED for (int i = 0; i < room; i++)
+      store_caller(way, rows + i * LANES * caller_size(way), features[i]);
   const ptrdiff_t bytes = room * caller_size(way);
-  UNROLLED for (int r = 0; r < LANES - 1; r++) memcpy(caller + r * s->row_stride, rows + r * bytes, bytes);
+  UNROLLED for (int r = 0; r < LANES - 1; r++)
+      memcpy(caller + r * s->row_stride, rows + r * bytes, bytes);
   /* The last row goes in two halves that may overlap. */
   const char *last = rows + (LANES - 1) * bytes;
   const ptrdiff_t second = s->row_stride - bytes / 2;
@@ -137,7 +141,7 @@ INLINE void copy_sheet(route way, char *scratch, ptrdiff_t width, const sheet *s
     }
   } else if (way.storing && s.count > 1 && s.count <= 8 && s.stride == caller_size(way) &&
              s.row_stride == s.count * s.stride) {
-    done = s.count == 2  ? store_narrow(way, scratch, line, &s, 2)
+    done = s.count == 2   ? store_narrow(way, scratch, line, &s, 2)
            : s.count <= 4 ? store_narrow(way, scratch, line, &s, 4)
                           : store_narrow(way, scratch, line, &s, 8);
   }

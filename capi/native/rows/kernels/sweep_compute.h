@@ -16,21 +16,21 @@ INLINE const uint32_t *table_of(const sweep_step *step, const block *block) {
 }
 
 /* Defines `name`, which calls `strip(step, block, lines, vectors)` with a constant count. */
-#define DEFINE_BY_STRIPS(name, strip)                                                    \
-  APART void name##_1(const sweep_step *step, const block *block, char *lines) {         \
-    strip(step, block, lines, 1);                                                        \
-  }                                                                                      \
-  APART void name##_2(const sweep_step *step, const block *block, char *lines) {         \
-    strip(step, block, lines, 2);                                                        \
-  }                                                                                      \
-  APART void name##_3(const sweep_step *step, const block *block, char *lines) {         \
-    strip(step, block, lines, 3);                                                        \
-  }                                                                                      \
-  static void name(const sweep_step *step, const block *block) {                         \
-    for (int done = 0, left; (left = vectors_of(block) - done) > 0; done += STRIP) {     \
-      char *lines = block->lines + done * VECTOR_BYTES;                                  \
-      (left == 1 ? name##_1 : left == 2 ? name##_2 : name##_3)(step, block, lines);      \
-    }                                                                                    \
+#define DEFINE_BY_STRIPS(name, strip)                                                \
+  APART void name##_1(const sweep_step *step, const block *block, char *lines) {     \
+    strip(step, block, lines, 1);                                                    \
+  }                                                                                  \
+  APART void name##_2(const sweep_step *step, const block *block, char *lines) {     \
+    strip(step, block, lines, 2);                                                    \
+  }                                                                                  \
+  APART void name##_3(const sweep_step *step, const block *block, char *lines) {     \
+    strip(step, block, lines, 3);                                                    \
+  }                                                                                  \
+  static void name(const sweep_step *step, const block *block) {                     \
+    for (int done = 0, left; (left = vectors_of(block) - done) > 0; done += STRIP) { \
+      char *lines = block->lines + done * VECTOR_BYTES;                              \
+      (left == 1 ? name##_1 : left == 2 ? name##_2 : name##_3)(step, block, lines);  \
+    }                                                                                \
   }
 #define APART static __attribute__((noinline))
 
@@ -49,7 +49,8 @@ INLINE void dense_tile(char *lines, const uint32_t *inputs, const uint32_t *targ
     UNROLLED for (int v = 0; v < vectors; v++) x[v] = load_once(input + v * VECTOR_BYTES);
     UNROLLED for (int o = 0; o < outputs; o++) {
       vec weight = splat(load_real(weights + o * SIZE));
-      UNROLLED for (int v = 0; v < vectors; v++) sums[o][v] = multiply_add(weight, x[v], sums[o][v]);
+      UNROLLED for (int v = 0; v < vectors; v++) sums[o][v] =
+          multiply_add(weight, x[v], sums[o][v]);
     }
   } while (++inputs < end);
   UNROLLED for (int o = 0; o < outputs; o++) {
@@ -58,13 +59,15 @@ INLINE void dense_tile(char *lines, const uint32_t *inputs, const uint32_t *targ
   }
 }
 
-INLINE void dense_strip(const sweep_step *step, const block *block, char *lines, const int vectors) {
+INLINE void dense_strip(const sweep_step *step, const block *block, char *lines,
+                        const int vectors) {
   const size_t count = step->count, depth = step->depth;
   const uint32_t *inputs = table_of(step, block);
   for (uint32_t repeat = 0; repeat < step->repeats; repeat++, inputs += depth + count) {
     for (size_t first = 0; first < count;) {
-      const char *weights = block->data + step->values +
-                            (first / SWEEP_PANEL * (depth + 1) * SWEEP_PANEL + first % SWEEP_PANEL) * SIZE;
+      const char *weights =
+          block->data + step->values +
+          (first / SWEEP_PANEL * (depth + 1) * SWEEP_PANEL + first % SWEEP_PANEL) * SIZE;
       const uint32_t *targets = inputs + depth + first;
       if (first + STRIP_OUTPUTS <= count) {
         dense_tile(lines, inputs, targets, weights, depth, vectors, STRIP_OUTPUTS);
@@ -83,7 +86,8 @@ DEFINE_BY_STRIPS(sweep_dense, dense_strip)
 
 INLINE void add_terms(vec *sums, const char *lines, const uint32_t **table, const char **values,
                       uint32_t counts, const int factors, const int vectors) {
-  for (uint32_t left = terms_with(counts, factors); left; left--, *table += factors, *values += SIZE) {
+  for (uint32_t left = terms_with(counts, factors); left;
+       left--, *table += factors, *values += SIZE) {
     const vec coefficient = splat(load_real(*values));
     UNROLLED for (int v = 0; v < vectors; v++) {
       const char *lane = lines + v * VECTOR_BYTES;
@@ -112,21 +116,21 @@ INLINE void sums_strip(const sweep_step *step, const block *block, char *lines, 
 DEFINE_BY_STRIPS(sweep_sums, sums_strip)
 
 /* Operands that a function does not have are its last one again. */
-#define FOR_EACH_MAPPED(unit, statement)                                                    \
-  const uint32_t *table = table_of(step, block), arity = step->depth;                       \
-  char *const lines = block->lines;                                                         \
-  const ptrdiff_t bytes = vectors_of(block) * VECTOR_BYTES;                                 \
-  for (uint32_t left = step->count; left; left--, table += 1 + arity) {                     \
-    char *target = lines + table[0];                                                        \
-    const char *a = lines + table[1], *b = lines + table[1 + (arity > 1)];                  \
-    const char *c __attribute__((unused)) = lines + table[arity];                           \
-    for (ptrdiff_t i = 0; i < bytes; i += unit) statement;                                  \
+#define FOR_EACH_MAPPED(unit, statement)                                   \
+  const uint32_t *table = table_of(step, block), arity = step->depth;      \
+  char *const lines = block->lines;                                        \
+  const ptrdiff_t bytes = vectors_of(block) * VECTOR_BYTES;                \
+  for (uint32_t left = step->count; left; left--, table += 1 + arity) {    \
+    char *target = lines + table[0];                                       \
+    const char *a = lines + table[1], *b = lines + table[1 + (arity > 1)]; \
+    const char *c __attribute__((unused)) = lines + table[arity];          \
+    for (ptrdiff_t i = 0; i < bytes; i += unit) statement;                 \
   }
 
-#define DEFINE_SWEEP_MAP(name)                                                                   \
-  static void sweep_map_##name(const sweep_step *step, const block *block) {                     \
-    FOR_EACH_MAPPED(VECTOR_BYTES,                                                                \
-                    store(target + i, map_##name(load(a + i), load(b + i), load(c + i))))        \
+#define DEFINE_SWEEP_MAP(name)                                                            \
+  static void sweep_map_##name(const sweep_step *step, const block *block) {              \
+    FOR_EACH_MAPPED(VECTOR_BYTES,                                                         \
+                    store(target + i, map_##name(load(a + i), load(b + i), load(c + i)))) \
   }
 VECTOR_MAPS(DEFINE_SWEEP_MAP)
 
@@ -137,7 +141,8 @@ static void sweep_map(const sweep_step *step, const block *block) {
     vector_maps[step->op](step, block);
     return;
   }
-  FOR_EACH_MAPPED(SIZE, store_real(target + i, call_library(step->op, load_real(a + i), load_real(b + i))))
+  FOR_EACH_MAPPED(
+      SIZE, store_real(target + i, call_library(step->op, load_real(a + i), load_real(b + i))))
 }
 
 static void prepare_lines(char *lines) {

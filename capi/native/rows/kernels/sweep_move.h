@@ -20,14 +20,16 @@ static void sweep_gather(const sweep_step *step, const block *block, const moved
       rows[lane] = moved->start + moved->numbers[first + lane] * moved->stride;
     }
     if (are_one_row(moved->numbers + first)) {
-      for (ptrdiff_t i = 0; i < count; i++) store(lines + table[i], splat(load_real(rows[0] + i * SIZE)));
+      for (ptrdiff_t i = 0; i < count; i++)
+        store(lines + table[i], splat(load_real(rows[0] + i * SIZE)));
       continue;
     }
     for (ptrdiff_t i = 0; i < count; i += LANES) {
       vec square[LANES];
       UNROLLED for (int lane = 0; lane < LANES; lane++) square[lane] = load(rows[lane] + i * SIZE);
       transpose(square);
-      UNROLLED for (int lane = 0; lane < LANES; lane++) store(lines + table[i + lane], square[lane]);
+      UNROLLED for (int lane = 0; lane < LANES; lane++)
+          store(lines + table[i + lane], square[lane]);
     }
   }
 }
@@ -101,10 +103,12 @@ INLINE void copy_line(char *to, const char *from) {
 
 static void sweep_save(const sweep_step *step, const block *block, char *aside) {
   const uint32_t *table = table_of(step, block), *end = table + step->count;
-  for (const char *lines = block->lines; table < end; aside += LINE_BYTES) copy_line(aside, lines + *table++);
+  for (const char *lines = block->lines; table < end; aside += LINE_BYTES)
+    copy_line(aside, lines + *table++);
 }
 
 static void sweep_restore(const sweep_step *step, const block *block, const char *aside) {
   const uint32_t *table = table_of(step, block), *end = table + step->count;
-  for (char *lines = block->lines; table < end; aside += LINE_BYTES) copy_line(lines + *table++, aside);
+  for (char *lines = block->lines; table < end; aside += LINE_BYTES)
+    copy_line(lines + *table++, aside);
 }

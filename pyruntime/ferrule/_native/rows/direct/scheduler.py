@@ -8,8 +8,7 @@ from typing import Collection, Sequence
 
 import numpy as np
 
-from ferrule._native.errors import NotLowerable
-from ferrule._native.format import ALIGNMENT, MAX_ROW_BYTES, Data, aligned
+from ferrule._native.format import ALIGNMENT, Data
 from ferrule._native.rows.direct.tasks import Task, Tasks
 from ferrule._native.rows.numbering import Elements
 from ferrule._native.rows.steps import Gaps, Operand, OperandFlag, Step, pack_panels

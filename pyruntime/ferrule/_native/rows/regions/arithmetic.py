@@ -83,7 +83,9 @@ class Terms:
 
     # ---- Sums of products ----
 
-    def _sums(self, owners: np.ndarray, count: int, a: Values, b: Values, lazy: bool = True) -> Values:
+    def _sums(
+        self, owners: np.ndarray, count: int, a: Values, b: Values, lazy: bool = True
+    ) -> Values:
         """`count` sums of the terms `a * b`, which are not zero, with their owners in order."""
         counts = np.bincount(owners, minlength=count)
         if counts.max(initial=0) > _LONGEST_SUM:
@@ -100,7 +102,7 @@ class Terms:
         result[owners[is_scaled]] = factors[is_scaled, 0] << 32 | coefficients[is_scaled]
         counts[owners[is_scaled]] = 0
         if counts.any():
-            outputs, kept = self._new(np.count_nonzero(counts)), ~is_scaled
+            outputs, kept = self._new(int(np.count_nonzero(counts))), ~is_scaled
             terms = counts[counts > 0], coefficients[kept], factors[kept]
             self.batches.append(Sums(self.domain, outputs, *terms))
             result[counts > 0] = outputs << 32
@@ -110,7 +112,9 @@ class Terms:
         present = (a != 0) & (b != 0)
         a, b = (np.broadcast_to(each, present.shape)[present] for each in (a, b))
         shape, depth = present.shape[:-1], present.shape[-1]
-        return self._sums(np.flatnonzero(present) // depth, int(np.prod(shape)), a, b).reshape(shape)
+        return self._sums(np.flatnonzero(present) // depth, int(np.prod(shape)), a, b).reshape(
+            shape
+        )
 
     def _times(self, a: Values, b: Values) -> Values:
         return self.products("", a[..., None], b[..., None])
@@ -128,7 +132,9 @@ class Terms:
             key = self.domain, distinct.tobytes()
             if key not in self._made:
                 owners, ones = np.arange(distinct.size), np.full_like(distinct, _UNIT)
-                self._made[key] = _elements(self._sums(owners, distinct.size, distinct, ones, False))
+                self._made[key] = _elements(
+                    self._sums(owners, distinct.size, distinct, ones, False)
+                )
             result[is_scaled] = self._made[key][places]
         return result
 
@@ -198,7 +204,9 @@ class Terms:
 
     def prefers_dense(self, weights: Node) -> bool:
         _, count, depth = row_shape(weights.shape, {})
-        return depth > 1 and count * depth > _TINY_MATRIX and share_of_zeros(weights) < _SPARSE_MATRIX
+        return (
+            depth > 1 and count * depth > _TINY_MATRIX and share_of_zeros(weights) < _SPARSE_MATRIX
+        )
 
     def dense(self, line: Values, stride: int, weight: Node, bias: Node | None) -> Values:
         count, depth = row_shape(weight.shape, {})
@@ -223,7 +231,9 @@ class Terms:
                 result[members] = self.literal(bias, "")
         return result
 
-    def _layer(self, windows: Values, used: np.ndarray, weight: Node, bias: Node | None) -> np.ndarray:
+    def _layer(
+        self, windows: Values, used: np.ndarray, weight: Node, bias: Node | None
+    ) -> np.ndarray:
         graph, scales = weight.graph, _coefficients(windows[0])
 
         def matrix(values: np.ndarray) -> np.ndarray:
@@ -236,7 +246,9 @@ class Terms:
 
     # ---- Between rows ----
 
-    def read(self, array: Array, index: Index | None = None, columns: np.ndarray | None = None) -> Values:
+    def read(
+        self, array: Array, index: Index | None = None, columns: np.ndarray | None = None
+    ) -> Values:
         columns = np.arange(array.width) if columns is None else columns
         batch = Read(self.domain, self._new(columns.size), array, columns, index)
         self.batches.append(batch)

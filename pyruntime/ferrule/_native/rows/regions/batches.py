@@ -13,8 +13,22 @@ from ferrule._native.rows.regions.coefficients import Recipe
 ZERO, ONE = 0, 1
 _NOTHING = np.empty(0, np.int64)
 _CHEAP_FUNCTIONS = frozenset(
-    ["add", "sub", "mul", "maximum", "minimum", "less", "less_equal", "equal", "not_equal"]
-    + ["where", "neg", "abs", "relu", "leaky_relu"]
+    [
+        "add",
+        "sub",
+        "mul",
+        "maximum",
+        "minimum",
+        "less",
+        "less_equal",
+        "equal",
+        "not_equal",
+        "where",
+        "neg",
+        "abs",
+        "relu",
+        "leaky_relu",
+    ]
 )
 
 
@@ -154,24 +168,23 @@ class Dense(Batch):
 def needed(batches: Sequence[Batch], element_count: int) -> list[Batch]:
     """What the results need of the batches. Tables lose the columns that nobody reads."""
     live = np.zeros(element_count, bool)
-    reads: dict[Array, list[int]] = {}
+    reads: dict[Array, list[Read]] = {}
     found: list[Batch] = []
     for batch in reversed(batches):
         if isinstance(batch, Write) and batch.array.place == "table":
-            readers = [found[place] for place in reads.get(batch.array, ())]
-            if not readers:
+            if batch.array not in reads:
                 continue
-            columns = np.unique(np.concatenate([read.columns for read in readers]))
+            columns = np.unique(np.concatenate([read.columns for read in reads[batch.array]]))
             batch, batch.array.width = replace(batch, sources=batch.sources[columns]), columns.size
-            for place, read in zip(reads[batch.array], readers):
-                found[place] = replace(read, columns=np.searchsorted(columns, read.columns))
+            for read in reads[batch.array]:
+                read.columns = np.searchsorted(columns, read.columns)
         elif not isinstance(batch, Write):
             marks = live[batch.outputs]
             if not marks.any():
                 continue
             batch = batch if marks.all() else batch.part(marks)
         if isinstance(batch, Read):
-            reads.setdefault(batch.array, []).append(len(found))
+            reads.setdefault(batch.array, []).append(batch)
         live[batch.inputs] = True
         found.append(batch)
     return found[::-1]

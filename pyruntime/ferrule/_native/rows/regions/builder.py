@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Collection, Sequence
+from typing import Any, Collection, Sequence
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from ferrule._native.ir.sizes import of_factor, product
 from ferrule._native.rows.numbering import MOVES, Numbering, row_shape
 from ferrule._native.rows.regions.arithmetic import Terms, Values
 from ferrule._native.rows.regions.batches import Array, Index, needed
-from ferrule._native.rows.regions.domains import Domains
+from ferrule._native.rows.regions.domains import Domains, target_of
 from ferrule._native.rows.regions.fusion import fused
+from ferrule._native.rows.regions.indices import index_columns, without_needless_wraps
 from ferrule._native.rows.regions.ordering import in_cache_order
 from ferrule._native.rows.regions.record import Recorder
 from ferrule._native.rows.regions.sweeps import plan_sweeps
@@ -31,7 +32,9 @@ def _feeding_steps(nodes: Sequence[Node], truncated: Collection[Node]) -> set[No
     found = set(truncated)
     for node in reversed(nodes):
         function = node.attributes.get("function")
-        if function in _STEP_FUNCTIONS or (node in found and (function in _REARRANGED or node.op in MOVES)):
+        if function in _STEP_FUNCTIONS or (
+            node in found and (function in _REARRANGED or node.op in MOVES)
+        ):
             found.update(node.inputs)
     return found
 
@@ -65,6 +68,11 @@ class RegionBuilder:
         #: For each node, the domain whose rows have its present elements.
         self._numbered: dict[Node, int] = {}
         self._broadcast: dict[tuple[Node, int], Values] = {}
+        links = [node for node in nodes if node in domains.links]
+        uses = [
+            (c, target_of(link).shape[link["axis"]]) for link in links for c in self._columns(link)
+        ]
+        self._same_index = without_needless_wraps(uses)
 
     def _domain(self, size: Size) -> int:
         return self._sizes.setdefault(size, len(self._sizes))
@@ -95,18 +103,23 @@ class RegionBuilder:
             outer, rows, inner = self._split(node)
             arranged = p.permute(p.reshape(self._new[node], [outer, rows, inner]), [1, 0, 2])
             values = self._terms.read(self._array(arranged, rows, outer * inner))
-        elif (values := self._broadcast.get((node, domain))) is None:
-            array = self._array(self._new[node], 1, math.prod(row_shape(node.shape, {})))
-            values = self._broadcast[node, domain] = self._terms.read(array)
+        else:
+            if (node, domain) not in self._broadcast:
+                array = self._array(self._new[node], 1, math.prod(row_shape(node.shape, {})))
+                self._broadcast[node, domain] = self._terms.read(array)
+            values = self._broadcast[node, domain]
         self._numbering.give(node, values, self._kind)
 
-    def _indices(self, node: Node, target: Size) -> list[Index]:
-        """One for each of the rows that a row of its index names."""
+    def _columns(self, node: Node) -> list[Node]:
+        """A link's index as vectors, one for each of the rows that a row of it names."""
         outer, rows, inner = self._split(node.inputs[1])
-        named = p.reshape(self._new[node.inputs[1]], [outer, rows, inner])
-        columns = [p.take_region(named, [i, 0, j], [1, rows, 1]) for i in range(outer) for j in range(inner)]
-        sides = self._domain(rows), self._domain(target)
-        return [Index(self._operand(p.reshape(column, [rows])), *sides) for column in columns]
+        return index_columns(self._new[node.inputs[1]], outer, rows, inner)
+
+    def _indices(self, node: Node) -> list[Index]:
+        target = target_of(node).shape[node["axis"]]
+        sides = self._domain_of(node.inputs[1]), self._domain(target)
+        columns = (self._same_index.get((each, target), each) for each in self._columns(node))
+        return [Index(self._operand(column), *sides) for column in columns]
 
     def _values(self, node: Node) -> Values:
         self._enter(node, self._domain_of(node))
@@ -114,7 +127,7 @@ class RegionBuilder:
 
     def _gather(self, node: Node) -> Values:
         x, axis = node.inputs[0], node["axis"]
-        indices = self._indices(node, x.shape[axis])
+        indices = self._indices(node)
         if x in self._domains.places:
             values = self._values(x)
             return np.concatenate([self._terms.gather(values, index) for index in indices], axis)
@@ -122,10 +135,12 @@ class RegionBuilder:
         rows_first = p.permute(self._new[x], [axis, *(a for a in range(x.rank) if a != axis)])
         table = self._array(rows_first, x.shape[axis], math.prod(shape))
         self._terms.domain = self._domain_of(node)
-        return np.concatenate([self._terms.read(table, index).reshape(shape) for index in indices], axis)
+        return np.concatenate(
+            [self._terms.read(table, index).reshape(shape) for index in indices], axis
+        )
 
     def _scatter(self, node: Node) -> Values:
-        indices = self._indices(node, node.shape[node["axis"]])
+        indices = self._indices(node)
         parts = np.split(self._values(node.inputs[0]), len(indices), node["axis"])
         sums = [self._terms.scatter(part, index) for part, index in zip(parts, indices)]
         return self._terms.reduce("sum", self._kind, np.stack(sums, -1))
@@ -158,11 +173,15 @@ class RegionBuilder:
             values = self._values(node)
             self._terms.domain = domain = self._domain_of(node)
             self._terms.write(Array("operand", domain, values.size, number, is_result=True), values)
-        attributes = {"record": self._record(data), "sizes": tuple(self._sizes)}
+        shapes = [(rows, outer * inner) for outer, rows, inner in map(self._split, self._results)]
+        attributes: dict[str, Any] = {"record": self._record(data), "sizes": tuple(self._sizes)}
+        attributes["parts"] = tuple((self._kind, shape) for shape in shapes)
         region = self._nodes[0].graph.node("rows", list(self._operands), "", (), **attributes)
         found = {}
         for number, node in enumerate(self._results):
             outer, rows, inner = self._split(node)
-            part = p.reshape(p.part(region, number, self._kind, [rows, outer * inner]), [rows, outer, inner])
+            part = p.reshape(
+                p.part(region, number, self._kind, shapes[number]), [rows, outer, inner]
+            )
             found[node] = p.cast(p.reshape(p.permute(part, [1, 0, 2]), node.shape), node.dtype)
         return found

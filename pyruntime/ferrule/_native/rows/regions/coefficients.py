@@ -1,4 +1,4 @@
-"""The constant factors of a region. Each has a number, and is computed anew from present weights."""
+"""The constant factors of a region. Each has a number, and is made anew from present weights."""
 
 from __future__ import annotations
 

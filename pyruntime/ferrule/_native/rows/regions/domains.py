@@ -29,13 +29,13 @@ def _has_named_rows(node: Node) -> bool:
     return node.is_real and all(n == 1 for n in others) and _symbol_of(index) is not None
 
 
-def _target_of(node: Node) -> Node:
+def target_of(node: Node) -> Node:
     """The side of a gather or scatter whose rows the index names."""
     return node.inputs[0] if node.op == "gather" else node
 
 
 def _is_link(node: Node) -> bool:
-    target = _target_of(node)
+    target = target_of(node)
     symbol = _symbol_of(target)
     return symbol is not None and lone_factor(target.shape[node["axis"]]) is symbol
 
@@ -43,7 +43,9 @@ def _is_link(node: Node) -> bool:
 class Domains:
     def __init__(self, nodes: Sequence[Node]) -> None:
         named = [node for node in nodes if _has_named_rows(node)]
-        ends = (end for node in named if _is_link(node) for end in (node.inputs[1], _target_of(node)))
+        ends = (
+            end for node in named if _is_link(node) for end in (node.inputs[1], target_of(node))
+        )
         self.symbols = {_symbol_of(end) for end in ends}
         self.places: dict[Node, tuple[Symbol, Place]] = {}
         #: The nodes whose rows come from the same rows of their inputs.
@@ -64,7 +66,9 @@ class Domains:
             if node.op == "gather" and _has_named_rows(node) and node.inputs[1] in self.places:
                 place = place_in_shape(node.shape, symbol, self.places[node.inputs[1]][1].outer)
             elif node.op != "part" and all(self._runs_with(each, symbol) for each in node.inputs):
-                given = [self.places[each][1] if each in self.places else None for each in node.inputs]
+                given = [
+                    self.places[each][1] if each in self.places else None for each in node.inputs
+                ]
                 place = follow(node, given, symbol)
                 self.followed.add(node)
         with contextlib.suppress(Mixed):

@@ -33,7 +33,10 @@ class _Fuser:
         if end > self.coefficients.size:
             self.coefficients = np.resize(self.coefficients, 2 * end)
             self.factors = np.resize(self.factors, (2 * end, 3))
-        self.coefficients[self.size : end], self.factors[self.size : end] = sums.coefficients, sums.factors
+        self.coefficients[self.size : end], self.factors[self.size : end] = (
+            sums.coefficients,
+            sums.factors,
+        )
         starts, degrees = np.cumsum(sums.counts) - sums.counts, _degrees(sums.factors)
         is_exact = (degrees == 0) | ((degrees == 1) & (sums.coefficients <= MINUS_ONE))
         is_extreme = np.add.reduceat(self.table.are_extreme(sums.coefficients), starts) > 0
@@ -71,10 +74,15 @@ class _Fuser:
         self.is_taken[inner[takes]] = True
         widths = np.where(takes, self.counts[inner], 1)
         is_new, taken = np.repeat(takes, widths), spans(self.starts[inner[takes]], widths[takes])
-        coefficients, factors = np.repeat(sums.coefficients, widths), np.repeat(sums.factors, widths, 0)
+        coefficients, factors = (
+            np.repeat(sums.coefficients, widths),
+            np.repeat(sums.factors, widths, 0),
+        )
         coefficients[is_new] = self.table.product(coefficients[is_new], self.coefficients[taken])
         factors[is_new] = self.factors[taken]
-        return Sums(sums.domain, sums.outputs, np.add.reduceat(widths, starts), coefficients, factors)
+        return Sums(
+            sums.domain, sums.outputs, np.add.reduceat(widths, starts), coefficients, factors
+        )
 
 
 def fused(batches: Sequence[Batch], element_count: int, coefficients: Coefficients) -> list[Batch]:

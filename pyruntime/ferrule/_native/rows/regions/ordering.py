@@ -11,7 +11,7 @@ def in_cache_order(batches: Sequence[Batch], element_count: int) -> list[Batch]:
     """Depth first from the writes, each of which goes as soon as it can."""
     sources = sources_of(batches, element_count)
     writes = [number for number, batch in enumerate(batches) if isinstance(batch, Write)]
-    waiting = {number: [] for number in range(len(batches))}
+    waiting: dict[int, list[int]] = {number: [] for number in range(len(batches))}
     for number in writes:
         for source in sources[number]:
             waiting[source].append(number)

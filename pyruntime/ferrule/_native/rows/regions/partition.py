@@ -52,7 +52,9 @@ class _Stages:
         #: For the other nodes, the last stage that they need.
         self.after: dict[Node, int] = {}
         for node in nodes:
-            least = max((self.of.get(each, self.after.get(each, -1) + 1) for each in node.inputs), default=0)
+            least = max(
+                (self.of.get(each, self.after.get(each, -1) + 1) for each in node.inputs), default=0
+            )
             fits = node not in outside and not node.is_constant and _fits_a_region(node, domains)
             is_free = fits and node.op in VIEWS and node.inputs[0] not in self.of
             kinds = [each.dtype for each in (node, *node.inputs) if each.is_real]
@@ -60,7 +62,9 @@ class _Stages:
                 self.of[node] = least + (bool(kinds) and kinds[0] != kind_of_stage(least))
                 continue
             self.free.update([node] * is_free)
-            self.after[node] = max((self.of.get(each, self.after.get(each, -1)) for each in node.inputs), default=-1)
+            self.after[node] = max(
+                (self.of.get(each, self.after.get(each, -1)) for each in node.inputs), default=-1
+            )
 
 
 def kind_of_stage(stage: int) -> str:
@@ -77,7 +81,9 @@ def partition(program: Program, data: Data) -> Program:
     members: dict[int, list[Node]] = collections.defaultdict(list)
     for node, stage in stages.of.items():
         members[stage].append(node)
-    leaving = {each for node in nodes for each in node.inputs if stages.of.get(node) != stages.of.get(each)}
+    leaving = {
+        each for node in nodes for each in node.inputs if stages.of.get(node) != stages.of.get(each)
+    }
     leaving.update(program.roots)
 
     new: Replacements = {}

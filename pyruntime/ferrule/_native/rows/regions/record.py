@@ -80,7 +80,7 @@ def _panels(matrix: np.ndarray) -> np.ndarray:
 
 
 class _Lines:
-    """Gives each element of a sweep a line. The lines freed last are still in cache, and go first."""
+    """Gives each element of a sweep a line. Those freed last are still in cache, and go first."""
 
     def __init__(self, batches: Sequence[Batch], element_count: int) -> None:
         self.of = np.zeros(element_count, np.int64)
@@ -105,7 +105,9 @@ class _Lines:
 
 
 class Recorder:
-    def __init__(self, kind: str, coefficients: Coefficients, element_count: int, input_count: int) -> None:
+    def __init__(
+        self, kind: str, coefficients: Coefficients, element_count: int, input_count: int
+    ) -> None:
         self._kind, self._coefficients = kind, coefficients
         self._element_count, self._input_count = element_count, input_count
         self._size = np.dtype(kind).itemsize
@@ -143,7 +145,9 @@ class Recorder:
             size = (count + -count % _PANEL) * (depth + 1)
             self._matrices[matrix] = self._values(size, lambda values: _panels(matrix(values)))
         table = self._table(lines[np.concatenate([batch.terms, batch.outputs], 1)] * _LINE_BYTES)
-        return _Step("dense", count, depth=depth, repeats=repeats, table=table, values=self._matrices[matrix])
+        return _Step(
+            "dense", count, depth=depth, repeats=repeats, table=table, values=self._matrices[matrix]
+        )
 
     def _sums(self, batch: Sums, lines: np.ndarray) -> _Step:
         count = batch.outputs.size
@@ -155,7 +159,9 @@ class Recorder:
         firsts = np.cumsum(batch.counts) - batch.counts
         counts = np.add.reduceat(1 << _TERM_COUNT_BITS * (degrees - 1), firsts)
         heads = np.column_stack([lines[batch.outputs] * _LINE_BYTES, counts]).ravel()
-        table = self._table(np.insert(words, np.repeat((np.cumsum(degrees) - degrees)[firsts], 2), heads))
+        table = self._table(
+            np.insert(words, np.repeat((np.cumsum(degrees) - degrees)[firsts], 2), heads)
+        )
         values = self._values(coefficients.size, lambda values: values[coefficients])
         return _Step("sums", count, table=table, values=values)
 
@@ -241,7 +247,9 @@ class Recorder:
                 packed[start : start + part.size] = part
         return packed
 
-    def record(self, sweeps: Sequence[Sweep], domain_count: int, result_count: int, data: Data) -> bytes:
+    def record(
+        self, sweeps: Sequence[Sweep], domain_count: int, result_count: int, data: Data
+    ) -> bytes:
         bands = [list(band) for _, band in itertools.groupby(sweeps, lambda sweep: sweep.band)]
         self._place_arrays(bands)
         needs = _needs(sweeps, self._element_count)
@@ -252,7 +260,13 @@ class Recorder:
             for sweep in band:
                 steps += [_Step("barrier")] * (sweep is not band[0]) + self._steps(sweep, needs)
             cost = sum(b.cost for sweep in band for b in sweep.batches) * _COST_OF_CYCLE[self._kind]
-            band_words += [band[0].domain, first, len(steps) - first, self._extent("held", number), int(cost)]
+            band_words += [
+                band[0].domain,
+                first,
+                len(steps) - first,
+                self._extent("held", number),
+                int(cost),
+            ]
 
         orders = orders_of(batch for sweep in sweeps for batch in sweep.batches)
         words = []
@@ -267,6 +281,9 @@ class Recorder:
         header += [domain_count, len(self._indices), len(self._arrays), len(bands), len(steps)]
         tables = np.concatenate(self._tables)
         self._tables.clear()
-        offsets = data.place((self, "tables"), lambda: tables), data.place(self, self._packed_values)
+        offsets = (
+            data.place((self, "tables"), lambda: tables),
+            data.place(self, self._packed_values),
+        )
         front = np.array([*header, *words, *band_words], "<u4").tobytes()
         return front + b"".join(step.pack(*offsets) for step in steps)

@@ -83,7 +83,9 @@ class _Planner:
             return True
         read, written = self.batches[number], self.batches[filler]
         assert isinstance(read, Read) and isinstance(written, Write)
-        return read.index is not None and read.index == written.index == self.orders.get(read.domain)
+        return read.index is not None and read.index == written.index == self.orders.get(
+            read.domain
+        )
 
     def form_sweeps(self) -> None:
         levels: list[int] = []
@@ -93,7 +95,9 @@ class _Planner:
             levels.append(max(after + [levels[source] for source in self.sources[number]]))
             if isinstance(batch, Write):
                 groups[levels[number], batch.domain].append(number)
-        waiting = [Sweep(key[1], 0, sinks, self.closure(sinks)) for key, sinks in sorted(groups.items())]
+        waiting = [
+            Sweep(key[1], 0, sinks, self.closure(sinks)) for key, sinks in sorted(groups.items())
+        ]
         while waiting:
             last = self.sweeps[-1] if self.sweeps else None
             sweep = next((each for each in waiting if last and each.domain == last.domain), None)
@@ -101,10 +105,18 @@ class _Planner:
             if last and sweep and all(self.can_read(number, last.band) for number in reads):
                 sweep.band = last.band
             else:
-                sweep = waiting[0]
+                sweep = self.first_of_band(waiting)
                 sweep.band = last.band + 1 if last else 0
             waiting.remove(sweep)
             self.append(sweep)
+
+    def first_of_band(self, waiting: Sequence[Sweep]) -> Sweep:
+        """Sweeps whose rows are not sorted go as soon as they can, so as not to cut a band."""
+        for sweep in {each.domain: each for each in reversed(waiting)}.values():
+            fillers = (self.fillers[number] for number in self.fillers.keys() & sweep.closure)
+            if sweep.domain not in self.orders and all(each in self.home for each in fillers):
+                return sweep
+        return waiting[0]
 
     def append(self, sweep: Sweep) -> None:
         for number, batch in enumerate(self.batches):
@@ -119,7 +131,9 @@ class _Planner:
         home, ready = self.home, self.ready
         for number, sources in enumerate(self.sources):
             if sources:
-                ready[number] = max(home[s] if home[s] < home[number] else ready[s] for s in sources)
+                ready[number] = max(
+                    home[s] if home[s] < home[number] else ready[s] for s in sources
+                )
 
     def supplier(self, number: int, turn: int) -> int | None:
         """The earlier sweep that could put this batch's elements aside."""
@@ -137,7 +151,9 @@ class _Planner:
         for number in self.closure(ends):
             batch, supplier = self.batches[number], self.supplier(number, turn)
             aside = math.inf if supplier is None else _ASIDE_COST[self.place(supplier, turn)]
-            network.connect((number, "needed"), (number, "computed"), aside * max(batch.outputs.size, 1))
+            network.connect(
+                (number, "needed"), (number, "computed"), aside * max(batch.outputs.size, 1)
+            )
             # Work that no earlier sweep needs has to be done once, wherever that is.
             if self.home[number] < turn:
                 network.connect((number, "computed"), "sink", batch.cost)

@@ -1,16 +1,16 @@
 /* A call of a region: checks its operands, sorts its rows and finds its memory. */
-#include "region.h"
-
 #include "bands.h"
 #include "base/error.h"
 #include "native.h"
+#include "region.h"
 #include "workspace.h"
 
 /* Row numbers are int32. */
 enum { MAX_ROWS = INT32_MAX - (1 << 16) };
 
 static bool holds(const region_operand *operand, int32_t dtype, int64_t count, bool is_input) {
-  return operand->dtype == dtype && operand->count == count && (operand->data || !count || !is_input);
+  return operand->dtype == dtype && operand->count == count &&
+         (operand->data || !count || !is_input);
 }
 
 static bool operands_fit(const region_parts *parts, const int64_t *sizes, int32_t size_count,
@@ -23,12 +23,15 @@ static bool operands_fit(const region_parts *parts, const int64_t *sizes, int32_
   for (int32_t i = 0; i < size_count; i++) {
     if (sizes[i] < 0 || sizes[i] > MAX_ROWS) return false;
   }
-  for (const region_index *index = parts->indices; index < parts->indices + header->index_count; index++) {
+  for (const region_index *index = parts->indices; index < parts->indices + header->index_count;
+       index++) {
     if (!holds(&operands[index->operand], FERRULE_INT64, sizes[index->domain], true)) return false;
   }
-  for (const region_array *array = parts->arrays; array < parts->arrays + header->array_count; array++) {
-    if (!array->is_table && !holds(&operands[array->place], header->dtype,
-                                   sizes[array->domain] * array->width, array->place < header->input_count)) {
+  for (const region_array *array = parts->arrays; array < parts->arrays + header->array_count;
+       array++) {
+    if (!array->is_table &&
+        !holds(&operands[array->place], header->dtype, sizes[array->domain] * array->width,
+               array->place < header->input_count)) {
       return false;
     }
   }
@@ -62,9 +65,11 @@ static bound_domain *order_domains(const region_call *call, const int64_t *sizes
   int64_t words = 0;
   for (uint32_t d = 0; d < count; d++) {
     uint32_t order = parts->domains[d].order;
-    words += order_words(sizes[d], order == OWN_ROWS ? 0 : sizes[parts->indices[order].target], call->block_rows);
+    words += order_words(sizes[d], order == OWN_ROWS ? 0 : sizes[parts->indices[order].target],
+                         call->block_rows);
   }
-  bound_domain *domains = (bound_domain *)reserve(BUFFER_ORDERS, padded(count * sizeof *domains + words * sizeof(int32_t)));
+  bound_domain *domains = (bound_domain *)reserve(
+      BUFFER_ORDERS, padded(count * sizeof *domains + words * sizeof(int32_t)));
   if (!domains) return NULL;
   int32_t *memory = (int32_t *)(domains + count);
   for (uint32_t d = 0; d < count; d++) {
@@ -73,22 +78,26 @@ static bound_domain *order_domains(const region_call *call, const int64_t *sizes
     const int64_t *index = NULL;
     int32_t targets = 0;
     if (order != OWN_ROWS) {
-      index = sizes[d] ? (const int64_t *)call->operands[parts->indices[order].operand].data : no_rows;
+      index =
+          sizes[d] ? (const int64_t *)call->operands[parts->indices[order].operand].data : no_rows;
       targets = sizes[parts->indices[order].target];
     }
-    domains[d] = (bound_domain){.rows = sizes[d], .order = order_rows(memory, index, sizes[d], targets, call->block_rows)};
+    domains[d] = (bound_domain){
+        .rows = sizes[d], .order = order_rows(memory, index, sizes[d], targets, call->block_rows)};
     memory += order_words(sizes[d], targets, call->block_rows);
   }
   return domains;
 }
 
 static size_t table_bytes(const region_call *call, uint32_t d) {
-  return padded(call->parts.domains[d].table_columns * call->size * call->domains[d].rows + PLAN_ALIGNMENT);
+  return padded(call->parts.domains[d].table_columns * call->size * call->domains[d].rows +
+                PLAN_ALIGNMENT);
 }
 
 static size_t kept_bytes(const region_call *call, uint32_t d) {
   const row_order *order = &call->domains[d].order;
-  return (size_t)call->parts.domains[d].kept_lines * LINE_BYTES * order->chunks[order->chunk_count].first_block;
+  return (size_t)call->parts.domains[d].kept_lines * LINE_BYTES *
+         order->chunks[order->chunk_count].first_block;
 }
 
 static bool find_memory(const region_call *call, bound_domain *domains) {
@@ -113,12 +122,14 @@ ferrule_status region_run(const char *record, const char *data, const kernel_set
   const region_parts parts = parts_of(record);
   const region_header *header = parts.header;
   if (!operands_fit(&parts, sizes, size_count, operands, operand_count)) {
-    return fail(FERRULE_ERROR_SHAPE,
-                "The native plan cannot take these sizes: an axis is longer than %d, or the plan is "
-                "corrupt. Split the call, or compile the model again with `ferrule compile`.",
-                MAX_ROWS);
+    return fail(
+        FERRULE_ERROR_SHAPE,
+        "The native plan cannot take these sizes: an axis is longer than %d, or the plan is "
+        "corrupt. Split the call, or compile the model again with `ferrule compile`.",
+        MAX_ROWS);
   }
-  for (const region_index *index = parts.indices; index < parts.indices + header->index_count; index++) {
+  for (const region_index *index = parts.indices; index < parts.indices + header->index_count;
+       index++) {
     if (!is_in_range(&operands[index->operand], sizes[index->target])) return NATIVE_BAD_INDEX;
   }
   region_call call = {.parts = parts,

@@ -1,8 +1,7 @@
 /* Validates a region's record. Whatever passes runs without leaving its own memory. */
-#include "sweeps.h"
-
 #include "region.h"
 #include "steps.h"
+#include "sweeps.h"
 
 /* With these limits, no size in bytes overflows. */
 enum { MAX_LINES = 1 << 22, MAX_COLUMNS = 1 << 24, MAX_DOMAINS = 256, MAX_OPERANDS = 1 << 16 };
@@ -32,7 +31,9 @@ static bool has_values(const checker *check, const sweep_step *step, uint64_t co
   return fits(step->values, count, check->size, check->data_bytes);
 }
 
-static uint64_t rounded_up(uint64_t count, uint64_t unit) { return (count + unit - 1) / unit * unit; }
+static uint64_t rounded_up(uint64_t count, uint64_t unit) {
+  return (count + unit - 1) / unit * unit;
+}
 
 static bool valid_sums(const checker *check, const sweep_step *step) {
   uint64_t at = step->table, terms = 0;

@@ -133,14 +133,13 @@ contains
     call check(all(y == 2*values), "a view of a component of a polymorphic array")
 
     z = cmplx(values, -values, real32)
+    ! The first form crashes gfortran 12, and the second ifx.
+#ifdef __INTEL_COMPILER
     call net%forward(z%im, y)
-    call check(all(y == -2*values), "an imaginary part")
-    ! This line crashes Intel's compiler.
-#ifndef __INTEL_COMPILER
-    y = 0
+#else
     call net%forward([ferrule_view(z%im)], [ferrule_view(y)])
-    call check(all(y == -2*values), "a view of an imaginary part")
 #endif
+    call check(all(y == -2*values), "an imaginary part")
   end subroutine components
 
   !> Views name the axes, as the manual says: gfortran miscompiles ferrule_view(cells%t) here.

@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule._native.builders import shapes
 from ferrule._native.builders.elementwise import Check, equal, is_literal, where
-from ferrule._native.errors import NotLowerable
+from ferrule._native.errors import Misfit
 from ferrule._native.ir import Node, Operand, Size, sizes
 from ferrule._native.ir import primitives as p
 
@@ -16,8 +16,15 @@ _COMBINING = {"sum": "add", "product": "mul", "max": "maximum", "min": "minimum"
 _ON_TRUTHS = {"sum": "max", "product": "min"}
 
 
+def require_integers(x: Node) -> None:
+    """A `Misfit`, because the dtype of an input may be only a guess."""
+    if x.dtype != "int64":
+        raise Misfit(f"it has {x.dtype} values where it needs integers")
+
+
 def from_start(index: Node, extent: Size) -> Node:
     """The same places, where a negative index counts from the end."""
+    require_integers(index)
     if index.is_constant:
         lowest = int(index.graph.known(index).min(initial=0))
         index.graph.conditions.require_at_least(extent, -lowest)
@@ -37,8 +44,7 @@ def _counted_axis(index: Node) -> int | None:
 
 def _known_places(index: Node, extent: Size) -> np.ndarray | None:
     """A constant index's values, for which the axis must have room."""
-    if index.dtype != "int64":
-        raise NotLowerable(f"it uses {index.dtype} values as indices")
+    require_integers(index)
     if not index.is_constant:
         return None
     places = index.graph.known(index)
@@ -95,6 +101,7 @@ def _combined(how: str, a: Node, b: Node) -> Node:
 
 def counts(index: Node, axis: int, extent: Size) -> Node:
     """How often the index names each place along the axis."""
+    require_integers(index)
     return p.scatter("sum", shapes.full_like(index, 1), index, axis, extent)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Callable
 import numpy as np
 
 from ferrule._native.builders import elementwise as e
+from ferrule._native.builders import indexing
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch.rules.promotion import (
     as_node,
@@ -211,8 +212,14 @@ rule("ne", "not_equal")(lambda x, other: e.not_equal(*promoted(x, other)))
 rule.update(
     eq=lambda x, other: e.equal(*promoted(x, other)),
     logical_not=lambda x: e.equal(x, 0),
-    bitwise_not=lambda x: ~x,
 )
+
+
+@rule("bitwise_not")
+def _invert(x: Node) -> Node:
+    if x.dtype != "bool":
+        indexing.require_integers(x)
+    return ~x
 
 
 def _logical(function: str) -> Rule:
@@ -222,10 +229,9 @@ def _logical(function: str) -> Rule:
 def _bitwise(name: str) -> Rule:
     def function(x: Any, other: Any) -> Node:
         x, other = promoted(x, other)
-        if x.is_real:
-            raise NotLowerable("it combines the bits of reals")
         if x.dtype == "bool":
             return rule[f"logical_{name}"](x, other)
+        indexing.require_integers(x)
         return p.apply(f"bit_{name}", x, other)
 
     return function
@@ -239,6 +245,7 @@ for _name, _function in {"and": "minimum", "or": "maximum", "xor": "not_equal"}.
 def _shift(function: str) -> Rule:
     def shifted(x: Any, other: Any, context: Context) -> Node:
         x, bits = promoted(x, other)
+        indexing.require_integers(x)
         context.check((bits >= 0) & (bits < 63), "the model shifts by bits outside 0 to 62")
         return p.apply(function, x, e.power(p.scalar_like(x, 2), bits, context.check))
 

@@ -84,6 +84,7 @@ def _embedding(weight: Node, indices: Node, padding_idx: int = -1, **training: A
 
 @rule("one_hot")
 def _one_hot(x: Node, context: Context, num_classes: Size = -1) -> Node:
+    indexing.require_integers(x)
     message = "a class that the model gives to one_hot is out of range"
     if num_classes == -1:
         largest = p.reduce("max", x, range(x.rank))

@@ -56,6 +56,8 @@ def _repeat_interleave(
         x, dim = shapes.flatten(x), 0
     message = "the model repeats an element a negative number of times"
     repeats = repeats.node if isinstance(repeats, Number) else repeats
+    if isinstance(repeats, Node):
+        indexing.require_integers(repeats)
     if isinstance(repeats, Node) and repeats.count == 1:
         repeats = indexing.measured(repeats, context.check, message)
     if not isinstance(repeats, Node):
@@ -72,6 +74,7 @@ def _repeat_interleave(
 
 @rule("bincount")
 def _bincount(x: Node, weights: Node | None = None, minlength: Size = 0) -> Node:
+    indexing.require_integers(x)
     needed = e.clamp(p.reduce("max", x, [0]), -1) + 1
     count = x.graph.measure(p.reshape(e.clamp(needed, minlength), ()))
     if weights is None:

@@ -6,6 +6,7 @@
 #include "capture.h"
 #include "dict.h"
 #include "model.h"
+#include "origins.h"
 #include "python/runtime.h"
 
 /* ---- Tensors ---- */
@@ -58,14 +59,48 @@ ferrule_status ferrule_tensor_assign(ferrule_tensor target, ferrule_tensor sourc
 ferrule_status ferrule_tensor_mark_written(ferrule_tensor handle) {
   tensor *self;
   TRY(handle_enter(handle.id, KIND_TENSOR, &self));
+  if (self->origin && !object_has_peer(self)) {
+    tensor_leave_graph(self);
+    self->requires_grad = false;
+  }
   bool matters = self->model || (self->requires_grad && object_has_peer(self));
   ferrule_status status = matters ? runtime_call("tensor_mark_written", "p", self) : FERRULE_OK;
   handle_leave(handle.id);
   return status;
 }
 
+ferrule_status ferrule_tensor_backward(ferrule_tensor handle, ferrule_tensor outer_gradient,
+                                       int32_t retain_graph) {
+  tensor *self = NULL, *seed = NULL;
+  ferrule_status status = handle_retain(handle.id, KIND_TENSOR, &self);
+  if (status == FERRULE_OK && outer_gradient.id) {
+    status = handle_retain(outer_gradient.id, KIND_TENSOR, &seed);
+  }
+  if (status == FERRULE_OK && !origin_backward(self, seed, retain_graph, &status)) {
+    status = runtime_call("tensor_backward", "Tti", handle, outer_gradient, (int64_t)retain_graph);
+  }
+  object_release(seed);
+  object_release(self);
+  return status;
+}
+
+ferrule_status ferrule_tensor_gradient(ferrule_tensor handle, ferrule_tensor *gradient) {
+  tensor *self;
+  TRY(handle_retain(handle.id, KIND_TENSOR, &self));
+  ferrule_status status;
+  if (!origin_read_gradient(self, gradient, &status)) {
+    status = runtime_call("tensor_gradient", "T>T", handle, gradient);
+  }
+  object_release(self);
+  return status;
+}
+
 ferrule_status ferrule_tensor_zero_gradient(ferrule_tensor handle) {
-  return runtime_call("tensor_zero_gradient", "T", handle);
+  tensor *self;
+  TRY(handle_enter(handle.id, KIND_TENSOR, &self));
+  bool is_done = origin_zero_gradient(self);
+  handle_leave(handle.id);
+  return is_done ? FERRULE_OK : runtime_call("tensor_zero_gradient", "T", handle);
 }
 
 /* ---- Models ----
@@ -83,6 +118,7 @@ static ferrule_status require_tensors(const dict *list, const char *role) {
 /* The caller releases `*self`, also on failure. */
 static ferrule_status retain_with_peer(ferrule_model handle, model **self) {
   TRY(handle_retain(handle.id, KIND_MODEL, self));
+  (*self)->tracks_weights = true;
   return model_attach_peer(*self);
 }
 

@@ -6,47 +6,9 @@
 #include "base/profile.h"
 #include "capture.h"
 #include "dict.h"
-#include "model.h"
+#include "model_call.h"
+#include "origins.h"
 #include "python/runtime.h"
-
-/* One call, between begin and end. */
-typedef struct {
-  ferrule_model handle;
-  model *self;
-  bool left_plan;
-  profile_mark start;
-  capture *watch;
-} model_call;
-
-/* Steps out of the model meanwhile: the old plan is freed only if no call is inside. */
-__attribute__((cold)) static ferrule_status refresh_plan(ferrule_model handle, model **self) {
-  handle_leave(handle.id);
-  TRY(runtime_call("model_refresh", "M", handle));
-  return handle_enter(handle.id, KIND_MODEL, self);
-}
-
-static inline ferrule_status begin(model_call *call, ferrule_model handle) {
-  TRY(handle_enter(handle.id, KIND_MODEL, &call->self));
-  if (call->self->plan_is_old) TRY(refresh_plan(handle, &call->self));
-  call->handle = handle;
-  call->left_plan = false;
-  call->watch = NULL;
-  call->start = profiling() ? profile_now() : (profile_mark){0};
-  return FERRULE_OK;
-}
-
-static inline ferrule_status end(model_call *call, const char *action, ferrule_status status) {
-  model *self = call->self;
-  if (status == FERRULE_OK) {
-    /* Threads that share a model must not share a cache line that changes on every call. */
-    if (atomic_load_explicit(&self->left_plan, memory_order_relaxed) != call->left_plan) {
-      atomic_store_explicit(&self->left_plan, call->left_plan, memory_order_relaxed);
-    }
-    if (call->start.nanoseconds) model_profile(self, call->start, action, call->left_plan);
-  }
-  handle_leave(call->handle.id);
-  return status;
-}
 
 static bool is_forward(const char *method) {
   return !method || !*method || strcmp(method, "forward") == 0;
@@ -55,42 +17,12 @@ static bool is_forward(const char *method) {
 /* Only the runtime knows whether a method sets something, which even the native engine allows. */
 static const char another_method[] = "a method other than forward";
 
-/* Notes that the call goes to the runtime because of `what`, unless that is forbidden. */
-static ferrule_status leave_plan(model_call *call, const char *what) {
+static ferrule_status leave_plan_for(model_call *call, const char *what) {
   call->left_plan = true;
-  if (!call->self->native_only || what == another_method) return FERRULE_OK;
-  return fail(
-      FERRULE_ERROR_ENGINE,
-      "%s: the native engine was asked for, but it cannot run %s. Load with engine=\"auto\".",
-      call->self->settings.name, what);
-}
-
-/* Tries to lower the model for these inputs, whose axes are `reversed` or in the model's order. */
-static ferrule_status offer_examples(model_call *call, const ferrule_array *inputs, int32_t count,
-                                     bool reversed) {
-  for (int32_t index = 0; index < count; index++) {
-    if (inputs[index].device_type != FERRULE_CPU) return FERRULE_OK; /* plans run on the host */
-  }
-  return runtime_call("model_lower", "MAi", call->handle, inputs, count, (int64_t)reversed);
+  return what == another_method ? FERRULE_OK : leave_plan(call, what);
 }
 
 /* ---- On the caller's arrays ---- */
-
-typedef struct {
-  const ferrule_array *inputs, *outputs;
-  int32_t input_count, output_count;
-} call_arrays;
-
-static inline void watch_inputs(model_call *call, const char *name, call_arrays arrays) {
-  if (!call->self->captures) return;
-  call->watch = capture_arrays(call->self, name, arrays.inputs, arrays.input_count);
-}
-
-static inline ferrule_status end_watched(model_call *call, const char *name, call_arrays arrays,
-                                         ferrule_status status) {
-  if (call->watch) capture_end(call->watch, status, arrays.outputs, arrays.output_count);
-  return end(call, name, status);
-}
 
 static inline ferrule_status forward_on_plan(model *self, call_arrays arrays) {
   const native_plan *plan = self->plan;
@@ -145,7 +77,7 @@ static void append_arrays(fingerprint *print, const ferrule_array *arrays, int32
 
 static ferrule_status forward_in_runtime(model_call *call, const char *method, call_arrays arrays,
                                          const char *obstacle) {
-  TRY(leave_plan(call, obstacle));
+  TRY(leave_plan_for(call, obstacle));
   fingerprint print;
   print.size = 0;
   append(&print, method, strlen(method) + 1);
@@ -201,34 +133,18 @@ ferrule_status ferrule_model_forward_method(ferrule_model handle, const char *me
                      forward_in_runtime(&call, method, arrays, another_method));
 }
 
-ferrule_status ferrule_model_gradient(ferrule_model handle, const ferrule_array *inputs,
-                                      int32_t input_count, const ferrule_array *weights,
-                                      int32_t weight_count, const ferrule_array *gradients,
-                                      int32_t gradient_count) {
-  model_call call;
-  TRY(begin(&call, handle));
-  call_arrays arrays = {inputs, gradients, input_count, gradient_count};
-  watch_inputs(&call, "gradient", arrays);
-  ferrule_status status = leave_plan(&call, "a call for gradients");
-  if (status == FERRULE_OK) {
-    status = runtime_call("model_gradient", "MAAW", handle, inputs, input_count, weights,
-                          weight_count, gradients, gradient_count);
-  }
-  return end_watched(&call, "gradient", arrays, status);
-}
-
 /* ---- On tensors ---- */
 
 /* Why no plan can serve the call, or NULL. */
-static const char *beyond_plans(const char *method, const dict *arguments) {
+static const char *beyond_plans(model *self, const char *method, const dict *arguments) {
   if (!is_forward(method)) return another_method;
   for (int32_t index = 0; index < arguments->size; index++) {
     const tensor *input = arguments->entries[index].tensor;
     if (!input) return "a call with None as an argument";
-    if (input->requires_grad) return "an input that requires gradients";
     if (!input->array.dtype) return "an input of this dtype or layout";
   }
-  return NULL;
+  if (!origin_is_needed(arguments) || origin_can_track(self, arguments)) return NULL;
+  return "a call that must be in torch's graph";
 }
 
 /* Runs the plan into new tensors. `outputs` has room for one descriptor for each result. */
@@ -246,10 +162,11 @@ static ferrule_status fill_from_plan(const native_plan *plan, const native_setti
   return native_forward(plan, settings, inputs, input_count, outputs, count);
 }
 
-static ferrule_status try_plan(model *self, const native_settings *settings,
+static ferrule_status try_plan(model *self, bool is_tracked, const native_settings *settings,
                                const ferrule_array *inputs, int32_t count, dict *results) {
   const native_plan *plan = self->plan;
-  if (!plan) return NATIVE_NOT_COVERED;
+  /* `backward` runs the call again, by when the state would have moved on. */
+  if (!plan || (is_tracked && !native_is_pure(plan))) return NATIVE_NOT_COVERED;
   ferrule_array *outputs = calloc((size_t)native_result_count(plan) + 1, sizeof *outputs);
   if (!outputs) return fail_memory();
   ferrule_status status = fill_from_plan(plan, settings, inputs, count, outputs, results);
@@ -268,27 +185,32 @@ static ferrule_status call_on_plan(model_call *call, const dict *arguments, ferr
   }
   native_settings settings = self->settings;
   settings.reversed = false;
-  ferrule_status status = try_plan(self, &settings, inputs, count, results);
+  ferrule_status status =
+      try_plan(self, origin_is_needed(arguments), &settings, inputs, count, results);
   if (status == NATIVE_NOT_COVERED && self->awaits_examples) {
     TRY(offer_examples(call, inputs, count, false));
-    status = try_plan(self, &settings, inputs, count, results);
+    status = try_plan(self, origin_is_needed(arguments), &settings, inputs, count, results);
   }
   const native_plan *plan = self->plan;
   if (status != NATIVE_NOT_COVERED || !plan || !self->native_only) return status;
+  if (origin_is_needed(arguments) && !native_is_pure(plan)) {
+    return leave_plan(call, "a model with state on inputs that require gradients");
+  }
   return native_explain(plan, &settings, inputs, count, NULL, 0);
 }
 
 static ferrule_status call_engine(model_call *call, const char *method, const dict *arguments,
                                   dict *results) {
-  const char *obstacle = beyond_plans(method, arguments);
+  const char *obstacle = beyond_plans(call->self, method, arguments);
   if (!obstacle && (call->self->plan || call->self->awaits_examples)) {
     ferrule_array *inputs = malloc(((size_t)arguments->size + 1) * sizeof *inputs);
     if (!inputs) return fail_memory();
     ferrule_status status = call_on_plan(call, arguments, inputs, results);
     free(inputs);
+    if (status == FERRULE_OK) return origin_record(call->self, arguments, results);
     if (status != NATIVE_NOT_COVERED) return status;
   }
-  TRY(leave_plan(call, obstacle ? obstacle : "this model"));
+  TRY(leave_plan_for(call, obstacle ? obstacle : "this model"));
   return runtime_call("model_call", "MsEp", call->handle, method, arguments->entries,
                       arguments->size, results);
 }

@@ -14,6 +14,7 @@
 /* A replaced plan, which a call on another thread may still be running. */
 struct retired_plan {
   native_plan *plan;
+  derivative_plans *derivatives;
   retired_plan *next;
 };
 
@@ -25,6 +26,7 @@ static void close_retired(model *self) {
     retired_plan *first = self->retired;
     self->retired = first->next;
     native_close(first->plan);
+    derivative_plans_free(first->derivatives);
     free(first);
   }
 }
@@ -32,6 +34,7 @@ static void close_retired(model *self) {
 static void clear(object *base) {
   model *self = (model *)base;
   if (self->plan) native_close(self->plan);
+  derivative_plans_free(self->derivatives);
   close_retired(self);
   for (int fact = 0; fact < FACTS; fact++) free(self->facts[fact]);
   free((char *)self->settings.name);
@@ -100,7 +103,8 @@ ferrule_status ferrule_internal_model_set_plan(void *pointer, const void *bytes,
     return fail_memory();
   }
   pthread_mutex_lock(&self->lock);
-  *old = (retired_plan){atomic_exchange(&self->plan, plan), self->retired};
+  *old = (retired_plan){atomic_exchange(&self->plan, plan),
+                        atomic_exchange(&self->derivatives, NULL), self->retired};
   if (old->plan) {
     self->retired = old;
   } else {
@@ -113,8 +117,21 @@ ferrule_status ferrule_internal_model_set_plan(void *pointer, const void *bytes,
   return FERRULE_OK;
 }
 
+ferrule_status ferrule_internal_model_add_derivative(void *pointer, const char *name,
+                                                     const void *bytes, size_t size) {
+  model *self = pointer;
+  native_plan *plan;
+  TRY(native_open(bytes, size, &plan));
+  pthread_mutex_lock(&self->lock);
+  if (!self->derivatives) self->derivatives = derivative_plans_new();
+  ferrule_status status = derivative_plans_add(self->derivatives, name, plan);
+  pthread_mutex_unlock(&self->lock);
+  return status;
+}
+
 int32_t ferrule_internal_model_outdate_plan(void *pointer) {
   model *self = pointer;
+  self->changes++;
   return self->plan_is_old = self->plan != NULL;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/handle.h"
 #include "base/profile.h"
+#include "derivative_plans.h"
 #include "native/bundle.h"
 #include "native/native.h"
 
@@ -29,9 +30,12 @@ typedef struct {
   capture_folder *captures; /* NULL unless FERRULE_CAPTURE was set at load */
   bool native_only;         /* the native engine was asked for by name */
   _Atomic(native_plan *) plan;
+  _Atomic(derivative_plans *) derivatives; /* NULL until one is added to this plan */
   atomic_bool awaits_examples; /* the shapes of an uncovered call may let it be lowered */
   atomic_bool plan_is_old;     /* a trainer has changed the weights since it was packed */
   atomic_bool left_plan;       /* the last call went to the peer's engine */
+  atomic_bool tracks_weights;  /* the caller trains it by `backward` */
+  atomic_uint changes;         /* counts the times that its plan was outdated */
   /* A bundle gets its peer on first need, from these. The file may be gone by then. */
   bytes bundle;
   char *preload;

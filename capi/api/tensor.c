@@ -9,10 +9,18 @@
 #include "python/bridge.h"
 #include "python/runtime.h"
 
+void tensor_leave_graph(tensor *self) {
+  object_release(self->origin);
+  object_release(self->gradient);
+  self->origin = self->gradient = NULL;
+  self->is_spent = false;
+}
+
 static void clear(object *base) {
   tensor *self = (tensor *)base;
   if (self->owned) self->release_owned(self->owned);
   object_release(self->model);
+  tensor_leave_graph(self);
 }
 
 /* Whether its memory is from tensor_allocate and nothing in Python has seen it. */
@@ -106,6 +114,7 @@ ferrule_status ferrule_tensor_copy(const ferrule_array *array, int32_t requires_
     bool reused = is_reusable(self, array);
     if (reused) {
       array_copy(&self->array, array);
+      tensor_leave_graph(self);
       self->requires_grad = requires_grad;
     }
     handle_leave(result->id);
@@ -202,15 +211,6 @@ ferrule_status ferrule_tensor_expand(ferrule_tensor handle, int64_t axis, int64_
 ferrule_status ferrule_tensor_weighted_sum(ferrule_tensor values, ferrule_tensor weights,
                                            ferrule_tensor *result) {
   return runtime_call("tensor_weighted_sum", "TT>T", values, weights, result);
-}
-
-ferrule_status ferrule_tensor_backward(ferrule_tensor handle, ferrule_tensor outer_gradient,
-                                       int32_t retain_graph) {
-  return runtime_call("tensor_backward", "Tti", handle, outer_gradient, (int64_t)retain_graph);
-}
-
-ferrule_status ferrule_tensor_gradient(ferrule_tensor handle, ferrule_tensor *gradient) {
-  return runtime_call("tensor_gradient", "T>T", handle, gradient);
 }
 
 ferrule_status ferrule_tensor_release(ferrule_tensor *handle) {

@@ -123,8 +123,8 @@ shape_text format_shape(int32_t rank, const int64_t *shape, bool reversed) {
   return result;
 }
 
-static bool has_shape(const ferrule_array *array, int32_t rank, const int64_t *shape,
-                      bool reversed) {
+bool array_has_shape(const ferrule_array *array, int32_t rank, const int64_t *shape,
+                     bool reversed) {
   if (array->rank != rank) return false;
   for (int32_t axis = 0; axis < rank; axis++) {
     if (array->shape[axis] != shape[reversed ? rank - 1 - axis : axis]) return false;
@@ -133,31 +133,50 @@ static bool has_shape(const ferrule_array *array, int32_t rank, const int64_t *s
 }
 
 static bool converts(int32_t from, int32_t to) {
-  bool from_real = from == FERRULE_REAL16 || from == FERRULE_REAL32 || from == FERRULE_REAL64;
-  return from == to || (from_real && (to == FERRULE_REAL32 || to == FERRULE_REAL64)) ||
+  return from == to || (dtype_is_real(from) && (to == FERRULE_REAL32 || to == FERRULE_REAL64)) ||
          (from == FERRULE_COMPLEX64 && to == FERRULE_COMPLEX128);
+}
+
+static ferrule_status check_fit(const char *model, bool reversed, const char *role, int32_t index,
+                                const ferrule_array *array, const char *what, int32_t dtype,
+                                int32_t rank, const int64_t *shape) {
+  if (!array_has_shape(array, rank, shape, reversed)) {
+    bool transposed = array_has_shape(array, rank, shape, !reversed);
+    return fail(FERRULE_ERROR_SHAPE,
+                "%s: %s %d has %sshape %s, but %s has %s. Pass an array of that shape%s.", model,
+                role, index + 1, reversed ? "Fortran " : "",
+                format_shape(array->rank, array->shape, false).text, what,
+                format_shape(rank, shape, reversed).text,
+                transposed ? ": its axes are in the opposite order" : "");
+  }
+  if (!converts(dtype, array->dtype)) {
+    return fail(
+        FERRULE_ERROR_DTYPE,
+        "%s: %s %d is %s, but %s is %s. Pass an array of that type: only real kinds convert.",
+        model, role, index + 1, dtype_name(array->dtype), what, dtype_name(dtype));
+  }
+  return FERRULE_OK;
 }
 
 ferrule_status array_check_output(const char *model, bool reversed, int32_t index,
                                   const ferrule_array *output, int32_t dtype, int32_t rank,
                                   const int64_t *shape) {
-  if (!has_shape(output, rank, shape, reversed)) {
-    bool transposed = has_shape(output, rank, shape, !reversed);
-    return fail(
-        FERRULE_ERROR_SHAPE,
-        "%s: output %d has %sshape %s, but the result has %s. Pass an array of that shape%s.",
-        model, index + 1, reversed ? "Fortran " : "",
-        format_shape(output->rank, output->shape, false).text,
-        format_shape(rank, shape, reversed).text,
-        transposed ? ": its axes are in the opposite order" : "");
+  return check_fit(model, reversed, "output", index, output, "the result", dtype, rank, shape);
+}
+
+ferrule_status array_check_like(const char *model, bool reversed, const char *role, int32_t index,
+                                const ferrule_array *array, const char *what,
+                                const ferrule_array *like) {
+  return check_fit(model, reversed, role, index, array, what, like->dtype, like->rank, like->shape);
+}
+
+void array_reorder(ferrule_array *copy, const ferrule_array *array, bool reversed) {
+  memcpy(copy, array, offsetof(ferrule_array, shape));
+  for (int32_t axis = 0; axis < array->rank; axis++) {
+    int32_t own = reversed ? array->rank - 1 - axis : axis;
+    copy->shape[axis] = array->shape[own];
+    copy->strides[axis] = array->strides[own];
   }
-  if (!converts(dtype, output->dtype)) {
-    return fail(FERRULE_ERROR_DTYPE,
-                "%s: output %d is %s, but the result is %s. Pass an array of that type: only real "
-                "kinds convert.",
-                model, index + 1, dtype_name(output->dtype), dtype_name(dtype));
-  }
-  return FERRULE_OK;
 }
 
 ferrule_status ferrule_internal_check_output(const char *model, int32_t reversed, int32_t index,

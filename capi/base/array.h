@@ -10,6 +10,10 @@
 size_t dtype_size(int32_t dtype);
 const char *dtype_name(int32_t dtype);
 
+static inline bool dtype_is_real(int32_t dtype) {
+  return dtype == FERRULE_REAL16 || dtype == FERRULE_REAL32 || dtype == FERRULE_REAL64;
+}
+
 static inline bool array_has_key(const ferrule_array *array) { return array->key && *array->key; }
 
 int64_t array_elements(const ferrule_array *array);
@@ -37,3 +41,14 @@ shape_text format_shape(int32_t rank, const int64_t *shape, bool reversed);
 ferrule_status array_check_output(const char *model, bool reversed, int32_t index,
                                   const ferrule_array *output, int32_t dtype, int32_t rank,
                                   const int64_t *shape);
+
+/* The same for an array in any `role`, which must fit `like`. Messages call that `what`. */
+ferrule_status array_check_like(const char *model, bool reversed, const char *role, int32_t index,
+                                const ferrule_array *array, const char *what,
+                                const ferrule_array *like);
+
+/* `shape` is in the opposite order to the array's if `reversed`. */
+bool array_has_shape(const ferrule_array *array, int32_t rank, const int64_t *shape, bool reversed);
+
+/* Copies a valid descriptor, with its axes last to first if `reversed`. */
+void array_reorder(ferrule_array *copy, const ferrule_array *array, bool reversed);

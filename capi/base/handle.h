@@ -7,7 +7,14 @@
 
 #include "ferrule.h"
 
-typedef enum { KIND_TENSOR = 1, KIND_DICT, KIND_MODEL, KIND_TRAINER, KIND_OPTIMIZER } object_kind;
+typedef enum {
+  KIND_TENSOR = 1,
+  KIND_DICT,
+  KIND_MODEL,
+  KIND_TRAINER,
+  KIND_OPTIMIZER,
+  KIND_ORIGIN /* has no handle */
+} object_kind;
 
 typedef struct object object;
 typedef void (*object_callback)(object *);

@@ -283,6 +283,46 @@ ferrule_status ferrule_model_gradient(ferrule_model model, const ferrule_array *
                                       int32_t weight_count, const ferrule_array *gradients,
                                       int32_t gradient_count);
 
+/* Writes to `tangents` how the results change as the inputs move along `directions`.
+ *
+ * `directions` are matched to `inputs` as gradients are, and the other inputs stay fixed.
+ * `tangents` are matched to the model's results as outputs are. */
+ferrule_status ferrule_model_tangent(ferrule_model model, const ferrule_array *inputs,
+                                     int32_t input_count, const ferrule_array *directions,
+                                     int32_t direction_count, const ferrule_array *tangents,
+                                     int32_t tangent_count);
+
+/* Writes the derivative of a result by an input, for each row: jacobian[row][i][j] is that of
+ * y[row][i] by x[row][j]. With reversed axes the row comes last, and `i` still before `j`.
+ *
+ * Each of `row`, `i` and `j` may be any number of axes, which the array's shape tells. It is an
+ * error if rows mix. Without keys, `jacobians` has for each real result in turn one for each of the
+ * first real inputs. A key "result/input" names any pair. */
+ferrule_status ferrule_model_jacobian(ferrule_model model, const ferrule_array *inputs,
+                                      int32_t input_count, const ferrule_array *jacobians,
+                                      int32_t jacobian_count);
+
+/* ferrule_model_gradient with the model's results from the same pass in `outputs`, which may be
+ * empty. No call for derivatives changes the model's state or its stream of random numbers. */
+ferrule_status ferrule_model_gradient_with_outputs(
+    ferrule_model model, const ferrule_array *inputs, int32_t input_count,
+    const ferrule_array *weights, int32_t weight_count, const ferrule_array *gradients,
+    int32_t gradient_count, const ferrule_array *outputs, int32_t output_count);
+
+/* ferrule_model_tangent with the model's results. */
+ferrule_status ferrule_model_tangent_with_outputs(
+    ferrule_model model, const ferrule_array *inputs, int32_t input_count,
+    const ferrule_array *directions, int32_t direction_count, const ferrule_array *tangents,
+    int32_t tangent_count, const ferrule_array *outputs, int32_t output_count);
+
+/* ferrule_model_jacobian with the model's results. */
+ferrule_status ferrule_model_jacobian_with_outputs(ferrule_model model, const ferrule_array *inputs,
+                                                   int32_t input_count,
+                                                   const ferrule_array *jacobians,
+                                                   int32_t jacobian_count,
+                                                   const ferrule_array *outputs,
+                                                   int32_t output_count);
+
 /* Folds weights and attributes into the code of `forward` and of `method`, which may be NULL. It
  * may be called again. Attributes stay readable. */
 ferrule_status ferrule_model_freeze(ferrule_model model, const char *method);

@@ -204,10 +204,23 @@ class Model : public detail::Owner<ferrule_model, ferrule_model_release> {
         ferrule_model_call(handle_, method.c_str(), nullptr, 0, named.handle(), results.handle()));
     return results;
   }
-  void gradient(const Arrays &inputs, const Arrays &weights, const Arrays &gradients) const {
-    check(ferrule_model_gradient(handle_, inputs.data(), detail::count(inputs), weights.data(),
-                                 detail::count(weights), gradients.data(),
-                                 detail::count(gradients)));
+  // In these three, `outputs` take the model's results from the same pass.
+  void gradient(const Arrays &inputs, const Arrays &weights, const Arrays &gradients,
+                const Arrays &outputs = {}) const {
+    check(ferrule_model_gradient_with_outputs(
+        handle_, inputs.data(), detail::count(inputs), weights.data(), detail::count(weights),
+        gradients.data(), detail::count(gradients), outputs.data(), detail::count(outputs)));
+  }
+  void tangent(const Arrays &inputs, const Arrays &directions, const Arrays &tangents,
+               const Arrays &outputs = {}) const {
+    check(ferrule_model_tangent_with_outputs(
+        handle_, inputs.data(), detail::count(inputs), directions.data(), detail::count(directions),
+        tangents.data(), detail::count(tangents), outputs.data(), detail::count(outputs)));
+  }
+  void jacobian(const Arrays &inputs, const Arrays &jacobians, const Arrays &outputs = {}) const {
+    check(ferrule_model_jacobian_with_outputs(handle_, inputs.data(), detail::count(inputs),
+                                              jacobians.data(), detail::count(jacobians),
+                                              outputs.data(), detail::count(outputs)));
   }
   void freeze(const std::string &method = "forward") {
     check(ferrule_model_freeze(handle_, method.c_str()));

@@ -45,6 +45,7 @@ native_dep = declare_dependency(
     'forward.c',
     'match.c',
     'narrowing.c',
+    'naming.c',
     'plan.c',
     'pool.c',
     'probe.c',

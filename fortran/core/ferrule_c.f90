@@ -194,14 +194,6 @@ module ferrule_c
       integer(c_int32_t), value :: positional_count
     end function ferrule_model_call
 
-    integer(c_int32_t) function ferrule_model_gradient(model, inputs, input_count, weights, &
-        weight_count, gradients, gradient_count) bind(c)
-      import
-      integer(c_int64_t), value :: model
-      type(c_array), intent(in), target :: inputs(*), weights(*), gradients(*)
-      integer(c_int32_t), value :: input_count, weight_count, gradient_count
-    end function ferrule_model_gradient
-
     integer(c_int32_t) function ferrule_model_freeze(model, method) bind(c)
       import
       integer(c_int64_t), value :: model

@@ -7,10 +7,11 @@ module ferrule_models
   use ferrule_attributes, only: read_attribute
   use ferrule_c, only: c_array, c_flag, c_load_options, error_argument, ferrule_file_metadata, &
     ferrule_model_attribute_tensor, ferrule_model_forward, ferrule_model_forward_method, &
-    ferrule_model_freeze, ferrule_model_gradient, ferrule_model_info, ferrule_model_load, &
+    ferrule_model_freeze, ferrule_model_info, ferrule_model_load, &
     ferrule_model_metadata, ferrule_model_release, ferrule_model_reset_state, &
     ferrule_model_restore_state, ferrule_model_save_state, ferrule_tensor_read, handle_kind, &
     null_handle, status_kind, status_ok
+  use ferrule_derivatives, only: differentiate_views
   use ferrule_errors, only: discard_tensor, explain, report
   use ferrule_strings, only: c_string, copy_text, keep_c_string, significant_length
   implicit none (type, external)
@@ -31,6 +32,10 @@ module ferrule_models
       ferrule_forward_real32real64, ferrule_forward_real64real32, ferrule_forward_real64real64
     generic :: gradient => gradient_views, ferrule_gradient_real32real32, &
       ferrule_gradient_real32real64, ferrule_gradient_real64real32, ferrule_gradient_real64real64
+    generic :: tangent => tangent_views, ferrule_tangent_real32real32, &
+      ferrule_tangent_real32real64, ferrule_tangent_real64real32, ferrule_tangent_real64real64
+    generic :: jacobian => jacobian_views, ferrule_jacobian_real32real32, &
+      ferrule_jacobian_real32real64, ferrule_jacobian_real64real32, ferrule_jacobian_real64real64
     generic :: attribute => attribute_int32, attribute_int64, attribute_real32, attribute_real64, &
       attribute_logical, attribute_text, attribute_int32_list, attribute_int64_list, &
       attribute_real32_list, attribute_real64_list, attribute_text_list, attribute_view
@@ -38,6 +43,10 @@ module ferrule_models
       ferrule_forward_real32real64, ferrule_forward_real64real32, ferrule_forward_real64real64
     procedure, private :: gradient_views, ferrule_gradient_real32real32, &
       ferrule_gradient_real32real64, ferrule_gradient_real64real32, ferrule_gradient_real64real64
+    procedure, private :: tangent_views, ferrule_tangent_real32real32, &
+      ferrule_tangent_real32real64, ferrule_tangent_real64real32, ferrule_tangent_real64real64
+    procedure, private :: jacobian_views, ferrule_jacobian_real32real32, &
+      ferrule_jacobian_real32real64, ferrule_jacobian_real64real32, ferrule_jacobian_real64real64
     procedure, private :: attribute_int32, attribute_int64, attribute_real32, attribute_real64, &
       attribute_logical, attribute_text, attribute_int32_list, attribute_int64_list, &
       attribute_real32_list, attribute_real64_list, attribute_text_list, attribute_view
@@ -239,27 +248,7 @@ contains
     if (present(errmsg)) call explain(status, errmsg, message)
   end subroutine call_method
 
-  !> The derivatives of the sum of `weights` times the outputs, with respect to inputs.
-  recursive subroutine gradient_views(self, inputs, weights, gradients, stat, errmsg)
-    class(ferrule_model), intent(in) :: self
-    type(ferrule_view), intent(in), target :: inputs(:), weights(:), gradients(:)
-    integer, intent(out), optional :: stat
-    character(:), allocatable, intent(inout), optional :: errmsg
-    type(c_array) :: c_inputs(size(inputs)), c_weights(size(weights)), c_gradients(size(gradients))
-    integer(status_kind) :: status
-    character(:), allocatable :: message
-
-    status = status_ok
-    call unpack_views(inputs, "input", c_inputs, status, message)
-    call unpack_views(weights, "weight", c_weights, status, message)
-    call unpack_views(gradients, "gradient", c_gradients, status, message)
-    if (status == status_ok) then
-      status = ferrule_model_gradient(self%handle, c_inputs, size(inputs, kind=c_int32_t), &
-        c_weights, size(weights, kind=c_int32_t), c_gradients, size(gradients, kind=c_int32_t))
-    end if
-    call report(status, stat, message)
-    if (present(errmsg)) call explain(status, errmsg, message)
-  end subroutine gradient_views
+#include "../ferrule/model_derivative_views.inc"
 
   !> The engine that ran last, or that will run first.
   recursive function engine(self) result(text)

@@ -33,28 +33,4 @@ recursive subroutine JOIN(ferrule_forward_,PAIR)(self, x, y, stat, errmsg)
 #endif
 end subroutine
 
-!> The derivative of sum(weights * y) with respect to x, for a model with one input and one output.
-recursive subroutine JOIN(ferrule_gradient_,PAIR)(self, x, weights, gradient, stat, errmsg)
-#include "../ferrule/model_arrays_scope.inc"
-  class(ferrule_model), intent(in) :: self
-  ARRAY(X_KIND), intent(in), target :: x
-  ARRAY(Y_KIND), intent(in), target :: weights
-  ARRAY(X_KIND), intent(inout), target :: gradient
-  integer, intent(out), optional :: stat
-  character(:), allocatable, intent(inout), optional :: errmsg
-#ifndef INTERFACE_ONLY
-  character(*), parameter :: names(3) = [character(8) :: "x", "weights", "gradient"]
-  type(c_array) :: arrays(3)
-  integer(status_kind) :: status
-  character(:), allocatable :: message
-
-  call DESCRIBE(x, JOIN(dtype_,X_KIND), arrays(1))
-  call DESCRIBE(weights, JOIN(dtype_,Y_KIND), arrays(2))
-  call DESCRIBE(gradient, JOIN(dtype_,X_KIND), arrays(3))
-  status = ferrule_model_gradient(self%handle, arrays(1), 1_c_int32_t, arrays(2), 1_c_int32_t, &
-    arrays(3), 1_c_int32_t)
-  if (status /= status_ok) call explain_arrays(arrays, names, status, message)
-  call report(status, stat, message)
-  if (present(errmsg)) call explain(status, errmsg, message)
-#endif
-end subroutine
+#include "../ferrule/model_derivative_arrays.inc"

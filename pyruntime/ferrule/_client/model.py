@@ -5,15 +5,21 @@ from __future__ import annotations
 import contextlib
 import numbers
 import os
-from typing import Any
+from typing import Any, Callable, Hashable, Mapping, Sequence
+
+import numpy as np
 
 from ferrule._base.errors import Error, Status, check
+from ferrule._client import derivatives
+from ferrule._client.attributes import read_attribute
+from ferrule._client.repeats import Group, Keyed, Packer, Repeat, Repeats, layout_of, packer_of
 from ferrule._client.values import (
+    as_array,
     borrow,
     c_string,
     comm_handle,
     new_handle,
-    read_tensor,
+    read_dict,
     read_text,
     spread,
 )
@@ -26,25 +32,57 @@ class Model:
     def __init__(self, path: str | os.PathLike[str], options: Any) -> None:
         self._handle = ffi.gc(ffi.new("ferrule_model *"), lib.ferrule_model_release)
         check(lib.ferrule_model_load(c_string(os.fspath(path)), options, self._handle))
+        self._repeats = Repeats()
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """Run `forward`. The result is an array, a tuple of arrays or a dict of arrays."""
+        if not named:
+            returned = self._repeat(None, arguments)
+            if returned is not None:
+                return returned
         return self.call("forward", *arguments, **named)
+
+    def _repeat(self, kind: Hashable, given: Sequence[Any]) -> Any:
+        """Make a call that is laid out like an earlier native one. None if there was none."""
+        try:
+            repeat = self._repeats.get((kind, layout_of(given)))
+        except (AttributeError, TypeError):
+            return None
+        if repeat is None:
+            return None
+        status, returned = repeat.run(self._handle[0], given)
+        if not status:
+            return returned
+        if status != Status.SHAPE:  # The shapes of some results follow from the inputs' values.
+            check(status)
+        return None
+
+    def _keep(self, kind: Hashable, given: Sequence[Any], repeat: Callable[[], Repeat]) -> None:
+        if self.engine == "native":
+            self._repeats.keep((kind, layout_of(given)), repeat())
 
     def call(self, method: str, /, *arguments: Any, **named: Any) -> Any:
         """Run any method."""
         inputs = [pair for argument in (*arguments, named) for pair in spread(None, argument)]
+        if method != "forward" or any(value is None for _, value in inputs):
+            results = self._call(method, inputs)
+            return self._packer(results, method)(list(results.values()))
+        inputs = [(key, as_array(value)) for key, value in inputs]
+        keys, given = tuple([key for key, _ in inputs]), [value for _, value in inputs]
+        kind = keys if any(keys) else None
+        returned = self._repeat(kind, given)
+        if returned is not None:
+            return returned
         results = self._call(method, inputs)
-        keys = list(results)
-        if method == "forward" and self._info("returns") == "dict":
-            return results
-        if all(key.startswith("output_") and key[7:8].isdigit() for key in keys):
-            return tuple(results.values())
-        if keys == ["output"] or (method == "forward" and len(keys) == 1):
-            return results[keys[0]]
-        return results
+        pack = self._packer(results)
+        groups = Group(inputs), Group([(None, y) for y in results.values()], is_made=True)
+        self._keep(kind, given, lambda: Repeat(lib.ferrule_model_forward, groups, pack))
+        return pack(list(results.values()))
 
-    def _call(self, method: str, inputs: list[tuple[str | None, Any]]) -> dict[str, Any]:
+    def _packer(self, results: Mapping[str, Any], method: str = "forward") -> Packer:
+        return packer_of(list(results), method == "forward", self._info("returns") == "dict")
+
+    def _call(self, method: str, inputs: Keyed) -> dict[str, Any]:
         with contextlib.ExitStack() as stack:
             named, returned = new_handle("dict", stack), new_handle("dict", stack)
             check(lib.ferrule_dict_create(named) or lib.ferrule_dict_create(returned))
@@ -56,14 +94,65 @@ class Model:
                 check(lib.ferrule_dict_insert(named[0], c_string(key), borrow(value, stack), 0))
             arguments = positional, len(positional), named[0], returned[0]
             check(lib.ferrule_model_call(self._handle[0], c_string(method), *arguments))
-            count, tensor = ffi.new("int64_t *"), new_handle("tensor", stack)
-            check(lib.ferrule_dict_size(returned[0], count))
-            results = {}
-            for index in range(count[0]):
-                name = read_text(lib.ferrule_dict_key, returned[0], index)
-                check(lib.ferrule_dict_get(returned[0], name, tensor))
-                results[name.decode()] = read_tensor(tensor)
-            return results
+            return read_dict(returned)
+
+    def gradient(self, x: Any, weights: Any, y: Any = None) -> Any:
+        """The derivative of `sum(weights * net(x))` by `x`, in the form of `x`.
+
+        `x` is an array, a tuple of arrays or a dict of arrays, and `weights` is like the result.
+        Arrays given as `y` get the model's result from the same pass. With `y=True` the call
+        returns the pair of the derivative and that result.
+        """
+        return self._differentiate("gradient", x, weights, y)
+
+    def tangent(self, x: Any, dx: Any, y: Any = None) -> Any:
+        """How the result changes as `x` moves along `dx`. The arguments are as in `gradient`."""
+        return self._differentiate("tangent", x, dx, y)
+
+    def jacobian(self, x: Any, y: Any = None, *, row_axes: int | None = None) -> Any:
+        """`jacobian[row, i, j]` is the derivative of `net(x)[row, i]` by `x[row, j]`.
+
+        `i` and `j` are all axes after the first `row_axes`, by default 1, or 0 for a vector.
+        Several results give a tuple or dict, and within that several inputs do.
+        """
+        return self._differentiate("jacobian", x, (), y, row_axes)
+
+    def _differentiate(
+        self, verb: str, x: Any, seed: Any, y: Any, row_axes: int | None = None
+    ) -> Any:
+        lone = (x,) if verb == "jacobian" else (x, seed)
+        kind = verb, y is True, row_axes
+        is_plain = (y is None or y is True) and all(type(each) is np.ndarray for each in lone)
+        returned = self._repeat(kind, lone) if is_plain else None
+        if returned is not None:
+            return returned
+        groups, pack = derivatives.arrays_for(verb, x, seed, y, row_axes, self._preview)
+        repeat = Repeat(getattr(lib, f"ferrule_model_{verb}_with_outputs"), groups, pack)
+        given = [array for group in groups if not group.is_made for _, array in group.members]
+        status, returned = repeat.run(self._handle[0], given)
+        check(status)
+        if is_plain:
+            self._keep(kind, given, lambda: repeat)
+        return returned
+
+    def _preview(self, inputs: Keyed) -> tuple[dict[str, Any], Packer]:
+        """Arrays like the results of `forward`. The model does not change."""
+        with contextlib.ExitStack() as stack:
+            returned = new_handle("dict", stack)
+            check(lib.ferrule_dict_create(returned))
+            repeat = Repeat(
+                lambda *arguments: lib.ferrule_internal_model_preview(*arguments, returned[0]),
+                [Group(inputs)],
+                tuple,
+            )
+            check(repeat.run(self._handle[0], [array for _, array in inputs])[0])
+            results = read_dict(returned)
+        return results, self._packer(results)
+
+    def attribute(self, key: str) -> Any:
+        """A number, a string, a list of strings or an array. A key such as "encoder.width" reaches
+        into submodules."""
+        return read_attribute(self._handle[0], c_string(key))
 
     def _info(self, key: str) -> str:
         text = read_text(lib.ferrule_model_info, self._handle[0], key.encode())

@@ -62,6 +62,18 @@ def read_tensor(tensor: Any) -> np.ndarray[Any, Any]:
     return arrays.view(descriptor)[1].copy()
 
 
+def read_dict(handle: Any) -> dict[str, Any]:
+    with contextlib.ExitStack() as stack:
+        count, tensor = ffi.new("int64_t *"), new_handle("tensor", stack)
+        check(lib.ferrule_dict_size(handle[0], count))
+        results = {}
+        for index in range(count[0]):
+            name = read_text(lib.ferrule_dict_key, handle[0], index)
+            check(lib.ferrule_dict_get(handle[0], name, tensor))
+            results[name.decode()] = read_tensor(tensor)
+        return results
+
+
 def _holds_arrays(value: Any) -> bool:
     """Whether it is a model's tuple or list of arrays, not the nested numbers of one array."""
     return isinstance(value, (tuple, list)) and any(

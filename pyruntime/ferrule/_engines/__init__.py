@@ -35,6 +35,8 @@ class Engine(abc.ABC):
     returns_dict = False
     #: Whether it narrows int64 as an IPU does, so that its int32 results may fill int64 arrays.
     narrows = False
+    #: Whether `run` takes tensors that require gradients.
+    has_autograd = True
 
     @abc.abstractmethod
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:

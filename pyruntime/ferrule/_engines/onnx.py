@@ -33,6 +33,7 @@ _RANDOM_OPERATORS = [
 
 class OnnxEngine(Engine):
     name = "onnx"
+    has_autograd = False
 
     def __init__(self, source: Source, inputs: Sequence[Declared], device: str) -> None:
         # It would otherwise report to its makers from inside the simulation.

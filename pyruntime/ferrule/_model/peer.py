@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 from ferrule._base.errors import Error, Status, check, describe
 from ferrule._base.source import Source
@@ -89,6 +89,10 @@ class ModelPeer(LoadedModel):
                 self.set_plan(plan)
             wanted = (self._plan or self._needs_examples) and self._offers_left > 0
             lib.ferrule_internal_model_await_examples(self.address, bool(wanted))
+
+    def derive(self, name: str, ranks: Sequence[tuple[str | None, int]]) -> str:
+        """Give C the plan of a derivative for inputs of these keys and ranks, or say why not."""
+        return "derivatives run in torch"
 
     def _note_obstacle(self, obstacle: Exception, examples: Examples | None) -> None:
         # Even a fault in the lowering must not keep a model from running on its own engine.

@@ -9,6 +9,7 @@ from typing import Any, Callable, TypeVar
 import numpy as np
 
 from ferrule._base.errors import Error, Status, as_error
+from ferrule._runtime import origins
 from ferrule._values import arrays, cuda, places
 from ferrule._values.arrays import Value
 from ferrule._values.flat import Inputs
@@ -19,7 +20,7 @@ _entries: dict[bytes, Callable[..., Any]] = {}
 
 #: The Python counterparts of C objects, by address, until C says `forget`.
 peers: dict[Any, Any] = {}
-_adopting = threading.Lock()
+_adopting = threading.RLock()
 
 
 def entry(function: _Function) -> _Function:
@@ -75,7 +76,7 @@ def _adopt(tensor: Any) -> Value:
             "A tensor that requires gradients has reversed or unaligned strides, which torch "
             "cannot alias. Make it from a contiguous copy.",
         )
-    return arrays.to_torch(value).requires_grad_()
+    return origins.tracked(tensor, value, tensor_value)
 
 
 def new_tensor(value: Value) -> Any:

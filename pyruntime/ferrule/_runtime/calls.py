@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ferrule._base.errors import Error, Status, check
-from ferrule._host import imports
+from ferrule._base.errors import check
 from ferrule._model.loaded import LoadedModel
 from ferrule._runtime.bridge import Arrays, entry, new_tensor
 from ferrule._runtime.delivery import check_fit, deliver
-from ferrule._values.arrays import Value, cast_real, dtype_name, is_real, text, to_numpy, to_torch
+from ferrule._values.arrays import Value, dtype_name, text, to_numpy
 from ferrule._values.flat import Inputs, Results, select
 from ferrule.capi import ffi, lib
 
@@ -72,64 +71,3 @@ def _select(model: LoadedModel, results: Results, outputs: Inputs) -> list[Value
 def model_call(model: LoadedModel, method: str, inputs: Inputs, results: Any) -> None:
     for key, value in model.run(method, inputs).items():
         check(lib.ferrule_internal_dict_append(results, key.encode(), new_tensor(value)))
-
-
-@entry
-def model_gradient(
-    model: LoadedModel, input_arrays: Arrays, weight_arrays: Arrays, gradient_arrays: Arrays
-) -> None:
-    torch = imports.require_torch()
-    reverse = model.options.reversed_axes
-    inputs, weights = input_arrays.views(reverse), weight_arrays.views(reverse)
-    outputs = gradient_arrays.views(reverse)
-    leaves = []
-    for index in _differentiated(inputs, outputs):
-        key, value = inputs[index]
-        leaves.append(to_torch(value).detach().requires_grad_())
-        inputs[index] = key, leaves[-1]
-    with torch.enable_grad(), model.calling("forward", advance=False):
-        values = select(model.engine.run("forward", inputs, None), weights, "weights")
-        pairs = [
-            (value, _weight_for(model, value, weights[index][1], weight_arrays, index))
-            for index, value in enumerate(values)
-            if getattr(value, "requires_grad", False)
-        ]
-        if not pairs:
-            raise Error(
-                Status.MODEL,
-                f"on the {model.engine.name} engine none of these results can be differentiated "
-                "with respect to these inputs. Check that the model does not detach them.",
-            )
-        tracked, seeds = zip(*pairs)
-        found = torch.autograd.grad(tracked, leaves, seeds, allow_unused=True)
-    gradients = [torch.zeros_like(leaf) if g is None else g for g, leaf in zip(found, leaves)]
-    deliver(model.name, gradients, outputs, gradient_arrays, reverse)
-
-
-def _differentiated(inputs: Inputs, outputs: Inputs) -> list[int]:
-    """For each gradient, the index of its input."""
-    real = [index for index, (_, value) in enumerate(inputs) if is_real(value)]
-    by_key = {inputs[index][0]: index for index in real}
-    named = {key for key, _ in outputs if key is not None}
-    rest = [index for index in real if inputs[index][0] not in named]
-    if not outputs or not named <= by_key.keys() or len(outputs) > len(real):
-        raise Error(
-            Status.ARGUMENT,
-            f"{len(outputs)} gradients were asked for, of {len(real)} real inputs. Each needs a "
-            "real input with the same key, or at the same position among the real inputs.",
-        )
-    if len(named) < sum(key is not None for key, _ in outputs):
-        raise Error(Status.KEY, "two gradients have the same key. Ask for each once.")
-    return [rest.pop(0) if key is None else by_key[key] for key, _ in outputs]
-
-
-def _weight_for(
-    model: LoadedModel, value: Value, weight: Value, arrays: Arrays, index: int
-) -> Value:
-    try:
-        check_fit(model.name, value, arrays, index, model.options.reversed_axes)
-    except Error as error:
-        raise Error(error.status, str(error).replace(": output ", ": weight ", 1)) from None
-    if is_real(value):
-        weight = cast_real(weight, dtype_name(value.dtype), f"weight {index + 1}")
-    return to_torch(weight).to(value.device)

@@ -35,14 +35,17 @@ def check_fit(name: str, value: Value, arrays: Arrays, index: int, reverse: bool
     )
 
 
-def deliver(name: str, values: list[Value], outputs: Inputs, arrays: Arrays, reverse: bool) -> None:
-    """Copy each value into its output. `outputs` are the views of `arrays`."""
+def deliver(
+    name: str, values: list[Value], outputs: Inputs, arrays: Arrays | None, reverse: bool
+) -> None:
+    """Copy each value into its output. `outputs` are the views of `arrays`, or are known to fit."""
     ready: list[tuple[Any, Value]] = []
     for index, (value, (_, output)) in enumerate(zip(values, outputs)):
         on_host = isinstance(output, np.ndarray)
         value = to_numpy(value) if on_host else to_torch(value).detach()
         if value.shape != output.shape or value.dtype != output.dtype:
-            check_fit(name, value, arrays, index, reverse)
+            if arrays is not None:
+                check_fit(name, value, arrays, index, reverse)
             if is_real(value):
                 value = cast_real(value, dtype_name(output.dtype), f"result {index + 1}")
         # A result may be a view of an input that one of the outputs overlaps.

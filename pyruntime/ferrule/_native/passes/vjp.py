@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Callable, Iterable, Sequence
 
+from ferrule._native.builders import convolutions
 from ferrule._native.ir import Node, Shape, in_order
 from ferrule._native.ir import primitives as p
 from ferrule._native.passes import partials
@@ -106,20 +107,9 @@ def _combination(node: Node, adjoint: Node, place: int) -> Node:
 
 
 def _conv(node: Node, adjoint: Node, place: int) -> Node:
-    (x, weight), groups, grid = node.inputs, node["groups"], range(2, node.rank)
-    outputs, channels, *taps = weight.shape
-    swapped = p.reshape(weight, (groups, outputs // groups, channels, *taps))
-    swapped = p.permute(swapped, (0, 2, 1, *range(3, node.rank + 1)))
-    swapped = p.reshape(swapped, (groups * channels, outputs // groups, *taps))
-    for axis in grid:
-        swapped = p.narrow(swapped, axis, weight.shape[axis] - 1, weight.shape[axis], -1)
-    reach = [(n - 1) * spacing for n, spacing in zip(taps, node["dilation"])]
-    wide = [x.shape[a] + sum(pair) - r for a, pair, r in zip(grid, node["padding"], reach)]
-    apart = zeros(node, (*node.shape[:2], *wide))
-    apart = p.update(apart, adjoint, (0,) * node.rank, (1, 1, *node["stride"]))
-    ones = (1,) * len(taps)
-    whole = p.conv(apart, swapped, ones, [(r, r) for r in reach], node["dilation"], groups)
-    return p.take_region(whole, (0, 0, *(before for before, _ in node["padding"])), x.shape)
+    (x, weight), before = node.inputs, [before for before, _ in node["padding"]]
+    geometry = node["stride"], before, x.shape[2:], node["dilation"], node["groups"]
+    return convolutions.transposed(adjoint, weight, None, *geometry)
 
 
 #: Each takes a node, its adjoint and the place of an input, and gives that input's share.

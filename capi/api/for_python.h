@@ -1,0 +1,52 @@
+/* What this folder offers the Python runtime. cffi reads this file. None of it is in the ABI. */
+#pragma once
+
+#include <stddef.h>
+
+#include "python/bridge.h"
+
+#pragma GCC visibility push(default)
+
+enum { FERRULE_INTERNAL_GRADIENT, FERRULE_INTERNAL_TANGENT, FERRULE_INTERNAL_JACOBIAN };
+
+/* What one array of a call for derivatives stands for. An index that does not apply is -1. */
+typedef struct {
+  int32_t input, result;
+  /* For a Jacobian: the leading axes that count its rows, and whether the others are merged. */
+  int32_t row_axes, is_matrix;
+} ferrule_internal_match;
+
+/* Fills in the matches of a call for derivatives, and checks its arrays. `results` has the key,
+ * dtype and shape of each of the model's results, in the model's axis order. */
+ferrule_status ferrule_internal_match_results(void *call, const ferrule_array *results,
+                                              int32_t result_count);
+
+/* Fills `results` with tensors of the kinds and shapes that `forward` would give, whose values mean
+ * nothing. The model does not change. */
+ferrule_status ferrule_internal_model_preview(ferrule_model model, const ferrule_array *inputs,
+                                              int32_t input_count, ferrule_dict results);
+
+/* Gives the model the plan of the derivative `name`, until its own plan is next replaced. */
+ferrule_status ferrule_internal_model_add_derivative(void *model, const char *name,
+                                                     const void *plan, size_t size);
+
+/* What the native engine has done to a tensor that Python adopts: see origins.h. */
+typedef struct {
+  const ferrule_array *gradient; /* accumulated so far, or NULL */
+  void *origin;                  /* a new reference, or NULL */
+  /* The origin's inputs, with NULL for those that require no gradient. */
+  const ferrule_internal_entry *inputs;
+  int32_t input_count;
+  int32_t place; /* among the origin's results */
+  int32_t is_spent;
+} ferrule_internal_history;
+
+void ferrule_internal_tensor_history(void *tensor, ferrule_internal_history *history);
+
+/* Writes a gradient for each of the origin's inputs that requires one. */
+ferrule_status ferrule_internal_origin_backward(void *origin, int32_t place,
+                                                const ferrule_array *seed,
+                                                const ferrule_array *gradients);
+void ferrule_internal_origin_release(void *origin);
+
+#pragma GCC visibility pop

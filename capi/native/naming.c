@@ -1,0 +1,31 @@
+/* The model's own keys for a call's inputs. */
+#include <string.h>
+
+#include "base/array.h"
+#include "base/error.h"
+#include "call.h"
+
+static bool is_given(const char *key, const ferrule_array *inputs, int32_t count) {
+  for (const ferrule_array *input = inputs; input < inputs + count; input++) {
+    if (array_has_key(input) && strcmp(input->key, key) == 0) return true;
+  }
+  return false;
+}
+
+ferrule_status native_name_inputs(const native_plan *plan, const ferrule_array *inputs,
+                                  int32_t input_count, const char **keys) {
+  call call;
+  TRY(begin_call(&call, &thread_workspace, plan, false, inputs, input_count, 0));
+  for (const variant *each = plan->variants; each < plan->variants + plan->variant_count; each++) {
+    if (match_variant(&call, each, inputs, input_count).kind != MISS_NONE) continue;
+    const plan_port *next = each->inputs;
+    for (int32_t index = 0; index < input_count; index++) {
+      keys[index] = inputs[index].key;
+      if (array_has_key(&inputs[index])) continue;
+      do keys[index] = port_key(plan, next++);
+      while (is_given(keys[index], inputs, input_count));
+    }
+    return FERRULE_OK;
+  }
+  return NATIVE_NOT_COVERED;
+}

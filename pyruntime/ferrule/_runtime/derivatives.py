@@ -1,0 +1,149 @@
+"""Entry points for gradients, tangents and Jacobians. C has matched and checks their arrays."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Iterable
+
+from ferrule._base.errors import Error, Status, check
+from ferrule._host import imports
+from ferrule._model.loaded import LoadedModel
+from ferrule._model.peer import ModelPeer
+from ferrule._runtime.bridge import Arrays, entry, new_tensor
+from ferrule._runtime.delivery import deliver
+from ferrule._values import arrays
+from ferrule._values.arrays import Value, cast_real, dtype_name, is_real, to_torch
+from ferrule._values.flat import Inputs, Results
+from ferrule.capi import ffi, lib
+
+
+@entry
+def model_derive(model: ModelPeer, name: str, inputs: Arrays) -> str:
+    """Give C the plan of this name for such inputs, or else the reason why there is none."""
+    return model.derive(name, [(key, value.ndim) for key, value in inputs.views()])
+
+
+def _peek(model: LoadedModel, inputs: Inputs) -> Results:
+    with model.calling("forward", advance=False):
+        return model.engine.run("forward", inputs, None)
+
+
+@entry
+def model_preview(model: LoadedModel, inputs: Arrays, results: Any) -> None:
+    for key, value in _peek(model, inputs.views()).items():
+        check(lib.ferrule_internal_dict_append(results, key.encode(), new_tensor(value)))
+
+
+def _require_autograd(model: LoadedModel, obstacle: str) -> None:
+    if not model.engine.has_autograd:
+        raise Error(
+            Status.MODEL,
+            f"the {model.engine.name} engine cannot differentiate, and the native engine cannot "
+            f"do it here{obstacle and ': '}{obstacle}. Use the torch model that it was made from.",
+        )
+
+
+def _match_results(call: Any, results: Results) -> None:
+    described = ffi.new("ferrule_array[]", len(results) + 1)
+    keys = [ffi.new("char[]", key.encode()) for key in results]
+    for index, (key, value) in enumerate(zip(keys, results.values())):
+        described[index] = arrays.descriptor(value)[0]
+        described[index].key = key
+        if is_real(value) and not described[index].dtype:
+            described[index].dtype = lib.FERRULE_REAL32
+    check(lib.ferrule_internal_match_results(call, described, len(results)))
+
+
+def _tracked(inputs: Inputs, indices: Iterable[int]) -> dict[int, Any]:
+    """Puts leaves of autograd in the places of these inputs."""
+    leaves = {i: to_torch(inputs[i][1]).detach().requires_grad_() for i in indices if i >= 0}
+    for index, leaf in leaves.items():
+        inputs[index] = inputs[index][0], leaf
+    return leaves
+
+
+def _like(seed: Value, value: Value, what: str) -> Value:
+    if is_real(value) and dtype_name(value.dtype) != "bfloat16":
+        seed = cast_real(seed, dtype_name(value.dtype), what)
+    return to_torch(seed).to(to_torch(value).device)
+
+
+def _saving_copies() -> Any:
+    """A call may overwrite the state that it has read, which autograd would then refuse."""
+    hooks = imports.require_torch().autograd.graph.saved_tensors_hooks
+    return hooks(lambda tensor: tensor.detach().clone(), lambda tensor: tensor)
+
+
+@entry
+def model_differentiate(
+    model: LoadedModel,
+    kind: int,
+    is_reversed: int,
+    call: Any,
+    address: Any,
+    obstacle: str,
+    *lists: Arrays,
+) -> None:
+    _require_autograd(model, obstacle)
+    torch = imports.require_torch()
+    reverse = bool(is_reversed)
+    inputs, seeds, derivatives, outputs = (each.views(reverse) for each in lists)
+    middle = len(seeds) + len(derivatives)
+    matches = list(ffi.cast("ferrule_internal_match *", address)[0 : middle + len(outputs)])
+    if kind == lib.FERRULE_INTERNAL_JACOBIAN:
+        _match_results(call, _peek(model, inputs))
+    leaves = _tracked(inputs, [match.input for match in matches])
+    with torch.enable_grad(), model.calling("forward", advance=False):
+        with _saving_copies() if model.engine.keeps_state() else contextlib.nullcontext():
+            by_key = model.engine.run("forward", inputs, None)
+        _match_results(call, by_key)
+        results = [to_torch(value) for value in by_key.values()]
+        if not any(results[m.result].requires_grad for m in matches[:middle] if m.result >= 0):
+            raise Error(
+                Status.MODEL,
+                f"on the {model.engine.name} engine none of these results can be differentiated "
+                "with respect to these inputs. Check that the model does not detach them.",
+            )
+        given = list(zip(matches, (seed for _, seed in seeds)))
+        found = _derivatives(kind, results, leaves, given, matches[len(seeds) : middle], reverse)
+    found = [value.reshape(tuple(to.shape)) for value, (_, to) in zip(found, derivatives)]
+    found += [results[match.result] for match in matches[middle:]]
+    deliver(model.name, found, derivatives + outputs, None, reverse)
+
+
+def _derivatives(
+    kind: int,
+    results: list[Any],
+    leaves: dict[int, Any],
+    seeds: list[tuple[Any, Value]],
+    wanted: list[Any],
+    reverse: bool,
+) -> list[Any]:
+    from ferrule._engines import differentiation
+
+    if kind == lib.FERRULE_INTERNAL_GRADIENT:
+        ends = [results[match.result] for match, _ in seeds]
+        weights = [_like(w, y, f"weight {i + 1}") for i, ((_, w), y) in enumerate(zip(seeds, ends))]
+        return differentiation.gradients(ends, [leaves[match.input] for match in wanted], weights)
+    try:
+        if kind == lib.FERRULE_INTERNAL_TANGENT:
+            moved = [leaves[match.input] for match, _ in seeds]
+            steps = [
+                _like(d, x, f"direction {i + 1}") for i, ((_, d), x) in enumerate(zip(seeds, moved))
+            ]
+            return differentiation.tangents([results[m.result] for m in wanted], moved, steps)
+        blocks = [
+            differentiation.jacobian(results[m.result], leaves[m.input], m.row_axes) for m in wanted
+        ]
+        return [block.transpose(-1, -2) if reverse else block for block in blocks]
+    except differentiation.RowsMix:
+        raise Error(
+            Status.MODEL,
+            "it has no Jacobian for each row, since its rows mix: a row of a result depends on "
+            "other rows of an input. Use tangent or gradient, or ask for the Jacobian of the whole "
+            "result by the whole input.",
+        ) from None
+    except differentiation.NoTangent as error:
+        raise Error(
+            Status.MODEL, f"torch cannot give its tangent: {error}. Use gradient."
+        ) from error

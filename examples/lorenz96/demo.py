@@ -75,29 +75,45 @@ def plot(forecasts: np.ndarray, path: Path) -> None:
     figure.savefig(path, dpi=120)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=HERE.parents[1] / "build" / "lorenz96")
-    parser.add_argument("--samples", type=int, default=10_000, help="time steps to learn from")
-    parser.add_argument("--steps", type=int, default=4_000, help="steps of training")
-    parser.add_argument("--forecasts", type=int, default=100)
-    arguments = parser.parse_args()
-    folder = arguments.output.resolve()
-    folder.mkdir(parents=True, exist_ok=True)
+def run(folder: Path, message: str, *command: object) -> None:
+    print(message, flush=True)
+    subprocess.run(list(map(str, command)), cwd=folder, check=True)
 
-    def run(message: str, *command: object) -> None:
-        print(message, flush=True)
-        subprocess.run(list(map(str, command)), cwd=folder, check=True)
 
-    sources = [HERE / "dynamics.f90", HERE / "lorenz96.f90"]
+def build(folder: Path, *names: str) -> None:
+    """Compile Fortran files of this folder into a program, which is named after the last."""
+    sources = [HERE / f"{name}.f90" for name in names]
     compiler = [sys.executable, "-m", "ferrule", "fc"]
-    run("Compiling the simulation", *compiler, "-O2", *sources, "-o", "lorenz96")
-    run("Running both scales for training data", "./lorenz96", "sample", arguments.samples)
-    closure = train(np.loadtxt(folder / "samples.txt"), arguments.steps)
+    run(folder, f"Compiling {names[-1]}", *compiler, "-O2", *sources, "-o", names[-1])
+
+
+def make_closure(folder: Path, samples: int, steps: int, dtype: torch.dtype) -> None:
+    """Sample the full system, and train closure.pt on that."""
+    folder.mkdir(parents=True, exist_ok=True)
+    build(folder, "dynamics", "lorenz96")
+    run(folder, "Running both scales for training data", "./lorenz96", "sample", samples)
+    closure = train(np.loadtxt(folder / "samples.txt"), steps).to(dtype)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*torch.jit")  # deprecated in newer torch
         torch.jit.script(closure).save(str(folder / "closure.pt"))
-    run("Forecasting with the slow scale alone\n", "./lorenz96", "forecast", arguments.forecasts)
+
+
+def options(description: str | None, name: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--output", type=Path, default=HERE.parents[1] / "build" / name)
+    parser.add_argument("--samples", type=int, default=10_000, help="time steps to learn from")
+    parser.add_argument("--steps", type=int, default=4_000, help="steps of training")
+    return parser
+
+
+def main() -> None:
+    parser = options(__doc__, "lorenz96")
+    parser.add_argument("--forecasts", type=int, default=100)
+    arguments = parser.parse_args()
+    folder = arguments.output.resolve()
+    make_closure(folder, arguments.samples, arguments.steps, torch.float32)
+    message = "Forecasting with the slow scale alone\n"
+    run(folder, message, "./lorenz96", "forecast", arguments.forecasts)
     plot(np.loadtxt(folder / "forecasts.txt"), folder / "lorenz96.png")
     print(f"Plot: {folder / 'lorenz96.png'}")
 

@@ -4,7 +4,8 @@ module dynamics
   use ferrule, only: ferrule_model
   implicit none (type, external)
   private
-  public :: n_slow, n_all, dt, advance_truth, advance_coarse, coupling, stencils
+  public :: n_slow, n_all, dt, advance_truth, advance_coarse, coarse_tendency, coupling, spun_up
+  public :: stencils
 
   integer, parameter :: n_slow = 8, n_fast = 32, n_all = n_slow*(1 + n_fast)
   real(real64), parameter :: forcing = 20, time_ratio = 10, amplitude_ratio = 10
@@ -19,21 +20,34 @@ contains
     type(ferrule_model), intent(in), optional :: closure
     real(real64), dimension(n_slow) :: k1, k2, k3, k4
 
-    k1 = tendency(x)
-    k2 = tendency(x + dt/2*k1)
-    k3 = tendency(x + dt/2*k2)
-    k4 = tendency(x + dt*k3)
+    k1 = coarse_tendency(x, closure)
+    k2 = coarse_tendency(x + dt/2*k1, closure)
+    k3 = coarse_tendency(x + dt/2*k2, closure)
+    k4 = coarse_tendency(x + dt*k3, closure)
     x = x + dt/6*(k1 + 2*k2 + 2*k3 + k4)
-  contains
-    function tendency(slow)
-      real(real64), intent(in) :: slow(n_slow)
-      real(real64) :: tendency(n_slow), subgrid(1, n_slow)
-
-      subgrid = 0
-      if (present(closure)) call closure%forward(stencils(slow), subgrid)
-      tendency = resolved(slow) - subgrid(1, :)
-    end function tendency
   end subroutine advance_coarse
+
+  function coarse_tendency(x, closure) result(tendency)
+    real(real64), intent(in) :: x(n_slow)
+    type(ferrule_model), intent(in), optional :: closure
+    real(real64) :: tendency(n_slow), subgrid(1, n_slow)
+
+    subgrid = 0
+    if (present(closure)) call closure%forward(stencils(x), subgrid)
+    tendency = resolved(x) - subgrid(1, :)
+  end function coarse_tendency
+
+  !> A state on the attractor. The system is chaotic, so each seed gives unrelated weather.
+  function spun_up(seed) result(state)
+    integer, intent(in) :: seed
+    real(real64) :: state(n_all)
+    integer :: i
+
+    state = [(sin(real(seed*i*i, real64))/10, i=1, n_all)]
+    do i = 1, 500
+      call advance_truth(state)
+    end do
+  end function spun_up
 
   !> Advances the slow variables, then the fast ones in `state`, by `dt`.
   pure subroutine advance_truth(state)

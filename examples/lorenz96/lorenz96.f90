@@ -2,7 +2,7 @@
 !> lorenz96 forecast COUNT    forecasts with and without closure.pt, and writes forecasts.txt
 program lorenz96
   use, intrinsic :: iso_fortran_env, only: int64, real64
-  use dynamics, only: advance_coarse, advance_truth, coupling, dt, n_all, n_slow, stencils
+  use dynamics, only: advance_coarse, advance_truth, coupling, dt, n_all, n_slow, spun_up, stencils
   use ferrule, only: ferrule_model
   implicit none (type, external)
   character(16) :: task, argument
@@ -22,18 +22,6 @@ program lorenz96
   end select
 
 contains
-
-  !> A state on the attractor. The system is chaotic, so each seed gives unrelated weather.
-  function spun_up(seed) result(state)
-    integer, intent(in) :: seed
-    real(real64) :: state(n_all)
-    integer :: i
-
-    state = [(sin(real(seed*i*i, real64))/10, i=1, n_all)]
-    do i = 1, 500
-      call advance_truth(state)
-    end do
-  end function spun_up
 
   subroutine sample(steps)
     integer, intent(in) :: steps

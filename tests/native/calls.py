@@ -74,6 +74,9 @@ def assert_close(found, expected, tolerance=None):
             assert_close(*pair, tolerance)
         return
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind != "f":
+        np.testing.assert_array_equal(found, expected)
+        return
     tolerance = tolerance or TOLERANCE[expected.dtype]
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale)

@@ -41,13 +41,6 @@ def test_mima_lowers_whole_and_gives_its_stored_outputs(shared_models):
         assert model.engine == "native"
 
 
-def test_a_potential_is_refused_at_load(shared_models):
-    module = torch.jit.load(str(shared_models / "nequip_molecule" / "model.pt"), "cpu")
-    with pytest.raises(NotLowerable) as refusal:
-        lower_torchscript(module.eval())
-    assert refusal.type is NotLowerable
-
-
 SHAPES_FOUND_AT_LOAD = {
     "self.five((x - self.means) / 2)": [(5,)],
     "self.five(x[:, 3:]) + x[:, :3].sum(1, True)": [(8,)],
@@ -104,7 +97,6 @@ SHAPES_LEFT_OPEN = [
     "x.softmax(1) + y.sum(1, True)",
     "self.five(torch.cat([x * 2, y], 1))",
     "self.five(torch.cat([F.max_pool1d(x.unsqueeze(1), 3).flatten(1), y], 1))",
-    "self.five(y)[:, :1, None] + F.interpolate(F.avg_pool1d(x, 2), scale_factor=2.0) + x",
 ]
 
 
@@ -114,36 +106,38 @@ def test_a_shape_that_the_layers_leave_open_is_not_guessed(code):
         lower_torchscript(formula(code, "x, y", five=nn.Linear(5, 2)))
 
 
+ACROSS_ROWS = [
+    "h - h.mean(0)",
+    "h[1:] - h[:-1].flip(0)",
+    "(h @ h.t()).softmax(0), h.view(3, -1)",
+    "F.batch_norm(h, None, None, training=True) / x.size(0)",
+    "h * 2 if x.size(0) > 100 else h",
+    "h * 2 if x.size(0) % 7 == 6 else h",
+    "torch.stack([h[i] * i for i in range(x.size(0))])",
+    "g = h.reshape(-1, 3, 1); g.mul_(2); h",
+    "h.argmax(1), h * h.max(1, True)[1], h.long(), h > 0, self.layer.bias.detach()",
+    "torch.add(h, h, out=torch.empty_like(h))",
+]
+
+
+@pytest.mark.parametrize("code", ACROSS_ROWS)
+def test_a_model_that_is_more_than_rows_of_reals_runs_for_any_batch(load, code):
+    module = formula(f"h = self.layer(x)\n{code}", layer=nn.Linear(4, 3))
+    model = load(module)
+    for batch in (2, 13, 101):
+        assert_native(model, module, random(batch, 4))
+
+
 REFUSED = {
-    "h - h.mean(0)": "mixes the rows",
-    "h.softmax(0)": "mixes the rows",
-    "h[1:] - h[:-1]": "mixes the rows",
-    "h.flip(0)": "mixes the rows",
-    "h @ h.t()": "mixes the rows",
-    "h.t().reshape(-1, 3)": "mixes the rows",
-    "h.view(3, -1)": "mixes the rows",
-    "h / h.sum()": "mixes the rows",
-    "F.batch_norm(h, None, None, training=True)": "statistics over the batch",
-    "h / x.size(0)": "computes with the batch size",
-    "h * 2 if x.size(0) > 100 else h": "depends on the batch size",
-    "h * 2 if x.size(0) % 7 == 6 else h": "depends on the batch size",
-    "h * 2 if bool(h[:, 0].gt(50.0).any()) else h": "mixes the rows",
-    "torch.stack([h[i] for i in range(x.size(0))])": "loops over the rows",
-    "h + torch.rand_like(h)": "rand_like",
-    "h + torch.randn(3)": "random numbers",
-    "F.dropout(h, 0.5, True)": "random numbers",
-    "self.total += 1; h + self.total": "keeps state",
-    "self.total[:2].add_(1); h": "keeps state",
-    "self.calls += 1; h": "keeps state",
-    "self.history.append(1.0); h": "keeps state",
-    "g = h.reshape(-1, 3, 1); g.mul_(2); h": "view\\(\\) or clone",
-    "h.argmax(1)": "aten::argmax",
-    "h * h.max(1, True)[1]": "indices from max",
-    "h.long()": "converts values to int64",
-    "h > 0": "not real",
-    "h, self.total": "does not depend on its inputs",
-    "torch.add(h, h, out=torch.empty_like(h))": "aten::add",
-    "(h + 1e6) - (h * 0.9999999 + 1e6) + h.exp().log() - h": "differs from torch",
+    "h * 2 if bool(h[:, 0].gt(50.0).any()) else h": "control flow depends on the values",
+    "while bool(h.sum() > 1):\n    h = h / 2\nh": "control flow depends on the values",
+    "self.history.append(1.0); h": "keeps state in a list",
+    "print(h.size(0)); h": "it prints",
+    "torch.fft.rfft(h).abs()": "aten::fft_rfft",
+    "h.half().float()": "float16",
+    "h[:, 1:] += h[:, :-1]; h": "reads elements that it also writes",
+    "h /= h[:, :1]; h": "reads elements that it also writes",
+    "s = h.transpose(0, 1).softmax(0); s.reshape(-1).mul_(2); s": "view\\(\\) or clone",
 }
 
 
@@ -160,12 +154,12 @@ def test_a_model_that_must_not_lower_is_refused_with_the_reason(code):
 
 
 def test_a_refused_model_runs_on_torch_unless_native_was_asked_for(load):
-    module = formula("self.layer(x - x.mean(0))", layer=nn.Linear(4, 3))
+    module = formula("self.layer(torch.lgamma(x))", layer=nn.Linear(4, 3))
     model = load(module, "auto")
     for x in (random(5, 4), random(4)):
         assert_close(model(x), in_torch(module, x))
-        assert model.engine == "torch" and "mixes the rows" in model.reason
-    with pytest.raises(ferrule.Error, match="native engine cannot run it: it mixes the rows"):
+        assert model.engine == "torch" and "aten::lgamma" in model.reason
+    with pytest.raises(ferrule.Error, match="native engine cannot run it: it uses aten::lgamma"):
         load(module)
 
 
@@ -264,10 +258,8 @@ def test_defaults_are_folded_until_the_caller_passes_them(load):
     parameters = "x, shift: Optional[Tensor] = None, scale: float = 2.0, times: int = 3"
     module = formula(code, parameters, layer=nn.Linear(4, 2))
     model, x, shift = load(module, "auto"), random(6, 4), random(6, 2)
-    for arguments in [(x,), (x, shift), (x, shift, 0.25), (x, shift, -4.0)]:
+    for arguments in [(x,), (x, shift), (x, shift, 0.25), (x, shift, -4.0, 7)]:
         assert_native(model, module, *arguments)
-    assert_close(model(x, shift, 0.5, 7), in_torch(module, x, shift, 0.5, 7))
-    assert model.engine == "torch"
 
 
 def test_tuples_are_spread_and_keyed_outputs_take_any_subset(load):
@@ -338,18 +330,3 @@ def test_an_exported_program_may_have_several_inputs_with_one_batch():
     inputs = {key: x[:3] for key, x in inputs.items()}
     expected = {"output": in_torch(network, *inputs.values())}
     run_plan(lower_exported(program, keys=list(inputs)).plan, inputs, expected)
-
-
-@needs_export
-def test_an_exported_program_that_mixes_rows_or_keeps_state_is_refused():
-    class Counting(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("calls", torch.zeros(1))
-
-        def forward(self, x):
-            return x * self.calls.add_(1)
-
-    for network, reason in (nn.Softmax(0), "mixes the rows"), (Counting(), "keeps state"):
-        with pytest.raises(NotLowerable, match=reason):
-            lower_exported(exported(network, random(4, 3)))

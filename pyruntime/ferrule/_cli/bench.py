@@ -18,8 +18,9 @@ from ferrule._cli.array_files import read_inputs
 from ferrule._host import imports, torch_memory
 from ferrule._model.loaded import LoadedModel
 from ferrule._native import NotLowerable
+from ferrule._native.check.trials import least_examples
 from ferrule._values.arrays import descriptor
-from ferrule._values.flat import Examples, Inputs
+from ferrule._values.flat import Inputs
 from ferrule.capi import ffi, lib
 
 _DEFAULT_BATCHES = (1, 16, 256, 4096)
@@ -95,7 +96,7 @@ def _implied_inputs(arguments: argparse.Namespace) -> Inputs:
         if engine.name != "torch":
             raise NotLowerable(f"it runs on the {engine.name} engine")
         with imports.undisturbed():
-            examples = _examples(engine.start_lowering(None)._source)
+            examples = least_examples(engine.start_lowering(None).programs[0])
     except NotLowerable as obstacle:
         raise Error(
             Status.ARGUMENT,
@@ -104,15 +105,6 @@ def _implied_inputs(arguments: argparse.Namespace) -> Inputs:
         ) from obstacle
     random = np.random.default_rng(0)
     return [(key, np.asarray(random.random(shape), dtype)) for key, dtype, shape in examples]
-
-
-def _examples(source: Any) -> Examples:
-    from ferrule._native.search import find_layouts
-    from ferrule._native.trace import Trace
-
-    trace = Trace(source, find_layouts(source, None)[0])
-    values = ((entry.key, entry.value) for entry in trace.inputs)
-    return [(key, value.kind, value.elements.shape) for key, value in values if value is not None]
 
 
 def _resized(inputs: Inputs, batch: int) -> Inputs:

@@ -16,21 +16,9 @@ from ferrule._native import lower_torchscript
 from ferrule._native.lowering import Lowering
 from ferrule._torch import graphs, jit
 from ferrule._torch.effects import ANY_ATTRIBUTE, Effects, find_effects
-from ferrule._values.binding import Parameter, ParameterKind, Signature
+from ferrule._torch.signatures import parameters_of
+from ferrule._values.binding import Signature
 from ferrule._values.flat import Examples
-
-_KINDS = {
-    "TensorType": ParameterKind.TENSOR,
-    "AnyType": ParameterKind.TENSOR,
-    "IntType": ParameterKind.INT,
-    "FloatType": ParameterKind.FLOAT,
-    "BoolType": ParameterKind.BOOL,
-    "NumberType": ParameterKind.NUMBER,
-    "ComplexType": ParameterKind.NUMBER,
-    "ListType": ParameterKind.LIST,
-    "TupleType": ParameterKind.TUPLE,
-    "DictType": ParameterKind.DICT,
-}
 
 
 class TorchScriptEngine(TorchEngine):
@@ -53,13 +41,9 @@ class TorchScriptEngine(TorchEngine):
         function = jit.method(self.module, name)
         graph = function.inlined_graph
         self._effects[name] = effects = find_effects(graph)
-        parameters = [
-            _parameter(formal.name, formal.type, keys=keys, **_default(formal))
-            for formal, keys in zip(function.schema.arguments[1:], effects.keys)
-        ]
         method = Method(
             function,
-            Signature(parameters),
+            Signature(parameters_of(function, effects.keys)),
             effects.touches_inputs,
             keeps_state=bool(effects.state),
             draws=effects.draws or (effects.hides_code and ANY_ATTRIBUTE in effects.state),
@@ -185,19 +169,3 @@ class TorchScriptEngine(TorchEngine):
         self._frozen_methods = set()
         vars(self).pop("_callable", None)
         return True
-
-
-def _default(formal: Any) -> dict[str, Any]:
-    return {"default": formal.default_value} if formal.has_default_value() else {}
-
-
-def _parameter(name: str, declared: Any, **details: Any) -> Parameter:
-    if declared.kind() == "OptionalType":
-        return _parameter(name, declared.getElementType(), optional=True, **details)
-    kind = _KINDS.get(declared.kind(), ParameterKind.OTHER)
-    members: tuple[Parameter, ...] = ()
-    if kind is ParameterKind.TUPLE:
-        members = tuple(_parameter(f"{name}_{i}", t) for i, t in enumerate(declared.elements()))
-    elif kind in (ParameterKind.LIST, ParameterKind.DICT):
-        members = (_parameter(name, declared.containedTypes()[-1]),)
-    return Parameter(name, kind, members, **details)

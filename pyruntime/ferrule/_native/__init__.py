@@ -18,15 +18,15 @@ from typing import TYPE_CHECKING, Any, Sequence
 from ferrule._native.errors import NeedsExamples, NotLowerable
 
 if TYPE_CHECKING:
-    from ferrule._native.inputs import Examples
     from ferrule._native.lowering import Lowering
+    from ferrule._values.flat import Examples
 
 __all__ = ["NeedsExamples", "NotLowerable", "lower_exported", "lower_torchscript"]
 
 
 def lower_torchscript(module: Any, examples: Examples | None = None) -> Lowering:
+    from ferrule._native.frontends.torch.torchscript import ScriptSource
     from ferrule._native.lowering import Lowering
-    from ferrule._native.torchscript import ScriptSource
 
     return Lowering(lambda: ScriptSource(module), examples)
 
@@ -38,7 +38,7 @@ def lower_exported(
     ignores_other_keys: bool = False,
 ) -> Lowering:
     """`keys` names the leaves of the program's arguments, by default as its graph does."""
-    from ferrule._native.exported import ExportSource
+    from ferrule._native.frontends.torch.exported import ExportSource
     from ferrule._native.lowering import Lowering
 
     return Lowering(lambda: ExportSource(program, keys, ignores_other_keys), examples)

@@ -2,9 +2,25 @@
 
 from __future__ import annotations
 
+from typing import Any, Sequence
+
 
 class NotLowerable(Exception):
     """The native engine cannot run this model. The text is a clause that says why."""
+
+    #: The place in the model's source, if it is known.
+    origin: Any = None
+    #: What else stands in the way, further on in the model.
+    others: Sequence[NotLowerable] = ()
+
+    def __str__(self) -> str:
+        place = "" if self.origin is None else str(self.origin)
+        return super().__str__() + (place and f" (at {place})")
+
+    @property
+    def obstacles(self) -> list[str]:
+        """Every reason, each with its place."""
+        return list(dict.fromkeys(map(str, (self, *self.others))))
 
 
 class NeedsExamples(NotLowerable):
@@ -12,28 +28,17 @@ class NeedsExamples(NotLowerable):
 
 
 class Misfit(NotLowerable):
-    """Inputs of other shapes might do. The subclasses tell the search for them what to change."""
-
-    #: The keys of the inputs that led to it, if they are known.
-    sources: frozenset[str] = frozenset()
+    """Inputs of other shapes or dtypes might do."""
 
 
-class WrongExtent(Misfit):
-    def __init__(self, found: int, expected: int) -> None:
-        super().__init__(f"an axis has extent {found} where the model needs {expected}")
-        self.found, self.expected = found, expected
+class WrongDtype(Misfit):
+    """An input that was supposed to be real serves as an index or a mask."""
+
+    def __init__(self, key: str, dtype: str) -> None:
+        super().__init__(f'it needs {dtype} values for "{key}"')
+        self.key, self.dtype = key, dtype
 
 
-class WrongRank(Misfit):
-    def __init__(self) -> None:
-        super().__init__("an array has the wrong number of axes for the model")
-
-
-class MixesRows(Misfit):
-    def __init__(self) -> None:
-        super().__init__("it mixes the rows of a batch, or fixes their number")
-
-
-class WrongKind(NotLowerable):
+class WrongKind(Misfit):
     def __init__(self, found: str, expected: str) -> None:
         super().__init__(f"it gives {found} values to a layer whose weights are {expected}")

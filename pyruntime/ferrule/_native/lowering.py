@@ -1,89 +1,36 @@
-"""Puts a plan together: a variant for each signature of inputs that the model takes."""
+"""Puts a plan together: a checked variant for each signature of inputs that the model takes."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 from dataclasses import replace
-from typing import Callable, Collection, Iterable, Iterator, NamedTuple, Sequence
+from typing import Callable, Collection, Hashable, Iterable, NamedTuple
 
-import torch
+from ferrule._native import compiler, probe
+from ferrule._native.check.judge import Judge
+from ferrule._native.errors import Misfit, NeedsExamples, NotLowerable
+from ferrule._native.format import Data, Variant, Writer
+from ferrule._native.frontends.source import Source
+from ferrule._native.ir import Graph, Input, Program
+from ferrule._native.passes import noise
+from ferrule._native.variants import extents, kinds, ranks, siblings
+from ferrule._native.variants.attempt import Attempt
+from ferrule._values.flat import Examples
 
-from ferrule._native import probe
-from ferrule._native.errors import NeedsExamples, NotLowerable
-from ferrule._native.format import MAX_RANK, Data, Variant, Writer
-from ferrule._native.inputs import Examples, Layout, Source
-from ferrule._native.schedule import schedule
-from ferrule._native.search import find_layouts
-from ferrule._native.trace import Trace
-
-#: More than this many batch axes are covered only while interpreting them stays cheap.
-_USUAL_BATCH_RANK = 4
-_WORK_FOR_HIGH_RANKS = 4000
-#: The real kinds of more inputs than this are covered only where they are all alike.
-_MAX_MIXED_KINDS = 3
+_MAX_EXAMPLES = 16
 
 
-class Candidate(NamedTuple):
-    trace: Trace
-    #: The inputs whose kind matters to the result, so that each kind has its own variant.
-    exact: Collection[str]
+class Compiled(NamedTuple):
+    """A variant, with the program that it was made from. Its noise is still `random` leaves."""
 
-
-def _traces(source: Source, layouts: Iterable[Layout]) -> Iterator[Trace]:
-    return (trace for layout in layouts if (trace := Trace(source, layout)).failure is None)
-
-
-def _in_all_kinds(trace: Trace) -> list[Candidate]:
-    """As the torch engine does, convert an input only if the model cannot take it as it is."""
-    source, layout = trace.source, trace.layout
-    if layout.is_declared:
-        return [Candidate(trace, ())]
-    keys = [e.key for e in trace.inputs if e.value and not e.is_number and trace.is_read(e.key)]
-
-    def flipped(choices: Sequence[Sequence[str]]) -> list[Trace]:
-        return list(_traces(source, (replace(layout, flipped=frozenset(c)) for c in choices)))
-
-    others = flipped([[key] for key in keys] + [keys] * (len(keys) > 1))
-    free = [key for key in keys if any(key in other.layout.flipped for other in others)]
-    if len(free) > 1:
-        sizes = range(1, len(free) + 1) if len(free) <= _MAX_MIXED_KINDS else [len(free)]
-        others = flipped([c for size in sizes for c in itertools.combinations(free, size)])
-    return [Candidate(each, free) for each in (trace, *others)]
-
-
-def _in_all_ranks(trace: Trace) -> Iterator[Trace]:
-    """The trace, and those for other numbers of batch axes."""
-    source, layout = trace.source, trace.layout
-    yield trace
-    if trace.graph.skips_one and layout.least_batch <= 1:
-        yield from _traces(source, [replace(layout, single_row=True)])
-    if layout.is_declared:
-        return
-    lower = (replace(layout, batch_rank=rank) for rank in reversed(range(layout.batch_rank)))
-    yield from _traces(source, lower)
-    for rank in range(layout.batch_rank + 1, MAX_RANK + 1):
-        is_cheap = trace.graph.progress * rank <= _WORK_FOR_HIGH_RANKS and not trace.graph.skips_one
-        if rank > _USUAL_BATCH_RANK and not is_cheap:
-            return
-        trace = Trace(source, replace(layout, batch_rank=rank))
-        if trace.failure is not None:
-            return
-        yield trace
-
-
-def _candidates(source: Source, layouts: Sequence[Layout]) -> Iterator[Candidate]:
-    for number, layout in enumerate(layouts):
-        trace = Trace(source, layout)
-        if trace.failure is None:
-            for each, exact in _in_all_kinds(trace):
-                yield from (Candidate(ranked, exact) for ranked in _in_all_ranks(each))
-        elif number == 0:
-            raise trace.failure
+    program: Program
+    variant: Variant
+    #: The number of axes of its `noise_key`, or 0.
+    keyed: int = 0
 
 
 class Lowering:
-    """A model's plan, checked against torch."""
+    """A model's plan, checked against its reference."""
 
     plan: bytes
 
@@ -93,86 +40,162 @@ class Lowering:
         self._lower()
 
     def _lower(self) -> None:
-        self._source = self._open_source()
+        self.source = self._open_source()
+        #: In the order that a call tries them.
+        self.compiled: list[Compiled] = []
         self._data = Data()
-        self._variants: list[Variant] = []
+        self._graphs: list[Graph] = []
+        self._signatures: set[Hashable] = set()
         obstacle = None
         for examples in (None, *self._examples):
             try:
-                self._add(examples)
+                self._extend(examples)
             except NotLowerable as reason:
                 obstacle = reason
-        if self._variants or obstacle is None:
-            return
-        if isinstance(obstacle, NeedsExamples) and self._source.differentiates:
-            raise NotLowerable("it differentiates inside forward")
-        raise obstacle
+        if not self.compiled and obstacle is not None:
+            raise obstacle
 
-    def _add(self, examples: Examples | None) -> None:
-        """Add the variants for these examples, or for the shapes that the model suggests."""
-        source = self._source
-        with torch.no_grad():
-            pending = self._schedule(_candidates(source, find_layouts(source, examples)))
+    @property
+    def programs(self) -> list[Program]:
+        return [each.program for each in self.compiled]
+
+    def _extend(self, examples: Examples | None) -> None:
         try:
-            checked = self._check(pending)
-            self._variants += checked
+            with probe.one_thread():
+                self.add(examples)
         finally:
             # The data section has grown either way.
-            if self._variants:
-                self._writer = Writer(self._variants, self._data)
+            if self.compiled:
+                self._writer = Writer([each.variant for each in self.compiled], self._data)
                 self.plan = self._writer.write()
 
-    def _schedule(self, candidates: Iterator[Candidate]) -> dict[Variant, Trace]:
-        """The first candidate must lower. The others are kept if they can be."""
-        pending: dict[Variant, Trace] = {}
-        for trace, exact in candidates:
-            try:
-                variant = schedule(trace, self._data, exact)
-            except NotLowerable:
-                if not pending:
-                    raise
-                continue
-            first = next(itertools.chain(self._variants, pending), variant)
-            if len(variant.results) == len(first.results) and variant not in self._variants:
-                pending.setdefault(variant, trace)
-        return pending
+    def add(self, examples: Examples | None) -> None:
+        """Add the variants for these examples, or for the shapes that the model suggests."""
+        if examples is None:
+            self._add_guessed()
+        else:
+            self._add_for(examples)
 
-    def _check(self, pending: dict[Variant, Trace]) -> list[Variant]:
-        checked: list[Variant] = []
+    def add_attempts(self, first: Attempt, others: Iterable[Attempt]) -> None:
+        """Add variants that convert every real input. The first must compile."""
+        self._compile([first], (), Judge(self.source, first.program))
+        self._compile(others, ())
+
+    def _add_guessed(self) -> None:
+        attempts = extents.from_layers(ranks.guess(self.source))
+        try:
+            self._add_family(attempts)
+        except NotLowerable as obstacle:
+            is_guess = isinstance(obstacle, Misfit) or not siblings.is_made_of_rows(attempts[0])
+            if is_guess and not isinstance(obstacle, _Unready):
+                raise NeedsExamples(str(obstacle)) from obstacle
+            raise
+
+    def _add_for(self, examples: Examples) -> None:
+        obstacles = []
+        for attempts in extents.from_examples(self.source, examples):
+            try:
+                return self._add_family(attempts)
+            except NotLowerable as obstacle:
+                obstacles.append(obstacle)
+        # With the shapes known, what would have been a wrong guess is final.
+        obstacle = obstacles[0]
+        final = NotLowerable(*obstacle.args)
+        final.origin, final.others = obstacle.origin, obstacle.others
+        raise final from obstacle
+
+    def _add_family(self, attempts: list[Attempt]) -> None:
+        """The first must compile. The others, and the siblings of all, are kept if they do."""
+        first = attempts[0]
+        if first.failure is not None:
+            raise first.failure
+        if first.signature in self._signatures:
+            return
+        if first.program.slots or noise.draws_of(first.program):
+            # The runtime keeps no native state yet.
+            raise _Unready("it keeps state or draws random numbers")
+        judge = Judge(self.source, first.program)
+        free = kinds.free(first, judge.takes_other_kind)
+        self._compile([first], free, judge)
+        for attempt in attempts:
+            others = siblings.of(attempt, free) if len(attempts) <= 4 else ()
+            self._compile([attempt, *others], free)
+
+    def _compile(
+        self, attempts: Iterable[Attempt], exact: Collection[str], judge: Judge | None = None
+    ) -> None:
+        """Schedule and check them. With a judge there is one, and it must pass."""
+        pending: list[tuple[Attempt, Compiled, Judge]] = []
+        for attempt in attempts:
+            if attempt.signature in self._signatures:
+                continue
+            for keyed in (1, 2, 0) if noise.draws_of(attempt.program) else (0,):
+                with contextlib.suppress(*[NotLowerable] * bool(keyed or judge is None)):
+                    own = (
+                        judge if judge and not keyed else Judge(self.source, attempt.program, keyed)
+                    )
+                    pending.append((attempt, self._schedule(attempt, own, exact, keyed), own))
         if not pending:
-            return checked
-        with probe.opened(Writer(list(pending), self._data).write()) as handle, probe.one_thread():
-            for variant, trace in pending.items():
-                is_new = all(variant.steps != other.steps for other in checked)
-                try:
-                    probe.check_variant(handle, trace, variant, thorough=is_new)
-                    checked.append(variant)
-                except NotLowerable:
-                    if not checked:
-                        raise
-        return checked
+            return
+        with probe.opened(Writer([c.variant for _, c, _ in pending], self._data).write()) as handle:
+            for attempt, compiled, own in pending:
+                with contextlib.suppress(*[NotLowerable] * (own is not judge)):
+                    self._check(handle, own, own is judge or self._is_new(compiled))
+                    self.compiled.append(compiled)
+                    self._signatures.add(attempt.signature)
+
+    def _schedule(
+        self, attempt: Attempt, judge: Judge, exact: Collection[str], keyed: int
+    ) -> Compiled:
+        def with_ports(program: Program) -> Program:
+            inputs = [replace(e, is_exact=e.is_exact or e.key in exact) for e in program.inputs]
+            return replace(program, inputs=tuple(inputs))
+
+        program = with_ports(judge.compiled)
+        if self.compiled and len(program.results) != len(self.compiled[0].program.results):
+            raise NotLowerable("the number of its results depends on its inputs")
+        if not keyed and noise.draws_of(attempt.program) and program.ignores_other_keys:
+            program = replace(program, inputs=(*program.inputs, Input(noise.KEY, None, True)))
+        self._graphs.append(attempt.graph)
+        return Compiled(with_ports(attempt.program), compiler.schedule(program, self._data), keyed)
+
+    def _is_new(self, compiled: Compiled) -> bool:
+        """Whether it has steps for rows that no variant has been checked with at every scale."""
+        steps = compiled.variant.steps
+        return all(steps and steps != each.variant.steps for each in self.compiled)
+
+    def _check(self, handle: object, judge: Judge, is_thorough: bool) -> None:
+        if judge.is_guarded:
+            judge.check(handle, is_thorough)
+            return
+        data = Data()
+        unguarded = compiler.schedule(replace(judge.compiled, checks=()), data)
+        with probe.opened(Writer([unguarded], data).write()) as own:
+            judge.check(own, is_thorough)
 
     def cover(self, examples: Examples) -> bool:
         """Try to extend the plan to a call with these inputs. True if `plan` has changed."""
-        if list(examples) in self._examples:
+        if list(examples) in self._examples or len(self._examples) >= _MAX_EXAMPLES:
             return False
         self.repack()
         self._examples.append(list(examples))
-        count = len(self._variants)
+        count = len(self.compiled)
         with contextlib.suppress(NotLowerable):
-            self._add(examples)
-        return len(self._variants) > count
+            self._extend(examples)
+        return len(self.compiled) > count
 
     def repack(self) -> bytes:
-        """The plan for the module's present weights and buffers.
+        """The plan for the model's present weights and buffers.
 
         If something that shaped the plan has changed, such as a number attribute or a buffer of
         indices, the model is lowered afresh, which may raise `NotLowerable`.
         """
-        with torch.no_grad():
-            is_same_model = self._source.constants.refresh()
-        if is_same_model:
+        if self.source.is_current() and all(graph.refresh() for graph in self._graphs):
             self.plan = self._writer.write()
         else:
             self._lower()
         return self.plan
+
+
+class _Unready(NotLowerable):
+    pass

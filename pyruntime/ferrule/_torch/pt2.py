@@ -93,3 +93,8 @@ def open_package(path: str, name: str, device_index: int) -> Any:
 def open_library(path: str) -> Any:
     """What `compiler.aot_compile` has made for the CPU, with `run`."""
     return imports.require_torch()._C._aoti.AOTIModelContainerRunnerCpu(path, 1)
+
+
+def guards_of(program: Any) -> list[str]:
+    """What an exported program requires of its inputs beyond ranges, as Python expressions."""
+    return list(getattr(program, "_guards_code", ()))

@@ -47,8 +47,12 @@ class Parameter:
     keys: tuple[str, ...] = ()
 
     @property
+    def has_default(self) -> bool:
+        return self.default is not _REQUIRED
+
+    @property
     def required(self) -> bool:
-        return not self.optional and self.default is _REQUIRED
+        return not self.optional and not self.has_default
 
     @property
     def is_flat(self) -> bool:

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import functools
-from dataclasses import replace
 from typing import Any, Mapping, Sequence
-
-import torch
 
 from ferrule._base.errors import Error
 from ferrule._engines.anchored.ports import Ports
 from ferrule._engines.anchored.programs import Replica
 from ferrule._native import NotLowerable
-from ferrule._native.format import Variant, Writer
-from ferrule._native.graph import REALS, Graph
-from ferrule._native.inputs import Examples, Parameter, Role
-from ferrule._native.lowering import Candidate, Lowering
-from ferrule._native.torchscript import ScriptSource
-from ferrule._native.trace import Layout, Trace
+from ferrule._native.frontends.source import Trial
+from ferrule._native.frontends.torch.attributes import Attributes
+from ferrule._native.frontends.torch.torchscript import ScriptSource
+from ferrule._native.frontends.torch.walk import Walk
+from ferrule._native.ir import REALS, Program
+from ferrule._native.lowering import Lowering
+from ferrule._native.passes import noise
+from ferrule._native.variants import siblings
+from ferrule._native.variants.attempt import Attempt, Open, Supposition
 from ferrule._values.arrays import Value, to_torch
-from ferrule._values.flat import flatten
+from ferrule._values.binding import Parameter
+from ferrule._values.flat import Examples, flatten
 
 
 class _AnchoredSource(ScriptSource):
@@ -29,60 +29,61 @@ class _AnchoredSource(ScriptSource):
         super().__init__(replica.module)
         self._replica, self._ports = replica, ports
         self._fed = {name: to_torch(value) for name, value in fed.items()}
-        self.parameters = [Parameter(port.name, Role.TENSOR) for port in ports.inputs]
+        self.parameters = [Parameter(port.name) for port in ports.inputs]
 
-    def _through(self, function: Any, arguments: Sequence[Any], fed: Mapping[str, Any]) -> Any:
-        replica, (program,) = self._replica, self._replica.main
-        values = {**fed, **{p.name: a for p, a in zip(self._ports.inputs, arguments)}}
-        inputs = [(key, values[name]) for key, name in program.arguments]
+    def _bound(self, arguments: Sequence[Any], fed: Mapping[str, Any]) -> list[Any]:
+        values = {**fed, **{port.name: x for port, x in zip(self._ports.inputs, arguments)}}
+        inputs = [(key, values[name]) for key, name in self._replica.main[0].arguments]
         try:
-            returned = function(replica.method("forward").signature.bind(inputs))
-            results = replica.name_results(program, flatten(returned))
+            return self._replica.method("forward").signature.bind(inputs)
         except Error as error:
             raise NotLowerable(str(error)) from error
+
+    def forward(self, walk: Walk, attributes: Attributes, arguments: Sequence[Any]) -> Any:
+        fed = {name: attributes.hold(f"fed {name}", x.detach) for name, x in self._fed.items()}
+        return super().forward(walk, attributes, self._bound(arguments, fed))
+
+    def arguments(self, program: Program, trial: Trial) -> list[Any]:
+        return self._bound(super().arguments(program, trial), self._fed)
+
+    def results_of(self, returned: Any) -> dict[str, Any]:
+        results = self._replica.name_results(self._replica.main[0], flatten(returned))
         return {port.name: results[port.name] for port in self._ports.outputs}
-
-    def interpret(self, graph: Graph, arguments: Sequence[Any]) -> Any:
-        fed = {name: self.constants.read(name, t.detach) for name, t in self._fed.items()}
-        return self._through(functools.partial(super().interpret, graph), arguments, fed)
-
-    def run(self, arguments: Sequence[Any]) -> Any:
-        return self._through(super().run, arguments, self._fed)
 
 
 class _AnchoredLowering(Lowering):
-    """Covers one layout only, so that any other call meets the batching rules and their errors."""
+    """Covers the anchors' rows only, so that any other call meets the batching rules."""
 
     def __init__(self, source: _AnchoredSource, ports: Ports) -> None:
         self._ports = ports
         super().__init__(lambda: source)
 
-    def _add(self, examples: Examples | None) -> None:
-        pairs = list(zip(self._ports.inputs, self._ports.per_row))
-        layout = Layout(
-            shapes={port.name: port.shape[per_row:] for port, per_row in pairs},
-            shared=frozenset(port.name for port, per_row in pairs if not per_row),
-            kind=self._ports.inputs[0].dtype,
-        )
-        with torch.no_grad():
-            traces = [Trace(self._source, layout)]
-            if traces[0].failure:
-                raise traces[0].failure
-            if traces[0].graph.skips_one:
-                traces.append(Trace(self._source, replace(layout, single_row=True)))
-            pending = self._schedule(Candidate(t, ()) for t in traces if not t.failure)
-        variants = self._check(pending)
-        if not self._gives_anchors(variants[0], batch_axes=1):
+    def add(self, examples: Examples | None) -> None:
+        shapes = {
+            port.name: (Open(), *port.shape[1:]) if per_row else tuple(port.shape)
+            for port, per_row in zip(self._ports.inputs, self._ports.per_row)
+        }
+        attempt = Attempt(self.source, Supposition({}, shapes, self._ports.inputs[0].dtype))
+        if attempt.failure is not None:
+            raise attempt.failure
+        if attempt.program.slots or noise.draws_of(attempt.program):
+            raise NotLowerable("it keeps state or draws random numbers for each micro-batch")
+        if len(attempt.symbols) != 1 or attempt.symbols != attempt.independent:
+            raise NotLowerable("it mixes the rows of a batch, or fixes their number")
+        alone = list(siblings.with_other_answers(attempt, lambda extent: extent > 0))
+        if any(other.symbols for other in alone) or attempt.program.checks:
+            raise NotLowerable("what it does depends on the batch as a whole")
+        if not self._gives_anchors(attempt):
             raise NotLowerable("its results differ in type or shape from their anchors")
-        self._variants = variants[:1] + [v for v in variants[1:] if self._gives_anchors(v, 0)]
-        self._writer = Writer(self._variants, self._data)
-        self.plan = self._writer.write()
+        self.add_attempts(attempt, filter(self._gives_anchors, alone))
 
-    def _gives_anchors(self, variant: Variant, batch_axes: int) -> bool:
+    def _gives_anchors(self, attempt: Attempt) -> bool:
+        pairs = zip(self._ports.inputs, self._ports.per_row)
+        arrays = (attempt.arrays.get(port.name) for port, per_row in pairs if per_row)
+        rows = next((node.shape[0] for node in arrays if node), None)
         return all(
-            result.dtype == port.dtype
-            and result.axes == ((batch_axes, 1), *((0, extent) for extent in port.shape[1:]))
-            for result, port in zip(variant.results, self._ports.outputs)
+            (result.dtype, result.shape) == (port.dtype, (rows, *port.shape[1:]))
+            for result, port in zip(attempt.program.results.values(), self._ports.outputs)
         )
 
 

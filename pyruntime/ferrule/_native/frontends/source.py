@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Hashable, Mapping, NamedTuple, Protocol, Sequence
+from typing import Mapping, NamedTuple, Protocol, Sequence
 
 import numpy as np
 
@@ -16,9 +16,8 @@ class Call(Protocol):
     graph: Graph
     #: The keys that the caller passes, or None before any call has been seen.
     offered: tuple[str, ...] | None
-
-    def symbol(self, name: Hashable, key: str, axis: int) -> Size:
-        """The one symbol of this name, which is the extent of that axis of the input `key`."""
+    #: Counts the operations read so far, which tells a better guess from a worse one.
+    progress: int
 
     def array(
         self, key: str, dtype: str | None = None, shape: Sequence[Size | str | None] | None = None
@@ -28,6 +27,15 @@ class Call(Protocol):
         A string in `shape` names a symbol that inputs may share, and None is a symbol of its own.
         An integer of any width is int64 in the graph.
         """
+
+    def start_again(self) -> None:
+        """Take a new graph, since the front end has learned something that it needed earlier."""
+
+    def example(self, key: str) -> tuple[str, int] | None:
+        """The dtype and rank that the caller is known to pass."""
+
+    def slot(self, name: str, present: np.ndarray) -> Node:
+        """A part of the state. Its shape is the present one, or one that a call leaves."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,8 @@ class Trial:
     noise: Mapping[int, np.ndarray] = field(default_factory=dict)
     #: The values of the slots before the call.
     state: Mapping[str, np.ndarray] = field(default_factory=dict)
+    #: False to run past the model's own checks, since no trial input meets them.
+    is_guarded: bool = True
 
 
 class Outcome(NamedTuple):
@@ -63,6 +73,11 @@ class Source:
     is_declared = False
     #: The real dtype to try first for inputs that are not declared.
     kind = "float32"
+
+    def name_inputs(self, keys: Sequence[str | None]) -> list[str]:
+        """A key for each input of a call, or "" for one that is too many."""
+        unfilled = (key for key in self.keys if key not in keys)
+        return [key or next(unfilled, "") for key in keys]
 
     def interpret(self, call: Call) -> Program:
         """Raises `NotLowerable`. It is called for each variant, with a new graph each time."""

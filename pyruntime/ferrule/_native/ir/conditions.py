@@ -6,15 +6,17 @@ and solves for a symbol where it can. *Deciding* answers by the hints, and recor
 
 from __future__ import annotations
 
+import itertools
 import math
-from typing import Iterator, NamedTuple
+from typing import Callable, Iterator, NamedTuple, Sequence
 
 from ferrule._native.errors import Misfit, NeedsExamples
 from ferrule._native.ir import sizes
 from ferrule._native.ir.sizes import Factor, Formula, Operation, Size, Symbol
 
 _FIRST_GUESS, _GUESS_STEP = 64, 32
-_LONGEST_SEARCH = 4096
+#: How far a guess is moved, and how many neighbours are tried around each likely value.
+_LARGEST_GUESS, _NEIGHBOURS = 1 << 24, 64
 
 
 class Condition(NamedTuple):
@@ -36,6 +38,10 @@ class Conditions:
         self.hints: dict[Symbol, int] = {}
         #: Counts the solutions so far, so that a node knows when its shape is out of date.
         self.version = 0
+        #: For each question that the hints settled: what had to hold before, and the answer.
+        self.decisions: list[tuple[int, Condition]] = []
+        #: The sizes that were taken to equal another, though 1 would broadcast too.
+        self.stretched: set[Size] = set()
         self._guessed: set[Symbol] = set()
         self._measured: set[Symbol] = set()
         self._least: dict[Symbol, int] = {}
@@ -66,22 +72,26 @@ class Conditions:
     def hint(self, size: Size) -> int:
         return sizes.value_of(self.resolve(size), self.hints)
 
+    def symbols_of(self, size: Size) -> set[Symbol]:
+        return set(sizes.symbols_in(self.resolve(size)))
+
     def is_guessed(self, size: Size) -> bool:
         return any(symbol in self._guessed for symbol in sizes.symbols_in(self.resolve(size)))
 
     def __iter__(self) -> Iterator[Condition]:
         """The conditions on the free symbols."""
+        return iter(self.earliest(len(self._recorded)))
+
+    def earliest(self, count: int) -> list[Condition]:
+        """Those that follow from the first so many that were recorded."""
 
         def symbols_only(factor: Factor) -> Size | None:
             solution = self._solved.get(factor) if isinstance(factor, Symbol) else None
             return None if solution is None else sizes.substitute(solution, symbols_only)
 
-        found = (Condition(sizes.substitute(s, symbols_only), how) for s, how in self._recorded)
-        return (
-            each
-            for each in dict.fromkeys(found)
-            if isinstance(each.size, Formula) or not each.holds({})
-        )
+        recorded = itertools.islice(self._recorded, count)
+        found = (Condition(sizes.substitute(s, symbols_only), how) for s, how in recorded)
+        return [c for c in dict.fromkeys(found) if isinstance(c.size, Formula) or not c.holds({})]
 
     # ---- What is certain ----
 
@@ -200,39 +210,113 @@ class Conditions:
             self._solved[factors[0]] = -constant // coefficient
             self.version += 1
 
+    def hold_throughout(self, symbol: Symbol, last: Size) -> bool:
+        """Put in place of the conditions on a loop's symbol what makes them hold from 0 to `last`.
+        False if that cannot be said."""
+        own = [each for each in self._recorded if symbol in sizes.symbols_in(each.size)]
+        for condition in own:
+            del self._recorded[condition]
+        self.decisions = [
+            (count, each)
+            for count, each in self.decisions
+            if symbol not in self.symbols_of(each[0])
+        ]
+        for size, relation in own:
+            slope = sizes.terms_of(size).get((symbol,), 0)
+            first = size - sizes.of_factor(symbol) * slope
+            if relation != ">=" or symbol in sizes.symbols_in(first):
+                return False
+            self.require_at_least(first + last * min(slope, 0), 0)
+        return True
+
     def _mend_guesses(self) -> bool:
-        """Move guessed hints until all conditions hold, if that can be done one at a time."""
+        """Move guessed hints until all conditions hold: one, or all those in a condition alike."""
         conditions = list(self)
         for condition in conditions:
             if condition.holds(self.hints):
                 continue
-            kept = [each for each in conditions if each is condition or each.holds(self.hints)]
+            kept = [condition, *(each for each in conditions if each.holds(self.hints))]
             movable = self._guessed.intersection(sizes.symbols_in(condition.size))
             ordered = sorted(movable, key=lambda symbol: symbol.order, reverse=True)
-            if not any(self._move(symbol, [condition, *kept]) for symbol in ordered):
-                return False
+            groups = [[symbol] for symbol in ordered] + [ordered] * (len(ordered) > 1)
+            if not any(self._move(group, kept) for group in groups):
+                before = dict(self.hints)
+                for symbol in ordered:
+                    self.shrink(self.hints, symbol, kept[1:], 2)
+                moves = (self._move(group, kept) for group in groups)
+                if not condition.holds(self.hints) and not any(moves):
+                    self.hints.update(before)
+                    return False
         return True
 
-    def _move(self, symbol: Symbol, conditions: list[Condition]) -> bool:
-        start = self.hints[symbol]
-        for value in (*range(start + 1, _LONGEST_SEARCH), *reversed(range(start))):
-            self.hints[symbol] = value
-            if all(condition.holds(self.hints) for condition in conditions):
+    def _move(self, symbols: Sequence[Symbol], conditions: list[Condition]) -> bool:
+        """To where the first condition holds, and the others still do."""
+        values = dict(self.hints)
+
+        def gap(value: int) -> int:
+            values.update(dict.fromkeys(symbols, value))
+            return sizes.value_of(conditions[0].size, values)
+
+        for value in _likely_values(self.hints[symbols[0]], gap):
+            values.update(dict.fromkeys(symbols, value))
+            if all(condition.holds(values) for condition in conditions):
+                self.hints.update(values)
                 return True
-        self.hints[symbol] = start
         return False
+
+    @staticmethod
+    def shrink(
+        values: dict[Symbol, int], symbol: Symbol, conditions: Sequence[Condition], wanted: int
+    ) -> None:
+        """Give the symbol the value nearest above `wanted` that meets the conditions, if one is
+        found. The others keep theirs."""
+        start = values[symbol]
+        own = [each for each in conditions if symbol in sizes.symbols_in(each.size)]
+
+        def holds(value: int, relations: tuple[str, ...] = ("==", "!=", ">=")) -> bool:
+            values[symbol] = value
+            return all(each.holds(values) for each in own if each.relation in relations)
+
+        least = wanted
+        if start > wanted and not holds(wanted, (">=",)):
+            least = _first_where(lambda value: holds(value, (">=",)), wanted, start)
+        near = range(least, least + _NEIGHBOURS if start < least else min(start, least + 4096))
+        values[symbol] = next(filter(holds, near), start)
 
     # ---- Deciding ----
 
     def decide_equal(self, a: Size, b: Size) -> bool:
-        answer = self.hint(a) == self.hint(b)
+        answer, count = self.hint(a) == self.hint(b), len(self._recorded)
         (self.require_equal if answer else self.require_different)(a, b)
+        self._note_decision(count, Condition(a - b, "==" if answer else "!="))
         return answer
 
     def decide_at_least(self, a: Size, b: Size) -> bool:
-        answer = self.hint(a) >= self.hint(b)
+        answer, count = self.hint(a) >= self.hint(b), len(self._recorded)
         self.require_at_least(*((a, b) if answer else (b, a + 1)))
+        self._note_decision(count, Condition(a - b if answer else b - a - 1, ">="))
         return answer
+
+    def _note_decision(self, count: int, answer: Condition) -> None:
+        if len(self._recorded) > count:
+            self.decisions.append((count, answer))
+
+    def other_answers(self, symbols: Sequence[Symbol]) -> Iterator[dict[Symbol, int]]:
+        """For each decision, values that settle it the other way, if moving one symbol does."""
+        for count, (size, relation) in self.decisions:
+            answer, earlier = Condition(self.resolve(size), relation), self.earliest(count)
+            for symbol in (each for each in symbols if each in self.symbols_of(size)):
+                values = dict(self.hints)
+
+                def gap(value: int) -> int:
+                    values[symbol] = value  # noqa: B023
+                    return sizes.value_of(answer.size, values)  # noqa: B023
+
+                for value in _likely_values(self.hints[symbol], gap):
+                    values[symbol] = value
+                    if not answer.holds(values) and all(each.holds(values) for each in earlier):
+                        yield values
+                        break
 
     def fix(self, size: Size) -> int:
         """The size as a number, to which the plan is then tied."""
@@ -254,5 +338,26 @@ class Conditions:
                 if self.hint(one) == 1 and not self.is_guessed(one):
                     self.require_equal(one, 1)
                     return self.resolve(other)
+        self.stretched.update(each for each in (a, b) if isinstance(each, Formula))
         self.require_equal(a, b)
         return self.resolve(b if isinstance(b, int) else a)
+
+
+def _first_where(holds: Callable[[int], bool], low: int, high: int) -> int:
+    """By bisection, given that it holds at `high` and not at `low`."""
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high
+
+
+def _likely_values(start: int, gap: Callable[[int], int]) -> Iterator[int]:
+    """Where `gap` changes its sign or is a remainder of 0: nearby, at a root, or a round number."""
+    yield from range(start + 1, start + _NEIGHBOURS)
+    is_rising = gap(_LARGEST_GUESS) > 0
+    if (gap(0) > 0) != is_rising:
+        root = _first_where(lambda value: (gap(value) > 0) == is_rising, 0, _LARGEST_GUESS)
+        yield from range(root - 1, max(root - _NEIGHBOURS, -1), -1)
+        yield from range(root, root + _NEIGHBOURS)
+    yield from (-(-start // step) * step for step in (128, 1024, 5040))
+    yield from reversed(range(min(start, _NEIGHBOURS)))

@@ -61,6 +61,10 @@ class Graph:
             self.count += 1
         return self._nodes[key]
 
+    def has(self, op: str) -> bool:
+        """Whether such a node has been made, whatever needs it."""
+        return any(node.op == op for node in self._nodes.values())
+
     # ---- Leaves ----
 
     def input(self, key: str, dtype: str, shape: Sequence[Size]) -> Node:

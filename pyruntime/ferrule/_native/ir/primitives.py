@@ -117,11 +117,21 @@ def take_region(
         return take_region(x.inputs[0], starts, shape, [a * b for a, b in zip(steps, x["steps"])])
     if _is_whole(x, starts, shape, steps):
         return x
+    if _updates_region(x, starts, shape, steps):
+        return x.inputs[1]
     return x.graph.node("slice", [x], x.dtype, shape, starts=starts, steps=steps)
 
 
 def _is_whole(x: Node, starts: Shape, shape: Shape, steps: Sequence[int]) -> bool:
     return shape == x.shape and all(a == 0 and step == 1 for a, step in zip(starts, steps))
+
+
+def _updates_region(x: Node, starts: Shape, shape: Shape, steps: Sequence[int]) -> bool:
+    return x.op == "update" and (x["starts"], x.inputs[1].shape, x["steps"]) == (
+        starts,
+        shape,
+        steps,
+    )
 
 
 def narrow(x: Node, axis: int, start: Size, count: Size, step: int = 1) -> Node:
@@ -147,6 +157,8 @@ def update(
         return base
     if _is_whole(base, starts, part.shape, steps):
         return part
+    if _updates_region(base, starts, part.shape, steps):
+        base = base.inputs[0]
     return base.graph.node(
         "update", [base, part], base.dtype, base.shape, starts=starts, steps=steps
     )

@@ -6,12 +6,14 @@ are written alike. Whether they are equal, or which is larger, is a question for
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
 from typing import Callable, Dict, Iterable, Iterator, NamedTuple, Tuple, Union
 
 _serials = itertools.count()
+_ORDER = operator.attrgetter("order")
 
 
 class Symbol:
@@ -48,11 +50,24 @@ Terms = Dict[Tuple[Factor, ...], int]
 
 
 class Formula:
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_symbols", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
+        self._symbols: tuple[Symbol, ...] | None = None
+
+    @property
+    def symbols(self) -> tuple[Symbol, ...]:
+        if self._symbols is None:
+            found: list[Symbol] = []
+            for factor in itertools.chain.from_iterable(self.terms):
+                if isinstance(factor, Symbol):
+                    found.append(factor)
+                else:
+                    found += [*symbols_in(factor.left), *symbols_in(factor.right)]
+            self._symbols = tuple(found)
+        return self._symbols
 
     def __hash__(self) -> int:
         return self._hash
@@ -74,9 +89,11 @@ class Formula:
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, (int, Formula)):
             return NotImplemented
+        if other == 1:
+            return self
         terms: Terms = {}
         for (left, a), (right, b) in itertools.product(self.terms.items(), terms_of(other).items()):
-            factors = tuple(sorted(left + right, key=lambda factor: factor.order))
+            factors = tuple(sorted(left + right, key=_ORDER))
             terms[factors] = terms.get(factors, 0) + a * b
         return from_terms(terms)
 
@@ -139,19 +156,25 @@ def lone_factor(size: Size) -> Factor | None:
     return None
 
 
+@functools.lru_cache(maxsize=4096)
 def exact_quotient(size: Size, divisor: Size) -> Size | None:
     """`size / divisor` if it is a polynomial."""
     below = terms_of(divisor)
     if not below:
         return None
+    if size == divisor:
+        return 1
 
     def degree(factors: tuple[Factor, ...]) -> tuple[int, list[str]]:
         return len(factors), sorted(repr(factor.order) for factor in factors)
 
-    leading = max(below, key=degree)
+    def highest(terms: Terms) -> tuple[Factor, ...]:
+        return max(terms, key=degree) if len(terms) > 1 else next(iter(terms))
+
+    leading = highest(below)
     quotient: Size = 0
     while size != 0:
-        top = max(terms_of(size), key=degree)
+        top = highest(terms_of(size))
         left = list(top)
         for factor in leading:
             if factor not in left:
@@ -197,10 +220,12 @@ def larger(a: Size, b: Size) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    total: Size = 1
-    for size in sizes:
-        total = total * size
-    return total
+    return _product(tuple(size if isinstance(size, Formula) else int(size) for size in sizes))
+
+
+@functools.lru_cache(maxsize=4096)
+def _product(sizes: Shape) -> Size:
+    return _product(sizes[1:]) * sizes[0] if sizes else 1
 
 
 def is_static(sizes: Iterable[Size]) -> bool:
@@ -213,13 +238,7 @@ def numbers(sizes: Iterable[Size]) -> tuple[int, ...]:
 
 
 def symbols_in(size: Size) -> Iterator[Symbol]:
-    for factors in terms_of(size):
-        for factor in factors:
-            if isinstance(factor, Symbol):
-                yield factor
-            else:
-                yield from symbols_in(factor.left)
-                yield from symbols_in(factor.right)
+    return iter(size.symbols if isinstance(size, Formula) else ())
 
 
 def substitute(size: Size, replacement: Callable[[Factor], Size | None]) -> Size:

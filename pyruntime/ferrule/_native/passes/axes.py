@@ -27,7 +27,7 @@ Places = Dict[Node, Any]
 
 
 def _mentions(sizes: Iterable[Size], symbol: Symbol) -> bool:
-    return any(symbol in symbols_in(size) for size in sizes)
+    return any(symbol in size.symbols for size in sizes if not isinstance(size, int))
 
 
 def place_in_shape(shape: Sequence[Size], symbol: Symbol, outer: Size = 1) -> Place | None:

@@ -1,0 +1,160 @@
+"""A model's attributes: weights, plain values that shape the graph, and state."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable, Hashable
+
+import numpy as np
+import torch
+
+from ferrule._native.errors import NotLowerable
+from ferrule._native.frontends.torch import branches, constants, scalars
+from ferrule._native.frontends.torch.containers import OwnDict, OwnList
+from ferrule._native.frontends.torch.rules import Number
+from ferrule._native.frontends.torch.tensors import Memory, Tensor
+from ferrule._native.frontends.torch.walk import Walk
+from ferrule._native.ir import Node
+
+Reader = Callable[[], Any]
+
+
+def state_as_array(value: Any) -> np.ndarray:
+    return np.array(constants.as_array(value) if isinstance(value, torch.Tensor) else value)
+
+
+def state_like(former: Any, array: np.ndarray) -> Any:
+    """The array as an attribute of the same type."""
+    if not isinstance(former, torch.Tensor):
+        return type(former)(array.item())
+    tensor = torch.from_numpy(np.array(array))
+    return tensor.to(former.dtype) if constants.narrow_dtype(former) else tensor
+
+
+def _outline(value: Any) -> Hashable:
+    """All of a value but the elements of its tensors."""
+    if isinstance(value, dict):
+        return tuple((key, _outline(member)) for key, member in value.items())
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_outline, value))
+    if isinstance(value, torch.Tensor):
+        return value.dtype, value.shape, value.layout == torch.strided and value.stride()
+    # To Python 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+    return repr(value) if isinstance(value, (int, float, str, torch.device)) else type(value)
+
+
+class Readings:
+    """What all walks have read from a model, by name."""
+
+    def __init__(self) -> None:
+        self.readers: dict[str, Reader] = {}
+        self._outlines: dict[str, Hashable] = {}
+
+    def add(self, name: str, read: Reader) -> None:
+        if name not in self.readers:
+            self.readers[name], self._outlines[name] = read, _outline(read())
+
+    def are_current(self, state: set[str]) -> bool:
+        return all(
+            name in state or _outline(read()) == self._outlines[name]
+            for name, read in self.readers.items()
+        )
+
+
+class Attributes:
+    """Their values in one walk."""
+
+    def __init__(self, walk: Walk, readings: Readings) -> None:
+        self._walk, self._readings = walk, readings
+        self.values: dict[str, Any] = {}
+        self.slots: dict[str, Node] = {}
+        self._memories: dict[str, tuple[Memory, torch.Tensor]] = {}
+
+    def get(self, name: str, read: Reader) -> Any:
+        if name not in self.values:
+            self._readings.add(name, read)
+            is_state = name in self._walk.lessons.state
+            self.values[name] = self._slot(name, read()) if is_state else self.hold(name, read)
+        return self.values[name]
+
+    def set(self, name: str, read: Reader, value: Any) -> None:
+        walk = self._walk
+        walk.lessons.state.add(name)
+        former = self.get(name, read)
+        if walk.guard is not None:
+            value = branches.merged(walk, walk.guard.holds, value, former, walk.guard.may_write)
+        walk.changed.append((self, "set"))
+        self.values[name] = value
+
+    def hold(self, name: str, read: Reader, is_literal: bool = False) -> Any:
+        """What `read` gives, with its tensors as constants."""
+        value = read()
+        if isinstance(value, torch.Tensor):
+            tensor = constants.held(self._walk, name, read, is_literal and value.numel() <= 64)
+            if isinstance(tensor, Tensor):
+                self._own(name, tensor, value)
+            return tensor
+        if not isinstance(value, (list, tuple, dict)):
+            return value
+
+        def member(key: Any) -> Any:
+            if isinstance(value[key], (int, float, str)):
+                return value[key]
+            return self.hold(f"{name}[{key!r}]", lambda: read()[key], is_literal)
+
+        if isinstance(value, dict):
+            return OwnDict({key: member(key) for key in value})
+        kind = tuple if isinstance(value, tuple) else list if is_literal else OwnList
+        return kind(map(member, range(len(value))))
+
+    def _own(self, name: str, tensor: Tensor, value: torch.Tensor) -> None:
+        tensor.memory.owner = name
+        self._memories[name] = tensor.memory, value
+
+    def _slot(self, name: str, value: Any) -> Any:
+        is_tensor = isinstance(value, torch.Tensor)
+        if constants.is_foreign(value) if is_tensor else not isinstance(value, (int, float)):
+            raise NotLowerable(
+                f'it keeps state in "{name}", which does not start as a tensor or a number'
+            )
+        node = self.slots[name] = self._walk.call.slot(name, state_as_array(value))
+        if not is_tensor:
+            return Number(node)
+        tensor = Tensor.of(node, constants.narrow_dtype(value), is_plain=False)
+        self._own(name, tensor, value)
+        return tensor
+
+    def learn(self) -> None:
+        """Whatever has been written in place is state."""
+        for name, (memory, _) in self._memories.items():
+            if memory.is_written and name in self._readings.readers:
+                self._walk.lessons.state.add(name)
+
+    def updates(self) -> dict[str, Node]:
+        """The slots that have changed."""
+        self._refuse_shared_state()
+        updates = {}
+        for name, slot in self.slots.items():
+            value = self.values[name]
+            if not isinstance(value, (Tensor, int, float)) and not scalars.is_symbolic(value):
+                raise NotLowerable(f'it keeps what is neither a tensor nor a number in "{name}"')
+            node = value.node if isinstance(value, Tensor) else scalars.as_node(self._walk, value)
+            if node is not slot:
+                updates[name] = node
+        return updates
+
+    def _refuse_shared_state(self) -> None:
+        """Slots are apart, so two names for memory that is written would go their own ways."""
+        written = [name for name, (memory, _) in self._memories.items() if memory.is_written]
+        place = functools.lru_cache(None)(
+            lambda name: self._memories[name][1].untyped_storage().data_ptr() or name
+        )
+        for name in written:
+            if name not in self.slots:
+                raise NotLowerable("it keeps state in a constant, or in a list or dict of its own")
+            if any(other != name and place(other) == place(name) for other in self._memories):
+                raise NotLowerable(f'its state "{name}" shares memory with another attribute')
+        kept = {name: x.memory for name, x in self.values.items() if isinstance(x, Tensor)}
+        for name, memory in kept.items():
+            if written and any(other != name and kept[other] is memory for other in kept):
+                raise NotLowerable(f'its state "{name}" shares memory with another attribute')

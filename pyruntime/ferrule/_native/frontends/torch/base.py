@@ -1,0 +1,121 @@
+"""What the two torch front ends share as sources."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Callable, Iterable
+
+import numpy as np
+import torch
+
+from ferrule._base.errors import Error
+from ferrule._native.errors import NotLowerable
+from ferrule._native.frontends.source import Call, Outcome, Source, Trial
+from ferrule._native.frontends.torch import containers, reference, scalars
+from ferrule._native.frontends.torch.attributes import Attributes, Readings, state_as_array
+from ferrule._native.frontends.torch.constants import Foreign
+from ferrule._native.frontends.torch.tensors import Tensor
+from ferrule._native.frontends.torch.walk import Lessons, Walk
+from ferrule._native.ir import Program
+from ferrule._values.flat import flatten
+
+
+class _Result:
+    """What `flatten` takes for an array."""
+
+    shape = ()
+
+    def __init__(self, walk: Walk, value: Any) -> None:
+        if isinstance(value, Foreign):
+            raise value.obstacle()
+        if not isinstance(value, (Tensor, int, float)) and not scalars.is_symbolic(value):
+            raise NotLowerable("it returns something other than tensors and numbers")
+        self.node = value.node if isinstance(value, Tensor) else scalars.as_node(walk, value)
+        self.narrow = value.narrow if isinstance(value, Tensor) else None
+
+
+def kind_of(weights: Iterable[torch.Tensor]) -> str:
+    kinds = {tensor.dtype for tensor in weights} & {torch.float32, torch.float64}
+    return "float64" if kinds == {torch.float64} else "float32"
+
+
+class TorchSource(Source):
+    def __init__(self) -> None:
+        self._lessons = Lessons()
+        self._readings = Readings()
+
+    def walk(self, walk: Walk, attributes: Attributes) -> tuple[Any, Callable[[], Program]]:
+        """What the model returns, and what then gives a program that has its inputs alone."""
+        raise NotImplementedError
+
+    def call(self, program: Program, trial: Trial) -> tuple[Any, dict[str, Any]]:
+        """What torch returns, and the attributes that are state as it leaves them."""
+        raise NotImplementedError
+
+    def results_of(self, returned: Any) -> dict[str, Any]:
+        return flatten(returned)
+
+    def interpret(self, call: Call) -> Program:
+        self._lessons.unrolled.clear()
+        while True:
+            walk = Walk(call, self._lessons)
+            attributes = Attributes(walk, self._readings)
+            try:
+                returned, program = self.walk(walk, attributes)
+                attributes.learn()
+                if not walk.obstacles and not walk.is_learning:
+                    return self._finished(walk, attributes, returned, program)
+            except NotLowerable as obstacle:
+                attributes.learn()
+                if not walk.obstacles:
+                    walk.obstacles.append(obstacle)
+            if not walk.is_learning:
+                first, *first.others = walk.obstacles
+                raise first
+            call.start_again()
+
+    def _finished(
+        self, walk: Walk, attributes: Attributes, returned: Any, program: Callable[[], Program]
+    ) -> Program:
+        def result(value: Any) -> Any:
+            return value if value is None or isinstance(value, str) else _Result(walk, value)
+
+        try:
+            results = self.results_of(containers.mapped(result, returned))
+        except Error as error:
+            raise NotLowerable(str(error)) from error
+        if not results:
+            raise NotLowerable("it returns no tensor")
+        updates = attributes.updates()
+        return replace(
+            program(),
+            results={key: value.node for key, value in results.items()},
+            narrow_results={key: value.narrow for key, value in results.items() if value.narrow},
+            updates=updates,
+            slots=attributes.slots,
+            checks=tuple(walk.checks),
+            measures=dict(walk.graph.measures),
+        )
+
+    def run(self, program: Program, trial: Trial, is_wide: bool = False) -> Outcome:
+        with reference.running(program, trial, is_wide):
+            returned, state = self.call(program, trial)
+        results = {
+            key: value.detach().resolve_neg().numpy() if isinstance(value, torch.Tensor) else value
+            for key, value in self.results_of(returned).items()
+        }
+        return Outcome(results, {name: state_as_array(value) for name, value in state.items()})
+
+    def run_in_float64(self, program: Program, trial: Trial) -> Outcome:
+        def widened(arrays: Any) -> dict[str, np.ndarray]:
+            return {k: x.astype(float) if x.dtype.kind == "f" else x for k, x in arrays.items()}
+
+        wide = replace(trial, inputs=widened(trial.inputs), state=widened(trial.state))
+        return self.run(program, wide, is_wide=True)
+
+    def read_state(self) -> dict[str, np.ndarray]:
+        readers = self._readings.readers
+        return {name: state_as_array(readers[name]()) for name in sorted(self._lessons.state)}
+
+    def is_current(self) -> bool:
+        return self._readings.are_current(self._lessons.state)

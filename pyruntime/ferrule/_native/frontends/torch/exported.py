@@ -1,0 +1,192 @@
+"""The front end for `torch.export`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+from dataclasses import dataclass
+from typing import Any, Callable, Mapping, Sequence
+
+import numpy as np
+import torch
+
+from ferrule._native.errors import NotLowerable
+from ferrule._native.frontends.source import Trial
+from ferrule._native.frontends.torch import branches, containers, guards, operators, scalars
+from ferrule._native.frontends.torch.attributes import Attributes, state_like
+from ferrule._native.frontends.torch.base import TorchSource
+from ferrule._native.frontends.torch.rules import Number
+from ferrule._native.frontends.torch.rules.promotion import NARROW
+from ferrule._native.frontends.torch.script_code import first_of_the_users
+from ferrule._native.frontends.torch.tensors import Memory, Tensor
+from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk
+from ferrule._native.ir import Input, Program
+from ferrule._native.ir import primitives as p
+from ferrule._native.ir.node import DTYPES
+from ferrule._torch.operators import schema_of
+from ferrule._torch.trees import tree_unflatten
+from ferrule._values.arrays import dtype_name
+
+_KNOWN_OUTPUTS = ("USER_OUTPUT", "USER_INPUT_MUTATION", "BUFFER_MUTATION", "PARAMETER_MUTATION")
+
+
+class ExportSource(TorchSource):
+    is_declared = True
+
+    def __init__(self, program: Any, keys: Sequence[str] | None, ignores_other_keys: bool) -> None:
+        super().__init__()
+        self._program, self._ignores_other_keys = program, ignores_other_keys
+        self._outputs = program.graph_signature.output_specs
+        if any(spec.kind.name not in _KNOWN_OUTPUTS for spec in self._outputs):
+            raise NotLowerable("it has effects beyond its results and its buffers")
+        placeholders = [node for node in program.graph.nodes if node.op == "placeholder"]
+        specs = program.graph_signature.input_specs
+        given = [node for spec, node in zip(specs, placeholders) if spec.kind.name == "USER_INPUT"]
+        self.keys = list(keys or [node.name for node in given])
+        #: What the program says of each of its caller's arguments.
+        self._declared = {key: node.meta.get("val") for key, node in zip(self.keys, given)}
+        #: For each placeholder, the name of its weight, or None for an argument.
+        self._names = [None if spec.kind.name == "USER_INPUT" else spec.target for spec in specs]
+
+    def name_inputs(self, keys: Sequence[str | None]) -> list[str]:
+        return list(self.keys) if len(keys) == len(self.keys) == 1 else super().name_inputs(keys)
+
+    def _weight(self, name: str) -> Any:
+        program = self._program
+        return (program.state_dict if name in program.state_dict else program.constants)[name]
+
+    def _placeholders(self, arguments: Sequence[Any], weight: Callable[[str], Any]) -> list[Any]:
+        given = iter(arguments)
+        return [next(given) if name is None else weight(name) for name in self._names]
+
+    def _returned(self, outputs: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
+        """What the caller gets, and the new values of buffers."""
+        pairs = list(zip(self._outputs, outputs))
+        returned = [value for spec, value in pairs if spec.kind.name == "USER_OUTPUT"]
+        changed = {spec.target: x for spec, x in pairs if not spec.kind.name.startswith("USER")}
+        return tree_unflatten(returned, self._program.call_spec.out_spec), changed
+
+    def walk(self, walk: Walk, attributes: Attributes) -> tuple[Any, Callable[[], Program]]:
+        inputs, arguments = [], []
+        symbols = guards.Symbols(walk, self._program)
+        for key, declared in self._declared.items():
+            if declared is None or isinstance(declared, (int, float, str)):
+                inputs.append(Input(key, None))
+                arguments.append(declared)
+                continue
+            dtype = dtype_name(declared.dtype) if isinstance(declared, torch.Tensor) else ""
+            if dtype not in (*DTYPES, *NARROW):
+                raise NotLowerable(f'its input "{key}" is {dtype or "no tensor"}')
+            shape = [extent if isinstance(extent, int) else None for extent in declared.shape]
+            node = walk.call.array(key, "int64" if dtype in NARROW else dtype, shape)
+            symbols.bind(declared.shape, node.shape)
+            inputs.append(Input(key, node))
+            memory = Memory(lambda node=node: node, is_input=True)  # type: ignore[misc]
+            arguments.append(Tensor(memory, dtype if dtype in NARROW else None))
+        symbols.require_guards(arguments)
+
+        def weight(name: str) -> Any:
+            return attributes.get(name, functools.partial(self._weight, name))
+
+        outputs = _run(walk, self._program.graph_module, self._placeholders(arguments, weight))
+        if walk.obstacles:
+            raise walk.obstacles[0]
+        returned, changed = self._returned(outputs)
+        for name, value in changed.items():
+            attributes.set(name, functools.partial(self._weight, name), Tensor.of(value.node))
+        keys = self._ignores_other_keys
+        return returned, lambda: Program(walk.graph, tuple(inputs), {}, ignores_other_keys=keys)
+
+    def call(self, program: Program, trial: Trial) -> tuple[Any, dict[str, Any]]:
+        def argument(key: str, declared: Any) -> Any:
+            if not isinstance(declared, torch.Tensor):
+                return declared
+            tensor = torch.from_numpy(np.array(trial.inputs[key]))
+            return tensor if tensor.is_floating_point() else tensor.to(declared.dtype)
+
+        state = {name: state_like(self._weight(name), trial.state[name]) for name in program.slots}
+        values = self._placeholders(
+            [argument(*pair) for pair in self._declared.items()],
+            lambda name: state[name] if name in state else self._weight(name).detach(),
+        )
+        returned, changed = self._returned(self._program.graph_module.forward(*values))
+        return returned, {**state, **changed}
+
+
+@dataclass(frozen=True)
+class _Place:
+    node: Any
+
+    def __str__(self) -> str:
+        places = re.findall(r'File "(.*?)", line (\d+)', self.node.meta.get("stack_trace") or "")
+        return first_of_the_users([f"{file}:{line}" for file, line in reversed(places)])
+
+
+def _run(walk: Walk, module: Any, arguments: Sequence[Any]) -> Any:
+    values: dict[Any, Any] = {}
+    given = iter(arguments)
+    for node in module.graph.nodes:
+        positional, named = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+        walk.site, walk.graph.origin = node, _Place(node)
+        if node.op == "output":
+            return positional[0]
+        try:
+            if node.op == "placeholder":
+                values[node] = next(given)
+            elif node.op == "get_attr":
+                values[node] = getattr(module, node.target)
+            else:
+                values[node] = _call(walk, node.target, positional, named)
+        except Raised:
+            raise
+        except NotLowerable as obstacle:
+            walk.note(obstacle)
+            values[node] = Unknown()
+
+
+def _call(walk: Walk, target: Any, positional: Sequence[Any], named: Mapping[str, Any]) -> Any:
+    if (schema := schema_of(target)) is not None:
+        omitted = schema.arguments[len(positional) :]
+        rest = [named.get(formal.name, formal.default_value) for formal in omitted]
+        return operators.apply(walk, operators.of(target), [*positional, *rest])
+    name = getattr(target, "__name__", str(target))
+    if name == "wrap_with_set_grad_enabled":
+        before, walk.is_grad_enabled = walk.is_grad_enabled, positional[0]
+        try:
+            return _run(walk, positional[1], positional[2:])
+        finally:
+            walk.is_grad_enabled = before
+    if name == "wrap_with_autocast" and not positional[2]:
+        return _run(walk, positional[4], positional[5:])
+    if name == "cond":
+        return _choose(walk, *positional)
+    is_scalar = getattr(target, "__module__", "") in ("_operator", "math") or name[:4] == "sym_"
+    if not is_scalar and target not in (abs, max, min, round):
+        raise NotLowerable(f"it uses {name}, which the native engine lacks")
+    if any(isinstance(value, Unknown) for value in positional):
+        return Unknown()
+    if target is operator.getitem:
+        return containers.operate(walk, "__getitem__", *positional)
+    if name == "sym_sum":
+        return containers.operate(walk, "sum", *positional)
+    if any(map(scalars.is_symbolic, positional)):
+        return scalars.calculate(walk, name, *positional)
+    return target(*positional)
+
+
+def _choose(walk: Walk, condition: Any, first: Any, second: Any, operands: Sequence[Any]) -> Any:
+    if isinstance(condition, Unknown):
+        return condition
+    if isinstance(condition, Tensor):
+        condition = scalars.from_node(p.cast(condition.node, "bool"))
+    if isinstance(condition, scalars.Claim):
+        condition = condition.settle(walk.graph.conditions)
+    if not isinstance(condition, Number):
+        return _run(walk, first if condition else second, operands)
+    origin = walk.graph.origin
+    try:
+        both = (functools.partial(_run, walk, branch, operands) for branch in (first, second))
+        return branches.take_both(walk, condition.node, *both)
+    finally:
+        walk.graph.origin = origin

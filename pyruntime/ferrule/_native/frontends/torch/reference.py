@@ -1,0 +1,100 @@
+"""Runs torch for the check at load: with given noise, in float64, or past the model's checks."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from typing import Any, Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+
+from ferrule._native.errors import NotLowerable
+from ferrule._native.frontends.source import Refusal, Trial
+from ferrule._native.frontends.torch import constants, containers, rules
+from ferrule._native.ir import Graph, Node, Program, Size
+from ferrule._torch import randomness
+from ferrule._torch.operators import DispatchMode, schema_of
+
+
+class _Noise(Graph):
+    """Serves the rules that draw: as their context, and as a graph whose noise is constant."""
+
+    def __init__(self, noise: Mapping[int, np.ndarray]) -> None:
+        super().__init__()
+        self.graph, self._noise, self._draws = self, noise, 0
+
+    def check(self, holds: Node, message: str) -> None:
+        if not self.value(holds).all():
+            raise Refusal(message)
+
+    def next_draw(self) -> int:
+        self._draws += 1
+        return self._draws - 1
+
+    def random(self, distribution: str, dtype: str, shape: Sequence[Size], draw: int) -> Node:
+        # A draw that no result needs is not in the plan.
+        values = self._noise.get(draw, np.full(shape, 0.5))  # type: ignore[arg-type]
+        return self.constant(values.reshape(shape), dtype)  # type: ignore[arg-type]
+
+    def draw(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        schema = schema_of(operator)
+        omitted = schema.arguments[len(args) :]
+        given = [*args, *(kwargs.get(formal.name, formal.default_value) for formal in omitted)]
+
+        def as_node(value: Any) -> Any:
+            is_tensor = isinstance(value, torch.Tensor)
+            return self.constant(constants.as_array(value)) if is_tensor else value
+
+        def as_tensor(value: Any) -> Any:
+            node = value.node if isinstance(value, rules.Narrow) else value
+            return torch.from_numpy(np.array(self.value(node), value.dtype))
+
+        result = rules.call(self, schema, containers.mapped(as_node, given))
+        result = containers.mapped(as_tensor, result)
+        return args[0].copy_(result) if schema.is_mutable else result
+
+
+class _Mode(DispatchMode):
+    def __init__(self, trial: Trial, is_wide: bool) -> None:
+        super().__init__()
+        self._noise, self._is_guarded, self._is_wide = (
+            _Noise(trial.noise),
+            trial.is_guarded,
+            is_wide,
+        )
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if not self._is_guarded and "::_assert" in schema_of(operator).name:
+            return None
+        if self._is_wide:
+            args, kwargs = containers.mapped(_widened, (args, kwargs))
+        if randomness.call_draws(operator, args, kwargs):
+            result = self._noise.draw(operator, args, kwargs)
+        else:
+            result = operator(*args, **kwargs)
+        return containers.mapped(_widened, result) if self._is_wide else result
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, torch.Tensor) and value.dtype == torch.float32:
+        return value.double()
+    return torch.float64 if value is torch.float32 else value
+
+
+@contextlib.contextmanager
+def running(program: Program, trial: Trial, is_wide: bool) -> Iterator[None]:
+    """Raises `Refusal` for whatever goes wrong inside. torch's generator is never drawn from."""
+    needs_mode = is_wide or not trial.is_guarded or program.graph.has("random")
+    mode = _Mode(trial, is_wide) if needs_mode else contextlib.nullcontext()
+    try:
+        with torch.enable_grad(), warnings.catch_warnings(), mode:
+            warnings.simplefilter("ignore")
+            yield
+    except (Refusal, NotLowerable):
+        raise
+    except Exception as error:
+        raise Refusal("".join(str(error).strip().splitlines()[-1:])) from error

@@ -1,0 +1,101 @@
+"""The front end for TorchScript, scripted or traced."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+from typing import Any, Callable, Sequence
+
+from ferrule._base.errors import Error
+from ferrule._native.errors import NeedsExamples, NotLowerable
+from ferrule._native.frontends.source import Call, Trial
+from ferrule._native.frontends.torch.attributes import Attributes, state_like
+from ferrule._native.frontends.torch.base import TorchSource, kind_of
+from ferrule._native.frontends.torch.parameters import Arguments, flat_keys, trial_arguments
+from ferrule._native.frontends.torch.script_walker import Frame, Module
+from ferrule._native.frontends.torch.walk import Walk
+from ferrule._native.ir import Program
+from ferrule._torch import graphs, jit, walking
+from ferrule._torch.signatures import parameters_of
+from ferrule._values.binding import ParameterKind, Signature
+
+
+class ScriptSource(TorchSource):
+    def __init__(self, module: Any) -> None:
+        super().__init__()
+        if not jit.has_method(module, "forward"):
+            raise NotLowerable("it has no forward method")
+        self._module = module
+        self._root = Module(jit.compiled(module))
+        self.parameters = parameters_of(jit.method(module))
+        self.kind = kind_of(list(module.parameters()) or module.buffers())
+        self.keys = [key for each in self.parameters for key in flat_keys(each, each.name)]
+        #: The only entry that it reads from its dict, which may come without a key.
+        self._lone_entry = ""
+
+    def name_inputs(self, keys: Sequence[str | None]) -> list[str]:
+        with contextlib.suppress(Error):
+            names = {index: key for key, index in Signature(self.parameters).name_inputs(keys)}
+            return [names[index] for index in range(len(keys))]
+        dicts = [each.name for each in self.parameters if each.kind is ParameterKind.DICT]
+        names = dict.fromkeys(dicts, self._lone_entry)
+        return [given or names.get(key, key) for given, key in zip(keys, super().name_inputs(keys))]
+
+    def interpret(self, call: Call) -> Program:
+        if call.offered is None and self._is_a_potential():
+            raise NeedsExamples("what it does depends on the keys of its inputs")
+        return super().interpret(call)
+
+    def _is_a_potential(self) -> bool:
+        """Its optional keys make it another model, and a wrong guess at them is costly."""
+        if not any(each.kind is ParameterKind.DICT for each in self.parameters):
+            return False
+        find = self._graph.findNode
+        return bool(find("aten::grad") and (find("aten::__contains__") or find("aten::get")))
+
+    def walk(self, walk: Walk, attributes: Attributes) -> tuple[Any, Callable[[], Program]]:
+        arguments = Arguments(walk, attributes, self.parameters)
+        entries = arguments.dict
+        try:
+            returned = self.forward(walk, attributes, arguments.values)
+        finally:
+            if entries is not None and len(entries.needed) == 1:
+                self._lone_entry = entries.needed[0]
+        return returned, lambda: Program(
+            walk.graph,
+            arguments.inputs(),
+            {},
+            ignores_other_keys=entries is not None and not entries.seen_whole,
+            is_ordered=entries is not None and entries.seen_whole,
+        )
+
+    def forward(self, walk: Walk, attributes: Attributes, arguments: Sequence[Any]) -> Any:
+        return Frame(walk, attributes).run(self._root.method("forward"), [self._root, *arguments])[
+            0
+        ]
+
+    @functools.cached_property
+    def _graph(self) -> Any:
+        return walking.fully_inlined(jit.method(self._module))
+
+    @functools.cached_property
+    def _function(self) -> Callable[..., Any]:
+        return graphs.private_copy(jit.compiled(self._module), self._graph)
+
+    def arguments(self, program: Program, trial: Trial) -> list[Any]:
+        return trial_arguments(self.parameters, program, trial.inputs)
+
+    def call(self, program: Program, trial: Trial) -> tuple[Any, dict[str, Any]]:
+        if trial.is_guarded and not program.slots:
+            return self._function(*self.arguments(program, trial)), {}
+        module = copy.deepcopy(self._module) if program.slots else self._module
+        places = {}
+        for name in program.slots:
+            *path, last = name.split(".")
+            owner = functools.reduce(lambda at, step: at.getattr(step), path, jit.compiled(module))
+            owner.setattr(last, state_like(owner.getattr(last), trial.state[name]))
+            places[name] = owner, last
+        graph = self._graph if trial.is_guarded else walking.without_guards(self._graph)
+        returned = graphs.private_copy(jit.compiled(module), graph)(*self.arguments(program, trial))
+        return returned, {name: owner.getattr(last) for name, (owner, last) in places.items()}

@@ -38,6 +38,17 @@ class Workload(abc.ABC):
     def is_available(self) -> bool:
         return True
 
+    def program(self) -> Path:
+        def export(path: Path) -> None:
+            import torch
+
+            from ferrule._export.programs import serialise_program, to_program
+
+            module = torch.jit.load(self.torchscript())
+            path.write_bytes(serialise_program(to_program(module, self.arrays(2)[0]), {}))
+
+        return product(f"{self.name}.pt2", [self.torchscript()], export)
+
     def bundle(self) -> Path:
         return product(
             f"{self.name}.fpef",

@@ -15,7 +15,8 @@ from harness.workloads import Dense
 GOAL_MILLISECONDS = 20
 GOAL_MEGABYTES = 15
 BUNDLE, FILE = "Ferrule, compiled bundle", "Ferrule, TorchScript file"
-HEADLINES = {BUNDLE: "from a bundle", FILE: "from a PyTorch file"}
+PROGRAM = "Ferrule, torch.export file"
+HEADLINES = {BUNDLE: "from a bundle", FILE: "from TorchScript", PROGRAM: "from a `.pt2` file"}
 
 
 def _starts(settings: Settings) -> list[tuple[str, Dense, Path, Path]]:
@@ -25,6 +26,7 @@ def _starts(settings: Settings) -> list[tuple[str, Dense, Path, Path]]:
         if workload.name == "convection"
         for label, program, model in (
             (BUNDLE, programs.ferrule_program(), workload.bundle()),
+            (PROGRAM, programs.ferrule_program(), workload.program()),
             (FILE, programs.ferrule_program(), workload.torchscript()),
             ("libtorch", programs.libtorch_program(), workload.torchscript()),
             *((name, program, workload.onnx()) for name, program in peer_programs().items()),

@@ -444,7 +444,8 @@ ferrule_status ferrule_trainer_save(ferrule_trainer trainer, const char *path);
 /* Continues from a checkpoint, with the learning rate and schedule that it was saved with. */
 ferrule_status ferrule_trainer_restore(ferrule_trainer trainer, const char *path);
 
-/* Writes the trained model: as PopEF if `path` ends in ".fpef", else as TorchScript. */
+/* Writes the trained model: as a torch.export program if `path` ends in ".pt2", as PopEF if it ends
+ * in ".fpef", else as TorchScript. */
 ferrule_status ferrule_trainer_export(ferrule_trainer trainer, const char *path);
 
 /* ferrule_comm_agree for a trainer's ranks. One that has failed may call it in place of a step. */
@@ -473,7 +474,7 @@ ferrule_status ferrule_model_forward_tensors(ferrule_model model, const ferrule_
 /* A new dict of the model's own parameters by name. They keep the model alive. */
 ferrule_status ferrule_model_parameters(ferrule_model model, ferrule_dict *parameters);
 
-/* Writes the model as TorchScript with its present weights, whole or not at all. */
+/* Writes the model with its present weights as ferrule_trainer_export does, whole or not at all. */
 ferrule_status ferrule_model_save(ferrule_model model, const char *path);
 
 typedef struct ferrule_optimizer {

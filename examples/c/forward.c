@@ -6,7 +6,7 @@ int main(void) {
   float x[2][3] = {{1, 2, 3}, {4, 5, 6}}, y[2][2];
   ferrule_model net = {0};
   ferrule_array input, output;
-  if (ferrule_model_load("net.pt", NULL, &net) ||
+  if (ferrule_model_load("net.pt2", NULL, &net) ||
       ferrule_array_init(&input, x, FERRULE_REAL32, 2, (int64_t[]){2, 3}) ||
       ferrule_array_init(&output, y, FERRULE_REAL32, 2, (int64_t[]){2, 2}) ||
       ferrule_model_forward(net, &input, 1, &output, 1)) {

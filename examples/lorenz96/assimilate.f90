@@ -1,4 +1,4 @@
-!> Incremental 4D-Var: finds the initial state from which the coarse model, with closure.pt, best
+!> Incremental 4D-Var: finds the initial state from which the coarse model, with closure.pt2, best
 !> fits noisy observations of every other slow variable. It writes its findings to text files.
 program assimilate
   use, intrinsic :: iso_fortran_env, only: real64
@@ -13,7 +13,7 @@ program assimilate
   !> The weight of an observation is its inverse variance, or zero where there is none.
   real(real64) :: observed(n_slow, 0:window), weight(n_slow, 0:window)
 
-  call closure%load("closure.pt")
+  call closure%load("closure.pt2")
   call observe()
   call test_derivatives(background)
   analysis = minimum_from(background)

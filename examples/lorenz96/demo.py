@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -88,14 +87,14 @@ def build(folder: Path, *names: str) -> None:
 
 
 def make_closure(folder: Path, samples: int, steps: int, dtype: torch.dtype) -> None:
-    """Sample the full system, and train closure.pt on that."""
+    """Sample the full system, and train closure.pt2 on that."""
     folder.mkdir(parents=True, exist_ok=True)
     build(folder, "dynamics", "lorenz96")
     run(folder, "Running both scales for training data", "./lorenz96", "sample", samples)
     closure = train(np.loadtxt(folder / "samples.txt"), steps).to(dtype)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*torch.jit")  # deprecated in newer torch
-        torch.jit.script(closure).save(str(folder / "closure.pt"))
+    example, any_batch = torch.ones(4, 5, dtype=dtype), {0: torch.export.Dim("batch")}
+    program = torch.export.export(closure, (example,), dynamic_shapes=(any_batch,))
+    torch.export.save(program, folder / "closure.pt2")
 
 
 def options(description: str | None, name: str) -> argparse.ArgumentParser:

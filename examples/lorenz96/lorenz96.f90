@@ -1,5 +1,5 @@
 !> lorenz96 sample STEPS      writes training data to samples.txt
-!> lorenz96 forecast COUNT    forecasts with and without closure.pt, and writes forecasts.txt
+!> lorenz96 forecast COUNT    forecasts with and without closure.pt2, and writes forecasts.txt
 program lorenz96
   use, intrinsic :: iso_fortran_env, only: int64, real64
   use dynamics, only: advance_coarse, advance_truth, coupling, dt, n_all, n_slow, spun_up, stencils
@@ -47,7 +47,7 @@ contains
     real(real64) :: errors(2, steps), example(3, steps)
     integer :: member, step, unit
 
-    call closure%load("closure.pt")
+    call closure%load("closure.pt2")
     truth = spun_up(seed=2)
     errors = 0
     do member = 1, forecasts

@@ -1,16 +1,16 @@
 """Write a small machine-learned potential with NequIP's calling convention.
 
-    python potential.py potential.pt
+    python potential.py potential.pt2
 
 It is a Lennard-Jones pair energy plus a network on each atom's neighbour density, in reduced units.
 The network's weights are seeded, not trained: any smooth energy is conserved by its own forces.
 """
 
 import sys
-from typing import Dict  # TorchScript reads the annotations.
+from typing import Dict
 
 import torch
-from torch.jit._script import script  # torch 2.16 no longer has it in torch.jit
+from torch.fx.experimental.proxy_tensor import make_fx
 
 CUTOFF = 2.5
 
@@ -49,5 +49,35 @@ class Potential(torch.nn.Module):
         return {"atomic_energy": energies, "forces": -by_position, "virial": -by_strain}
 
 
+class Recorded(torch.nn.Module):
+    """torch.export cannot follow autograd.grad, so make_fx first records it as plain operators."""
+
+    def __init__(self, example: Dict[str, torch.Tensor]) -> None:
+        super().__init__()
+        record = make_fx(Potential(), tracing_mode="symbolic", _allow_non_fake_inputs=True)
+        self.operators = record(example)
+        self.register_buffer("cutoff", torch.tensor(CUTOFF, dtype=torch.float64))
+
+    def forward(self, data: Dict[str, torch.Tensor]) -> Dict[str, torch.Tensor]:
+        return self.operators(data)
+
+
+def save(path: str) -> None:
+    # The counts of atoms and edges differ from each other and from all fixed sizes.
+    example = {
+        "pos": torch.rand(5, 3, dtype=torch.float64),
+        "edge_index": torch.randint(5, (2, 7)),
+        "edge_cell_shift": torch.ones(7, 3, dtype=torch.float64),
+        "cell": torch.eye(3, dtype=torch.float64),
+        "atom_types": torch.randint(2, (5,)),
+    }
+    atoms, edges = torch.export.Dim("atoms"), torch.export.Dim("edges")
+    varying = [{0: atoms}, {1: edges}, {0: edges}, None, {0: atoms}]
+    sizes = (dict(zip(example, varying)),)
+    torch.export.save(
+        torch.export.export(Recorded(example), (example,), dynamic_shapes=sizes), path
+    )
+
+
 if __name__ == "__main__":
-    script(Potential()).save(sys.argv[1])
+    save(sys.argv[1])

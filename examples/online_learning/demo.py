@@ -6,7 +6,6 @@ import argparse
 import os
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -65,9 +64,9 @@ def main() -> None:
         )
 
     torch.manual_seed(0)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*torch.jit")  # deprecated in newer torch
-        torch.jit.script(Closure()).save(str(folder / "closure.pt"))
+    any_batch = ({0: torch.export.Dim("batch")},)
+    program = torch.export.export(Closure(), (torch.ones(4, 5),), dynamic_shapes=any_batch)
+    torch.export.save(program, folder / "closure.pt2")
     sources = [HERE.parent / "lorenz96" / "dynamics.f90", HERE / "online_learning.f90"]
     compiler = [sys.executable, "-m", "ferrule", "fc", "-O2"]
     run("Compiling the simulation", *compiler, *sources, "-o", "online_learning", FC="mpif90")

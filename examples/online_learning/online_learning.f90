@@ -1,6 +1,6 @@
 !> online_learning STEPS
 !>
-!> Each rank runs its own two-scale Lorenz-96 systems. Together the ranks teach closure.pt the drag
+!> Each rank runs its own two-scale Lorenz-96 systems. Together the ranks teach closure.pt2 the drag
 !> of the fast scale as they go, and store no samples. A later run continues from the checkpoint.
 program online_learning
   use, intrinsic :: iso_fortran_env, only: real64
@@ -24,7 +24,7 @@ program online_learning
   read (argument, *) steps
   write (restart_file, "(a, i0, a)") "states-", rank, ".bin"
 
-  call closure%load("closure.pt", comm=comm)
+  call closure%load("closure.pt2", comm=comm)
   call trainer%create(closure, optimizer="adam", loss="mse", learning_rate=1d-2, comm=comm, &
     schedule="exponential", gamma=0.998d0, clip_norm=10d0)
   inquire (file="closure.ckpt", exist=is_restart)
@@ -46,7 +46,7 @@ program online_learning
 
   call write_states()
   call trainer%save("closure.ckpt")
-  call trainer%export("trained.pt")
+  call trainer%export("trained.pt2")
   call score()
   call trainer%release()
   call closure%release()

@@ -1,4 +1,4 @@
-"""The C ABI from Python. For everyday use, `ferrule.load("net.pt")(x)` does the same."""
+"""The C ABI from Python. For everyday use, `ferrule.load("net.pt2")(x)` does the same."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ for index, array in enumerate((x, y)):
     data = ffi.from_buffer(array)
     check(lib.ferrule_array_init(arrays + index, data, lib.FERRULE_REAL32, 2, array.shape))
 
-check(lib.ferrule_model_load(b"net.pt", ffi.NULL, net))
+check(lib.ferrule_model_load(b"net.pt2", ffi.NULL, net))
 check(lib.ferrule_model_forward(net[0], arrays, 1, arrays + 1, 1))
 check(lib.ferrule_model_release(net))
 for row in y:

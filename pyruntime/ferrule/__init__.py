@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from ferrule._client.model import Model, load
     from ferrule._client.training import Trainer, all_reduce, broadcast, reduce
     from ferrule._export import export
+    from ferrule._export.bundles import compile
 else:
     _HOMES = {
         **dict.fromkeys(["Model", "load"], "_client.model"),
         **dict.fromkeys(["Trainer", "all_reduce", "broadcast", "reduce"], "_client.training"),
         "export": "_export",
+        "compile": "_export.bundles",
     }
 
     def __getattr__(name):
@@ -35,6 +37,7 @@ __all__ = [
     "Trainer",
     "all_reduce",
     "broadcast",
+    "compile",
     "export",
     "load",
     "reduce",

@@ -8,4 +8,4 @@ from torch.jit._freeze import freeze
 
 from ferrule._torch import jit
 
-vars(torch.jit).update({name: getattr(jit, name) for name in jit.__all__}, freeze=freeze)
+vars(torch.jit).update({name: getattr(jit, name) for name in jit.HOMES}, freeze=freeze)

@@ -37,7 +37,7 @@ def assert_hosts_run(tmp_path_factory):
         patch.chdir(folder)
         network = runpy.run_path(str(ROOT / "examples" / "make_model.py"))["network"]
         # Under the same name, a bundle spares each program the start of Python.
-        assert main(["compile", "net.pt", "-o", "net.pt"]) == 0
+        assert main(["compile", "net.pt2", "-o", "net.pt2"]) == 0
     expected = network(torch.tensor([[1.0, 2, 3], [4, 5, 6]])).detach()
 
     def check(programs, names=("fortran_host", "c_host")):

@@ -4,6 +4,7 @@ They take about 13 GB, so they are made once and kept in ~/.cache/ferrule-tests.
 """
 
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -18,7 +19,7 @@ STORE = Path.home() / ".cache" / "ferrule-tests"
 # The packages from conda-forge, and those from PyPI.
 ENVIRONMENTS = {
     "oldest": ("python=3.8", "torch==2.0.1 numpy==1.21.* cffi==1.15.*"),
-    "newest": ("python=3.14 libpython", "torch==2.16.0 numpy cffi"),
+    "newest": ("python=3.14 libpython", "torch==2.16.0 numpy cffi matplotlib tqdm mpi4py"),
     "conda-mkl": ("python=3.13 numpy cffi pytorch=2.14=cpu_mkl*", ""),
     "conda-openblas": ("python=3.12 numpy cffi pytorch=2.13=cpu_generic*", ""),
 }
@@ -67,3 +68,21 @@ def test_other_tests_pass(install, tests, tmp_path):
     options = ["-q", "-p", "builds.restore_jit", "-p", "no:cacheprovider", f"--basetemp={tmp_path}"]
     command = [install.prefix / "bin" / "python", "-m", "pytest", *options, ROOT / tests]
     run(command, cwd=ROOT / "tests")
+
+
+MANUAL_AND_EXAMPLES = [
+    "tests/docs/test_manual.py -k 'listings_run and not fpef-programs'",
+    "tests/c/test_examples.py",
+    "tests/examples",
+    "tests/mpi/test_example.py",
+    "tests/training/test_hosts.py -k listing",
+    "tests/poptorch_api/test_export.py -k example",
+    "tests/formats/test_from_modules.py -k 'not scripted and not loss'",
+]
+
+
+@pytest.mark.parametrize("install", ["newest"], indirect=True)
+@pytest.mark.parametrize("tests", MANUAL_AND_EXAMPLES)
+def test_the_manual_and_the_examples_run_on_the_newest_torch_as_it_is(install, tests, tmp_path):
+    options = ["-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}", *shlex.split(tests)]
+    run([install.prefix / "bin" / "python", "-m", "pytest", *options], cwd=ROOT)

@@ -1,5 +1,6 @@
 import collections
 import itertools
+import runpy
 
 import numpy as np
 import pytest
@@ -11,8 +12,8 @@ from support.programs import ROOT
 
 @pytest.fixture(scope="module")
 def model_file(tmp_path_factory):
-    path = tmp_path_factory.mktemp("md") / "potential.pt"
-    torch.jit.script(dynamics.potential()).save(str(path))
+    path = tmp_path_factory.mktemp("md") / "potential.pt2"
+    runpy.run_path(str(dynamics.EXAMPLE / "potential.py"))["save"](str(path))
     return path
 
 

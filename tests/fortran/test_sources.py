@@ -31,9 +31,9 @@ class Springs(torch.nn.Module):
 
 @pytest.fixture(scope="module", autouse=True)
 def models(save, linear):
-    save("net.pt", linear([[1, 2, 3], [0, 0, 1]]))
+    save("net.pt2", linear([[1, 2, 3], [0, 0, 1]]))
     save("doubles.pt", linear(2 * torch.eye(3)))
-    save("drag.pt", Drag())
+    save("drag.pt2", Drag())
     save("potential.pt", Springs())
 
 

@@ -29,7 +29,7 @@ def test_other_options_do_too(small_models, monkeypatch, command, tmp_path):
 
 
 def test_a_bundle_reads_its_variables_so_without_python(build, small_models, command, tmp_path):
-    command("compile", small_models / "dense.pt", "-o", tmp_path / "net.pt")
+    command("compile", small_models / "dense.pt", "-o", tmp_path / "net.pt2")
     spelt = dict(ENGINE="Native ", THREADS="2 ", DEVICE=" CPU:0", KERNELS="Portable\r")
     env = {f"FERRULE_{name}": value for name, value in spelt.items()}
     env.update(FERRULE_PROFILE=" Summary", FERRULE_PYTHON="/absent")

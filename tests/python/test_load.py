@@ -164,7 +164,8 @@ NO_MODELS = {
     "is a directory": lambda path, model: path.mkdir(),
     "is empty": lambda path, model: path.touch(),
     "Python pickle": lambda path, model: path.write_bytes(pickle.dumps({})),
-    "no known model format": _other_archive,
+    "zip archive": _other_archive,
+    "no known model format": lambda path, model: path.write_bytes(bytes(range(256))),
     "No such file": lambda path, model: None,
 }
 

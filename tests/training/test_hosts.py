@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -10,13 +11,13 @@ from torch import nn
 import ferrule
 from support.mpi import has_fortran_modules, mpi_flags, mpirun
 from support.programs import ROOT
-from support.training import PROBE, assert_close, perceptron, save
+from support.training import PROBE, assert_close, save
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    save(perceptron().float(), tmp_path / "net.pt")
+    runpy.run_path(str(ROOT / "examples" / "make_model.py"))
     return tmp_path
 
 
@@ -28,7 +29,9 @@ def test_the_fortran_listing_learns_and_its_steps_are_profiled(build, folder):
     (folder / "learn.f90").write_text(listing("training.md", "fortran"))
     done = build(folder / "learn.f90", "-O2").run(env={"FERRULE_PROFILE": "trace.json"})
     assert float(done.stdout) < 1e-3
-    assert_close(ferrule.load("trained.pt")(abs(PROBE)), abs(PROBE[:, :2]) - abs(PROBE[:, 1:]), 0.1)
+    assert_close(
+        ferrule.load("trained.pt2")(abs(PROBE)), abs(PROBE[:, :2]) - abs(PROBE[:, 1:]), 0.1
+    )
     trace = json.loads((folder / "trace.json").read_text())
     assert sum("step" in event["name"] for event in trace["traceEvents"]) == 200
 

@@ -180,10 +180,10 @@ class Source:
         return {member[len(prefix) :]: self.read_member(member) for member in inside}
 
     @property
-    def archive_size(self) -> int:
-        """The number of members, counting those that repeat a path."""
+    def archive_names(self) -> list[str]:
+        """The members' whole paths, also those that repeat."""
         with self._archive() as archive:
-            return len(archive.infolist())
+            return archive.namelist()
 
     def verify_archive(self) -> None:
         """Check a zip file's checksums, which torch ignores. It can be told to write them as 0."""

@@ -15,10 +15,10 @@ from ferrule._base.errors import Error, listing
 from ferrule._cli import add_load_options, load_from_options, options_on_the_cpu
 from ferrule._cli.array_files import InputFile, read_input_file
 from ferrule._cli.reference import Reference
-from ferrule._cli.run import INPUTS_HELP, METHOD_HELP, call_on_file_inputs
+from ferrule._cli.run import INPUTS_HELP, METHOD_HELP
 from ferrule._values import places
 from ferrule._values.agreement import epsilon_of, find_disagreement, measure
-from ferrule._values.flat import Inputs, Results
+from ferrule._values.flat import Inputs, Results, call_leniently
 
 AGREES, FERRULE_IS_WORSE, NOT_COMPARED = 0, 1, 2
 
@@ -88,7 +88,7 @@ def _check(arguments: argparse.Namespace, given: InputFile) -> int:
 
 def _attempt(call: Any, inputs: Inputs) -> Results | Error:
     try:
-        return call_on_file_inputs(call, inputs)
+        return call_leniently(call, inputs)
     except Error as error:
         return error
 

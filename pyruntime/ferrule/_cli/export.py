@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
-from ferrule._base.errors import Error, Status, as_error
+from ferrule._base.errors import Error, as_error
 from ferrule._base.options import word
 from ferrule._cli.array_files import read_inputs
+from ferrule._cli.modules import as_examples, find_model
 from ferrule._export import export
 from ferrule._host import imports
 from ferrule._values.batching import OUTPUT_MODES
@@ -46,31 +46,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--preload", help="modules or libraries to load first, separated by commas")
 
 
-def _find_model(text: str) -> Any:
-    path, _, name = text.rpartition(":")
-    if not path.endswith(".py"):
-        return text
-    found = getattr(imports.import_file(path), name, None)
-    if found is None:
-        raise Error(Status.KEY, f'{path} defines no "{name}". Name an nn.Module in it.')
-    return found if isinstance(found, imports.require_torch().nn.Module) else found()
-
-
 def run(arguments: argparse.Namespace) -> None:
     inputs = read_inputs(arguments.examples)
-    # A lone array can only be meant for the lone parameter, or else for a dict.
-    positional = tuple(value for key, value in inputs if key is None)
-    named = {key: value for key, value in inputs if key is not None}
-    attempts = [(*positional, named) if positional and named else positional or named]
-    if len(inputs) == len(named) == 1:
-        attempts.append(tuple(named.values()))
+    attempts = as_examples(inputs)
     settings = {
         key: getattr(arguments, key) for key in (*_PASSED_ON, "output_mode", "output_period")
     }
     settings["independent_rows"] = arguments.rows and arguments.rows == "independent"
     try:
         imports.preload(arguments.preload or "")
-        model = _find_model(arguments.model)
+        model = find_model(arguments.model)
         with imports.undisturbed():
             for examples in attempts:
                 try:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from typing import Callable
 
-from ferrule._base.errors import Error, Status
 from ferrule._cli import add_load_options, load_from_options
 from ferrule._cli.array_files import check_output_name, read_input_file, write_arrays
-from ferrule._values.flat import Inputs, Results
+from ferrule._values.flat import call_leniently
 
 INPUTS_HELP = (
     "an .npz file whose arrays are named after the model's parameters or dict keys, or are "
@@ -25,24 +23,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_load_options(parser)
 
 
-def call_on_file_inputs(call: Callable[[Inputs], Results], inputs: Inputs) -> Results:
-    """A lone array can only be meant for the lone parameter, so it may lose its key here."""
-    try:
-        return call(inputs)
-    except Error as error:
-        if error.status != Status.KEY or len(inputs) != 1 or "no parameter" not in str(error):
-            raise
-    inputs[0] = None, inputs[0][1]
-    return call(inputs)
-
-
 def run(arguments: argparse.Namespace) -> None:
     if arguments.output:
         check_output_name(arguments.output)
     given = read_input_file(arguments.inputs)
     method = arguments.method or given.method
     with load_from_options(arguments) as model:
-        results = call_on_file_inputs(lambda inputs: model._call(method, inputs), given.inputs)
+        results = call_leniently(lambda inputs: model._call(method, inputs), given.inputs)
         engine = model.engine
     if arguments.output:
         write_arrays(arguments.output, results)

@@ -98,7 +98,7 @@ class Trainer:
         self._call_with_path(lib.ferrule_trainer_restore, path)
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the trained model: as `.fpef` if the path ends so, else as TorchScript."""
+        """Write the model: as `.pt2` or `.fpef` if the path ends so, else as TorchScript."""
         self._call_with_path(lib.ferrule_trainer_export, path)
 
     def get(self, key: str) -> float:

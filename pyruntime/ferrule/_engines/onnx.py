@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import threading
 from typing import Any, Collection, Sequence
 
@@ -13,6 +15,7 @@ from ferrule._base.source import Source
 from ferrule._engines import Engine, only_forward
 from ferrule._engines.declared import Declared, FlatSignature, hidden_state
 from ferrule._host import imports, variables
+from ferrule._host.launcher import has_visible_gpu
 from ferrule._values.arrays import to_numpy
 from ferrule._values.binding import Parameter
 from ferrule._values.devices import cuda_index
@@ -20,7 +23,9 @@ from ferrule._values.flat import Inputs, Results, flatten
 from ferrule._values.random_streams import fold_seed
 from ferrule.capi import lib
 
-_CUDA = "CUDAExecutionProvider"
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+#: As a tensor that lies in another file names that.
+_EXTERNAL_DATA = b"\x0a\x08location\x12"
 #: As a node's `op_type` is stored, in whichever graph or function.
 _RANDOM_OPERATORS = [
     b"\x22%c%s" % (len(name), name)
@@ -46,16 +51,19 @@ class OnnxEngine(Engine):
             self._content = file.read()
         self._draws = any(name in self._content for name in _RANDOM_OPERATORS)
         self._seed: int | None = None
-        self._folder = os.path.dirname(os.path.abspath(source.name))
+        self._path = os.path.abspath(source.name)
+        self._folder = os.path.dirname(self._path)
         # A session's thread count is fixed, and calls from a parallel region need another.
         self._sessions: dict[int, Any] = {}
         self._opening = threading.Lock()
+        if device == "auto" and self.device != "cpu" and not has_visible_gpu():
+            self._take_the_cpu_unless_cuda_starts()
         self._outputs = [output.name for output in self._session().get_outputs()]
 
     def _choose_provider(self, device: str) -> Any:
         has_cuda = _CUDA in self._runtime.get_available_providers()
         if device in ("", "cpu") or (device == "auto" and not has_cuda):
-            return "CPUExecutionProvider"
+            return _CPU
         if device == "ipu" or not has_cuda:
             raise Error(
                 Status.DEVICE,
@@ -64,6 +72,29 @@ class OnnxEngine(Engine):
             )
         self.device = f"cuda:{cuda_index(device)}"
         return _CUDA, {"device_id": int(self.device.partition(":")[2])}
+
+    def _take_the_cpu_unless_cuda_starts(self) -> None:
+        """The GPU build lists CUDA on any machine."""
+        if imports.embedded:
+            self._runtime.set_default_logger_severity(4)
+        try:
+            self._session()
+        except Error:
+            self._provider, self.device = _CPU, "cpu"
+
+    def _model_to_open(self) -> bytes | str:
+        """Given bytes, versions before 1.21 look for external weights in the working directory."""
+        version = tuple(map(int, re.findall(r"\d+", self._runtime.__version__)[:2]))
+        if version >= (1, 21) or _EXTERNAL_DATA not in self._content:
+            return self._content
+        with contextlib.suppress(OSError), open(self._path, "rb") as file:
+            if file.read() == self._content:
+                return self._path
+        raise Error(
+            Status.FILE,
+            "its weights are in other files, which this ONNX Runtime finds only beside the "
+            "unchanged .onnx file. Upgrade onnxruntime to 1.21 or later.",
+        )
 
     def _session(self) -> Any:
         threads = lib.ferrule_internal_call_threads()
@@ -85,9 +116,10 @@ class OnnxEngine(Engine):
         if self._seed is not None:
             # Each session has generators of its own, which take the process's seed as it is now.
             self._runtime.set_seed(fold_seed(self._seed + (len(self._sessions) << 32)))
+        model = self._model_to_open()
         try:
             session = self._runtime.InferenceSession(
-                self._content, settings, [self._provider], enable_fallback=False
+                model, settings, [self._provider], enable_fallback=False
             )
         except Exception as error:
             raise Error(
@@ -127,4 +159,12 @@ class OnnxEngine(Engine):
         }
         known = wanted and all(key in self._outputs for key in wanted)
         keys = list(dict.fromkeys(wanted or ())) if known else self._outputs
-        return flatten(dict(zip(keys, self._session().run(keys, feed))))
+        return flatten(dict(zip(keys, map(_as_array, self._session().run(keys, feed)))))
+
+
+def _as_array(result: Any) -> Any:
+    """A classifier's probabilities come as a dict for each row, and its labels may be strings."""
+    if isinstance(result, list) and result and isinstance(result[0], dict):
+        classes = sorted(result[0])
+        return np.array([[row[label] for label in classes] for row in result], "float32")
+    return None if getattr(result, "dtype", None) == np.dtype(object) else result

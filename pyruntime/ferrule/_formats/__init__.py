@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import Any, Mapping, Protocol
 
 from ferrule._base.errors import Error, Status, listing
 from ferrule._base.source import Source
 from ferrule._engines import Engine
 from ferrule._engines.options import Options
+from ferrule._formats import other_frameworks
 from ferrule._formats.diagnosis import diagnose
 
 # Asked in this order. Importing one must not import torch or any optional package.
@@ -34,6 +36,10 @@ class Format(Protocol):
 
 
 def recognise(source: Source) -> Format:
+    is_folder = source.content is None and os.path.isdir(source.name)
+    foreign = is_folder and other_frameworks.in_folder(source.name)
+    if foreign:
+        raise Error(Status.FILE, f"{source.name}: {foreign}")
     for name in _FORMATS:
         candidate: Any = importlib.import_module(f"{__name__}.{name}")
         if candidate.recognises(source):

@@ -86,6 +86,10 @@ class _Interface:
             self.parameters.append(Parameter(key, ParameterKind.NUMBER))
 
 
+def tensor_inputs(source: Source) -> list[Declared]:
+    return _Interface(source, pt2.choose_model(_names(source), "")).tensors
+
+
 def describe(source: Source) -> dict[str, Any]:
     tensors = {name: _Interface(source, name).tensors for name in _names(source)}
     return {
@@ -96,7 +100,7 @@ def describe(source: Source) -> dict[str, Any]:
 def _refuse_pickles(source: Source) -> None:
     """torch unpickles these without restriction, or falls back to that, so we look first."""
     torch = imports.require_torch()
-    if len(source.archive_members) != source.archive_size:
+    if len(source.archive_members) != len(source.archive_names):
         raise _needs_pickle("several members share a name, so it cannot be checked")
     for member in source.archive_members:
         name = member.lower()  # torch looks members up without regard to case

@@ -10,6 +10,7 @@ from ferrule._base.source import Source
 from ferrule._engines import Engine
 from ferrule._engines.declared import Declared
 from ferrule._engines.options import Options
+from ferrule._formats.other_frameworks import is_saved_model
 
 NAME = "onnx"
 
@@ -28,6 +29,7 @@ def recognises(source: Source) -> bool:
         and head[0] == 8
         and head[1] < 64
         and head[2] in b"\x12\x1a\x22\x28\x32\x3a\x42"
+        and not is_saved_model(head)
     )
 
 

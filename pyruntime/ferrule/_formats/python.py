@@ -83,11 +83,11 @@ def _needs_arguments(function: Any) -> bool:
     return False
 
 
-def _is_module(model: Any) -> bool:
+def is_module(model: Any) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
-def _make_model(source: Source) -> Any:
+def make_model(source: Source) -> Any:
     place, factory = _parts(source)
     module = _import(place)
     try:
@@ -95,7 +95,7 @@ def _make_model(source: Source) -> Any:
     except AttributeError as error:
         raise Error(Status.KEY, f'{place} defines no "{factory}". Check the name.') from error
     # What cannot be called without arguments is no factory, so it is the model itself.
-    is_factory = callable(named) and not _is_module(named) and not _needs_arguments(named)
+    is_factory = callable(named) and not is_module(named) and not _needs_arguments(named)
     model = named() if is_factory else named
     if not callable(model) and not hasattr(model, "predict"):
         raise Error(
@@ -107,8 +107,8 @@ def _make_model(source: Source) -> Any:
 
 
 def open_engine(source: Source, options: Options) -> Engine:
-    model = _make_model(source)
-    if not _is_module(model):
+    model = make_model(source)
+    if not is_module(model):
         from ferrule._engines.function import FunctionEngine
 
         if options.device not in ("", "auto", "cpu"):
@@ -119,9 +119,11 @@ def open_engine(source: Source, options: Options) -> Engine:
             )
         return FunctionEngine(model)
 
+    imports.require_torch()
     from ferrule._engines.eager import EagerEngine
     from ferrule._engines.torchscript import TorchScriptEngine
+    from ferrule._torch import jit
 
-    torch, device = imports.require_torch(), torch_device(options.device)
-    engine = TorchScriptEngine if isinstance(model, torch.jit.ScriptModule) else EagerEngine
+    device = torch_device(options.device)
+    engine = TorchScriptEngine if jit.is_script(model) else EagerEngine
     return engine(model.to(device), device)

@@ -28,3 +28,9 @@ def gpu_of_this_rank(count: int | None = None) -> int:
         listed = os.environ.get("CUDA_VISIBLE_DEVICES")
         count = len(glob.glob("/dev/nvidia[0-9]*") if listed is None else listed.split(","))
     return local_rank() % max(count, 1)
+
+
+def has_visible_gpu() -> bool:
+    """Whether NVIDIA's driver offers this process one, natively or under WSL."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+    return not is_hidden and bool(glob.glob("/dev/nvidia[0-9]*") or glob.glob("/dev/dxg"))

@@ -1,21 +1,47 @@
-"""TorchScript modules. torch 2.16 dropped the entry points from `torch.jit`, but not its parts."""
+"""TorchScript modules. torch 2.16 dropped the entry points from `torch.jit`, but not its parts.
+
+A later one may drop those too, so each is looked up only when it is used.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Collection
+import contextlib
+import importlib
+from typing import Any, Collection, ContextManager
 
 import torch
-from torch.jit._script import script
-from torch.jit._serialization import load, save
-from torch.jit._trace import trace
 
+from ferrule._base.errors import Error, Status
 from ferrule._host import imports
 
-__all__ = ["load", "save", "script", "trace"]
+HOMES = {"load": "_serialization", "save": "_serialization", "script": "_script", "trace": "_trace"}
 
-if imports.embedded:
+if imports.embedded and hasattr(torch._C, "_jit_set_fusion_strategy"):
     # Where torch fuses kernels, its default compiles anew for each new size.
     torch._C._jit_set_fusion_strategy([("DYNAMIC", 10)])
+
+
+def __getattr__(name: str) -> Any:
+    if name not in HOMES:
+        raise AttributeError(name)
+    try:
+        return getattr(importlib.import_module(f"torch.jit.{HOMES[name]}"), name)
+    except (ImportError, AttributeError) as error:
+        raise Error(
+            Status.RUNTIME,
+            f"torch {torch.__version__} cannot {name} TorchScript. Use torch.export and .pt2 "
+            "files, or an older torch.",
+        ) from error
+
+
+def is_script(module: Any) -> bool:
+    return any(kind.__name__ == "ScriptModule" for kind in type(module).__mro__)
+
+
+def unoptimised() -> ContextManager[None]:
+    """Has TorchScript run graphs as they are, if this torch has TorchScript."""
+    switch = getattr(getattr(torch, "jit", None), "optimized_execution", None)
+    return switch(False) if switch else contextlib.nullcontext()
 
 
 def compiled(module: Any) -> Any:

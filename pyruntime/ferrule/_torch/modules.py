@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import torch
@@ -49,3 +50,15 @@ def stop_workers(loader: Any) -> None:
     iterator, loader._iterator = loader._iterator, None
     if iterator is not None:
         iterator._shutdown_workers()
+
+
+def without_export_checks(program: Any) -> torch.nn.Module:
+    """A `torch.export` program as a module that can be traced, and that shares its tensors."""
+    checked = program.module()
+    graph = copy.deepcopy(checked.graph)
+    for node in list(graph.nodes):
+        if node.op == "call_module" and node.target == "_guards_fn":
+            graph.erase_node(node)
+        elif node.target is torch.ops.aten.sym_size.int:  # A trace would take it for a constant.
+            node.op, node.target = "call_method", "size"
+    return torch.fx.GraphModule(checked, graph)

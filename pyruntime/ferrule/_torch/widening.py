@@ -9,6 +9,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
+from ferrule._torch import jit
+
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -33,5 +35,5 @@ class _Widening(TorchDispatchMode):
 
 @contextlib.contextmanager
 def in_float64() -> Iterator[None]:
-    with torch.jit.optimized_execution(False), _Widening():
+    with jit.unoptimised(), _Widening():
         yield

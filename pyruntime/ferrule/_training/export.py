@@ -11,7 +11,8 @@ import numpy as np
 from ferrule import _export
 from ferrule._base.errors import Error, Status
 from ferrule._base.files import refuse_foreign_name, replacing
-from ferrule._export.scripting import to_archive
+from ferrule._export.programs import serialise_program, to_program
+from ferrule._export.scripting import from_program, to_archive
 from ferrule._host import imports
 from ferrule._torch import jit
 from ferrule._torch.script_archive import read_module
@@ -57,19 +58,31 @@ def _marked_as_trained(learner: Learner) -> Iterator[None]:
 
 
 def export(path: str, learner: Learner, metadata: Mapping[str, bytes], layout: Layout) -> None:
-    refuse_foreign_name(path, "TorchScript or a .fpef file")
+    refuse_foreign_name(path, "a .pt2, TorchScript or .fpef file")
     is_popef = path.lower().endswith(".fpef")
-    if is_popef and not layout:
+    if not layout and (is_popef or (learner.program and not path.lower().endswith(".pt2"))):
         raise Error(
             Status.ARGUMENT,
-            "a .fpef file fixes the shapes of the inputs, and no step has shown them. Take a step "
-            "first, or export TorchScript.",
+            "this format needs the shapes of the inputs, and no step has shown them. Take a step "
+            "first, or export a .pt2 file.",
         )
     extras = metadata.own_blobs() if isinstance(metadata, Facts) else dict(metadata)
     examples = _examples(layout)
     with imports.undisturbed():
+        if path.lower().endswith(".pt2"):
+            with _marked_as_trained(learner):
+                # A program's module, which was trained, has the program's very tensors.
+                program = learner.program or to_program(learner.module, examples or None)
+                content = serialise_program(program, extras)
+            with replacing(path) as file:
+                file.write(content)
+            return
         with _marked_as_trained(learner):
-            module = read_module(to_archive(learner.module, examples, path), "cpu")
+            if learner.program:
+                source = from_program(learner.program, examples, path, {})
+            else:
+                source = to_archive(learner.module, examples, path)
+            module = read_module(source, "cpu")
         if is_popef:
             _export.export(module, examples, path, opaque=extras)
             return

@@ -45,6 +45,8 @@ class Learner:
         self._engine: Any = trainable.engine
         self._run = trainable.run
         self.module: Any = trainable.engine.module
+        #: The `torch.export` program that the module was made from, if it was.
+        self.program: Any = getattr(trainable.engine, "program", None)
         self.device = trainable.engine.device
         self.weights = _choose_weights(trainable, prefixes)
         self._method = trainable.engine.method("forward")
@@ -53,7 +55,7 @@ class Learner:
         #: Of TorchScript: the owner and name of each attribute that a step may change, by its path.
         self._slots: dict[str, tuple[Any, str]] | None = None
         self._switches = [functools.partial(setattr, part) for part in self.module.modules()]
-        if isinstance(self.module, torch.jit.ScriptModule):
+        if jit.is_script(self.module):
             self._study_script()
         self.has_state = bool(self.get_state())
 

@@ -11,7 +11,8 @@ from torch.nn import functional
 
 from ferrule._base.errors import Error, Status, describe, listing
 from ferrule._base.source import Source
-from ferrule._formats import torchscript
+from ferrule._engines.options import Options
+from ferrule._formats import exported, torchscript
 from ferrule._torch import graphs, jit
 from ferrule._torch.effects import find_effects
 from ferrule._torch.script_archive import read_module
@@ -155,7 +156,7 @@ def check_loss_file(path: str) -> None:
         raise Error(
             Status.ARGUMENT,
             f'there is no loss "{path}". Use one of {listing(LOSSES)}, or the path of a '
-            "TorchScript file.",
+            ".pt2 or TorchScript file.",
         )
 
 
@@ -165,10 +166,31 @@ class ScriptLoss(Loss):
     ) -> None:
         super().__init__(settings, reversed_axes)
         self._name = source.name
-        if not torchscript.recognises(source):
+        if torchscript.recognises(source):
+            self._open_script(source, device)
+        elif exported.recognises(source):
+            self._open_program(source, device)
+        else:
             raise Error(
-                Status.FILE, f"the loss {source.name} is not TorchScript. Use torch.jit.save."
+                Status.FILE,
+                f"the loss {source.name} is not TorchScript, nor a program. Use torch.export.save.",
             )
+        if settings.get("reduction") is None:
+            self.coupling = "its loss is a file, and `reduction` does not say how that adds up"
+
+    def _open_program(self, source: Source, device: str) -> None:
+        engine: Any = exported.open_engine(source, Options(device=device))
+
+        def call(*arguments: Any) -> Any:
+            results = engine.run("forward", [(None, value) for value in arguments], None)
+            return results.get("output")
+
+        self._function: Callable[..., Any] = call
+        self._kinds = ["TensorType"] * len(exported.tensor_inputs(source))
+        self._defaults: list[Any] = []
+        self.may_draw = True
+
+    def _open_script(self, source: Source, device: str) -> None:
         self._module = read_module(source, device)
         method = jit.method(self._module)
         self._function = graphs.private_copy(jit.compiled(self._module), method.inlined_graph)
@@ -176,8 +198,6 @@ class ScriptLoss(Loss):
         required = [a for a in method.schema.arguments[1:] if not a.has_default_value()]
         self._kinds = [argument.type.kind() for argument in required]
         self._defaults = [a.default_value for a in method.schema.arguments[1 + len(required) :]]
-        if settings.get("reduction") is None:
-            self.coupling = "its loss is TorchScript, and `reduction` does not say how that adds up"
 
     def counts(self, targets: Inputs) -> list[int]:
         return [target.shape[0] if target.ndim else 1 for _, target in targets]

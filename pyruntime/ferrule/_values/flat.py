@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -63,3 +63,14 @@ def select(results: Results, outputs: Inputs, role: str = "outputs") -> list[Val
 def without_lone_key(inputs: Inputs) -> Inputs:
     """For where names are made up, as by exporters: a lone input can only be meant one way."""
     return [(None, inputs[0][1])] if len(inputs) == 1 else inputs
+
+
+def call_leniently(call: Callable[[Inputs], Results], inputs: Inputs) -> Results:
+    """A lone array can only be meant for the lone parameter, so it may lose its key here."""
+    try:
+        return call(inputs)
+    except Error as error:
+        if error.status != Status.KEY or len(inputs) != 1 or "no parameter" not in str(error):
+            raise
+    inputs[0] = None, inputs[0][1]
+    return call(inputs)

@@ -136,7 +136,7 @@ class InductorEngine(Engine):
 
     def trainable(self) -> Trainable:
         module = self._plain.module
-        if isinstance(module, torch.jit.ScriptModule):
+        if jit.is_script(module):
             graph = jit.method(module).inlined_graph
             names = {path.rpartition(".")[2] for path in self._weights()}
             others = find_effects(graph, training=True).state - names
@@ -194,7 +194,7 @@ class InductorEngine(Engine):
             raise Refusal("it draws random numbers, so it cannot be checked")
         if any(getattr(value, "requires_grad", False) for _, value in inputs):
             raise Refusal("an input requires gradients, and compiled code records no graph")
-        with torch.jit.optimized_execution(False):
+        with jit.unoptimised():
             given = self._plain.arguments(method, inputs)
         variant = self._current_variant()
         arguments, tensors = take_tensors(
@@ -206,7 +206,7 @@ class InductorEngine(Engine):
         )
 
     def _interpret(self, method: str, inputs: Inputs) -> Results:
-        with torch.jit.optimized_execution(False):  # These calls are too few to repay it.
+        with jit.unoptimised():  # These calls are too few to repay it.
             return self._plain.run(method, inputs, None)
 
     def _expected(self, call: _Call) -> Results:

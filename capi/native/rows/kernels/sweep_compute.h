@@ -5,7 +5,9 @@
 #include "rows/sweep_kernels.h"
 
 enum {
-  STRIP = 3, /* the vectors of a line that a kernel has in registers at once */
+  THIRD = LINE_BYTES / 3 / VECTOR_BYTES, /* of a line, in vectors */
+  /* The register tile of a dense step: so many vectors of so many outputs. */
+  STRIP = 3,
   STRIP_OUTPUTS = REGISTERS / 4
 };
 
@@ -15,24 +17,23 @@ INLINE const uint32_t *table_of(const sweep_step *step, const block *block) {
   return (const uint32_t *)(block->data + step->table);
 }
 
-/* Defines `name`, which calls `strip(step, block, lines, vectors)` with a constant count. */
-#define DEFINE_BY_STRIPS(name, strip)                                                \
+/* A kernel in a function of its own keeps its sums in registers. */
+#define APART static __attribute__((noinline))
+
+/* Defines `name`, which calls `body(step, block, lines, n)` with a constant n of 1, 2 or 3. */
+#define DEFINE_THREE_WAYS(name, body)                                                \
   APART void name##_1(const sweep_step *step, const block *block, char *lines) {     \
-    strip(step, block, lines, 1);                                                    \
+    body(step, block, lines, 1);                                                     \
   }                                                                                  \
   APART void name##_2(const sweep_step *step, const block *block, char *lines) {     \
-    strip(step, block, lines, 2);                                                    \
+    body(step, block, lines, 2);                                                     \
   }                                                                                  \
   APART void name##_3(const sweep_step *step, const block *block, char *lines) {     \
-    strip(step, block, lines, 3);                                                    \
+    body(step, block, lines, 3);                                                     \
   }                                                                                  \
-  static void name(const sweep_step *step, const block *block) {                     \
-    for (int done = 0, left; (left = vectors_of(block) - done) > 0; done += STRIP) { \
-      char *lines = block->lines + done * VECTOR_BYTES;                              \
-      (left == 1 ? name##_1 : left == 2 ? name##_2 : name##_3)(step, block, lines);  \
-    }                                                                                \
+  INLINE void name(const sweep_step *step, const block *block, char *lines, int n) { \
+    (n == 1 ? name##_1 : n == 2 ? name##_2 : name##_3)(step, block, lines);          \
   }
-#define APART static __attribute__((noinline))
 
 INLINE void dense_tile(char *lines, const uint32_t *inputs, const uint32_t *targets,
                        const char *weights, ptrdiff_t depth, const int vectors, const int outputs) {
@@ -82,7 +83,13 @@ INLINE void dense_strip(const sweep_step *step, const block *block, char *lines,
     }
   }
 }
-DEFINE_BY_STRIPS(sweep_dense, dense_strip)
+DEFINE_THREE_WAYS(dense_by_vectors, dense_strip)
+
+static void sweep_dense(const sweep_step *step, const block *block) {
+  for (int done = 0; done < vectors_of(block); done += STRIP) {
+    dense_by_vectors(step, block, block->lines + done * VECTOR_BYTES, vectors_of(block) - done);
+  }
+}
 
 INLINE void add_terms(vec *sums, const char *lines, const uint32_t **table, const char **values,
                       uint32_t counts, const int factors, const int vectors) {
@@ -98,13 +105,14 @@ INLINE void add_terms(vec *sums, const char *lines, const uint32_t **table, cons
   }
 }
 
-INLINE void sums_strip(const sweep_step *step, const block *block, char *lines, const int vectors) {
+INLINE void sum_thirds(const sweep_step *step, const block *block, char *lines, const int thirds) {
+  const int vectors = thirds * THIRD;
   const uint32_t *table = table_of(step, block);
   const char *values = block->data + step->values;
   for (uint32_t left = step->count; left; left--) {
     char *target = lines + *table++;
     const uint32_t counts = *table++;
-    vec sums[STRIP];
+    vec sums[3 * THIRD];
     /* Adding to this changes nothing, not even the sign of a zero. */
     UNROLLED for (int v = 0; v < vectors; v++) sums[v] = -(vec){0};
     add_terms(sums, lines, &table, &values, counts, 1, vectors);
@@ -113,7 +121,11 @@ INLINE void sums_strip(const sweep_step *step, const block *block, char *lines, 
     UNROLLED for (int v = 0; v < vectors; v++) store(target + v * VECTOR_BYTES, sums[v]);
   }
 }
-DEFINE_BY_STRIPS(sweep_sums, sums_strip)
+DEFINE_THREE_WAYS(sums_by_thirds, sum_thirds)
+
+static void sweep_sums(const sweep_step *step, const block *block) {
+  sums_by_thirds(step, block, block->lines, (vectors_of(block) + THIRD - 1) / THIRD);
+}
 
 /* Operands that a function does not have are its last one again. */
 #define FOR_EACH_MAPPED(unit, statement)                                   \

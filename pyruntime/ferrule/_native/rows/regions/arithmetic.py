@@ -38,6 +38,7 @@ Values = np.ndarray
 _LONGEST_SUM = 64
 #: A term of a table costs as much as about three of a dense layer.
 _SPARSE_MATRIX, _TINY_MATRIX = 0.6, 16
+_LARGEST_SPARSE_MATRIX = 1 << 23
 #: Rows of a dense layer whose coefficients differ need a matrix each, up to this many.
 _MAX_PATTERNS = 16
 _HIGHEST_POWER = 64
@@ -67,7 +68,7 @@ class Terms:
         self._own_reads: list[Read] = []
         self._tables: dict[bytes, Array] = {}
 
-    def _new(self, *shape: int) -> np.ndarray:
+    def new(self, *shape: int) -> np.ndarray:
         start = self.element_count
         self.element_count += int(np.prod(shape))
         return np.arange(start, self.element_count).reshape(shape)
@@ -102,7 +103,7 @@ class Terms:
         result[owners[is_scaled]] = factors[is_scaled, 0] << 32 | coefficients[is_scaled]
         counts[owners[is_scaled]] = 0
         if counts.any():
-            outputs, kept = self._new(int(np.count_nonzero(counts))), ~is_scaled
+            outputs, kept = self.new(int(np.count_nonzero(counts))), ~is_scaled
             terms = counts[counts > 0], coefficients[kept], factors[kept]
             self.batches.append(Sums(self.domain, outputs, *terms))
             result[counts > 0] = outputs << 32
@@ -144,7 +145,7 @@ class Terms:
         table = np.stack([self.plain(each).ravel() for each in operands], 1)
         key = self.domain, function, table.tobytes()
         if key not in self._made:
-            self._made[key] = self._new(len(table))
+            self._made[key] = self.new(len(table))
             self.batches.append(Map(self.domain, self._made[key], function, table))
         return self._made[key].reshape(operands[0].shape) << 32
 
@@ -203,7 +204,9 @@ class Terms:
     # ---- Dense layers ----
 
     def prefers_dense(self, weights: Node) -> bool:
-        _, count, depth = row_shape(weights.shape, {})
+        groups, count, depth = row_shape(weights.shape, {})
+        if groups * count * depth > _LARGEST_SPARSE_MATRIX:
+            return True
         return (
             depth > 1 and count * depth > _TINY_MATRIX and share_of_zeros(weights) < _SPARSE_MATRIX
         )
@@ -240,7 +243,7 @@ class Terms:
             weights = graph.value(weight)[:, used] * values[scales]
             return np.column_stack([graph.value(bias) if bias else np.zeros(len(weights)), weights])
 
-        outputs = self._new(len(windows), row_shape(weight.shape, {})[0])
+        outputs = self.new(len(windows), row_shape(weight.shape, {})[0])
         self.batches.append(Dense(self.domain, outputs, _elements(windows), matrix))
         return outputs
 
@@ -250,7 +253,7 @@ class Terms:
         self, array: Array, index: Index | None = None, columns: np.ndarray | None = None
     ) -> Values:
         columns = np.arange(array.width) if columns is None else columns
-        batch = Read(self.domain, self._new(columns.size), array, columns, index)
+        batch = Read(self.domain, self.new(columns.size), array, columns, index)
         self.batches.append(batch)
         if index is None and array.domain == self.domain and columns.size:
             self._own_reads.append(batch)

@@ -15,8 +15,9 @@ from ferrule._native.ir.rewrite import Replacements
 from ferrule._native.ir.sizes import of_factor, product
 from ferrule._native.rows.numbering import MOVES, Numbering, row_shape
 from ferrule._native.rows.regions.arithmetic import Terms, Values
-from ferrule._native.rows.regions.batches import Array, Index, needed
+from ferrule._native.rows.regions.batches import Array, Index
 from ferrule._native.rows.regions.domains import Domains, target_of
+from ferrule._native.rows.regions.folding import folded
 from ferrule._native.rows.regions.fusion import fused
 from ferrule._native.rows.regions.indices import index_columns, without_needless_wraps
 from ferrule._native.rows.regions.ordering import in_cache_order
@@ -54,14 +55,16 @@ class RegionBuilder:
         nodes: Sequence[Node],
         free: Collection[Node],
         leaving: Collection[Node],
+        truncated: Collection[Node],
         kind: str,
         domains: Domains,
         new: Replacements,
     ) -> None:
-        """`new` has what comes from outside. Of the nodes, those in `leaving` become results."""
+        """`new` has what comes from outside. Of the nodes, those in `leaving` become results.
+        Those in `truncated` are cast to integers outside."""
         self._nodes, self._results = _with_views(nodes, free), [n for n in nodes if n in leaving]
         self._kind, self._domains, self._new = kind, domains, new
-        self._terms = Terms(kind, _feeding_steps(self._nodes, ()))
+        self._terms = Terms(kind, _feeding_steps(self._nodes, truncated))
         self._numbering = Numbering(self._terms, self._nodes, self._results, kind)
         self._sizes: dict[Size, int] = {}
         self._operands: dict[Node, int] = {}
@@ -158,8 +161,9 @@ class RegionBuilder:
         self._numbered[node] = domain
 
     def _record(self, data: Data) -> bytes:
+        batches = folded(self._terms)
         count, coefficients = self._terms.element_count, self._terms.coefficients
-        sweeps = plan_sweeps(needed(self._terms.batches, count), count)
+        sweeps = plan_sweeps(batches, count)
         for sweep in sweeps:
             sweep.batches = in_cache_order(fused(sweep.batches, count, coefficients), count)
         recorder = Recorder(self._kind, coefficients, count, len(self._operands))

@@ -85,11 +85,14 @@ def partition(program: Program, data: Data) -> Program:
         each for node in nodes for each in node.inputs if stages.of.get(node) != stages.of.get(each)
     }
     leaving.update(program.roots)
+    truncated = {node.inputs[0] for node in nodes if node.op == "cast" and node.dtype == "int64"}
 
     new: Replacements = {}
     for stage, own in sorted(members.items()):
         replay([node for node, after in stages.after.items() if after < stage], new)
-        builder = RegionBuilder(own, stages.free, leaving, kind_of_stage(stage), domains, new)
+        builder = RegionBuilder(
+            own, stages.free, leaving, truncated, kind_of_stage(stage), domains, new
+        )
         new.update(builder.build(data))
     replay(stages.after, new)
     return program.with_roots([new[root] for root in program.roots])

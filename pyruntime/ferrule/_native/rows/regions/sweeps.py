@@ -22,7 +22,7 @@ from ferrule._native.rows.regions.cuts import Network
 
 #: What it costs to put a value aside and take it back, like `Batch.cost`. Within a band it stays in
 #: cache. Otherwise it goes through main memory, of which a large system would also need a lot.
-_ASIDE_COST = {"held": 5, "kept": 40}
+_ASIDE_COST = {"held": 10, "kept": 40}
 
 
 @dataclass(eq=False)

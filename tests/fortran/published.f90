@@ -19,7 +19,11 @@ program published
   call potential("allegro_water", single=.false.)
   call potential("nequip_molecule", single=.true.)
   call potential("mace_copper", single=.false.)
-  call mace_by_views()
+  call native_potential("allegro_water")
+  call native_potential("nequip_water")
+  call native_potential("nequip_molecule")
+  call native_potential("mace_water")
+  call native_potential("mace_copper")
   call deepmd()
   call mima()
   call pao()
@@ -166,25 +170,42 @@ contains
     call torch_model_release(model)
   end subroutine potential
 
-  subroutine mace_by_views()
+  !> On the native engine, by views, after a first call with fewer edges.
+  subroutine native_potential(folder)
+    character(*), intent(in) :: folder
     type(ferrule_model) :: net
     real(real64), allocatable, target :: pos(:, :), shifts(:, :), cell(:, :), forces(:, :)
+    real(real64), allocatable, target :: energies(:, :), virial(:, :, :), total(:, :)
     integer(int64), allocatable, target :: edges(:, :), types(:)
+    type(ferrule_view), allocatable :: outputs(:)
+    integer :: last
 
-    name = "mace_copper"
+    name = folder
     pos = matrix("pos")
     shifts = matrix("edge_cell_shift")
     cell = matrix("cell")
     edges = int(matrix("edge_index"), int64)
     types = int(vector("atom_types"), int64)
     allocate (forces, mold=pos)
-    call net%load(model_file())
-    call net%forward([ferrule_view(pos, "pos"), ferrule_view(shifts, "edge_cell_shift"), &
-      ferrule_view(cell, "cell"), ferrule_view(edges, "edge_index"), &
-      ferrule_view(types, "atom_types")], [ferrule_view(forces, "forces")])
-    call store("forces.views", [forces])
+    allocate (energies(1, size(types)), virial(3, 3, 1), total(1, 1), source=0.0_real64)
+    outputs = [ferrule_view(energies, "atomic_energy"), ferrule_view(forces, "forces")]
+    if (name == "mace_copper") then
+      outputs = [outputs, ferrule_view(virial(:, :, 1), "virial")]
+    else if (name /= "mace_water") then
+      outputs = [outputs, ferrule_view(virial, "virial"), ferrule_view(total, "total_energy")]
+    end if
+    call net%load(model_file(), engine="native")
+    do last = size(edges, 1) - 1, size(edges, 1)
+      call net%forward([ferrule_view(pos, "pos"), ferrule_view(cell, "cell"), &
+        ferrule_view(shifts(:, :last), "edge_cell_shift"), &
+        ferrule_view(edges(:last, :), "edge_index"), ferrule_view(types, "atom_types")], outputs)
+    end do
+    call store("atomic_energy.native", [energies])
+    call store("forces.native", [forces])
+    call store("virial.native", [virial])
+    call store("total_energy.native", [total])
     call net%release()
-  end subroutine mace_by_views
+  end subroutine native_potential
 
   subroutine deepmd()
     type(ferrule_model) :: net

@@ -9,6 +9,7 @@ import pytest
 EV_PER_HARTREE = 27.211383856556296
 BAR_PER_EV_PER_CUBIC_ANGSTROM = 1602176.487
 POTENTIALS = ["allegro_water", "nequip_molecule", "mace_copper"]
+PUBLISHED_POTENTIALS = [*POTENTIALS, "nequip_water"]
 
 BORDER_OP = """
 import torch
@@ -33,12 +34,16 @@ def result(run_checks, shared_models, folder, traps):
     return lambda name, key: np.fromfile(folder / f"{name}.{key}.out")
 
 
-@pytest.mark.parametrize("name", [*POTENTIALS, "deepmd_molecule"])
-def test_published_values_are_met(result, shared_models, name):
+@pytest.mark.parametrize(
+    ("name", "way"),
+    [(name, "") for name in [*POTENTIALS, "deepmd_molecule"]]
+    + [(name, ".native") for name in PUBLISHED_POTENTIALS],
+)
+def test_published_values_are_met(result, shared_models, name, way):
     published = json.loads((shared_models / name / "case.json").read_text())["published"]
     assert published
     for case in published:
-        output = result(name, case["output_key"])
+        output = result(name, case["output_key"] + way)
         if case["quantity"] == "energy":
             value = output.sum() / EV_PER_HARTREE
         else:
@@ -60,9 +65,15 @@ def test_outputs_are_those_of_plain_torch(result, shared_models, name):
         assert_matches(result(name, key), expected)
 
 
-@pytest.mark.parametrize(("name", "key"), [("mace_copper", "forces"), ("mima_drag", "output")])
-def test_views_give_the_same_outputs(result, shared_models, name, key):
-    assert_matches(result(name, f"{key}.views"), np.load(shared_models / name / "outputs.npz")[key])
+@pytest.mark.parametrize("name", [*PUBLISHED_POTENTIALS, "mace_water"])
+def test_the_native_engine_gives_them_too(result, shared_models, name):
+    for key, expected in np.load(shared_models / name / "outputs.npz").items():
+        assert_matches(result(name, f"{key}.native"), expected)
+
+
+def test_views_give_the_same_outputs(result, shared_models):
+    expected = np.load(shared_models / "mima_drag" / "outputs.npz")["output"]
+    assert_matches(result("mima_drag", "output.views"), expected)
 
 
 @pytest.mark.parametrize("name", POTENTIALS)

@@ -1,0 +1,144 @@
+"""Graph networks run as sweeps over their edges and nodes, for any number and order of edges."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import ferrule
+from ferrule._native import rows
+from ferrule._native.format import Data
+from ferrule._native.ir import in_order
+from ferrule._native.passes.simplify import simplify
+from native.calls import assert_close, assert_native, assert_same_bits, formula, forward, random
+from native.random_networks import RandomNetwork, check_random_network
+from support.programs import ROOT, run
+
+
+def test_random_networks_agree_with_numpy_whichever_results_are_wanted():
+    for seed in range(30):
+        check_random_network(seed)
+
+
+@pytest.mark.slow
+def test_many_more_random_networks_agree_with_numpy():
+    for seed in range(1000, 2000):
+        check_random_network(seed)
+
+
+def test_the_portable_kernels_run_them_too():
+    code = "from native.random_networks import *; [check_random_network(seed) for seed in range(6)]"
+    settings = {"FERRULE_KERNELS": "portable", "PYTHONPATH": str(ROOT / "tests")}
+    run([sys.executable, "-c", code], env=settings)
+
+
+def test_a_network_with_its_gradient_is_one_region():
+    made = RandomNetwork(1)
+    program = rows.partition(simplify(made.program), Data())
+    operations = [node.op for node in in_order(program.roots) if not node.is_constant]
+    assert "rows" in operations and not {"gather", "scatter"} & set(operations)
+
+
+def perceptron(*widths, norm=False):
+    layers = [part for pair in zip(widths, widths[1:]) for part in (nn.Linear(*pair), nn.SiLU())]
+    return nn.Sequential(*layers[:-1], *[nn.LayerNorm(widths[-1])] * norm)
+
+
+def mesh_network(width=24):
+    code = """
+h, e = self.nodes(x), self.edges(x[ends[0]] - x[ends[1]])
+for _ in range(2):
+    e = e + self.message(torch.cat([e, h[ends[0]], h[ends[1]]], 1))
+    h = h + self.update(torch.cat([h, torch.zeros_like(h).index_add(0, ends[1], e)], 1))
+h
+"""
+    depths = dict(nodes=3, edges=3, message=3 * width, update=2 * width)
+    layers = {name: perceptron(n, width, width, norm=True) for name, n in depths.items()}
+    return formula(code, "x, ends", **layers)
+
+
+def potential():
+    """Each edge sees a sum over its centre's edges, and the forces come from a gradient."""
+    code = """
+x = x.detach().requires_grad_()
+r = x[ends[1]] - x[ends[0]]
+e = self.embed(torch.cat([r, (r * r).sum(1, True).add(1).sqrt()], 1))
+around = x.new_zeros(x.size(0), 32).index_add(0, ends[0], e) * 0.1
+h = x.new_zeros(x.size(0), 32).index_add(0, ends[0], self.mix(e * around[ends[0]]))
+energy = x.new_zeros(x.size(0), 1).index_add(0, ends[0], self.read(h[ends[1]] * e))
+gradient = torch.autograd.grad([energy.sum()], [x])[0]
+assert gradient is not None
+energy.detach(), -gradient
+"""
+    layers = dict(
+        embed=perceptron(4, 32, 32), mix=perceptron(32, 64, 32), read=perceptron(32, 8, 1)
+    )
+    return formula(code, "x, ends", **layers).double()
+
+
+def graph(nodes, edges, dtype="float64"):
+    return random(nodes, 3, dtype=dtype), np.random.default_rng(edges).integers(
+        0, nodes, (2, edges)
+    )
+
+
+def test_a_mesh_network_takes_any_mesh(load):
+    module = mesh_network()
+    model = load(module)
+    for sizes in [(50, 300), (400, 1111), (7, 1), (5, 0)]:
+        assert_native(model, module, *graph(*sizes, "float32"))
+
+
+@pytest.fixture(scope="module")
+def forces(load):
+    torch.manual_seed(0)
+    module = potential()
+    return module, load(module, threads=1)
+
+
+def in_autograd(module, *arrays):
+    with torch.jit.optimized_execution(False):
+        return tuple(result.detach().numpy() for result in module(*map(torch.from_numpy, arrays)))
+
+
+@pytest.mark.parametrize("order", ["random", "sorted", "one centre", "from the end"])
+def test_edges_come_in_any_order(forces, order):
+    (module, model), (x, ends) = forces, graph(60, 900)
+    if order == "sorted":
+        ends = ends[:, np.argsort(ends[0])]
+    ends[0] *= order != "one centre"
+    ends[1] -= 60 * (order == "from the end")
+    assert_close(model(x, ends), in_autograd(module, x, ends))
+
+
+def test_two_threads_give_the_bits_of_one(forces, load):
+    (module, model), arrays = forces, graph(900, 20_000)
+    threaded, expected = load(module, threads=2), model(*arrays)
+    for _ in range(3):
+        for pair in zip(threaded(*arrays), expected):
+            assert_same_bits(*pair)
+
+
+@pytest.mark.parametrize(("side", "index"), [(0, 60), (0, -1), (1, -61), (1, 2**40)])
+def test_an_index_out_of_range_is_an_error_that_changes_nothing(forces, side, index):
+    (_, model), (x, ends) = forces, graph(60, 900)
+    model(x, ends)
+    ends[side, -1], outputs = index, [np.zeros((60, 1)), np.zeros((60, 3))]
+    with pytest.raises(ferrule.Error, match="out of range"):
+        forward(model, [x, ends], outputs)
+    assert not any(output.any() for output in outputs)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "(x[ends[0]] * 0 + 49).div(49).floor() + x[ends[1]].div(0.1).floor()",
+        "((x[ends[0]] + 101325) - (x[ends[1]] + 101325)) * 0.3 + x[ends[0]] * 1e-3",
+        "((x[ends[0]] * 1e-15) * 1e15).pow(4) * (x[ends[1]] * 1e30 * 1e-30)",
+    ],
+)
+def test_moving_factors_about_keeps_steps_differences_and_ranges(load, code):
+    module, (x, ends) = formula(code, "x, ends"), graph(40, 200, "float32")
+    assert_native(load(module), module, x.round(1), ends, tolerance=1e-6)

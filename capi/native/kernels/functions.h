@@ -41,45 +41,82 @@ INLINE vec vector_floor(vec x) {
   return choose(nearest > x, nearest - 1, nearest);
 }
 
-INLINE vec power_of_two(vec exponent) {
-  return (vec)((bits)(exponent + (ROUNDER + EXPONENT_BIAS)) << FRACTION_BITS);
+/* 2^n, where `shifted` is n + EXPONENT_ROUNDER. The ends of the range give 0 and infinity. */
+#define EXPONENT_ROUNDER (ROUNDER + EXPONENT_BIAS)
+INLINE vec power_of_two(vec shifted) { return (vec)((bits)shifted << FRACTION_BITS); }
+
+/* The r for which exp(x) = exp(r) * power_of_two(*shifted). */
+INLINE vec exp_remainder(vec x, vec *shifted) {
+  *shifted = multiply_add(x, splat(M_LOG2E), splat(EXPONENT_ROUNDER));
+  vec exponent = *shifted - EXPONENT_ROUNDER;
+  return multiply_add(exponent, splat(-LOG2_LOW), multiply_add(exponent, splat(-LOG2_HIGH), x));
 }
 
-/* The r for which exp(x) = (1 + r) * 2^exponent. */
-INLINE vec exp_remainder(vec x, vec *exponent) {
-  static const real taylor[] = {1. / 2,       1. / 6,        1. / 24,        1. / 120,
-                                1. / 720,     1. / 5040,     1. / 40320,     1. / 362880,
-                                1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
-  *exponent = round_small(x * (real)M_LOG2E);
-  x = multiply_add(*exponent, splat(-LOG2_HIGH), x);
-  x = multiply_add(*exponent, splat(-LOG2_LOW), x);
-  return multiply_add(x * x, polynomial(x, taylor, BY_KIND(6, 12)), x);
+/* These two take a remainder. In real32 their coefficients are minimax fits. */
+INLINE vec small_expm1(vec r) {
+  static const real series[] = {
+#if REAL_BITS == 32
+      0.499999981, 0.166665432, 0.0416672018, 0.00836658113, 0.00138825112
+#else
+      1. / 2,         1. / 6,         1. / 24,     1. / 120,     1. / 720,
+      1. / 5040,      1. / 40320,     1. / 362880, 1. / 3628800, 1. / 39916800,
+      1. / 479001600, 1. / 6227020800
+#endif
+  };
+  return multiply_add(r * r, polynomial(r, series, COUNT_OF(series)), r);
 }
+
+INLINE vec small_exp(vec r) {
+#if REAL_BITS == 32
+  static const real fit[] = {1, 0.999999705, 0.499991461, 0.166676401, 0.0418983957, 0.00829023049};
+  return polynomial(r, fit, COUNT_OF(fit));
+#else
+  return small_expm1(r) + 1;
+#endif
+}
+
+/* Within this, exp(x) is a normal number; a little beyond it, power_of_two is infinite. */
+static const real EXP_RANGE = BY_KIND(87, 708), EXP_OVERFLOW = BY_KIND(88.9, 709.9);
 
 INLINE vec vector_exp(vec x) {
-  vec exponent;
-  x = at_most(at_least(x, splat(BY_KIND(-105, -746))), splat(BY_KIND(89, 710)));
-  vec fraction = exp_remainder(x, &exponent) + 1;
-  /* Scaling in two halves reaches subnormal numbers and infinity. */
-  vec half = round_small(exponent * (real)0.5);
-  return fraction * power_of_two(half) * power_of_two(exponent - half);
+  vec shifted;
+  if (__builtin_expect(!any(magnitude(x) > EXP_RANGE), 1)) {
+    vec fraction = small_exp(exp_remainder(x, &shifted));
+    return fraction * power_of_two(shifted);
+  }
+  /* Scaling in two halves reaches subnormal numbers and infinity, and is as exact as one scaling.
+   */
+  x = at_most(at_least(x, splat(BY_KIND(-105, -746))), splat(EXP_OVERFLOW));
+  vec fraction = small_exp(exp_remainder(x, &shifted));
+  vec half = round_small((shifted - EXPONENT_ROUNDER) * (real)0.5);
+  return fraction * power_of_two(half + EXPONENT_ROUNDER) * power_of_two(shifted - half);
+}
+
+/* 1 + exp(x), which is infinite a little early. */
+INLINE vec one_plus_exp(vec x) {
+  vec shifted;
+  x = at_most(at_least(x, splat(-EXP_RANGE)), splat(EXP_OVERFLOW));
+  vec fraction = small_exp(exp_remainder(x, &shifted));
+  return multiply_add(fraction, power_of_two(shifted), splat(1));
 }
 
 /* Beyond this, exp(x) and 1 are too far apart to add in either precision. */
 static const real EXPM1_RANGE = 40;
 
+INLINE vec expm1_within_range(vec x) {
+  vec shifted, remainder = small_expm1(exp_remainder(x, &shifted)), scale = power_of_two(shifted);
+  return multiply_add(remainder, scale, scale - 1);
+}
+
 /* expm1 of `x` limited to that range. */
 INLINE vec bounded_expm1(vec x) {
-  vec exponent;
-  x = at_most(at_least(x, splat(-EXPM1_RANGE)), splat(EXPM1_RANGE));
-  vec remainder = exp_remainder(x, &exponent), scale = power_of_two(exponent);
-  return multiply_add(remainder, scale, scale - 1);
+  return expm1_within_range(at_most(at_least(x, splat(-EXPM1_RANGE)), splat(EXPM1_RANGE)));
 }
 
 INLINE vec vector_expm1(vec x) { return choose(x > EXPM1_RANGE, vector_exp(x), bounded_expm1(x)); }
 
 INLINE vec vector_tanh(vec x) {
-  vec grown = bounded_expm1(magnitude(x) * 2);
+  vec grown = expm1_within_range(at_most(magnitude(x) * 2, splat(EXPM1_RANGE)));
   return with_sign_of(x, grown / (grown + 2));
 }
 
@@ -190,4 +227,31 @@ INLINE vec vector_erf(vec x) {
   vec size = magnitude(x);
   vec near_zero = size * (real)M_2_SQRTPI * polynomial(x * x, taylor, BY_KIND(7, 12));
   return with_sign_of(x, choose(size < (real)0.5, near_zero, 1 - vector_erfc(size)));
+}
+
+/* The standard normal distribution function. In real32 it is good to rounding beside 1, as torch's
+ * is, but not beside its own small values. */
+INLINE vec normal_distribution(vec x) {
+#if REAL_BITS == 32
+  /* Minimax fits of the binary logarithm of the tail beyond |x|, and of 2^x within 1/2 of 0. */
+  static const real logarithm[] = {-1,
+                                   -1.15110847,
+                                   -0.459169378,
+                                   -0.0526442669,
+                                   0.00731842944,
+                                   -0.000361170104,
+                                   -8.24807971e-05,
+                                   1.55491018e-05,
+                                   -7.05944499e-07};
+  static const real power[] = {
+      1, 0.693146976, 0.240222404, 0.0555073504, 0.0096716203, 0.00132645924};
+  vec exponent =
+      at_least(polynomial(magnitude(x), logarithm, COUNT_OF(logarithm)), splat(-EXPONENT_BIAS));
+  vec shifted = exponent + EXPONENT_ROUNDER;
+  vec tail = polynomial(exponent - (shifted - EXPONENT_ROUNDER), power, COUNT_OF(power)) *
+             power_of_two(shifted);
+  return choose(x < 0, tail, 1 - tail);
+#else
+  return vector_erfc(x * -M_SQRT1_2) * 0.5;
+#endif
 }

@@ -13,7 +13,7 @@
 /* Truth values are the reals 1 and 0. */
 #define TRUTH(comparison) choose(comparison, splat(1), splat(0))
 
-INLINE vec over_one_plus_exp(vec numerator, vec x) { return numerator / (vector_exp(x) + 1); }
+INLINE vec over_one_plus_exp(vec numerator, vec x) { return numerator / one_plus_exp(x); }
 
 /* clang-format off */
 MAP(add, a + b)
@@ -47,7 +47,7 @@ MAP(relu, at_least(a, splat(0)))
 MAP(leaky_relu, choose(a > 0, a, a * b))
 MAP(elu, choose(a > 0, a, bounded_expm1(a) * b))
 MAP(silu, over_one_plus_exp(a, -a))
-MAP(gelu, a * (real)0.5 * vector_erfc(a * (real)-M_SQRT1_2))
+MAP(gelu, a * normal_distribution(a))
 MAP(gelu_tanh, over_one_plus_exp(a, (a + a * a * a * (real)0.044715) * (real)(-M_SQRT2 * M_2_SQRTPI)))
 MAP(softplus, choose(a * b > c, a, vector_log1p(vector_exp(a * b)) / b))
 /* clang-format on */

@@ -149,11 +149,15 @@ enum { CONV_AXES = 4 };
 typedef struct {
   const view *y, *x, *weights, *slope;
   conv_axis axes[CONV_AXES];
-  int64_t groups, channels, outputs, terms, phases; /* the last four in one group */
-  int64_t tiles, panel_runs;                        /* a task is a tile, a group and a run */
-  int64_t phase_bytes, sums_bytes;                  /* of one channel, and of one output */
+  int64_t groups, channels, outputs, taps, phases; /* in one group */
+  int64_t patch_channels;                          /* that a patch holds at a time */
+  int64_t tiles, runs, run_outputs; /* a task is a tile, a group and a run of outputs */
+  int64_t phase_bytes, sums_bytes;  /* of one channel, and of one output */
   int64_t patch_bytes;
-  map_instruction activation;
+  bool relu, rescales, owns_gaps;
+  bool fetches_ahead;         /* x is too large to be in the second cache */
+  bool is_direct;             /* y lies as the patch does, so sums go straight there */
+  map_instruction activation; /* any other than ReLU */
   plane_kernel *copy;
 } conv_job;
 

@@ -5,11 +5,11 @@
 #include "base/array.h"
 
 enum {
-  TILE_BYTES = 6 << 10,       /* of one channel of a tile, if the patch then fits */
-  PATCH_BYTES = 320 << 10,    /* well within the second cache */
-  LEAST_TILE_BYTES = 1 << 10, /* below this, starting a line costs more than the cache saves */
-  WIDEST_ROW = 320,
-  ENOUGH_TASKS = 32
+  TILE_BYTES = 6 << 10, /* of one channel of a tile, if the rest then fits */
+  LEAST_TILE_BYTES = 2 << 10,
+  PATCH_BYTES = 128 << 10, /* these two together stay well within the second cache */
+  SUMS_BYTES = 128 << 10,
+  ENOUGH_TASKS = 16
 };
 
 static const double ABSURD_BYTES = 0x1p40;
@@ -37,9 +37,25 @@ static void set_tile(conv_axis *axis, int64_t most) {
 /* An odd number of cache lines, so that channels fall in different sets. */
 static int64_t staggered(int64_t bytes) { return (parts_of(bytes, 64) | 1) * 64; }
 
-size_t plan_patches(conv_job *job) {
+/* Whether every tile's cells lie in y as they do in the patch. */
+static bool lies_as_patch(const conv_job *job) {
   const int64_t size = dtype_size(job->y->dtype);
-  const int64_t fitting = PATCH_BYTES / job->channels / job->axes[CONV_AXES - 1].stride;
+  bool is_whole = true, has_gaps = false;
+  for (int32_t i = CONV_AXES - 1; i >= 0; i--) {
+    const conv_axis *axis = &job->axes[i];
+    if (axis->tile > 1 && (!is_whole || (has_gaps && !job->owns_gaps) ||
+                           job->y->strides[view_axis(i)] != axis->pitch * size)) {
+      return false;
+    }
+    is_whole &= axis->tiles == 1;
+    has_gaps |= axis->reach > 0;
+  }
+  return true;
+}
+
+size_t plan_patches(conv_job *job) {
+  const int64_t size = dtype_size(job->y->dtype), panels = parts_of(job->outputs, CONV_PANEL);
+  const int64_t fitting = most_of(PATCH_BYTES / job->channels * 2 / 3, SUMS_BYTES / job->outputs);
   const int64_t cells = most_of(least_of(TILE_BYTES, fitting), LEAST_TILE_BYTES) / size;
   double span = 1, phases = 1;
   int64_t flat_length = 1;
@@ -47,22 +63,34 @@ size_t plan_patches(conv_job *job) {
   for (int32_t i = CONV_AXES - 1; i >= 0; i--) {
     conv_axis *axis = &job->axes[i];
     int64_t most = job->tiles > 1 && i < CONV_AXES - 2 ? 1 : cells / (int64_t)span;
-    bool has_rows = job->axes[CONV_AXES - 2].extent > 1;
-    set_tile(axis, i == CONV_AXES - 1 && has_rows ? least_of(cells / 4, WIDEST_ROW) : most);
+    /* Whole rows can go straight to y, but a tile of few rows copies its halo too often. */
+    if (i == CONV_AXES - 1 && job->axes[i - 1].extent > 1 && axis->extent > cells / 2)
+      most = cells / 4;
+    set_tile(axis, most);
     axis->pitch = span;
     flat_length += (axis->tile - 1) * axis->pitch;
     span *= axis->tile + axis->reach;
     phases *= axis->phases;
     job->tiles *= axis->tiles;
-    if ((span + 128) * phases * job->channels * size > ABSURD_BYTES) return 0;
+    if ((span + 128) * phases * size > ABSURD_BYTES) return 0;
   }
   job->phases = phases;
+  job->fetches_ahead = job->x->strides[CONV_AXES] == size &&
+                       (double)job->x->strides[1] * job->x->shape[1] > 2 * PATCH_BYTES;
+  job->is_direct = lies_as_patch(job);
   job->phase_bytes = staggered((int64_t)span * size);
-  job->patch_bytes = job->phase_bytes * job->phases * job->channels + CONV_MARGIN;
   job->sums_bytes = staggered(flat_length * size + CONV_MARGIN);
-  job->panel_runs = least_of(parts_of(job->outputs, CONV_PANEL),
-                             parts_of(ENOUGH_TASKS, job->tiles * job->groups));
-  return job->patch_bytes + CONV_PANEL * job->sums_bytes + job->terms * sizeof(ptrdiff_t);
+  const int64_t patches =
+      parts_of(job->channels, most_of(PATCH_BYTES / (job->phase_bytes * job->phases), 1));
+  job->patch_channels = parts_of(job->channels, patches);
+  job->patch_bytes = job->phase_bytes * job->phases * job->patch_channels + CONV_MARGIN;
+  /* The sums of a whole run wait while the patch takes further channels. */
+  const int64_t runs = patches > 1 ? parts_of(job->outputs * job->sums_bytes, 2 * SUMS_BYTES)
+                                   : ENOUGH_TASKS / (job->tiles * job->groups) + 1;
+  job->run_outputs = parts_of(panels, runs) * CONV_PANEL;
+  job->runs = parts_of(job->outputs, job->run_outputs);
+  return job->patch_bytes + shifts_bytes(job) +
+         (patches > 1 ? job->run_outputs : CONV_PANEL) * job->sums_bytes;
 }
 
 void list_shifts(const conv_job *job, ptrdiff_t *shifts) {
@@ -78,13 +106,18 @@ void list_shifts(const conv_job *job, ptrdiff_t *shifts) {
     count *= axis->taps;
     phase_bytes *= axis->phases;
   }
-  for (int64_t term = count; term < job->terms; term++) {
+  for (int64_t term = count; term < job->patch_channels * job->taps; term++) {
     shifts[term] = shifts[term - count] + phase_bytes;
   }
 }
 
-void find_tile(const conv_job *job, int64_t index, conv_tile *tile) {
+void find_tile(const conv_job *job, int64_t task, conv_tile *tile) {
+  int64_t index = task / job->runs;
+  tile->first_output = task % job->runs * job->run_outputs;
+  tile->outputs = least_of(job->run_outputs, job->outputs - tile->first_output);
   tile->group = index % job->groups;
+  tile->y = address_of(job->y->at) +
+            (tile->group * job->outputs + tile->first_output) * job->y->strides[1];
   tile->flat_length = 1;
   index /= job->groups;
   for (int32_t i = CONV_AXES - 1; i >= 0; i--) {
@@ -92,8 +125,25 @@ void find_tile(const conv_job *job, int64_t index, conv_tile *tile) {
     tile->starts[i] = index % axis->tiles * axis->tile;
     tile->extents[i] = least_of(axis->tile, axis->extent - tile->starts[i]);
     tile->flat_length += (tile->extents[i] - 1) * axis->pitch;
+    tile->y += tile->starts[i] * job->y->strides[view_axis(i)];
     index /= axis->tiles;
   }
+}
+
+uintptr_t newest_input(const conv_job *job, int64_t task) {
+  conv_tile tile;
+  find_tile(job, task, &tile);
+  uintptr_t start =
+      (uintptr_t)address_of(job->x->at) + tile.group * job->channels * job->x->strides[1];
+  bool is_outermost = true;
+  for (int32_t i = 0; i < CONV_AXES; i++) {
+    const conv_axis *axis = &job->axes[i];
+    int64_t index = tile.starts[i] * axis->stride - axis->padding;
+    if (i > 0 && axis->tiles > 1 && is_outermost) index += (axis->taps - 1) * axis->dilation;
+    is_outermost &= i == 0 || axis->tiles == 1;
+    start += (uintptr_t)most_of(index, 0) * job->x->strides[view_axis(i)];
+  }
+  return start;
 }
 
 /* The part of one phase of the patch that lies within the input. False if that is not all of it. */
@@ -102,7 +152,6 @@ static bool clip_phase(const conv_job *job, const conv_tile *tile, int64_t phase
   const int64_t size = dtype_size(job->x->dtype);
   bool is_whole = true;
   to->at.offset = phase * job->phase_bytes;
-  from->at.offset = job->x->at.offset + tile->group * job->channels * job->x->strides[1];
   for (int32_t i = CONV_AXES - 1; i >= 0; i--) {
     const conv_axis *axis = &job->axes[i];
     const int32_t own = view_axis(i);
@@ -122,18 +171,19 @@ static bool clip_phase(const conv_job *job, const conv_tile *tile, int64_t phase
   return is_whole;
 }
 
-void fill_patch(const conv_job *job, const conv_tile *tile, char *patch) {
+void fill_patch(const conv_job *job, const conv_tile *tile, int64_t first, char *patch) {
   view to, from;
   to.at.base = &patch;
   from.at.base = job->x->at.base;
   to.dtype = from.dtype = job->x->dtype;
   to.rank = CONV_AXES + 1;
-  to.shape[1] = job->channels;
+  to.shape[1] = least_of(job->patch_channels, job->channels - first);
   to.strides[1] = job->phase_bytes * job->phases;
   from.strides[1] = job->x->strides[1];
   for (int64_t phase = 0; phase < job->phases; phase++) {
+    from.at.offset = job->x->at.offset + (tile->group * job->channels + first) * from.strides[1];
     if (!clip_phase(job, tile, phase, &to, &from)) {
-      for (int64_t channel = 0; channel < job->channels; channel++) {
+      for (int64_t channel = 0; channel < to.shape[1]; channel++) {
         memset(patch + channel * to.strides[1] + phase * job->phase_bytes, 0, job->phase_bytes);
       }
     }
@@ -142,17 +192,15 @@ void fill_patch(const conv_job *job, const conv_tile *tile, char *patch) {
   }
 }
 
-void deliver_sums(const conv_job *job, const conv_tile *tile, int64_t output, int64_t count,
+void deliver_sums(const conv_job *job, const conv_tile *tile, char *start, int64_t count,
                   char *sums, char *slope, ptrdiff_t vector_bytes) {
   const view *y = job->y;
   const int64_t size = dtype_size(y->dtype);
-  char *start = address_of(y->at) + (tile->group * job->outputs + output) * y->strides[1];
   /* The outputs and the tile's outer axes. The longest of them gives the lines. */
   int64_t shape[CONV_AXES], to[CONV_AXES], from[CONV_AXES], planes = count;
   const int32_t last = CONV_AXES - 1;
   int32_t longest = last;
   shape[last] = count, to[last] = y->strides[1], from[last] = job->sums_bytes;
-  for (int32_t i = 0; i < CONV_AXES; i++) start += tile->starts[i] * y->strides[view_axis(i)];
   for (int32_t i = 0; i < last; i++) {
     planes *= shape[i] = tile->extents[i];
     to[i] = y->strides[view_axis(i)];

@@ -4,7 +4,8 @@
 #include "jobs.h"
 
 typedef struct {
-  int64_t group, starts[CONV_AXES], extents[CONV_AXES];
+  char *y; /* its first cell of its first output */
+  int64_t group, first_output, outputs, starts[CONV_AXES], extents[CONV_AXES];
   ptrdiff_t flat_length; /* from its first cell to its last, in the patch */
 } conv_tile;
 
@@ -12,14 +13,23 @@ typedef struct {
  * scratch memory that it needs, or 0 if that is absurd. */
 size_t plan_patches(conv_job *job);
 
+static inline size_t shifts_bytes(const conv_job *job) {
+  return parts_of(job->patch_channels * job->taps * sizeof(ptrdiff_t), 64) * 64;
+}
+
 /* Where in a patch each term of the first cell lies, in bytes. */
 void list_shifts(const conv_job *job, ptrdiff_t *shifts);
 
-/* `index` counts through the groups of each tile. */
-void find_tile(const conv_job *job, int64_t index, conv_tile *tile);
+/* Tasks count through the runs of each group of each tile. */
+void find_tile(const conv_job *job, int64_t task, conv_tile *tile);
 
-void fill_patch(const conv_job *job, const conv_tile *tile, char *patch);
+/* Where the part of a task's input starts that the task before it did not read. It is only a guess.
+ */
+uintptr_t newest_input(const conv_job *job, int64_t task);
 
-/* Writes `count` of the group's outputs through the activation. `slope` is a vector. */
-void deliver_sums(const conv_job *job, const conv_tile *tile, int64_t output, int64_t count,
-                  char *sums, char *slope, ptrdiff_t vector_bytes);
+/* With as many of the group's channels, from `first` on, as it holds. */
+void fill_patch(const conv_job *job, const conv_tile *tile, int64_t first, char *patch);
+
+/* Writes `count` outputs to `y` through the activation. `slope` is a vector. */
+void deliver_sums(const conv_job *job, const conv_tile *tile, char *y, int64_t count, char *sums,
+                  char *slope, ptrdiff_t vector_bytes);

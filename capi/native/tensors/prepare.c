@@ -271,9 +271,9 @@ static bool prepare_contract(step_draft *draft) {
 
 static bool read_geometry(const step_draft *draft, conv_job *job) {
   job->axes[0] = (conv_axis){.extent = job->y->shape[0], .taps = 1, .stride = 1, .dilation = 1};
-  int64_t terms = job->channels;
+  job->taps = 1;
   for (int32_t i = 1; i < CONV_AXES; i++) {
-    const int64_t *words = draft->parameters + 4 * i - 3;
+    const int64_t *words = draft->parameters + 4 * i - 2;
     for (int k = 0; k < 4; k++) {
       if (words[k] < (k < 3) || words[k] > MAX_GEOMETRY) return false;
     }
@@ -282,15 +282,19 @@ static bool read_geometry(const step_draft *draft, conv_job *job) {
                                .stride = words[1],
                                .dilation = words[2],
                                .padding = words[3]};
-    if (__builtin_mul_overflow(terms, words[0], &terms)) return false;
+    job->taps *= words[0];
   }
-  return terms == job->terms && terms > 0;
+  int64_t terms;
+  return !__builtin_mul_overflow(job->taps, job->channels, &terms) && terms > 0 &&
+         terms == job->weights->shape[2] - 3;
 }
 
 static bool prepare_conv(step_draft *draft) {
-  if (!takes(draft, 4, 13) || !is_real(draft->dtype) || !all_of_dtype(draft)) return false;
+  if (!takes(draft, 4, 14) || !is_real(draft->dtype) || !all_of_dtype(draft)) return false;
   const view *y = draft->operands, *x = y + 1, *weights = y + 2, *slope = y + 3;
-  const int64_t size = real_size(draft->dtype), code = draft->parameters[0];
+  const int64_t size = real_size(draft->dtype), flags = draft->parameters[1];
+  const bool relu = draft->parameters[0] == MAP_relu;
+  const int64_t code = relu ? CODE_COPY : draft->parameters[0];
   if (y->rank != 5 || x->rank != 5 || weights->rank != 4 || slope->rank || !same_extents(x, y, 1) ||
       !has_adjacent_last_axis(y) || !elements_of(weights, 4) || weights->shape[3] != CONV_PANEL ||
       weights->strides[3] != size || weights->strides[2] != CONV_PANEL * size ||
@@ -307,7 +311,9 @@ static bool prepare_conv(step_draft *draft) {
                  .groups = groups,
                  .channels = x->shape[1] / groups,
                  .outputs = y->shape[1] / groups,
-                 .terms = weights->shape[2] - 1,
+                 .relu = relu,
+                 .rescales = flags & CONV_RESCALES,
+                 .owns_gaps = flags & CONV_OWNS_GAPS,
                  .activation = {kernels_of(draft)->function_for(code), 0, 1, 2, 2, (uint8_t)code},
                  .copy = mover(draft, draft->dtype, draft->dtype)};
   if (!job->activation.function || !read_geometry(draft, job) ||
@@ -316,8 +322,8 @@ static bool prepare_conv(step_draft *draft) {
   }
   const int64_t count = job->outputs ? elements_of(y, 5) : 0;
   if (count && !(draft->scratch_bytes = plan_patches(job))) return false;
-  return finish(draft, kernels_of(draft)->conv, count ? job->tiles * groups * job->panel_runs : 0,
-                count, job->terms + ELEMENT_COST);
+  return finish(draft, kernels_of(draft)->conv, count ? job->tiles * groups * job->runs : 0, count,
+                weights->shape[2]);
 }
 
 /* ---- Indices ---- */

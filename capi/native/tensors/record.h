@@ -82,19 +82,22 @@ typedef struct {
  *           code, target, a, b, c. Slots number the operands and then the temporaries.
  *           A fold combines each STRIP_BYTES of the last axis into one element of its target.
  * reduce    to [..., length], from [..., depth, length]. Parameter: the code that combines.
- * contract  c [..., m, n], a [..., m, k], b, addend [..., m, n]: c = a b + addend.
- *           b is [..., k, n], or [..., panels, k, PANEL_BYTES of n]. Parameter: whether ReLU
- * follows. conv      y [batch, outputs, *grid], x [batch, channels, *grid], weights, slope; on
- * three axes. The weights are [groups, panels, 1 + terms, CONV_PANEL outputs], biases first.
- *           Parameters: the activation's code; then for each axis taps, stride, dilation, padding.
+ * contract  c [..., m, n], a [..., m, k], b, and perhaps an addend like c: c = a b + addend.
+ *           b is [..., k, n], or [..., panels, k, PANEL_BYTES of n].
+ *           Parameter: whether ReLU follows.
+ * conv      y [batch, outputs, *grid], x [batch, channels, *grid], weights, slope; 3-D grids.
+ *           The weights are [groups, panels, terms + 3, CONV_PANEL outputs]. Their last rows
+ *           are a bias, and a factor and an addend that may follow ReLU.
+ *           Parameters: the activation's code, CONV_ flags, and then for each axis its taps,
+ *           stride, dilation and the padding before it.
  * gather    to, from, index. Parameters: the axis, the text of failure.
- * scatter   to, from, index. Parameters: the axis, the text of failure, the code that combines.
+ * scatter   to, from, index. Parameters: the same, and the code that combines.
  * sort      to, from; along the last axis. Parameter: whether it descends.
  * check     a scalar that must not be 0. Parameter: the text of failure.
- * scan      Parameters: turns, the count of following steps that are its body, its first window,
- *           and the count of windows.
- * rows      inputs and then results, each of rank 1. Parameters: the region, the count of inputs,
- *           the text of failure, and the region's sizes.
+ * scan      Parameters: turns, the count of following steps that are its body, its first
+ *           window, and the count of windows.
+ * rows      inputs and then results, each of rank 1. Parameters: the region, the count of
+ *           inputs, the text of failure, and the region's sizes.
  */
 enum {
   TENSOR_MOVE,
@@ -112,19 +115,28 @@ enum {
   TENSOR_KINDS
 };
 
+enum {
+  CONV_RESCALES = 1, /* the factor and the addend apply */
+  CONV_OWNS_GAPS = 2 /* what lies between the rows of y may be overwritten */
+};
+
 enum { STRIP_BYTES = 4096, CONV_PANEL = 8, MAX_SLOTS = 64 };
 
 /* clang-format off */
 #define INTEGER_MAPS(X)                                                                          \
   X(add) X(sub) X(mul) X(maximum) X(minimum) X(less) X(less_equal) X(equal) X(not_equal)         \
   X(where) X(neg) X(abs) X(fmod) X(floor_divide) X(bit_and) X(bit_or) X(bit_xor) X(mix)
+/* Common pairs of operations on reals, with the bits that they have apart. */
+#define PAIRED_MAPS(X) X(sigmoid_of_sum) X(tanh_of_sum) X(exp_of_difference) X(twice_less)
 /* clang-format on */
 
 /* Codes below CODE_COPY are the MAP_ codes of the plan, on reals. */
 #define INTEGER_CODE(name) CODE_INTEGER_##name,
+#define PAIRED_CODE(name) MAP_##name,
 enum {
   CODE_COPY = 96,
-  INTEGER_MAPS(INTEGER_CODE) CODE_END,
+  INTEGER_MAPS(INTEGER_CODE) PAIRED_MAPS(PAIRED_CODE) CODE_END,
   CODE_FOLD = 128 /* added to the code of add, mul, maximum or minimum */
 };
 #undef INTEGER_CODE
+#undef PAIRED_CODE

@@ -11,51 +11,77 @@
 
 enum { CONV_OUTPUTS = REGISTERS / 4, CONV_VECTORS = 3, CONV_NARROW_VECTORS = 6 };
 
+/* Some outputs of a tile, and the terms of the channels that the patch holds. */
 typedef struct {
   const char *patch, *weights;
   const ptrdiff_t *shifts;
   ptrdiff_t terms;
-  char *sums;
-  ptrdiff_t sums_pitch;
+  const char *earlier; /* the sums of earlier channels, or NULL */
+  char *target;
+  ptrdiff_t earlier_pitch, target_pitch;
+  const char *finish; /* the weights' last rows, once all channels are summed; or NULL */
+  bool relu, rescales;
+  /* Channels of the next tile's input, which are fetched while the multipliers are busy. */
+  uintptr_t ahead;
+  ptrdiff_t ahead_pitch, ahead_channels;
 } conv_line;
 
 INLINE void convolve(const conv_line *line, ptrdiff_t at, const int outputs, const int vectors) {
+#define EACH_SUM(...)                                           \
+  UNROLLED for (int o = 0; o < outputs; o++) {                  \
+    UNROLLED for (int v = 0; v < vectors; v++) { __VA_ARGS__; } \
+  }
+#define WEIGHT(start, row) splat(load_real(start + (row * CONV_PANEL + o) * SIZE))
   vec sums[CONV_OUTPUTS][CONV_NARROW_VECTORS];
-  UNROLLED for (int o = 0; o < outputs; o++) {
-    UNROLLED for (int v = 0; v < vectors; v++) sums[o][v] = splat(0);
+  if (line->earlier) {
+    EACH_SUM(sums[o][v] = load(line->earlier + at + o * line->earlier_pitch + v * VECTOR_BYTES))
+  } else {
+    EACH_SUM(sums[o][v] = splat(0))
+  }
+  for (ptrdiff_t channel = 0; channel < line->ahead_channels; channel++) {
+    UNROLLED for (int bytes = 0; bytes < vectors * VECTOR_BYTES; bytes += 64) {
+      __builtin_prefetch((const char *)(line->ahead + channel * line->ahead_pitch + at + bytes), 0,
+                         2);
+    }
   }
   const char *const patch = line->patch + at, *weights = line->weights;
   const ptrdiff_t *shift = line->shifts, *const end = shift + line->terms;
   do {
     vec x[CONV_NARROW_VECTORS];
-    UNROLLED for (int v = 0; v < vectors; v++) x[v] = load(patch + *shift + v * VECTOR_BYTES);
+    const char *cells = patch + *shift;
+    __asm__("" : "+r"(cells)); /* or else GCC keeps an index for each vector */
+    UNROLLED for (int v = 0; v < vectors; v++) x[v] = load(cells + v * VECTOR_BYTES);
+    EACH_SUM(sums[o][v] = multiply_add(WEIGHT(weights, 0), x[v], sums[o][v]))
     weights += CONV_PANEL * SIZE;
-    UNROLLED for (int o = 0; o < outputs; o++) {
-      vec weight = splat(load_real(weights + o * SIZE));
-      UNROLLED for (int v = 0; v < vectors; v++) sums[o][v] =
-          multiply_add(weight, x[v], sums[o][v]);
-    }
   } while (++shift < end);
-  char *target = line->sums + at;
-  const ptrdiff_t pitch = line->sums_pitch;
-  weights = line->weights;
-  UNROLLED for (int o = 0; o < outputs; o++, target += pitch) {
-    vec bias = splat(load_real(weights + o * SIZE));
-    UNROLLED for (int v = 0; v < vectors; v++) store(target + v * VECTOR_BYTES, sums[o][v] + bias);
+  const char *const finish = line->finish;
+  if (finish) {
+    EACH_SUM(sums[o][v] += WEIGHT(finish, 0))
+    if (line->relu) EACH_SUM(sums[o][v] = at_least(sums[o][v], splat(0)))
+    if (line->rescales)
+      EACH_SUM(sums[o][v] = multiply_add(sums[o][v], WEIGHT(finish, 1), WEIGHT(finish, 2)))
   }
+  char *const target = line->target + at;
+  const ptrdiff_t pitch = line->target_pitch;
+  EACH_SUM(store(target + o * pitch + v * VECTOR_BYTES, sums[o][v]))
+#undef WEIGHT
+#undef EACH_SUM
 }
 
+/* A line is whole vectors, or at least two: its last ones then overlap those before them. */
 #define DEFINE_CONV_LINE(outputs)                                                                 \
   static void conv_line_##outputs(const conv_line *line, ptrdiff_t bytes) {                       \
     enum {                                                                                        \
       WIDE = (outputs + 1) * CONV_NARROW_VECTORS < REGISTERS ? CONV_NARROW_VECTORS : CONV_VECTORS \
     };                                                                                            \
     ptrdiff_t at = 0;                                                                             \
-    for (; at + (WIDE - 1) * VECTOR_BYTES < bytes; at += WIDE * VECTOR_BYTES) {                   \
+    for (; at + WIDE * VECTOR_BYTES <= bytes; at += WIDE * VECTOR_BYTES) {                        \
       convolve(line, at, outputs, WIDE);                                                          \
     }                                                                                             \
-    for (; at + VECTOR_BYTES < bytes; at += 2 * VECTOR_BYTES) convolve(line, at, outputs, 2);     \
-    if (at < bytes) convolve(line, at, outputs, 1);                                               \
+    for (; at + VECTOR_BYTES < bytes; at += 2 * VECTOR_BYTES) {                                   \
+      convolve(line, least_of(at, bytes - 2 * VECTOR_BYTES), outputs, 2);                         \
+    }                                                                                             \
+    if (at < bytes) convolve(line, bytes - VECTOR_BYTES, outputs, 1);                             \
   }
 /* clang-format off */
 #if REGISTERS == 32
@@ -69,30 +95,69 @@ CONV_LINES(DEFINE_CONV_LINE)
 #define CONV_LINE_ENTRY(outputs) conv_line_##outputs,
 static void (*const conv_lines[])(const conv_line *, ptrdiff_t) = {CONV_LINES(CONV_LINE_ENTRY)};
 
-static bool conv_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
-  const conv_job *job = untyped;
-  const int64_t panels = parts_of(job->outputs, CONV_PANEL);
-  char *const sums = scratch + job->patch_bytes;
-  ptrdiff_t *const shifts = (ptrdiff_t *)(sums + CONV_PANEL * job->sums_bytes);
-  conv_line line = {scratch, NULL, shifts, job->terms, sums, job->sums_bytes};
+/* Adds the patch's channels, from `channel` on, to the sums of the tile's run of outputs. */
+INLINE void convolve_patch(const conv_job *job, const conv_tile *tile, int64_t channel,
+                           conv_line line, char *sums) {
+  const view *weights = job->weights;
+  const int64_t channels = least_of(job->patch_channels, job->channels - channel);
+  const bool is_last = channel + channels == job->channels;
+  const bool is_direct = is_last && job->is_direct && tile->flat_length >= 2 * LANES;
+  /* Sums in scratch memory come in whole vectors, so that none is added to twice. */
+  const ptrdiff_t bytes =
+      is_direct ? tile->flat_length * SIZE : parts_of(tile->flat_length, LANES) * VECTOR_BYTES;
   char slope[VECTOR_BYTES];
   store(slope, spread(address_of(job->slope->at)));
-  list_shifts(job, shifts);
-  conv_tile tile;
-  for (int64_t task = first; task < end; task++) {
-    const int64_t run = task % job->panel_runs;
-    if (task == first || run == 0) {
-      find_tile(job, task / job->panel_runs, &tile);
-      fill_patch(job, &tile, scratch);
+  const int64_t share = parts_of(channels, parts_of(tile->outputs, CONV_OUTPUTS));
+  line.ahead_pitch = job->x->strides[1];
+  line.ahead += line.ahead ? channel * line.ahead_pitch : 0;
+  line.terms = channels * job->taps;
+  line.target_pitch = is_direct ? job->y->strides[1] : job->sums_bytes;
+  for (int64_t done = 0; done < tile->outputs; done += CONV_OUTPUTS) {
+    const int64_t output = tile->first_output + done,
+                  count = least_of(tile->outputs - done, CONV_OUTPUTS);
+    const char *panel = address_of(weights->at) + tile->group * weights->strides[0] +
+                        output / CONV_PANEL * weights->strides[1] + output % CONV_PANEL * SIZE;
+    char *const own = sums + (job->patch_channels < job->channels ? done * job->sums_bytes : 0);
+    char *const y = tile->y + done * job->y->strides[1];
+    line.weights = panel + channel * job->taps * CONV_PANEL * SIZE;
+    line.finish = is_last ? line.weights + line.terms * CONV_PANEL * SIZE : NULL;
+    line.earlier = channel ? own : NULL;
+    line.target = is_direct ? y : own;
+    line.ahead_channels = line.ahead ? least_of(share, channels - done / CONV_OUTPUTS * share) : 0;
+    conv_lines[count - 1](&line, bytes);
+    line.ahead += line.ahead ? share * line.ahead_pitch : 0;
+    if (is_last && !is_direct) {
+      deliver_sums(job, tile, y, count, own, slope, VECTOR_BYTES);
+    } else if (is_last && job->activation.code != CODE_COPY) {
+      const lane lanes[] = {{y, line.target_pitch, VECTOR_BYTES},
+                            {y, line.target_pitch, VECTOR_BYTES},
+                            {slope, 0, 0}};
+      job->activation.function(&job->activation, lanes, count, tile->flat_length);
     }
-    const int64_t stop = least_of(panels * (run + 1) / job->panel_runs * CONV_PANEL, job->outputs);
-    for (int64_t output = panels * run / job->panel_runs * CONV_PANEL; output < stop;
-         output += CONV_OUTPUTS) {
-      const int64_t count = least_of(stop - output, CONV_OUTPUTS);
-      line.weights = address_of(job->weights->at) + tile.group * job->weights->strides[0] +
-                     output / CONV_PANEL * job->weights->strides[1] + output % CONV_PANEL * SIZE;
-      conv_lines[count - 1](&line, tile.flat_length * SIZE);
-      deliver_sums(job, &tile, output, count, sums, slope, VECTOR_BYTES);
+  }
+}
+
+static bool conv_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
+  const conv_job *job = untyped;
+  ptrdiff_t *const shifts = (ptrdiff_t *)(scratch + job->patch_bytes);
+  char *const sums = scratch + job->patch_bytes + shifts_bytes(job);
+  conv_line line = {.patch = scratch,
+                    .shifts = shifts,
+                    .earlier_pitch = job->sums_bytes,
+                    .relu = job->relu,
+                    .rescales = job->rescales};
+  list_shifts(job, shifts);
+  for (int64_t task = first; task < end; task++) {
+    conv_tile tile;
+    find_tile(job, task, &tile);
+    line.ahead = job->fetches_ahead && task + 1 < end && (task + 1) % job->runs == 0
+                     ? newest_input(job, task + 1)
+                     : 0;
+    const bool has_patch =
+        task > first && tile.first_output && job->patch_channels == job->channels;
+    for (int64_t channel = 0; channel < job->channels; channel += job->patch_channels) {
+      if (!has_patch) fill_patch(job, &tile, channel, scratch);
+      convolve_patch(job, &tile, channel, line, sums);
     }
   }
   return true;

@@ -64,6 +64,10 @@ INTEGER(mix, stirred(stirred(a) ^ b))
 
 /* clang-format off */
 MAP(copy, a)
+MAP(sigmoid_of_sum, map_sigmoid(a + b, b, c))
+MAP(tanh_of_sum, map_tanh(a + b, b, c))
+MAP(exp_of_difference, map_exp(a - b, b, c))
+MAP(twice_less, a - b - c)
 /* clang-format on */
 
 #define DEFINE_FUNCTION(function)                                                                  \
@@ -88,6 +92,7 @@ MAP(copy, a)
 #define DEFINE_INTEGER_FUNCTION(name) DEFINE_FUNCTION(integer_##name)
 DEFINE_REAL_FUNCTION(copy)
 VECTOR_MAPS(DEFINE_REAL_FUNCTION)
+PAIRED_MAPS(DEFINE_REAL_FUNCTION)
 IF_WIDE(INTEGER_MAPS(DEFINE_INTEGER_FUNCTION))
 
 INLINE char *element_of(lane of, ptrdiff_t line, ptrdiff_t i) {
@@ -237,6 +242,7 @@ static map_function *function_for(int64_t code) {
     return fold_##function;
   switch (code) {
     VECTOR_MAPS(REAL_CASE)
+    PAIRED_MAPS(REAL_CASE)
     IF_WIDE(INTEGER_MAPS(INTEGER_CASE))
     COMBINATIONS(FOLD_CASE)
     case CODE_COPY:

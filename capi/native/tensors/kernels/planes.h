@@ -20,8 +20,23 @@ INLINE __m256i first_lanes(ptrdiff_t count) {
 INLINE vec load_part(const char *from, ptrdiff_t count) {
   return X86(maskload)((const real *)from, first_lanes(count));
 }
+/* A masked store takes AMD's cores several times as long as these. */
 INLINE void store_part(char *to, vec x, ptrdiff_t count) {
-  X86(maskstore)((real *)to, first_lanes(count), x);
+  const ptrdiff_t bytes = count * SIZE;
+  if (bytes == VECTOR_BYTES) {
+    store(to, x);
+    return;
+  }
+  __m128i rest = _mm256_castsi256_si128((__m256i)x);
+  if (bytes & 16) {
+    memcpy(to, &rest, 16);
+    rest = _mm256_extracti128_si256((__m256i)x, 1);
+  }
+  if (bytes & 8) {
+    memcpy(to + (bytes & 16), &rest, 8);
+    rest = _mm_srli_si128(rest, 8);
+  }
+  if (bytes & 4) memcpy(to + (bytes & 24), &rest, 4);
 }
 #else
 INLINE vec load_part(const char *from, ptrdiff_t count) {
@@ -146,7 +161,10 @@ INLINE void copy_plane(manner how, plane p) {
       for (; i + LANES <= p.length; i += LANES) {
         store(p.to + i * SIZE, fetch(how, p.from + i * unit, LANES));
       }
-      if (i < p.length) {
+      if (i < p.length && i > 0) {
+        i = p.length - LANES; /* a last, whole vector overlaps the one before */
+        store(p.to + i * SIZE, fetch(how, p.from + i * unit, LANES));
+      } else if (i < p.length) {
         store_part(p.to + i * SIZE, fetch(how, p.from + i * unit, p.length - i), p.length - i);
       }
       continue;

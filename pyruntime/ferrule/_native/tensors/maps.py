@@ -13,6 +13,7 @@ from ferrule._native.tensors.steps import (
     COPY,
     ELEMENT_COST,
     FOLD,
+    PAIRS,
     STRIP_BYTES,
     Step,
     Steps,
@@ -96,6 +97,20 @@ def _laid_out(view: View) -> View:
     return constant_view(view.key, view.values, view.dtype, view.lean().shape).expanded(view.shape)
 
 
+def _join_pairs(group: Group, kept: Sequence[Value]) -> None:
+    readers = collections.Counter([*kept, *(x for value in group.computed for x in value.operands)])
+    for value in list(group.computed) if group.dtype != "int64" else ():
+        inner, *others = value.operands
+        if (
+            isinstance(inner, Computed)
+            and readers[inner] == 1
+            and (value.function, inner.function) in PAIRS
+        ):
+            value.function = PAIRS[value.function, inner.function]
+            value.operands = inner.operands + others
+            group.computed.remove(inner)
+
+
 def _instructions(
     group: Group, outputs: Sequence[Value], folds: Sequence[tuple[str, Value]]
 ) -> Iterator[tuple[int, ...]]:
@@ -130,6 +145,7 @@ def emit_group(
     folds: Sequence[tuple[str, Value]] = (),
 ) -> list[View]:
     """Add the group's step. Returns the result of each fold."""
+    _join_pairs(group, [value for value, _ in outputs] + [value for _, value in folds])
     order = group.order()
     views = [
         view.permuted(order) for view in [v for _, v in outputs] + [x.view for x in group.loads]

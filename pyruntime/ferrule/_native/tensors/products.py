@@ -18,6 +18,7 @@ from ferrule._native.tensors.steps import Step, Steps, code_of
 from ferrule._native.tensors.views import View, constant_view, itemsize, merge_axes, typical
 
 _CONV_PANEL = 8
+_RESCALES, _OWNS_GAPS = 1, 2
 _MAX_GEOMETRY = 1 << 20
 
 
@@ -28,6 +29,10 @@ class Product:
     nodes: list[Node]
     addend: Node | None = None
     activation: Node | None = None
+    #: The factor and the addend of a batch norm that follows a convolution's ReLU.
+    rescaling: Sequence[Node] = ()
+    #: Only a convolution reads it, so its rows may as well lie apart.
+    may_have_gaps: bool = False
 
 
 def find_product(node: Node, only_user: Mapping[Node, Node]) -> Product:
@@ -40,16 +45,32 @@ def find_product(node: Node, only_user: Mapping[Node, Node]) -> Product:
             found.addend = others[0]
         elif function and user.inputs[0] is last and _takes_activation(node, function, others):
             found.activation = user
+        elif _takes_rescaling(found, user):
+            found.rescaling = others
         elif user.op != "reshape" or node.op == "conv":
             break
         found.nodes.append(last := user)
+    found.may_have_gaps = user is not None and user.op == "conv"
     return found
 
 
 def _takes_addend(node: Node, addend: Node) -> bool:
-    if node.op == "contract":
-        return True
-    return addend.is_constant and all(n == 1 for axis, n in enumerate(addend.shape) if axis != 1)
+    return node.op == "contract" or _is_by_channel(addend)
+
+
+def _is_by_channel(node: Node) -> bool:
+    return node.is_constant and all(n == 1 for axis, n in enumerate(node.shape) if axis != 1)
+
+
+def _takes_rescaling(found: Product, user: Node) -> bool:
+    follows_relu = found.activation is found.nodes[-1] and found.nodes[-1]["function"] == "relu"
+    is_affine = user.op == "map" and user["function"] == "multiply_add"
+    return (
+        found.nodes[0].op == "conv"
+        and follows_relu
+        and is_affine
+        and all(map(_is_by_channel, user.inputs[1:]))
+    )
 
 
 def _takes_activation(node: Node, function: str, others: Sequence[Node]) -> bool:
@@ -187,24 +208,25 @@ def emit_contract(
 # ---- Convolutions ----
 
 
-def _conv_weights(node: Node, bias: Node | None) -> View:
+def _conv_weights(found: Product) -> View:
+    node = found.nodes[0]
     graph, weight, groups = node.graph, node.inputs[1], node["groups"]
     count, *inner = numbers(weight.shape)
-    outputs, terms = count // groups, math.prod(inner)
-    shape = groups, -(-outputs // _CONV_PANEL), 1 + terms, _CONV_PANEL
+    outputs, rows = count // groups, math.prod(inner) + 3
+    zero = graph.constant(0, node.dtype)
+    ends = [found.addend or zero, *(found.rescaling or (zero, zero))]
 
     def make() -> np.ndarray:
-        biases = np.broadcast_to(
-            np.zeros(1) if bias is None else graph.value(bias).reshape(-1), count
-        )
-        rows = np.column_stack([biases, graph.value(weight).reshape(count, -1)])
-        padded = np.pad(
-            rows.reshape(groups, outputs, -1), [(0, 0), (0, -outputs % _CONV_PANEL), (0, 0)]
-        )
-        return padded.reshape(groups, -1, _CONV_PANEL, 1 + terms).transpose(0, 1, 3, 2)
+        columns = [np.broadcast_to(graph.value(end).reshape(-1), count) for end in ends]
+        table = np.column_stack([graph.value(weight).reshape(count, -1), *columns])
+        spare = [(0, 0), (0, -outputs % _CONV_PANEL), (0, 0)]
+        padded = np.pad(table.reshape(groups, outputs, rows), spare)
+        return padded.reshape(groups, -1, _CONV_PANEL, rows).transpose(0, 1, 3, 2)
 
-    key = "conv", graph.recipe(weight), bias and graph.recipe(bias), groups
-    return constant_view(key, make, node.dtype, shape)
+    key = "conv", groups, *map(graph.recipe, (weight, *ends))
+    return constant_view(
+        key, make, node.dtype, (groups, -(-outputs // _CONV_PANEL), rows, _CONV_PANEL)
+    )
 
 
 def _on_three_axes(view: View) -> View:
@@ -221,14 +243,23 @@ def emit_conv(steps: Steps, found: Product, x: View, slope: View, hint: View | N
     weight = node.inputs[1]
     if weight.count == 0:
         raise NotLowerable("it has a convolution without weights")
-    y = hint if hint is not None and hint.is_adjacent(-1) else steps.fresh(node.dtype, node.shape)
+    flags = _RESCALES * bool(found.rescaling)
+    if hint is not None and hint.is_adjacent(-1):
+        y = hint
+    elif found.may_have_gaps and node.rank > 3 and node["stride"][-1] == 1:
+        # With rows as far apart as in the kernel's patch, it writes them where they stay.
+        pitch = node.shape[-1] + (weight.shape[-1] - 1) * node["dilation"][-1]
+        y = steps.fresh(node.dtype, (*node.shape[:-1], pitch))._replace(shape=node.shape)
+        flags |= _OWNS_GAPS
+    else:
+        y = steps.fresh(node.dtype, node.shape)
     function = "copy" if found.activation is None else found.activation["function"]
-    parameters: list[Size] = [code_of(function, node.dtype), *[1, 1, 1, 0] * (5 - node.rank)]
+    parameters: list[Size] = [code_of(function, node.dtype), flags, *[1, 1, 1, 0] * (5 - node.rank)]
     for geometry in zip(weight.shape[2:], node["stride"], node["dilation"], node["padding"]):
         parameters += [*geometry[:3], geometry[3][0]]
     if any(isinstance(each, int) and each > _MAX_GEOMETRY for each in parameters):
         raise NotLowerable(f"a convolution reaches over more than {_MAX_GEOMETRY} cells")
-    read = [_on_three_axes(x), _conv_weights(node, found.addend), slope]
+    read = [_on_three_axes(x), _conv_weights(found), slope]
     cost = node.count * product(weight.shape[1:])
     steps.add(Step("conv", [_on_three_axes(y)], read, parameters, node.dtype, cost))
     return y

@@ -33,6 +33,7 @@ class Scheduler:
         for user, inputs in [(None, roots), *((node, node.inputs) for node in self._nodes)]:
             for each in inputs:
                 users.get(each, []).append(user)
+        self._users = users
         uses = {node: len(found) for node, found in users.items()}
         self._parts = collections.defaultdict(list)
         for node in self._nodes:
@@ -78,6 +79,7 @@ class Scheduler:
             values.add_map(node)
         elif op == "reduce":
             values.add_reduce(node)
+            self._add_sibling_reductions(node)
         elif op in VIEWS:
             return None if op == "reshape" and values.add_reshape(node) else self._emit_view(node)
         elif op == "concat":
@@ -108,6 +110,15 @@ class Scheduler:
         elif op != "part":
             raise NotLowerable(f"the native engine has no step for {op}")
         return None
+
+    def _add_sibling_reductions(self, node: Node) -> None:
+        """A sum of squares is taken in the same pass as the sum, while that is still open."""
+        (source,) = node.inputs
+        for user in self._users.get(source, ()):
+            if user is not None and user.op == "map" and set(user.inputs) == {source}:
+                for other in self._users[user]:
+                    if other is not None and other.op == "reduce" and other["axes"] == node["axes"]:
+                        self.compute([other])
 
     def _emit_view(self, node: Node) -> View:
         source = self.values.view(node.inputs[0])

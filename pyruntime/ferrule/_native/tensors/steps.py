@@ -18,6 +18,13 @@ _INTEGER_MAPS = (
     *("add", "sub", "mul", "maximum", "minimum", "less", "less_equal", "equal", "not_equal"),
     *("where", "neg", "abs", "fmod", "floor_divide", "bit_and", "bit_or", "bit_xor", "mix"),
 )
+#: By the outer function and that of its first operand: one function that does both.
+PAIRS = {
+    ("sigmoid", "add"): "sigmoid_of_sum",
+    ("tanh", "add"): "tanh_of_sum",
+    ("exp", "sub"): "exp_of_difference",
+    ("sub", "sub"): "twice_less",
+}
 _SAME_VALUES = {
     **{"at_least": "maximum", "at_most": "minimum"},
     **{"sum": "add", "product": "mul", "max": "maximum", "min": "minimum"},
@@ -35,6 +42,8 @@ def code_of(function: str, dtype: str) -> int:
     function = _SAME_VALUES.get(function, function)
     if function == "copy":
         return COPY
+    if function in PAIRS.values():
+        return COPY + 1 + len(_INTEGER_MAPS) + list(PAIRS.values()).index(function)
     return (
         COPY + 1 + _INTEGER_MAPS.index(function) if dtype == "int64" else OPS["map"].index(function)
     )

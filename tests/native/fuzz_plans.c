@@ -1,8 +1,11 @@
 /* Corrupts plans at random, and runs those that still open. It is built with sanitizers, which end
  * it at any stray access. Usage: fuzz_plans ROUNDS PLAN... Prints how many were refused and ran. */
+#include <setjmp.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
 
 #include "base/array.h"
 #include "native/plan.h"
@@ -33,6 +36,27 @@ static uint32_t corrupted(uint32_t word) {
   }
 }
 
+/* A word of the first variant's record, if it has one. Small changes get past the most checks. */
+static void corrupt_record(char *bytes, size_t size) {
+  const plan_header *header = (const plan_header *)bytes;
+  const plan_variant *first = (const plan_variant *)(header + 1);
+  int64_t *words =
+      (int64_t *)(bytes + size - header->data_bytes + first->first_step * PLAN_ALIGNMENT);
+  int64_t *word = &words[below(first->step_count)];
+  const int64_t values[] = {*word + 1,
+                            *word - 1,
+                            *word * 2,
+                            below(40),
+                            below(40),
+                            words[below(first->step_count)],
+                            corrupted(*word),
+                            -1,
+                            INT64_MAX,
+                            INT64_MIN,
+                            INT64_C(1) << below(63)};
+  *word = values[below(sizeof values / sizeof *values)];
+}
+
 /* Changes a few words, mostly of the structure, and mends the checksum so that they are read. */
 static void corrupt(char *bytes, size_t size) {
   const plan_header *header = (const plan_header *)bytes;
@@ -40,7 +64,10 @@ static void corrupt(char *bytes, size_t size) {
   uint32_t steps = header->step_count * sizeof(plan_step) / 4;
   uint32_t first_variant = (sizeof *header + sizeof(plan_variant)) / 4;
   uint32_t ports = (sizeof *header + header->variant_count * sizeof(plan_variant)) / 4;
-  for (int changes = 1 + below(3); changes > 0; changes--) {
+  const bool is_in_record =
+      ((const plan_variant *)(header + 1))->flags & VARIANT_TENSORS && below(8);
+  if (is_in_record) corrupt_record(bytes, size);
+  for (int changes = is_in_record ? 0 : 1 + below(3); changes > 0; changes--) {
     uint32_t places[] = {below(all), below(structure), below(first_variant),
                          ports + below(3) * sizeof(plan_port) / 4 + below(12),
                          structure - 1 - below(steps + 1)};
@@ -56,20 +83,22 @@ static void corrupt(char *bytes, size_t size) {
 static bool allocate(ferrule_array *array) {
   int64_t elements = 1;
   for (int32_t i = 0; i < array->rank; i++) {
-    if (array->shape[i] > MOST_ELEMENTS || (elements *= array->shape[i]) > MOST_ELEMENTS)
+    if (array->shape[i] < 0 || array->shape[i] > MOST_ELEMENTS ||
+        (elements *= array->shape[i]) > MOST_ELEMENTS)
       return false;
   }
-  if (below(4) == 0) array->dtype = FERRULE_REAL32 + below(2);
+  if (is_real(array->dtype) && below(4) == 0) array->dtype = FERRULE_REAL32 + below(2);
   array_set_contiguous(array);
   array->data = calloc(elements, dtype_size(array->dtype));
   return true;
 }
 
 /* Makes the call that a variant asks for. */
+static ferrule_array inputs[MOST_PORTS], outputs[MOST_PORTS];
+
 static bool run(const native_plan *plan, const variant *variant) {
-  static const int64_t batches[] = {1, 1, 3, 4, 21, 48, 70};
+  static const int64_t batches[] = {1, 1, 3, 4, 9, 9, 21, 48, 70};
   const native_settings settings = {.name = "fuzz", .threads = 1};
-  ferrule_array inputs[MOST_PORTS] = {0}, outputs[MOST_PORTS] = {0};
   if (variant->spec.input_count > MOST_PORTS || plan->result_count > MOST_PORTS ||
       variant->row_cost > MOST_COST || plan->row_bytes > MOST_ROW_BYTES) {
     return false;
@@ -96,8 +125,28 @@ static bool run(const native_plan *plan, const variant *variant) {
   bool ran = fits && native_forward(plan, &settings, inputs, count, outputs, plan->result_count) ==
                          FERRULE_OK;
   if (!ran) native_explain(plan, &settings, inputs, count, NULL, 0);
-  for (int i = 0; i < MOST_PORTS; i++) free(inputs[i].data), free(outputs[i].data);
   return ran;
+}
+
+static sigjmp_buf too_long;
+
+static void give_up(int signal) { siglongjmp(too_long, signal); }
+
+/* A corrupt size may ask for days of work that stays within bounds. */
+static bool run_briefly(const native_plan *plan, const variant *variant) {
+  signal(SIGVTALRM, give_up);
+  setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_usec = 500000}, NULL);
+  volatile bool ran = false;
+  if (!sigsetjmp(too_long, 1)) ran = run(plan, variant);
+  setitimer(ITIMER_VIRTUAL, &(struct itimerval){0}, NULL);
+  for (int i = 0; i < MOST_PORTS; i++) free(inputs[i].data), free(outputs[i].data);
+  memset(inputs, 0, sizeof inputs), memset(outputs, 0, sizeof outputs);
+  return ran;
+}
+
+/* Scratch memory of an absurd size is refused, as on a small machine. */
+const char *__asan_default_options(void) {
+  return "allocator_may_return_null=1:max_allocation_size_mb=64";
 }
 
 /* Scratch memory left over from a larger plan would hide an access beyond this one's. */
@@ -118,7 +167,7 @@ int main(int count, char **arguments) {
       native_plan *plan;
       corrupt(bytes, size);
       if (native_open(bytes, below(50) ? size : below(size), &plan) == FERRULE_OK) {
-        ran += run(plan, &plan->variants[below(3) ? 0 : below(plan->variant_count)]);
+        ran += run_briefly(plan, &plan->variants[below(3) ? 0 : below(plan->variant_count)]);
         native_close(plan);
         free_workspace();
       } else {

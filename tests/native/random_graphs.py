@@ -5,10 +5,13 @@ import contextlib
 import numpy as np
 
 from ferrule._native.errors import Misfit
+from ferrule._native.format import Data, Writer
 from ferrule._native.ir import Graph, Input, Program
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.scans import scan
 from ferrule._native.ir.sizes import product
+from ferrule._native.passes.axes import independent
+from ferrule._native.tensors import tensor_variant
 
 WIDTHS = [1, 2, 3, 5, 8, 17, 33, 70]
 #: Extents of the batch and of the grid.
@@ -70,6 +73,8 @@ class RandomGraph:
         y, choice = self.partner(x), self.random.integers(6)
         if choice == 0:
             return p.apply(self.pick(["tanh", "relu", "silu", "atan", "neg", "gelu"]), x)
+        if choice == 3:
+            return p.apply(self.pick(["tanh", "sigmoid"]), self.pick([x + y, x - y - x]))
         if choice == 1:
             return p.apply("where", (x > y) | ~(y < 9), x, y)
         if choice == 2:
@@ -151,7 +156,10 @@ class RandomGraph:
         weight = self.weight(groups * self.pick(WIDTHS[:6]), channels // groups, *taps)
         y = p.conv(x, weight, stride, padding, dilation, groups)
         biased = y + self.weight(weight.shape[0], *[1] * len(axes))
-        return self.pick([y, p.apply("leaky_relu", biased, 0.1), p.apply("silu", biased)])
+        factor = self.weight(weight.shape[0], *[1] * len(axes))
+        rescaled = p.apply("multiply_add", p.apply("relu", biased), factor, factor * 2)
+        y = self.pick([y, p.apply("leaky_relu", biased, 0.1), p.apply("silu", biased), rescaled])
+        return self.make_conv(y) if self.is_small(y) and self.random.random() < 0.4 else y
 
     def indices(self, x, axis, limit):
         kept = [n if i == axis or self.random.random() < 0.3 else 1 for i, n in enumerate(x.shape)]
@@ -182,3 +190,8 @@ class RandomGraph:
         first = [outside, p.expand(self.weight(), x.shape[1:])]
         last, emitted = scan(turn, first, [x], self.pick([False, True]))
         return self.pick([*last, *emitted, *emitted])
+
+
+def tensor_plan(program):
+    data = Data()
+    return Writer([tensor_variant(program, data, independent(program))], data).write()

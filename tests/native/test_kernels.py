@@ -14,8 +14,10 @@ from torch import nn
 
 import ferrule
 from ferrule._native import lower_torchscript, probe
+from ferrule._native.ir import in_order
 from ferrule._native.rows.steps import OPS
 from native.calls import SPECIAL, assert_close, assert_same_bits, dense, formula, in_torch, random
+from native.random_graphs import RandomGraph, tensor_plan
 from support.programs import ROOT, run
 
 HERE = Path(__file__).parent
@@ -59,6 +61,25 @@ y.to(x.dtype)
     return formula(code, norm=nn.LayerNorm(210), **layers)
 
 
+class Field(nn.Module):
+    """Runs on the tensor executor: convolutions, norms, a scan and attention."""
+
+    def __init__(self):
+        super().__init__()
+        self.grid = nn.Sequential(
+            *(nn.Conv2d(2, 19, 3, padding=1), nn.ReLU(), nn.BatchNorm2d(19)),
+            *(nn.Conv2d(19, 6, 3, stride=(1, 2), padding=1), nn.GroupNorm(2, 6), nn.GELU()),
+            *(nn.ConvTranspose2d(6, 5, 2, 2), nn.MaxPool2d(2)),
+        )
+        self.levels = nn.GRU(21, 36, batch_first=True)
+        self.attention = nn.TransformerEncoderLayer(36, 2, 70, batch_first=True)
+
+    def forward(self, x):
+        assert x.size(1) == 210
+        y = self.grid(x.nan_to_num(0.0, 0.0, 0.0).view(-1, 2, 5, 21)).flatten(2)[:, :, :21]
+        return self.attention(self.levels(y)[0]).flatten(1)
+
+
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
     """Torch's result for each stem of a plan and its input."""
@@ -67,6 +88,7 @@ def cases(tmp_path_factory):
     models = {
         "functions": (every_function, 5),
         "column": (column_network, 18),
+        "field": (lambda: torch.jit.script(Field().eval()), 210),
         "narrow": (lambda: torch.jit.script(dense([27, 20, 9, 3])), 27),
         "wide": (lambda: torch.jit.script(dense([19, 150, 37, 270, 33], nn.LeakyReLU)), 19),
     }
@@ -107,14 +129,14 @@ def test_the_best_set_is_the_default(load):
     assert f"kernels={sets_of_this_cpu()[0]}" in load(formula("x + 1")).provenance
 
 
-def compile_engine(folder, compiler, name, main, flags):
+def compile_engine(folder, compiler, name, main, flags, features=None):
     """The engine with one kernel set, which stands in for the others to save compiling them."""
     common = [compiler, "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", *INCLUDES]
     objects, aliases = [], []
     for (family, source), bits in itertools.product(KERNEL_FAMILIES.items(), (32, 64)):
         table = f"{family}_{name}_{bits}"
         defines = [f"-DSIMD_{name.upper()}", f"-DREAL_BITS={bits}", f"-DTABLE_NAME={table}"]
-        defines += [f"-m{feature}" for feature in X86_SETS.get(name, [])]
+        defines += [f"-m{feature}" for feature in features or X86_SETS.get(name, [])]
         objects.append(folder / f"{table}.o")
         run([*common, *flags, *defines, "-ffp-contract=off", "-c", source, "-o", objects[-1]])
         others = {*X86_SETS, "neon", "portable"} - {name}
@@ -137,11 +159,18 @@ def test_neon_runs_under_emulation(cases, tmp_path):
     check_outputs(cases)
 
 
+@pytest.mark.skipif(sets_of_this_cpu()[0] != "avx2", reason="it is for a CPU that stops at AVX2")
+def test_avx512_runs_on_a_stand_in_for_its_instructions(cases, tmp_path):
+    flags = ["-O1", "-Wno-psabi", f"-I{HERE / 'avx512_stand_in'}"]
+    run([compile_engine(tmp_path, "cc", "avx512", "run_plans.c", flags, X86_SETS["avx2"]), *cases])
+    check_outputs(cases)
+
+
 def test_corrupt_plans_stay_in_bounds_under_address_sanitizer(cases, tmp_path):
     several = "h = self.f(torch.cat([b, a], 1)); h.float() * c, h.t().reshape(3, -1).exp()"
     module = formula(several, "a, b, c, d: float = 1.0", f=nn.Linear(6, 3)).double()
     (tmp_path / "several.plan").write_bytes(lower_torchscript(module).plan)
-    plans = [stem.with_suffix(".plan") for stem in cases if "wide" not in stem.name]
+    plans = [stem.with_suffix(".plan") for stem in cases if not re.match("wide|field", stem.name)]
     # Checks as calls, not inline, let GCC compile the unrolled kernels six times faster.
     flags = ["-O1", "-fsanitize=address", "--param=asan-instrumentation-with-call-threshold=0"]
     flags += ["-fno-sanitize-address-use-after-scope", "-Wno-unused-command-line-argument"]
@@ -149,6 +178,16 @@ def test_corrupt_plans_stay_in_bounds_under_address_sanitizer(cases, tmp_path):
     done = run([program, 3000, tmp_path / "several.plan", *plans])
     refused, ran = map(int, done.stdout.split())
     assert refused > 3000 and ran > 3000
+
+    kinds, plans = set(), []
+    for seed in range(40):
+        graph = RandomGraph(seed).program
+        kinds.update(node.op for node in in_order(graph.roots))
+        plans.append(tmp_path / f"graph{seed}.plan")
+        plans[-1].write_bytes(tensor_plan(graph))
+    assert kinds >= {"conv", "contract", "reduce", "scan", "gather", "scatter", "argsort", "iota"}
+    refused, ran = map(int, run([program, 300, *plans]).stdout.split())
+    assert refused > 1000 and ran > 1000
 
 
 def test_a_damaged_or_newer_plan_is_an_error_that_says_so(cases):

@@ -5,17 +5,9 @@ import pytest
 
 import ferrule
 from ferrule._native import probe
-from ferrule._native.format import Data, Writer
 from ferrule._native.ir import Check, Graph, Input, Program
 from ferrule._native.ir import primitives as p
-from ferrule._native.passes.axes import independent
-from ferrule._native.tensors import tensor_variant
-from native.random_graphs import CALLS, RandomGraph
-
-
-def plan_of(program):
-    data = Data()
-    return Writer([tensor_variant(program, data, independent(program))], data).write()
+from native.random_graphs import CALLS, RandomGraph, tensor_plan
 
 
 def results_of(plan, inputs, like):
@@ -27,7 +19,7 @@ def results_of(plan, inputs, like):
 def check_random_graph(seed):
     made = RandomGraph(seed)
     program, tolerance = made.program, 2e-4 if made.dtype == "float32" else 1e-11
-    with probe.opened(plan_of(program)) as plan:
+    with probe.opened(tensor_plan(program)) as plan:
         for batch, grid in CALLS:
             inputs = made.arrays(batch, grid)
             try:
@@ -66,7 +58,7 @@ def test_a_failed_check_in_a_late_chunk_leaves_the_outputs_alone():
     program = program_of(lambda x: dict(results={"y": x * 2}, checks=(Check(x < 5, "too hot"),)))
     x, y = np.ones((9000, 40), np.float32), np.zeros((9000, 40), np.float32)
     x[-1, -1] = 6
-    with probe.opened(plan_of(program)) as plan:
+    with probe.opened(tensor_plan(program)) as plan:
         with pytest.raises(ferrule.Error, match="too hot"):
             probe.run_plan(plan, {"x": x}, {"y": y})
         assert not y.any()
@@ -80,7 +72,7 @@ def test_an_index_out_of_range_is_an_error(bad):
         return dict(results={"y": p.gather(index.graph.constant([[1.0, 2, 4, 8]]), index, 1)})
 
     y = np.zeros((1, 2))
-    with probe.opened(plan_of(program_of(look_up, "int64", 2))) as plan:
+    with probe.opened(tensor_plan(program_of(look_up, "int64", 2))) as plan:
         with pytest.raises(ferrule.Error, match="index is out of range"):
             probe.run_plan(plan, {"x": np.array([[0, bad]])}, {"y": y})
         assert not y.any()
@@ -95,7 +87,7 @@ def test_a_size_may_come_from_values():
         ones = p.expand(x.graph.constant(1), flat.shape)
         return dict(results={"y": p.scatter("sum", ones, flat, 0, size)}, measures=x.graph.measures)
 
-    with probe.opened(plan_of(program_of(counts, "int64", 2))) as plan:
+    with probe.opened(tensor_plan(program_of(counts, "int64", 2))) as plan:
         for x in np.array([[0, 2], [2, 5]]), np.array([[1, 1], [0, 1]]):
             expected = np.bincount(x.ravel())
             np.testing.assert_array_equal(
@@ -111,13 +103,33 @@ def test_a_long_sum_of_large_values_is_accurate(axis):
         lambda x: dict(results={"y": p.reduce("sum", x, [axis])}), width=x.shape[1]
     )
     expected = x.astype(np.float64).sum(axis, keepdims=True).astype(np.float32)
-    with probe.opened(plan_of(program)) as plan:
+    with probe.opened(tensor_plan(program)) as plan:
         np.testing.assert_allclose(results_of(plan, {"x": x}, {"y": expected})["y"], expected, 5e-7)
+
+
+@pytest.mark.parametrize("grid", [(40, 37), (3, 900), (9, 12, 50)])
+def test_deep_convolutions_take_their_channels_in_turns_and_give_a_cell_the_same_bits(grid):
+    random, graph = np.random.default_rng(0), Graph()
+    symbols = [graph.conditions.symbol(f"axis{i}") for i in range(len(grid))]
+    x = y = graph.input("x", "float32", (1, 3, *symbols))
+    for inputs, outputs in (3, 75), (75, 21), (21, 2):
+        weight = random.normal(size=(outputs, inputs, *[3] * len(grid))) / inputs
+        ones = [1] * len(grid)
+        y = p.conv(y, graph.constant(weight * 0.3, "float32"), ones, [(1, 1)] * len(grid), ones)
+        y = p.apply("tanh", y)
+    program = Program(graph, (Input("x", x),), {"y": y})
+    field = random.normal(size=(1, 3, *grid)).astype(np.float32)
+    expected = program.evaluate({"x": field})
+    with probe.opened(tensor_plan(program)) as plan:
+        whole = results_of(plan, {"x": field}, expected)["y"]
+        tile = results_of(plan, {"x": field[..., 5:22]}, {"y": whole[..., 5:22]})["y"]
+    np.testing.assert_allclose(whole, expected["y"], 0, 1e-5)
+    assert tile[..., 3:-3].tobytes() == whole[..., 8:19].tobytes()
 
 
 def test_an_output_may_overlap_an_input_across_chunks():
     x = np.arange(9001 * 40, dtype=np.float32).reshape(-1, 40)
     expected = x[:-1] + 1
-    with probe.opened(plan_of(program_of(lambda x: dict(results={"y": x + 1})))) as plan:
+    with probe.opened(tensor_plan(program_of(lambda x: dict(results={"y": x + 1})))) as plan:
         probe.run_plan(plan, {"x": x[:-1]}, {"y": x[1:]})
     np.testing.assert_array_equal(x[1:], expected)

@@ -5,12 +5,14 @@ subdir('native')
 base_sources = files(
   'base/array.c',
   'base/bad_values.c',
+  'base/bytes.c',
   'base/error.c',
   'base/handle.c',
   'base/openmp.c',
   'base/options.c',
   'base/profile.c',
   'base/seed.c',
+  'base/sha256.c',
   'base/threads.c',
   'base/version.c',
 )
@@ -28,6 +30,7 @@ python_sources = files(
 )
 api_sources = files(
   'api/autograd.c',
+  'api/cache.c',
   'api/calls.c',
   'api/capture.c',
   'api/collectives.c',
@@ -42,6 +45,8 @@ api_sources = files(
   'api/npz.c',
   'api/origins.c',
   'api/queries.c',
+  'api/restarts.c',
+  'api/stored.c',
   'api/tensor.c',
   'api/training.c',
 )
@@ -50,6 +55,14 @@ api_sources = files(
 embedding_sources = files('python/environment.c', 'python/interpreter.c')
 
 libraries = [dependency('threads'), dependency('dl'), compiler.find_library('m')]
+
+# Cached plans are kept apart by this, since two builds of one version may compile differently.
+build_name = meson.project_version()
+if is_package
+  digest = run_command(python, files('../packaging/digest.py'), meson.project_source_root(), check: true)
+  build_name += '-' + digest.stdout().strip()
+endif
+build_header = configure_file(output: 'build_name.h', configuration: {'BUILD_NAME': '"@0@"'.format(build_name)})
 
 common = static_library(
   'common',

@@ -10,6 +10,7 @@ EXTRA_DECLARATIONS = """
 extern "Python" ferrule_status dispatch(const char *, const char *, ferrule_internal_value *,
                                         const ferrule_internal_value *);
 void *malloc(size_t);
+void free(void *);
 """
 
 

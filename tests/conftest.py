@@ -21,6 +21,7 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("FERRULE_")]:
         del os.environ[name]
     os.environ["FERRULE_CACHE"] = str(ROOT / "build" / "test-cache")
+    os.environ["FERRULE_PLAN_CACHE"] = "off"  # or a test would differ from its second run on
     os.environ["OMP_WAIT_POLICY"] = "passive"  # tests share cores, where spinning threads starve
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports to its makers by default
 

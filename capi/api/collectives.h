@@ -1,7 +1,8 @@
 /* What other calls need of a communicator. All of its ranks must make these calls. */
 #pragma once
 
-#include "native/bundle.h"
+#include "base/bytes.h"
+#include "ferrule.h"
 
 /* ferrule_comm_agree for the status and message of a call on this thread. */
 ferrule_status comm_share_status(int32_t comm, ferrule_status status);

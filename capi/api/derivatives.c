@@ -6,6 +6,7 @@
 #include "derivative_plans.h"
 #include "derivatives.h"
 #include "dict.h"
+#include "stored.h"
 
 /* What the model's plan says of a call's inputs. */
 typedef struct {
@@ -68,6 +69,10 @@ static ferrule_status run_on_plan(model_call *outer, derivative_call *call, cons
   }
   if (status == FERRULE_OK) status = route_new(call, found.input_keys, found.results, &way);
   if (status == FERRULE_OK) status = derivative_plans_run(self->derivatives, way, call);
+  if (status == NATIVE_NOT_COVERED && way) {
+    status = stored_add_derivative(self, route_name(way));
+    if (status == FERRULE_OK) status = derivative_plans_run(self->derivatives, way, call);
+  }
   if (status == NATIVE_NOT_COVERED && way) {
     status = ask_for_plan(outer, call, way, obstacle);
     if (status == FERRULE_OK) status = derivative_plans_run(self->derivatives, way, call);

@@ -1,16 +1,18 @@
-/* Loading a model: a bundle here, and anything else in the runtime. */
+/* Loading a model: a bundle or a cached plan here, and anything else in the runtime. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/seed.h"
 #include "base/threads.h"
+#include "cache.h"
 #include "capture.h"
 #include "collectives.h"
 #include "devices.h"
 #include "model.h"
 #include "python/bridge.h"
 #include "python/runtime.h"
+#include "stored.h"
 
 static const char *first_set(const char *value, const char *fallback) {
   return value && *value ? value : fallback;
@@ -48,32 +50,6 @@ static bool allows_plan_alone(const ferrule_load_options *options) {
   return native && device_is_host(options->device) && !*options->name;
 }
 
-static ferrule_status copy_fact(model *self, const char *key) {
-  bytes value;
-  if (!bundle_find(self->bundle, "ferrule.fact/", key, &value)) return FERRULE_OK;
-  char *text = strndup((const char *)value.data, value.size);
-  if (!text) return fail_memory();
-  ferrule_status status = ferrule_internal_model_set_fact(self, key, text);
-  free(text);
-  return status;
-}
-
-static ferrule_status open_bundle(model *self) {
-  bytes plan;
-  if (!bundle_find(self->bundle, "ferrule.plan", "", &plan) || plan.size == 0) {
-    return fail(FERRULE_ERROR_FILE, "%s: this bundle has no plan. Compile it again.",
-                self->settings.name);
-  }
-  ferrule_status status = ferrule_internal_model_set_plan(self, plan.data, plan.size);
-  if (status != FERRULE_OK) {
-    return fail(status, "%s: %s", self->settings.name, ferrule_error_message());
-  }
-  TRY(ferrule_internal_model_set_fact(self, "format", "bundle"));
-  TRY(ferrule_internal_model_set_fact(self, "device", "cpu"));
-  TRY(copy_fact(self, "hash"));
-  return copy_fact(self, "returns");
-}
-
 /* `content` stands in for the file, if it has data. */
 static ferrule_status open_in_runtime(model *self, const ferrule_load_options *options,
                                       bytes content) {
@@ -83,9 +59,20 @@ static ferrule_status open_in_runtime(model *self, const ferrule_load_options *o
   return FERRULE_OK;
 }
 
+/* What `preload` runs, and what a pickle does, may differ while the file stays the same. */
+static bool allows_cache(const ferrule_load_options *options) {
+  return !*options->preload && !options->allow_pickle;
+}
+
 static ferrule_status open_model(model *self, const ferrule_load_options *options) {
-  if (allows_plan_alone(options)) TRY(bundle_read(self->settings.name, &self->bundle));
-  return self->bundle.data ? open_bundle(self) : open_in_runtime(self, options, (bytes){0});
+  if (allows_plan_alone(options)) {
+    TRY(stored_open(self->settings.name, allows_cache(options), &self->bundle, &self->original));
+  }
+  ferrule_status status = stored_start(self);
+  if (status != NATIVE_NOT_COVERED) return status;
+  free((void *)self->original.data);
+  self->original = (bytes){0};
+  return open_in_runtime(self, options, (bytes){0});
 }
 
 /* Takes over the data of `content`. */
@@ -93,10 +80,16 @@ static ferrule_status open_content(model *self, const ferrule_load_options *opti
                                    bytes content) {
   if (!content.data && content.size > 0) return fail_memory();
   if (allows_plan_alone(options) && bundle_is_marked(content)) {
-    self->bundle = content;
-    TRY(bundle_check(self->settings.name, content));
-    return open_bundle(self);
+    TRY(bundle_adopt(self->settings.name, content, &self->bundle));
+    return stored_start(self);
   }
+  if (allows_plan_alone(options) && allows_cache(options) && content.data) {
+    self->bundle = cache_find(self->settings.name, content);
+    self->original = content;
+    ferrule_status status = stored_start(self);
+    if (status != NATIVE_NOT_COVERED) return status;
+  }
+  self->original = (bytes){0};
   ferrule_status status = open_in_runtime(self, options, content);
   free((void *)content.data);
   return status;
@@ -118,6 +111,7 @@ static ferrule_status check_request(const char *path, ferrule_load_options *opti
   if (!path) return fail_null("path");
   if (!result) return fail_null("model");
   TRY(resolve(options, words));
+  TRY(cache_check_settings());
   return profile_configure();
 }
 

@@ -38,7 +38,9 @@ static void clear(object *base) {
   close_retired(self);
   for (int fact = 0; fact < FACTS; fact++) free(self->facts[fact]);
   free((char *)self->settings.name);
-  free((void *)self->bundle.data);
+  state_clear(&self->state);
+  bundle_close(self->bundle);
+  free((void *)self->original.data);
   free(self->preload);
   pthread_mutex_destroy(&self->lock);
   pthread_mutex_destroy(&self->attach_lock);
@@ -55,11 +57,17 @@ ferrule_status model_attach_peer(model *self) {
                                   .seed = self->has_seed ? &self->seed : NULL};
   ferrule_status status = FERRULE_OK;
   pthread_mutex_lock(&self->attach_lock);
-  if (!object_has_peer(self)) {
-    status = runtime_call("model_attach", "pspb#", self, self->settings.name, &options,
-                          self->bundle.data, (int64_t)self->bundle.size, options.threads);
+  bytes copy = {0}, examples = {0};
+  if (!object_has_peer(self) && !self->original.data) status = bundle_copy(self->bundle, &copy);
+  if (!object_has_peer(self) && status == FERRULE_OK) {
+    const bytes content = copy.data ? copy : self->original;
+    bundle_find(self->bundle, "ferrule.fact/", "examples", &examples);
+    status =
+        runtime_call("model_attach", "pspbb#", self, self->settings.name, &options, content.data,
+                     (int64_t)content.size, examples.data, (int64_t)examples.size, options.threads);
     if (status == FERRULE_OK) runtime_note_peer(self);
   }
+  free((void *)copy.data);
   pthread_mutex_unlock(&self->attach_lock);
   return status;
 }
@@ -69,9 +77,13 @@ static ferrule_status prepare(object *base, int32_t *threads) {
   return model_attach_peer((model *)base);
 }
 
-static ferrule_status keep_seed(model *self, int64_t seed) {
+ferrule_status model_keep_seed(model *self, int64_t seed) {
   self->has_seed = true;
   self->seed = seed;
+  return model_show_seed(self, seed);
+}
+
+ferrule_status model_show_seed(model *self, int64_t seed) {
   char text[24];
   snprintf(text, sizeof text, "%" PRId64, seed);
   return ferrule_internal_model_set_fact(self, "seed", text);
@@ -90,13 +102,17 @@ ferrule_status model_new(const char *path, const ferrule_load_options *options, 
   self->preload = strdup(options->preload);
   self->allow_pickle = options->allow_pickle;
   if (!self->settings.name || !self->preload) return fail_memory();
-  return options->seed ? keep_seed(self, *options->seed) : FERRULE_OK;
+  return options->seed ? model_keep_seed(self, *options->seed) : FERRULE_OK;
 }
 
-ferrule_status ferrule_internal_model_set_plan(void *pointer, const void *bytes, size_t size) {
-  model *self = pointer;
+ferrule_status ferrule_internal_model_set_plan(void *self, const void *bytes, size_t size) {
   native_plan *plan = NULL;
   if (size > 0) TRY(native_open(bytes, size, &plan));
+  return model_install_plan(self, plan);
+}
+
+ferrule_status model_install_plan(model *self, native_plan *plan) {
+  if (plan) native_attach_state(plan, &self->state);
   retired_plan *old = malloc(sizeof *old);
   if (!old) {
     if (plan) native_close(plan);
@@ -117,11 +133,15 @@ ferrule_status ferrule_internal_model_set_plan(void *pointer, const void *bytes,
   return FERRULE_OK;
 }
 
-ferrule_status ferrule_internal_model_add_derivative(void *pointer, const char *name,
+ferrule_status ferrule_internal_model_add_derivative(void *self, const char *name,
                                                      const void *bytes, size_t size) {
-  model *self = pointer;
   native_plan *plan;
   TRY(native_open(bytes, size, &plan));
+  return model_install_derivative(self, name, plan);
+}
+
+ferrule_status model_install_derivative(model *self, const char *name, native_plan *plan) {
+  native_attach_state(plan, &self->state);
   pthread_mutex_lock(&self->lock);
   if (!self->derivatives) self->derivatives = derivative_plans_new();
   ferrule_status status = derivative_plans_add(self->derivatives, name, plan);
@@ -132,6 +152,7 @@ ferrule_status ferrule_internal_model_add_derivative(void *pointer, const char *
 int32_t ferrule_internal_model_outdate_plan(void *pointer) {
   model *self = pointer;
   self->changes++;
+  self->state.generation++;
   return self->plan_is_old = self->plan != NULL;
 }
 

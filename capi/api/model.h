@@ -36,8 +36,10 @@ typedef struct {
   atomic_bool left_plan;       /* the last call went to the peer's engine */
   atomic_bool tracks_weights;  /* the caller trains it by `backward` */
   atomic_uint changes;         /* counts the times that its plan was outdated */
+  native_state state;
   /* A bundle gets its peer on first need, from these. The file may be gone by then. */
-  bytes bundle;
+  bundle *bundle;
+  bytes original; /* the model's file, if the bundle is an entry of the cache */
   char *preload;
   bool allow_pickle;
   bool has_seed; /* from the caller or the environment */
@@ -51,6 +53,16 @@ typedef struct {
 
 /* An empty model. `options` has no NULL string. The caller releases `*result`, also on failure. */
 ferrule_status model_new(const char *path, const ferrule_load_options *options, model **result);
+
+/* Takes over `plan`, also on failure. NULL takes the model's plan away. */
+ferrule_status model_install_plan(model *self, native_plan *plan);
+ferrule_status model_install_derivative(model *self, const char *name, native_plan *plan);
+
+/* Makes the seed one that the caller gave. */
+ferrule_status model_keep_seed(model *self, int64_t seed);
+
+/* Only sets the fact. */
+ferrule_status model_show_seed(model *self, int64_t seed);
 
 /* Loads a bundle's original model in the runtime, unless the model has a peer already. */
 ferrule_status model_attach_peer(model *self);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/array.h"
-#include "native/bundle.h"
+#include "base/bytes.h"
 
 enum { ZIP64_VERSION = 45, UTF8_NAMES = 1 << 11, FIRST_DAY = 0x21, NPY_HEADER = 448 };
 

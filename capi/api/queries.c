@@ -1,13 +1,18 @@
 /* What can be asked of a loaded model, other than to run. A bundle answers without Python where
  * it can. */
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/error.h"
 #include "model.h"
 #include "python/runtime.h"
+#include "stored.h"
+#include "tensor.h"
 
-/* Until a bundle has a peer, there is no module to tune and no state. */
+/* Until a bundle has a peer, there is no module to tune. */
 static bool is_plan_alone(ferrule_model handle) {
   model *self;
   if (handle_enter(handle.id, KIND_MODEL, &self) != FERRULE_OK) return false;
@@ -35,8 +40,8 @@ ferrule_status ferrule_model_metadata(ferrule_model handle, const char *key, con
                                       int64_t *size) {
   model *self;
   TRY(handle_enter(handle.id, KIND_MODEL, &self));
-  ferrule_status status = self->bundle.data
-                              ? bundle_metadata(self->settings.name, self->bundle, key, text, size)
+  ferrule_status status = self->bundle
+                              ? bundle_metadata(self->bundle, key, text, size)
                               : runtime_call("model_metadata", "Ms>s", handle, key, text, size);
   handle_leave(handle.id);
   return status;
@@ -45,45 +50,87 @@ ferrule_status ferrule_model_metadata(ferrule_model handle, const char *key, con
 ferrule_status ferrule_file_metadata(const char *path, const char *key, const char **text,
                                      int64_t *size) {
   if (!path) return fail_null("path");
-  bytes bundle;
-  TRY(bundle_read(path, &bundle));
-  if (!bundle.data) return runtime_call("file_metadata", "ss>s", path, key, text, size);
-  ferrule_status status = bundle_metadata(path, bundle, key, text, size);
-  free((void *)bundle.data);
+  bundle *found = NULL;
+  bytes original = {0};
+  TRY(stored_open(path, true, &found, &original));
+  free((void *)original.data);
+  if (!found) return runtime_call("file_metadata", "ss>s", path, key, text, size);
+  ferrule_status status = bundle_metadata(found, key, text, size);
+  bundle_close(found);
   return status;
 }
 
+/* ---- Attributes. A bundle has the plain ones, as each function would read them. ---- */
+
+/* Gives `take` the blob, while the model is held. NATIVE_NOT_COVERED if the runtime must answer. */
+static ferrule_status ask_bundle(ferrule_model handle, const char *prefix, const char *key,
+                                 ferrule_status take(bytes, void *, void *), void *result,
+                                 void *more) {
+  model *self;
+  bytes value;
+  TRY(handle_enter(handle.id, KIND_MODEL, &self));
+  bool is_there =
+      key && result && !object_has_peer(self) && bundle_find(self->bundle, prefix, key, &value);
+  ferrule_status status = is_there ? take(value, result, more) : NATIVE_NOT_COVERED;
+  handle_leave(handle.id);
+  return status;
+}
+
+static ferrule_status take_number(bytes value, void *result, void *unused) {
+  (void)unused;
+  if (value.size != sizeof(int64_t)) return NATIVE_NOT_COVERED;
+  memcpy(result, value.data, value.size);
+  return FERRULE_OK;
+}
+
+static ferrule_status take_text(bytes value, void *text, void *size) {
+  return return_text((const char *)value.data, value.size, text, size);
+}
+
+static ferrule_status take_tensor(bytes value, void *result, void *unused) {
+  (void)unused;
+  native_state packed = {0};
+  tensor *made;
+  TRY(state_unpack(&packed, value));
+  ferrule_status status =
+      packed.count ? tensor_allocate(&packed.entries->array, &made) : NATIVE_NOT_COVERED;
+  if (status == FERRULE_OK) array_copy(&made->array, &packed.entries->array);
+  state_clear(&packed);
+  return status == FERRULE_OK ? handle_store(made, result) : status;
+}
+
+#define UNLESS_ANSWERED(status)                      \
+  do {                                               \
+    ferrule_status answer = status;                  \
+    if (answer != NATIVE_NOT_COVERED) return answer; \
+  } while (0)
+
 ferrule_status ferrule_model_attribute_int(ferrule_model handle, const char *key, int64_t *value) {
+  UNLESS_ANSWERED(ask_bundle(handle, "ferrule.int/", key, take_number, value, NULL));
   return runtime_call("attribute_int", "Ms>i", handle, key, value);
 }
 
 ferrule_status ferrule_model_attribute_real(ferrule_model handle, const char *key, double *value) {
+  UNLESS_ANSWERED(ask_bundle(handle, "ferrule.real/", key, take_number, value, NULL));
   return runtime_call("attribute_real", "Ms>d", handle, key, value);
 }
 
 ferrule_status ferrule_model_attribute_text(ferrule_model handle, const char *key, int64_t index,
                                             const char **text, int64_t *size) {
+  char prefix[48];
+  snprintf(prefix, sizeof prefix, "ferrule.text/%" PRId64 "/", index);
+  UNLESS_ANSWERED(ask_bundle(handle, prefix, key, take_text, text, size));
   return runtime_call("attribute_text", "Msi>s", handle, key, index, text, size);
 }
 
 ferrule_status ferrule_model_attribute_length(ferrule_model handle, const char *key,
                                               int64_t *length) {
+  UNLESS_ANSWERED(ask_bundle(handle, "ferrule.length/", key, take_number, length, NULL));
   return runtime_call("attribute_length", "Ms>i", handle, key, length);
 }
 
 ferrule_status ferrule_model_attribute_tensor(ferrule_model handle, const char *key,
                                               ferrule_tensor *result) {
+  UNLESS_ANSWERED(ask_bundle(handle, "ferrule.array/", key, take_tensor, result, NULL));
   return runtime_call("attribute_tensor", "Ms>T", handle, key, result);
-}
-
-ferrule_status ferrule_model_save_state(ferrule_model handle, const char *path) {
-  return runtime_call("model_save_state", "Ms", handle, path);
-}
-
-ferrule_status ferrule_model_restore_state(ferrule_model handle, const char *path) {
-  return runtime_call("model_restore_state", "Ms", handle, path);
-}
-
-ferrule_status ferrule_model_reset_state(ferrule_model handle) {
-  return is_plan_alone(handle) ? FERRULE_OK : runtime_call("model_reset_state", "M", handle);
 }

@@ -1,6 +1,8 @@
 /* This folder's share of python/bridge.h. cffi reads this file. */
 #pragma once
 
+#include <stddef.h>
+
 #include "ferrule.h"
 
 #pragma GCC visibility push(default)
@@ -15,5 +17,8 @@ void ferrule_internal_profile_copied(int64_t bytes);
 void ferrule_internal_profile_now(int64_t *nanoseconds, int64_t *bytes);
 void ferrule_internal_profile_record(int64_t nanoseconds, int64_t bytes, const char *subject,
                                      const char *action, const char *engine);
+
+/* Memory for a file that the library takes over, or NULL. */
+void *ferrule_internal_allocate(size_t size);
 
 #pragma GCC visibility pop

@@ -2,6 +2,9 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "error.h"
 #include "options.h"
@@ -19,4 +22,14 @@ ferrule_status seed_from_environment(const int64_t **seed, int64_t *storage) {
   }
   *seed = storage;
   return FERRULE_OK;
+}
+
+int64_t seed_at_random(void) {
+  uint32_t word;
+  if (getrandom(&word, sizeof word, GRND_NONBLOCK) != sizeof word) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    word = (uint32_t)now.tv_nsec ^ (uint32_t)now.tv_sec * 2654435761u ^ (uint32_t)getpid() << 15;
+  }
+  return word >> 1;
 }

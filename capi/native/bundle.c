@@ -1,10 +1,8 @@
 #include "bundle.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,6 +16,7 @@ static const char file_magic[8] =
     "\x89"
     "FPEF\r\n\x1a";
 static const char marker_name[] = "ferrule.bundle";
+static const char plan_name[] = "ferrule.plan";
 static const char metadata_prefix[] = "ferrule.metadata/";
 
 typedef struct {
@@ -39,33 +38,6 @@ typedef struct {
 _Static_assert(sizeof(file_header) == HEADER_SIZE && sizeof(blob_header) == HEADER_SIZE,
                "no padding");
 
-static uint32_t checksum_tables[8][256];
-
-static void fill_checksum_tables(void) {
-  for (uint32_t byte = 0; byte < 256; byte++) {
-    uint32_t value = byte;
-    for (int table = 0; table < 8; table++) {
-      for (int bit = 0; bit < 8; bit++) value = value >> 1 ^ (value & 1 ? 0xEDB88320 : 0);
-      checksum_tables[table][byte] = value;
-    }
-  }
-}
-
-uint32_t checksum(const unsigned char *data, size_t size) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, fill_checksum_tables);
-  uint32_t value = UINT32_MAX;
-  for (; size >= 8; size -= 8, data += 8) {
-    uint64_t word;
-    memcpy(&word, data, 8);
-    word ^= value;
-    value = 0;
-    for (int byte = 0; byte < 8; byte++) value ^= checksum_tables[7 - byte][word >> 8 * byte & 255];
-  }
-  for (; size > 0; size--) value = value >> 8 ^ checksum_tables[0][(value ^ *data++) & 255];
-  return ~value;
-}
-
 static ferrule_status corrupt(const char *path, const char *what) {
   return fail(FERRULE_ERROR_FILE, "%s: this bundle is corrupt: %s. Copy or compile it again.", path,
               what);
@@ -77,112 +49,244 @@ static ferrule_status too_new(const char *path, const char *what, uint32_t versi
               version);
 }
 
-static blob_header blob_at(bytes content, size_t offset) {
-  blob_header blob;
-  memcpy(&blob, content.data + offset, sizeof blob);
-  return blob;
+/* A smaller file is held whole, so that nothing that happens to it later matters. */
+enum { SMALL_FILE = 2 << 20, LONGEST_NAMES = 1 << 24, PIECE = 1 << 18 };
+
+typedef struct {
+  blob_header header;
+  uint64_t offset;
+  char *name;
+  unsigned char *held; /* the payload, unless it is in `content` or stays in the file */
+} blob;
+
+struct bundle {
+  char *path;
+  int file;      /* or -1 if it has `content` */
+  bytes content; /* has no data while there is a file */
+  bool is_mapped;
+  size_t count;
+  blob *blobs;
+};
+
+static bool fetch(const bundle *self, uint64_t offset, void *data, size_t size) {
+  if (offset > self->content.size || size > self->content.size - offset) return false;
+  if (!self->content.data) return read_at(self->file, offset, data, size);
+  memcpy(data, self->content.data + offset, size);
+  return true;
 }
 
-/* Bytes past this are what an interrupted append left. */
-static uint64_t committed_size(bytes content) {
-  file_header header;
-  memcpy(&header, content.data, sizeof header);
-  return header.size;
+static uint64_t payload_start(const blob *of) { return of->offset + of->header.payload_offset; }
+
+static bool is_plan(const blob *of) { return !strncmp(of->name, plan_name, sizeof plan_name - 1); }
+
+static bool payload_is_sound(const bundle *self, const blob *of) {
+  const uint64_t size = of->header.payload_size;
+  if (self->content.data && !self->is_mapped) {
+    return checksum(self->content.data + payload_start(of), size) == of->header.payload_checksum;
+  }
+  /* Through the file, since pages that a process has touched count as its memory. */
+  unsigned char *piece = malloc(PIECE);
+  uint32_t sum = 0;
+  bool is_read = piece;
+  for (uint64_t done = 0, count; is_read && done < size; done += count) {
+    count = size - done < PIECE ? size - done : PIECE;
+    is_read = read_at(self->file, payload_start(of) + done, piece, count);
+    if (is_read) sum = checksum_after(sum, piece, count);
+  }
+  free(piece);
+  return is_read && sum == of->header.payload_checksum;
 }
 
-static ferrule_status check_blob(const char *path, bytes content, size_t offset, size_t room) {
-  if (room < HEADER_SIZE) return corrupt(path, "a blob's header is cut short");
-  const unsigned char *start = content.data + offset;
-  blob_header blob = blob_at(content, offset);
-  if (memcmp(blob.magic, "BLOB", 4) != 0 ||
-      checksum(start, HEADER_SIZE - 4) != blob.header_checksum) {
+static ferrule_status read_payload(const bundle *self, const blob *of, unsigned char *data) {
+  const size_t size = of->header.payload_size;
+  if (!data) return fail_memory();
+  bool is_sound = fetch(self, payload_start(of), data, size) &&
+                  checksum(data, size) == of->header.payload_checksum;
+  return is_sound ? FERRULE_OK : corrupt(self->path, "a blob fails its checksum");
+}
+
+static ferrule_status read_blob(const bundle *self, blob *into, uint64_t room) {
+  const char *path = self->path;
+  blob_header *header = &into->header;
+  if (room < HEADER_SIZE || !fetch(self, into->offset, header, HEADER_SIZE)) {
+    return corrupt(path, "a blob's header is cut short");
+  }
+  if (memcmp(header->magic, "BLOB", 4) != 0 ||
+      checksum(header, HEADER_SIZE - 4) != header->header_checksum) {
     return corrupt(path, "a blob's header fails its checksum");
   }
-  uint64_t names_end = (uint64_t)HEADER_SIZE + blob.name_size + blob.owner_size + blob.info_size;
-  if (blob.total_size > room || blob.payload_offset > blob.total_size ||
-      blob.payload_size > blob.total_size - blob.payload_offset ||
-      names_end > blob.payload_offset || (blob.type == OPAQUE_BLOB && blob.codec != 0)) {
+  uint64_t names_end =
+      (uint64_t)HEADER_SIZE + header->name_size + header->owner_size + header->info_size;
+  if (header->total_size > room || header->payload_offset > header->total_size ||
+      header->payload_size > header->total_size - header->payload_offset ||
+      names_end > header->payload_offset || header->payload_offset > LONGEST_NAMES ||
+      (header->type == OPAQUE_BLOB && header->codec != 0)) {
     return corrupt(path, "a blob's sizes do not fit");
   }
-  if (checksum(start + HEADER_SIZE, blob.payload_offset - HEADER_SIZE) != blob.names_checksum ||
-      checksum(start + blob.payload_offset, blob.payload_size) != blob.payload_checksum) {
+  const size_t names = header->payload_offset - HEADER_SIZE;
+  if (!(into->name = malloc(names + 1))) return fail_memory();
+  if (!fetch(self, into->offset + HEADER_SIZE, into->name, names) ||
+      checksum(into->name, names) != header->names_checksum) {
     return corrupt(path, "a blob fails its checksum");
   }
-  return FERRULE_OK;
+  into->name[header->name_size] = 0;
+  if (!self->content.data && header->type == OPAQUE_BLOB) {
+    if (!strcmp(into->name, plan_name)) return FERRULE_OK; /* it is checked when it is read */
+    if (!is_plan(into))
+      return read_payload(self, into, into->held = malloc(header->payload_size + 1));
+  }
+  return payload_is_sound(self, into) ? FERRULE_OK : corrupt(path, "a blob fails its checksum");
 }
 
-ferrule_status bundle_check(const char *path, bytes content) {
+static ferrule_status read_blobs(bundle *self) {
+  const char *path = self->path;
   file_header header;
-  if (content.size < sizeof header) return corrupt(path, "it is truncated");
-  memcpy(&header, content.data, sizeof header);
-  if (checksum(content.data, HEADER_SIZE - 4) != header.header_checksum) {
+  if (!fetch(self, 0, &header, sizeof header)) return corrupt(path, "it is truncated");
+  if (checksum(&header, HEADER_SIZE - 4) != header.header_checksum) {
     return corrupt(path, "its header fails its checksum");
   }
   if (header.version != CONTAINER_VERSION) return too_new(path, "format", header.version);
-  if (header.size > content.size) return corrupt(path, "it is truncated");
-  for (size_t offset = HEADER_SIZE; offset < header.size;) {
-    TRY(check_blob(path, content, offset, header.size - offset));
-    offset += blob_at(content, offset).total_size;
+  /* Bytes past this size are what an interrupted append left. */
+  if (header.size > self->content.size) return corrupt(path, "it is truncated");
+  for (uint64_t offset = HEADER_SIZE; offset < header.size;) {
+    if ((self->count & (self->count - 1)) == 0) {
+      blob *more = realloc(self->blobs, (2 * self->count + 1) * sizeof *more);
+      if (!more) return fail_memory();
+      self->blobs = more;
+    }
+    blob *next = &self->blobs[self->count++];
+    *next = (blob){.offset = offset};
+    TRY(read_blob(self, next, header.size - offset));
+    offset += next->header.total_size;
   }
   bytes marker;
   uint32_t version;
-  if (!bundle_find(content, marker_name, "", &marker) || marker.size < sizeof version) {
+  if (!bundle_find(self, marker_name, "", &marker) || marker.size < sizeof version) {
     return corrupt(path, "it has no version");
   }
   memcpy(&version, marker.data, sizeof version);
   return version == BUNDLE_VERSION ? FERRULE_OK : too_new(path, "bundle", version);
 }
 
-/* Steps `*offset`, from 0, through the opaque blobs whose names start with `prefix`. */
-static bool next_opaque(bytes content, const char *prefix, size_t *offset, bytes *rest_of_name,
-                        bytes *payload) {
-  size_t length = strlen(prefix);
-  for (;;) {
-    *offset += *offset ? blob_at(content, *offset).total_size : HEADER_SIZE;
-    if (*offset >= committed_size(content)) return false;
-    blob_header blob = blob_at(content, *offset);
-    const unsigned char *name = content.data + *offset + HEADER_SIZE;
-    if (blob.type == OPAQUE_BLOB && blob.name_size >= length && !memcmp(name, prefix, length)) {
-      *rest_of_name = (bytes){name + length, blob.name_size - length};
-      *payload = (bytes){content.data + *offset + blob.payload_offset, blob.payload_size};
-      return true;
+static void release(bundle *self) {
+  for (size_t i = 0; i < self->count; i++) free(self->blobs[i].name), free(self->blobs[i].held);
+  self->is_mapped ? (void)munmap((void *)self->content.data, self->content.size)
+                  : free((void *)self->content.data);
+  if (self->file >= 0) close(self->file);
+  free(self->blobs);
+  free(self->path);
+}
+
+static ferrule_status finish_opening(const char *path, bundle draft, bundle **result) {
+  draft.path = strdup(path);
+  ferrule_status status = draft.path ? read_blobs(&draft) : fail_memory();
+  if (status == FERRULE_OK && !(*result = malloc(sizeof draft))) status = fail_memory();
+  if (status == FERRULE_OK) {
+    **result = draft;
+  } else {
+    release(&draft);
+  }
+  return status;
+}
+
+ferrule_status bundle_adopt(const char *path, bytes content, bundle **result) {
+  return finish_opening(path, (bundle){.file = -1, .content = content}, result);
+}
+
+ferrule_status bundle_open(const char *path, int file, bool shared, bundle **result) {
+  struct stat facts;
+  bundle draft = {.file = file,
+                  .content.size = fstat(file, &facts) == 0 ? (size_t)facts.st_size : 0};
+  bytes whole = draft.content.size <= SMALL_FILE ? read_whole(file) : (bytes){0};
+  if (whole.data) {
+    close(file);
+    return bundle_adopt(path, whole, result);
+  }
+  void *mapped =
+      shared ? mmap(NULL, draft.content.size, PROT_READ, MAP_SHARED, file, 0) : MAP_FAILED;
+  draft.is_mapped = mapped != MAP_FAILED;
+  if (draft.is_mapped) draft.content.data = mapped;
+  return finish_opening(path, draft, result);
+}
+
+void bundle_close(bundle *self) {
+  if (self) release(self);
+  free(self);
+}
+
+static const blob *find_blob(const bundle *self, const char *prefix, const char *name) {
+  const size_t length = strlen(prefix);
+  for (size_t i = 0; self && i < self->count; i++) {
+    const blob *each = &self->blobs[i];
+    if (each->header.type == OPAQUE_BLOB && each->header.name_size == length + strlen(name) &&
+        !strncmp(each->name, prefix, length) && !strcmp(each->name + length, name)) {
+      return each;
     }
   }
+  return NULL;
 }
 
-bool bundle_find(bytes content, const char *prefix, const char *name, bytes *payload) {
-  bytes found;
-  for (size_t offset = 0; next_opaque(content, prefix, &offset, &found, payload);) {
-    if (found.size == strlen(name) && memcmp(found.data, name, found.size) == 0) return true;
+bool bundle_find(const bundle *self, const char *prefix, const char *name, bytes *payload) {
+  const blob *found = find_blob(self, prefix, name);
+  if (!found || is_plan(found)) return false;
+  *payload = (bytes){found->held ? found->held : self->content.data + payload_start(found),
+                     found->header.payload_size};
+  return true;
+}
+
+ferrule_status bundle_open_plan(const bundle *self, const char *name, native_plan **plan) {
+  const blob *found = find_blob(self, *name ? "ferrule.plan/" : plan_name, name);
+  *plan = NULL;
+  if (!found || !found->header.payload_size) return FERRULE_OK;
+  const uint64_t start = payload_start(found), size = found->header.payload_size;
+  const bool has_margin = !self->is_mapped || start + size + BYTES_ALIGNMENT <= self->content.size;
+  ferrule_status status;
+  if (self->content.data && start % BYTES_ALIGNMENT == 0 && has_margin) {
+    status = native_open_in_place(self->content.data + start, size, NULL, plan);
+  } else {
+    unsigned char *own = allocate_with_margin(size);
+    if ((status = read_payload(self, found, own)) != FERRULE_OK) {
+      free(own);
+      return status;
+    }
+    status = native_open_in_place(own, size, own, plan);
   }
-  return false;
+  return status == FERRULE_OK ? status
+                              : fail(status, "%s: %s", self->path, ferrule_error_message());
 }
 
-ferrule_status bundle_metadata(const char *path, bytes content, const char *key, const char **text,
+ferrule_status bundle_copy(const bundle *self, bytes *content) {
+  unsigned char *data = malloc(self->content.size);
+  if (!data) return fail_memory();
+  bool is_same = fetch(self, 0, data, self->content.size);
+  for (const blob *each = self->blobs; is_same && each < self->blobs + self->count; each++) {
+    is_same = !memcmp(data + each->offset, &each->header, HEADER_SIZE);
+  }
+  *content = (bytes){is_same ? data : NULL, self->content.size};
+  if (is_same) return FERRULE_OK;
+  free(data);
+  return fail(
+      FERRULE_ERROR_FILE,
+      "%s: this call needs the model inside the bundle, but the file has been written over "
+      "since it was loaded. Load it again, and have the writer rename a new file into place.",
+      self->path);
+}
+
+ferrule_status bundle_metadata(const bundle *self, const char *key, const char **text,
                                int64_t *size) {
   if (!key) return fail_null("key");
-  bytes name, value;
-  if (bundle_find(content, metadata_prefix, key, &value)) {
+  bytes value;
+  if (bundle_find(self, metadata_prefix, key, &value)) {
     return return_text((const char *)value.data, value.size, text, size);
   }
-  fail(FERRULE_ERROR_KEY, "%s: there is no metadata \"%s\". Its keys are:", path, key);
+  fail(FERRULE_ERROR_KEY, "%s: there is no metadata \"%s\". Its keys are:", self->path, key);
   int listed = 0;
-  for (size_t offset = 0;
-       listed < 64 && next_opaque(content, metadata_prefix, &offset, &name, &value);) {
-    fail(FERRULE_ERROR_KEY, "%s%s \"%.*s\"", ferrule_error_message(), listed++ ? "," : "",
-         (int)(name.size < 256 ? name.size : 256), name.data);
+  for (const blob *each = self->blobs; listed < 64 && each < self->blobs + self->count; each++) {
+    if (strncmp(each->name, metadata_prefix, sizeof metadata_prefix - 1) != 0) continue;
+    fail(FERRULE_ERROR_KEY, "%s%s \"%.256s\"", ferrule_error_message(), listed++ ? "," : "",
+         each->name + sizeof metadata_prefix - 1);
   }
   return fail(FERRULE_ERROR_KEY, "%s%s.", ferrule_error_message(), listed ? "" : " none");
-}
-
-static size_t read_all(int file, unsigned char *data, size_t size) {
-  size_t done = 0;
-  while (done < size) {
-    ssize_t count = pread(file, data + done, size - done, (off_t)done);
-    if (count == 0 || (count < 0 && errno != EINTR)) break;
-    if (count > 0) done += (size_t)count;
-  }
-  return done;
 }
 
 /* The marker is a bundle's first blob. */
@@ -193,31 +297,7 @@ bool bundle_is_marked(bytes head) {
          memcmp(head.data + 2 * HEADER_SIZE, marker_name, sizeof marker_name - 1) == 0;
 }
 
-static bool starts_like_a_bundle(int file) {
+bool bundle_is_file(int file) {
   unsigned char head[MARKED_SIZE];
-  return bundle_is_marked((bytes){head, read_all(file, head, sizeof head)});
-}
-
-static ferrule_status read_open_file(const char *path, int file, bytes *content) {
-  struct stat facts;
-  if (fstat(file, &facts) != 0 || !starts_like_a_bundle(file)) return FERRULE_OK;
-  unsigned char *data = malloc((size_t)facts.st_size);
-  if (!data) return fail_memory();
-  bytes whole = {data, read_all(file, data, (size_t)facts.st_size)};
-  ferrule_status status = bundle_check(path, whole);
-  if (status == FERRULE_OK) {
-    *content = whole;
-  } else {
-    free(data);
-  }
-  return status;
-}
-
-ferrule_status bundle_read(const char *path, bytes *content) {
-  *content = (bytes){0};
-  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) return FERRULE_OK;
-  ferrule_status status = read_open_file(path, file, content);
-  close(file);
-  return status;
+  return read_at(file, 0, head, sizeof head) && bundle_is_marked((bytes){head, sizeof head});
 }

@@ -1,32 +1,36 @@
 /* Reads the .fpef bundles that `ferrule compile` writes, with no Python. See docs/bundles.md. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "base/bytes.h"
+#include "native.h"
 
-#include "ferrule.h"
+typedef struct bundle bundle;
 
-typedef struct {
-  const unsigned char *data;
-  size_t size;
-} bytes;
-
-/* Reads a bundle whole and checks it. For any other file, or one that cannot be opened, it succeeds
- * and leaves `*content` empty. The caller frees the data. */
-ferrule_status bundle_read(const char *path, bytes *content);
-
-/* Whether a file that starts with these bytes is meant as a bundle. */
+/* Whether a file that starts with these bytes, or this open file, is meant as a bundle. */
 bool bundle_is_marked(bytes head);
+bool bundle_is_file(int file);
 
-/* Checks the framing, checksums and version of a bundle in memory. */
-ferrule_status bundle_check(const char *path, bytes content);
+/* These check the framing, checksums and version. They take over the file or the content, also on
+ * failure; the content comes from `allocate_with_margin`. `path` is for messages.
+ *
+ * A large file stays open, and only its small blobs are held. One that is `shared` is mapped, so
+ * that all processes on a machine run the same copy of its plans. */
+ferrule_status bundle_open(const char *path, int file, bool shared, bundle **result);
+ferrule_status bundle_adopt(const char *path, bytes content, bundle **result);
 
-/* In a checked bundle, the payload of the opaque blob named `prefix` followed by `name`. */
-bool bundle_find(bytes content, const char *prefix, const char *name, bytes *payload);
+/* After its plans. `self` may be NULL. */
+void bundle_close(bundle *self);
 
-/* ferrule_model_metadata on a checked bundle. */
-ferrule_status bundle_metadata(const char *path, bytes content, const char *key, const char **text,
+/* The payload of the blob named `prefix` followed by `name`, which is no plan. `self` may be NULL.
+ */
+bool bundle_find(const bundle *self, const char *prefix, const char *name, bytes *payload);
+
+/* The plan of the derivative `name`, or with "" the model's own. `*plan` is NULL if it has none. */
+ferrule_status bundle_open_plan(const bundle *self, const char *name, native_plan **plan);
+
+/* A copy of the whole file as it was opened, which the caller frees. */
+ferrule_status bundle_copy(const bundle *self, bytes *content);
+
+/* As ferrule_model_metadata. */
+ferrule_status bundle_metadata(const bundle *self, const char *key, const char **text,
                                int64_t *size);
-
-/* CRC-32 as in zlib. */
-uint32_t checksum(const unsigned char *data, size_t size);

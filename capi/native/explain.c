@@ -97,7 +97,7 @@ static ferrule_status not_on_host(const char *name, const char *role, int32_t nu
               name, role, number);
 }
 
-ferrule_status native_explain(const native_plan *plan, const native_settings *settings,
+static ferrule_status explain(const native_plan *plan, const native_settings *settings,
                               const ferrule_array *inputs, int32_t input_count,
                               const ferrule_array *outputs, int32_t output_count) {
   const char *name = settings->name;
@@ -163,6 +163,13 @@ ferrule_status native_explain(const native_plan *plan, const native_settings *se
   }
   return fail(FERRULE_ERROR_ENGINE,
               "%s: the native engine cannot run this call. Load with engine=\"auto\".", name);
+}
+
+ferrule_status native_explain(const native_plan *plan, const native_settings *settings,
+                              const ferrule_array *inputs, int32_t input_count,
+                              const ferrule_array *outputs, int32_t output_count) {
+  take_turn(plan);
+  return end_turn(plan, explain(plan, settings, inputs, input_count, outputs, output_count));
 }
 
 void list_key(char *text, size_t size, const native_plan *plan, const plan_port *port) {

@@ -217,5 +217,6 @@ ferrule_status native_forward(const native_plan *plan, const native_settings *se
       return FERRULE_OK;
     }
   }
-  return forward_batch(plan, settings, inputs, input_count, outputs, output_count);
+  take_turn(plan);
+  return end_turn(plan, forward_batch(plan, settings, inputs, input_count, outputs, output_count));
 }

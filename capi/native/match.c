@@ -127,7 +127,9 @@ static miss match_tensors(call *call) {
   tensor_call *tensors = &call->tensors;
   tensors->program = call->variant->tensors;
   tensors->reversed = call->reversed;
-  tensors->state = call->plan->state;
+  /* The model may have changed while this call waited for its turn. */
+  native_state *state = call->plan->has_state ? call->plan->state : NULL;
+  tensors->state = state && state->generation == call->plan->generation ? state : NULL;
   for (int32_t i = 0; i < call->input_count; i++) tensors->inputs[i] = call->bindings[i].array;
   call->rows = 1;
   const tensor_fit fit = tensors_match(tensors);
@@ -198,7 +200,7 @@ void result_shape(const call *call, const plan_port *port, int64_t *shape) {
   }
 }
 
-ferrule_status native_describe_results(const native_plan *plan, const ferrule_array *inputs,
+static ferrule_status describe_results(const native_plan *plan, const ferrule_array *inputs,
                                        int32_t input_count, ferrule_array *results) {
   call call;
   TRY(begin_call(&call, &thread_workspace, plan, false, inputs, input_count, 0));
@@ -211,4 +213,10 @@ ferrule_status native_describe_results(const native_plan *plan, const ferrule_ar
     result_shape(&call, port, results[i].shape);
   }
   return FERRULE_OK;
+}
+
+ferrule_status native_describe_results(const native_plan *plan, const ferrule_array *inputs,
+                                       int32_t input_count, ferrule_array *results) {
+  take_turn(plan);
+  return end_turn(plan, describe_results(plan, inputs, input_count, results));
 }

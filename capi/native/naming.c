@@ -17,7 +17,10 @@ ferrule_status native_name_inputs(const native_plan *plan, const ferrule_array *
   call call;
   TRY(begin_call(&call, &thread_workspace, plan, false, inputs, input_count, 0));
   for (const variant *each = plan->variants; each < plan->variants + plan->variant_count; each++) {
-    if (match_variant(&call, each, inputs, input_count).kind != MISS_NONE) continue;
+    take_turn(plan);
+    const bool takes_them = match_variant(&call, each, inputs, input_count).kind == MISS_NONE;
+    end_turn(plan, FERRULE_OK);
+    if (!takes_them) continue;
     const plan_port *next = each->inputs;
     for (int32_t index = 0; index < input_count; index++) {
       keys[index] = inputs[index].key;

@@ -24,11 +24,19 @@ enum { NATIVE_BAD_INDEX = -2 };
 
 /* Validates and copies a serialised plan, and picks its kernels. */
 ferrule_status native_open(const void *bytes, size_t size, native_plan **plan);
+
+/* The same without a copy, for bytes that are aligned, have the margin of `allocate_with_margin`
+ * and outlive the plan. `owned`, which may be NULL, is freed with the plan or on failure. */
+ferrule_status native_open_in_place(const void *bytes, size_t size, void *owned,
+                                    native_plan **plan);
+
 void native_close(native_plan *plan);
 
 /* The state that the plan's calls read and replace, before any is made. It outlives the plan. */
 void native_attach_state(native_plan *plan, native_state *state);
 native_state *native_attached_state(const native_plan *plan);
+
+bool native_reads_slot(const native_plan *plan, const char *name);
 
 /* Whether its calls neither use state nor draw noise. */
 bool native_is_pure(const native_plan *plan);

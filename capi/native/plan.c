@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bytes.h"
 #include "base/error.h"
-#include "workspace.h"
 
 enum { MAX_PORTS = 4096 };
 
@@ -203,11 +203,11 @@ static bool has_short_way(const variant *variant, int32_t result_count) {
   return true;
 }
 
-static ferrule_status open_copy(char *copy, size_t size, native_plan **opened) {
+static ferrule_status open_bytes(const char *bytes, size_t size, native_plan **opened) {
   const kernel_set *kernels;
   sections found = {0};
   TRY(kernels_select(&kernels));
-  TRY(find_sections(copy, size, &found));
+  TRY(find_sections(bytes, size, &found));
   TRY(validate(&found));
   native_plan *plan = calloc(1, sizeof *plan + found.header.variant_count * sizeof(variant));
   if (!plan) return fail_memory();
@@ -229,20 +229,26 @@ static ferrule_status open_copy(char *copy, size_t size, native_plan **opened) {
     int32_t ports = found.variants[i].input_count + plan->result_count;
     if (ports > plan->most_ports) plan->most_ports = ports;
   }
-  plan->bytes = copy;
   *opened = plan;
   return FERRULE_OK;
 }
 
+ferrule_status native_open_in_place(const void *bytes, size_t size, void *owned,
+                                    native_plan **plan) {
+  ferrule_status status = open_bytes(bytes, size, plan);
+  if (status == FERRULE_OK) {
+    (*plan)->bytes = owned;
+  } else {
+    free(owned);
+  }
+  return status;
+}
+
 ferrule_status native_open(const void *bytes, size_t size, native_plan **plan) {
-  /* A kernel may read a whole vector where the last constant starts. */
-  char *copy = allocate_aligned(size + PLAN_ALIGNMENT);
+  char *copy = allocate_with_margin(size);
   if (!copy) return fail_memory();
   if (size) memcpy(copy, bytes, size);
-  memset(copy + size, 0, PLAN_ALIGNMENT);
-  ferrule_status status = open_copy(copy, size, plan);
-  if (status != FERRULE_OK) free(copy);
-  return status;
+  return native_open_in_place(copy, size, copy, plan);
 }
 
 void native_close(native_plan *plan) {
@@ -252,7 +258,20 @@ void native_close(native_plan *plan) {
   free(plan);
 }
 
-void native_attach_state(native_plan *plan, native_state *state) { plan->state = state; }
+void native_attach_state(native_plan *plan, native_state *state) {
+  plan->state = state;
+  plan->generation = state ? state->generation : 0;
+}
+
+bool native_reads_slot(const native_plan *plan, const char *name) {
+  for (const variant *each = plan->variants; each < plan->variants + plan->variant_count; each++) {
+    const stage *last = each->tensors ? last_stage(each->tensors) : NULL;
+    for (int64_t i = 0; last && i < last->header.slots; i++) {
+      if (!strcmp(plan->data + last->ports[last->header.inputs + i].key, name)) return true;
+    }
+  }
+  return false;
+}
 
 native_state *native_attached_state(const native_plan *plan) { return plan->state; }
 

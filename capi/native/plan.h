@@ -27,14 +27,25 @@ struct native_plan {
   size_t sizes_bytes; /* that a tensor variant needs while it is matched */
   bool has_state;
   native_state *state;
+  unsigned generation; /* of the state, when it was attached */
   /* For each rank of the first input, the first variant that has the short way, or NULL. */
   const variant *short_ways[FERRULE_MAX_RANK + 1];
-  char *bytes;
+  char *bytes; /* if they are its own */
   variant variants[];
 };
 
 static inline const char *port_key(const native_plan *plan, const plan_port *port) {
   return plan->data + port->key;
+}
+
+/* Calls that use state take turns. */
+static inline void take_turn(const native_plan *plan) {
+  if (plan->has_state && plan->state) pthread_mutex_lock(&plan->state->turn);
+}
+
+static inline ferrule_status end_turn(const native_plan *plan, ferrule_status status) {
+  if (plan->has_state && plan->state) pthread_mutex_unlock(&plan->state->turn);
+  return status;
 }
 
 /* Scratch memory for so many rows, and for the vector that may run over the last one's end. */

@@ -1,12 +1,10 @@
 #include "workspace.h"
 
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
-#include "format.h"
+#include "base/bytes.h"
 
 _Thread_local workspace thread_workspace;
 
@@ -20,19 +18,6 @@ static void release(void *pointer) {
 }
 
 static void create_key(void) { has_key = pthread_key_create(&at_thread_exit, release) == 0; }
-
-/* Huge pages let the prefetchers run through large arrays without stopping every 4 KB. */
-void *allocate_aligned(size_t size) {
-  enum { HUGE_PAGE = 2 << 20 };
-  void *memory;
-  bool huge = size >= HUGE_PAGE;
-  if (huge) size = (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
-  if (posix_memalign(&memory, huge ? HUGE_PAGE : PLAN_ALIGNMENT, size) != 0) return NULL;
-#ifdef MADV_HUGEPAGE
-  if (huge) madvise(memory, size, MADV_HUGEPAGE);
-#endif
-  return memory;
-}
 
 void *workspace_grow(workspace *space, int which, size_t size) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;

@@ -31,9 +31,6 @@ typedef struct {
 
 extern _Thread_local workspace thread_workspace;
 
-/* For any vector. `free` takes it back. */
-void *allocate_aligned(size_t size);
-
 void *workspace_grow(workspace *space, int which, size_t size);
 
 /* At least `size` bytes, which is not 0, aligned for any vector; or NULL. Growing loses what the

@@ -66,10 +66,10 @@ static void call_with_arrays(void) {
 /* As the runtime does when a plan is extended to new shapes. */
 static void replace_plan(void) {
   model *self;
-  bytes plan;
+  native_plan *plan;
   if (!was_live(handle_retain(shared_model, KIND_MODEL, &self))) return;
-  CHECK(bundle_find(self->bundle, "ferrule.plan", "", &plan));
-  OK(ferrule_internal_model_set_plan(self, plan.data, plan.size));
+  OK(bundle_open_plan(self->bundle, "", &plan));
+  OK(model_install_plan(self, plan));
   object_release(self);
   replaced_plans++;
 }

@@ -1,4 +1,5 @@
 /* Feeds damaged copies of a bundle to the reader, mostly with their checksums made right again. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,9 +30,18 @@ static void damage(unsigned char *header, size_t room) {
   if (next() % 8) put_checksum(header + 60, header, 60);
 }
 
+/* Stands in for the engine, and reads all that it may. */
+ferrule_status native_open_in_place(const void *start, size_t size, void *owned,
+                                    native_plan **plan) {
+  checksum(start, size + BYTES_ALIGNMENT);
+  free(owned);
+  *plan = NULL;
+  return FERRULE_OK;
+}
+
 int main(int count, char **arguments) {
-  bytes good, found;
-  if (count != 2 || bundle_read(arguments[1], &good) || !good.data) return 2;
+  bytes good = count == 2 ? read_whole(open(arguments[1], O_RDONLY)) : (bytes){0};
+  if (!good.data) return 2;
   size_t headers[64] = {0}, header_count = 1;
   for (size_t offset = 64; offset < good.size; offset += 64) {
     if (!memcmp(good.data + offset, "BLOB", 4)) headers[header_count++] = offset;
@@ -39,20 +49,21 @@ int main(int count, char **arguments) {
   int accepted = 0, rounds = 20000;
   for (int round = 0; round < rounds; round++) {
     size_t size = next() % 8 ? good.size : next() % good.size;
-    unsigned char *copy = memcpy(malloc(size + !size), good.data, size);
+    unsigned char *copy = memcpy(allocate_with_margin(size), good.data, size);
     for (int change = (int)(next() % 3); change >= 0; change--) {
       size_t offset = headers[next() % header_count];
       if (offset + 64 <= size) damage(copy + offset, size - offset);
     }
-    if (bundle_check("fuzz", (bytes){copy, size}) == FERRULE_OK) {
+    bundle *opened;
+    if (bundle_adopt("fuzz", (bytes){copy, size}, &opened) == FERRULE_OK) {
       const char *text;
+      native_plan *plan;
       accepted++;
-      if (bundle_find((bytes){copy, size}, "ferrule.plan", "", &found))
-        checksum(found.data, found.size);
-      bundle_metadata("fuzz", (bytes){copy, size}, "units", &text, NULL);
-      bundle_metadata("fuzz", (bytes){copy, size}, "absent", &text, NULL);
+      bundle_open_plan(opened, "", &plan);
+      bundle_metadata(opened, "units", &text, NULL);
+      bundle_metadata(opened, "absent", &text, NULL);
+      bundle_close(opened);
     }
-    free(copy);
   }
   free((void *)good.data);
   printf("%d %d\n", accepted, rounds - accepted);

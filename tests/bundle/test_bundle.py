@@ -12,6 +12,7 @@ from torch import nn
 import ferrule
 from ferrule._cli import main
 from ferrule._formats import bundle as bundle_format
+from native.calls import formula
 from support.programs import ROOT, run
 
 HERE = Path(__file__).parent
@@ -82,9 +83,10 @@ def test_inspect_shows_the_model_inside(bundle, capsys):
     assert report["metadata"]["units"] == "K/s"
 
 
-def test_a_model_that_does_not_lower_is_refused_with_the_reason(small_models, tmp_path, capsys):
-    assert main(["compile", str(small_models / "previous.pt"), "-o", str(tmp_path / "x")]) == 1
-    assert "does not lower" in capsys.readouterr().err and not list(tmp_path.iterdir())
+def test_a_model_that_does_not_lower_is_refused_with_the_reason(tmp_path, capsys):
+    formula("torch.fft.rfft(self.layer(x)).abs()", layer=nn.Linear(3, 4)).save(tmp_path / "net.pt")
+    assert main(["compile", str(tmp_path / "net.pt"), "-o", str(tmp_path / "x")]) == 1
+    assert "fft" in capsys.readouterr().err and not (tmp_path / "x").exists()
 
 
 def test_example_inputs_fix_shapes_that_the_model_leaves_open(tmp_path):
@@ -114,7 +116,11 @@ def test_damage_and_newer_versions_are_refused(bundle, small_models, tmp_path, m
 
 def test_the_reader_stays_in_bounds_under_address_sanitizer(bundle, tmp_path):
     capi = ROOT / "capi"
-    sources = [HERE / "fuzz.c", capi / "native" / "bundle.c", capi / "base" / "error.c"]
+    sources = [
+        HERE / "fuzz.c",
+        capi / "native" / "bundle.c",
+        *(capi / "base" / f"{stem}.c" for stem in ("bytes", "error")),
+    ]
     flags = ["-O1", "-D_GNU_SOURCE", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     run(["cc", *flags, f"-I{capi}/include", f"-I{capi}", *sources, "-o", tmp_path / "fuzz"])
     accepted, refused = map(int, run([tmp_path / "fuzz", bundle]).stdout.split())

@@ -116,7 +116,7 @@ def check_outputs(cases):
 
 @pytest.mark.parametrize("name", ["avx512", "avx2", "neon", "portable"])
 def test_a_kernel_set_runs_where_the_cpu_has_it_and_is_an_error_elsewhere(build, cases, name):
-    program = build(HERE / "run_plans.c", INCLUDES[-1])
+    program = build(HERE / "run_plans.c", *INCLUDES)
     usable = name in sets_of_this_cpu()
     done = program.run(*cases, env={"FERRULE_KERNELS": name}, check=usable)
     if usable:
@@ -141,7 +141,7 @@ def compile_engine(folder, compiler, name, main, flags, features=None):
         run([*common, *flags, *defines, "-ffp-contract=off", "-c", source, "-o", objects[-1]])
         others = {*X86_SETS, "neon", "portable"} - {name}
         aliases += [f"-D{family}_{other}_{bits}={table}" for other in others]
-    stems = "array", "error", "openmp", "profile", "threads"
+    stems = "array", "bytes", "error", "openmp", "profile", "threads"
     helpers = [CAPI / "base" / f"{stem}.c" for stem in stems]
     engine = [path for path in NATIVE.rglob("*.c") if path.parent.name != "kernels"]
     sources = [HERE / main, *engine, *helpers]

@@ -70,7 +70,7 @@ INLINE vec load(const char *from) {
 /* For a vector that several instructions use. GCC would have each of them load it again. */
 INLINE vec load_once(const char *from) {
   vec x = load(from);
-#if defined(X86)
+#if defined(SIMD_AVX2) || (defined(SIMD_AVX512) && defined(__AVX512F__))
   __asm__("" : "+v"(x));
 #endif
   return x;

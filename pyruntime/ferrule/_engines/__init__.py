@@ -119,6 +119,14 @@ class Engine(abc.ABC):
         It follows every change, so be quick.
         """
 
+    def is_self_contained(self) -> bool:
+        """Whether all that its plan was made from is in the model's one file."""
+        return True
+
+    def attribute_names(self) -> Sequence[str]:
+        """Those of the top module."""
+        return ()
+
     def attribute(self, key: str) -> Any:
         raise Error(Status.KEY, f'there is no attribute "{key}": this kind of model has none.')
 

@@ -134,6 +134,9 @@ class OnnxEngine(Engine):
         session.disable_fallback()
         return session
 
+    def is_self_contained(self) -> bool:
+        return _EXTERNAL_DATA not in self._content
+
     def draws(self, is_seeded: bool) -> bool:
         return self._draws
 

@@ -125,6 +125,9 @@ class TorchScriptEngine(TorchEngine):
     def start_lowering(self, examples: Examples | None) -> Lowering:
         return lower_torchscript(self.module, examples)
 
+    def attribute_names(self) -> list[str]:
+        return list(jit.attribute_types(self.module))
+
     def attribute(self, key: str) -> Any:
         value: Any = jit.compiled(self.module)
         for name in key.split("."):

@@ -12,6 +12,7 @@ from ferrule._client.values import as_array, spread
 from ferrule._engines.options import Options
 from ferrule._formats import bundle, recognise
 from ferrule._host import imports
+from ferrule._model import stored
 from ferrule._model.loaded import LoadedModel
 from ferrule._native import NeedsExamples, NotLowerable
 from ferrule._values.flat import Examples, Inputs, call_leniently
@@ -77,12 +78,10 @@ def write_bundle(
         source, kept = bundle.original(source), bundle.metadata(source)
     model = LoadedModel(source, options)
     plan = _lower(model, _examples(model, inputs) if inputs else None)
-    returns = "dict" if model.engine.returns_dict else ""
-    facts = {"hash": model.sha256, "returns": returns, "name": options.name}
+    metadata = {**model.metadata, **kept, **extra}
     with replacing(path) as target:
-        bundle.write(
-            target, source.content or b"", plan, facts, {**model.metadata, **kept, **extra}
-        )
+        facts, answers = stored.facts(model), stored.answers(model)
+        bundle.write(target, source.content, {"": plan}, facts, metadata, answers)
     return len(plan)
 
 

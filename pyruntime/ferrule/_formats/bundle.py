@@ -25,18 +25,26 @@ _FACT, _METADATA = "ferrule.fact/", "ferrule.metadata/"
 
 
 def write(
-    file: BinaryIO, model: bytes, plan: bytes, facts: Mapping[str, str], extra: Mapping[str, bytes]
+    file: BinaryIO,
+    model: bytes | None,
+    plans: Mapping[str, bytes],
+    facts: Mapping[str, str],
+    extra: Mapping[str, bytes],
+    answers: Mapping[str, bytes],
 ) -> None:
+    """The model's own plan has the name "". An entry of the cache has no `model`."""
     opaque = {
         _MARKER: struct.pack("<I", _VERSION),
-        _PLAN: plan,
+        **{f"{_PLAN}/{name}" if name else _PLAN: plan for name, plan in sorted(plans.items())},
         **{_FACT + key: value.encode() for key, value in facts.items()},
         **{_METADATA + key: value for key, value in extra.items()},
+        **answers,
     }
     output = Output(file)
     for name, payload in opaque.items():
         output.add(BlobType.OPAQUE, name, payload, _MODEL)
-    output.add(BlobType.POPLAR_EXECUTABLE, _MODEL, model)
+    if model is not None:
+        output.add(BlobType.POPLAR_EXECUTABLE, _MODEL, model)
     output.commit()
 
 
@@ -57,6 +65,10 @@ def _read(source: Source, prefix: str) -> dict[str, bytes]:
         if blob.name.startswith(prefix):
             found.setdefault(blob.name[len(prefix) :], bytes(blob.read()))
     return found
+
+
+def plans(source: Source) -> dict[str, bytes]:
+    return {name[1:]: plan for name, plan in _read(source, _PLAN).items()}
 
 
 def original(source: Source) -> Source:

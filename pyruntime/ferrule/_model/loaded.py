@@ -12,6 +12,7 @@ from ferrule._base.source import Source
 from ferrule._engines import Engine, inductor
 from ferrule._engines.options import Options
 from ferrule._host import imports
+from ferrule._model import slots
 from ferrule._model.stream import ModelStream
 from ferrule._model.weight_lock import WeightLock
 from ferrule._values.flat import Inputs, Results
@@ -46,7 +47,7 @@ class LoadedModel:
                 'engine="auto".',
             )
         #: Held by whatever reads or changes the model's state or its stream.
-        self.turn = threading.RLock()
+        self.turn: ContextManager[Any] = threading.RLock()
         #: Every call from C on this model holds it, so none sees a training step under way.
         self.weights = WeightLock()
         #: Set once a caller trains it in a loop of its own. Its weights then require gradients.
@@ -117,7 +118,7 @@ class LoadedModel:
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
         """The model to oneself, for any change from outside. Not while holding `weights`."""
-        with self.weights.alone():
+        with self.weights.alone(), self.turn:
             if self.engine.is_stateful():
                 self._remember_start()
             try:
@@ -147,6 +148,16 @@ class LoadedModel:
         if self._initial_state is None:
             self._initial_state = self.engine.get_state()
         return self._initial_state
+
+    def first_state(self) -> dict[str, Any]:
+        with self.turn:
+            return self._remember_start()
+
+    def entries_of_slots(self, packed: bytes) -> dict[str, Any]:
+        """The entries of a model that has made only native calls, which left it in this state."""
+        native = slots.unpack(packed)
+        state = slots.into_state(self.first_state(), native)
+        return {"state": state, **self._initial_stream, **self.stream.entries_of_slots(native)}
 
     def get_entries(self) -> dict[str, Any]:
         with self.turn:

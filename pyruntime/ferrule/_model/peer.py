@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, Mapping, Sequence
 
 from ferrule._base.errors import Error, Status, check, describe
 from ferrule._base.source import Source
 from ferrule._engines.options import Options
 from ferrule._host import imports
+from ferrule._model import plan_cache, slots
 from ferrule._model.loaded import LoadedModel
+from ferrule._model.shared_turn import SharedTurn
 from ferrule._native import NeedsExamples, NotLowerable
+from ferrule._native.passes.noise import DRAWS, SEED
 from ferrule._values.flat import Examples
 from ferrule.capi import ffi, lib
 
@@ -17,6 +21,7 @@ from ferrule.capi import ffi, lib
 #: one takes time, and a plan must not grow for ever. One that adds nothing uses half of the rest,
 #: which still allows for a wrong call before the right one.
 _MOST_OFFERS = 16
+_DRAWS_NOISE = 2
 
 
 class ModelPeer(LoadedModel):
@@ -29,6 +34,11 @@ class ModelPeer(LoadedModel):
         self._plan_is_old = False
         self._needs_examples = False
         self._offers_left = _MOST_OFFERS
+        self.turn: SharedTurn = SharedTurn(address, self._take_slots, self._give_slots)
+        #: The calls that the plan was extended to, and those that the engine has yet to see.
+        self._examples: list[Examples] = []
+        self._unseen: list[Examples] = []
+        self._is_as_in_file = True
         self.set_facts(
             engine=self.engine.name,
             device=self.engine.device,
@@ -47,15 +57,52 @@ class ModelPeer(LoadedModel):
         """Have C run `plan` from now on, or no plan if it is empty."""
         check(lib.ferrule_internal_model_set_plan(self.address, ffi.from_buffer(plan), len(plan)))
         self._plan, self._plan_is_old = plan, False
+        self.turn.is_news = True
+
+    def adopt_plan(self, examples: list[Examples]) -> None:
+        """C has a stored plan, which was extended to these calls."""
+        self._examples, self._unseen = list(examples), list(examples)
+        with self.turn:
+            self.show_seed()
+
+    def keep(self, derivatives: Mapping[str, bytes]) -> None:
+        """Put the plan, and those of these derivatives, in the cache for later runs."""
+        if self._is_as_in_file:
+            plan_cache.store(self, self._plan, self._examples, derivatives)
+
+    def _take_slots(self, packed: bytes) -> None:
+        native = slots.unpack(packed)
+        entries = self.stream.entries_of_slots(native)
+        if entries.get("seed", self.stream.seed) != self.stream.seed:
+            self.stream.set_entries({**self._initial_stream, **entries})
+        self.stream.native_draws = entries.get("native_draws", self.stream.native_draws)
+        if native.keys() - {SEED, DRAWS}:
+            self._remember_start()
+            self.recent_calls.clear()
+            self.engine.set_state(slots.into_state(self.engine.get_state(), native))
+
+    def _give_slots(self) -> bytes | None:
+        use = lib.ferrule_internal_model_state_use(self.address)
+        if not use:
+            return None
+        native = slots.from_state(self.engine.get_state())
+        if use == _DRAWS_NOISE:
+            native.update(self.stream.get_slots())
+            if self._initial_stream["seed"] is None:
+                self._initial_stream["seed"] = self.stream.seed
+            self.show_seed()
+        return slots.pack(native)
 
     def outdate(self, weights: bool) -> None:
         """Most steps are not followed by a forward, so the plan waits for `refresh`."""
         super().outdate(weights)
         self._plan_is_old = bool(lib.ferrule_internal_model_outdate_plan(self.address))
-        self._plan = b""
+        self._plan, self._is_as_in_file = b"", False
+        self.turn.is_news = True
 
     def set_entries(self, entries: Mapping[str, Any]) -> None:
         with self.turn:
+            self.turn.is_news = True
             super().set_entries(entries)
             self.show_seed()
 
@@ -76,6 +123,7 @@ class ModelPeer(LoadedModel):
             return
         with self.turn, imports.undisturbed():
             try:
+                self.lower_unseen()
                 plan = self.engine.lower(examples)
             except Error:
                 raise
@@ -87,8 +135,17 @@ class ModelPeer(LoadedModel):
                 self._offers_left = left // 2 if plan is self._plan else left - 1
             if plan is not self._plan:
                 self.set_plan(plan)
+                if examples is not None and examples not in self._examples:
+                    self._examples.append(examples)
+                self.keep({})
             wanted = (self._plan or self._needs_examples) and self._offers_left > 0
             lib.ferrule_internal_model_await_examples(self.address, bool(wanted))
+
+    def lower_unseen(self) -> None:
+        """Have the engine cover what the stored plan did."""
+        while self._unseen:
+            with contextlib.suppress(NotLowerable):
+                self.engine.lower(self._unseen.pop(0))
 
     def derive(self, name: str, ranks: Sequence[tuple[str | None, int]]) -> str:
         """Give C the plan of a derivative for inputs of these keys and ranks, or say why not."""

@@ -1,6 +1,7 @@
 """A model's state on disk, for a simulation's restart.
 
 The file is a dict of named entries: the hash of the model's file, and `LoadedModel.get_entries`.
+The C library writes just "native" beside the hash: see capi/api/restarts.c.
 Version 1 had only "sha256" and "state". A reader leaves alone what a file does not name.
 """
 
@@ -35,6 +36,8 @@ def restore(model: LoadedModel, path: str) -> None:
             f"this one has {model.sha256[:12]}.... Load the file that the state was saved from.",
         )
     with model.turn:
+        if "native" in entries:
+            entries = model.entries_of_slots(entries["native"])
         engine, saved = model.engine, entries["state"]
         if not engine.takes_state(saved):
             raise Error(

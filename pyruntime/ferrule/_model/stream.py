@@ -9,7 +9,10 @@ import secrets
 import sys
 from typing import Any, Iterator, Mapping
 
+import numpy as np
+
 from ferrule._engines import Engine
+from ferrule._native.passes.noise import DRAWS, SEED
 from ferrule._values.random_streams import (
     PythonStream,
     RandomStream,
@@ -52,6 +55,8 @@ class ModelStream:
         #: None while the model has neither been given one nor needed one.
         self.seed = choose_seed() if seed is None and engine.draws(False) else seed
         self._parts: dict[str, Stream] = {}
+        #: How many calls have drawn on the native engine, which needs only this and the seed.
+        self.native_draws = 0
 
     @property
     def is_used(self) -> bool:
@@ -84,10 +89,22 @@ class ModelStream:
 
     def get_entries(self) -> dict[str, Any]:
         generators = {name: part.states for name, part in self._parts.items()}
-        return {"seed": self.seed, "is_seeded": self.is_seeded, "generators": generators}
+        seeding = {"seed": self.seed, "is_seeded": self.is_seeded}
+        return {**seeding, "generators": generators, "native_draws": self.native_draws}
+
+    def get_slots(self) -> dict[str, np.ndarray]:
+        self.seed = choose_seed() if self.seed is None else self.seed
+        return {SEED: np.array(self.seed, "int64"), DRAWS: np.array(self.native_draws, "int64")}
+
+    @staticmethod
+    def entries_of_slots(slots: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        return (
+            {"seed": int(slots[SEED]), "native_draws": int(slots[DRAWS])} if SEED in slots else {}
+        )
 
     def set_entries(self, entries: Mapping[str, Any]) -> None:
         self.seed, self.is_seeded, self._parts = entries["seed"], entries["is_seeded"], {}
+        self.native_draws = entries["native_draws"]
         for name, states in entries["generators"].items():
             part = self._part(name)
             # A state from another kind of device leaves this one's generator at its start.

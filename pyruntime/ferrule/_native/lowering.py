@@ -87,7 +87,7 @@ class Lowering:
             self._add_family(attempts)
         except NotLowerable as obstacle:
             is_guess = isinstance(obstacle, Misfit) or not siblings.is_made_of_rows(attempts[0])
-            if is_guess and not isinstance(obstacle, _Unready):
+            if is_guess:
                 raise NeedsExamples(str(obstacle)) from obstacle
             raise
 
@@ -111,9 +111,6 @@ class Lowering:
             raise first.failure
         if first.signature in self._signatures:
             return
-        if first.program.slots or noise.draws_of(first.program):
-            # The runtime keeps no native state yet.
-            raise _Unready("it keeps state or draws random numbers")
         judge = Judge(self.source, first.program)
         free = kinds.free(first, judge.takes_other_kind)
         self._compile([first], free, judge)
@@ -195,7 +192,3 @@ class Lowering:
         else:
             self._lower()
         return self.plan
-
-
-class _Unready(NotLowerable):
-    pass

@@ -23,9 +23,9 @@ peers: dict[Any, Any] = {}
 _adopting = threading.RLock()
 
 
-def entry(function: _Function) -> _Function:
-    """Let C call the function by its name."""
-    _entries[function.__name__.encode()] = function
+def entry(function: _Function, name: str = "") -> _Function:
+    """Let C call the function by its own name, or by this one."""
+    _entries[(name or function.__name__).encode()] = function
     return function
 
 

@@ -60,7 +60,7 @@ def comm_read_file(comm: int, path: str, data: Any) -> int:
     if ballot.votes[0]:
         return 0
     content = ranks.read_file(path).content or b""
-    memory = ffi.cast("void **", data)[0] = lib.malloc(len(content) + 1)
+    memory = ffi.cast("void **", data)[0] = lib.ferrule_internal_allocate(len(content))
     if memory:
         ffi.memmove(memory, content, len(content))
     return len(content)

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ferrule import _formats
 from ferrule._base import profile
-from ferrule._base.errors import Error, Status, as_error
+from ferrule._base.errors import Status, as_error
 from ferrule._base.source import Source
 from ferrule._engines.options import Options
 from ferrule._host import imports
+from ferrule._model import attributes, plan_cache, stream
 from ferrule._model.peer import ModelPeer
 from ferrule._runtime.bridge import Arrays, entry, peers
-from ferrule._values.arrays import Value, copy, dtype_name, to_numpy
+from ferrule._values.arrays import dtype_name
 from ferrule.capi import ffi
 
 
-def _open(address: Any, source: Source, options: Any, lower: bool) -> None:
+def _open(address: Any, source: Source, options: Any, examples: bytes | None) -> None:
+    """`examples` is None unless C has a plan already."""
     profile.configure()
     try:
         settings = Options.from_c(ffi.cast("ferrule_load_options *", options))
         model = ModelPeer(address, source, settings)
-        if lower:
+        if examples is None:
             model.lower()
+        else:
+            model.adopt_plan(plan_cache.read_examples(examples))
     except BaseException as error:
         raise as_error(error, source.name) from error
     peers[address] = model
@@ -33,13 +35,20 @@ def _open(address: Any, source: Source, options: Any, lower: bool) -> None:
 @entry
 def model_load(address: Any, path: str, options: Any, content: bytes) -> None:
     source = Source(path, content if content else None)
-    _open(address, source, options, lower=True)
+    _open(address, source, options, None)
 
 
 @entry
-def model_attach(address: Any, path: str, options: Any, content: bytes) -> None:
-    """Give a peer to a bundle that C has loaded, and so has a plan for."""
-    _open(address, Source(path, content), options, lower=False)
+def model_attach(address: Any, path: str, options: Any, content: bytes, examples: bytes) -> None:
+    """Give a peer to a model that C has started from a bundle or from the cache."""
+    _open(address, Source(path, content), options, examples)
+
+
+@entry
+def model_choose_seed(preload: str) -> int:
+    with imports.undisturbed():
+        imports.preload(preload)
+    return stream.choose_seed()
 
 
 @entry
@@ -83,59 +92,11 @@ def file_metadata(path: str, key: str) -> bytes:
         raise as_error(error, path, Status.FILE) from error
 
 
-def _attribute(model: ModelPeer, key: str, wanted: str, *types: type) -> Any:
-    """The attribute if it has one of `types`. A tensor of one element counts as a number."""
-    with model.turn:
-        value = model.engine.attribute(key)
-    if int in types and hasattr(value, "shape") and to_numpy(value).size == 1:
-        value = to_numpy(value).item()
-    if not isinstance(value, types):
-        raise Error(
-            Status.DTYPE,
-            f'the attribute "{key}" is of type {type(value).__name__}, not {wanted}. Read it as '
-            "what it is.",
-        )
-    return value
-
-
-@entry
-def attribute_int(model: ModelPeer, key: str) -> int:
-    return int(_attribute(model, key, "an integer", int))
-
-
-@entry
-def attribute_real(model: ModelPeer, key: str) -> float:
-    return float(_attribute(model, key, "a real", float, int))
-
-
-@entry
-def attribute_length(model: ModelPeer, key: str) -> int:
-    return len(_attribute(model, key, "a list", list, tuple))
-
-
-@entry
-def attribute_text(model: ModelPeer, key: str, index: int) -> str | bytes:
-    if index == -1:
-        return _attribute(model, key, "a string", str, bytes)
-    members = _attribute(model, key, "a list of strings", list, tuple)
-    if not 0 <= index < len(members):
-        raise Error(
-            Status.ARGUMENT,
-            f'the attribute "{key}" has {len(members)} entries, so none has index {index}.',
-        )
-    if not isinstance(members[index], str):
-        raise Error(Status.DTYPE, f'the attribute "{key}" is not a list of strings.')
-    return members[index]
-
-
-@entry
-def attribute_tensor(model: ModelPeer, key: str) -> Value:
-    with model.turn:
-        value = model.engine.attribute(key)
-        array = copy(to_numpy(value)) if hasattr(value, "shape") else np.array(value)
-    if array.dtype.kind not in "biufc":
-        raise Error(Status.DTYPE, f'the attribute "{key}" is no tensor or list of numbers.')
-    return array
+entry(attributes.integer, "attribute_int")
+entry(attributes.real, "attribute_real")
+entry(attributes.length, "attribute_length")
+entry(attributes.text, "attribute_text")
+entry(attributes.array, "attribute_tensor")
 
 
 @entry

@@ -1,0 +1,63 @@
+"""A model's state as the native engine has it: named arrays, packed as in capi/native/state.h."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any, Mapping
+
+import numpy as np
+
+from ferrule._values.arrays import DTYPES, dtype_code, dtype_name, to_numpy, to_torch
+
+_HEAD = struct.Struct("<4q")
+_NARROW = ("int8", "int16", "int32", "uint8")
+_KEPT = ("float32", "float64", "int64", "bool")
+
+
+def pack(slots: Mapping[str, np.ndarray]) -> bytes:
+    parts = []
+    for name, array in slots.items():
+        key = name.encode() + b"\0"
+        head = _HEAD.pack(len(key), array.nbytes, dtype_code(array.dtype.name), array.ndim)
+        parts += [head, struct.pack(f"<{array.ndim}q", *array.shape), key, array.tobytes()]
+    return b"".join(parts)
+
+
+def unpack(packed: bytes) -> dict[str, np.ndarray]:
+    slots, at = {}, 0
+    while at < len(packed):
+        name_size, data_size, code, rank = _HEAD.unpack_from(packed, at)
+        shape = struct.unpack_from(f"<{rank}q", packed, at + _HEAD.size)
+        start = at + _HEAD.size + 8 * rank + name_size
+        at = start + data_size
+        name = packed[start - name_size : start - 1].decode()
+        slots[name] = np.frombuffer(packed[start:at], DTYPES[code]).reshape(shape)
+    return slots
+
+
+def from_state(state: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Those entries of an engine's state that a plan can use."""
+    slots = {}
+    for name, value in state.items():
+        kind = dtype_name(value.dtype) if hasattr(value, "dtype") else ""
+        if isinstance(value, (bool, int, float)):
+            slots[name] = np.array(value)
+        elif kind in (*_KEPT, *_NARROW) and "sparse" not in str(getattr(value, "layout", "")):
+            slots[name] = to_numpy(value).astype("int64" if kind in _NARROW else kind)
+    return slots
+
+
+def into_state(state: Mapping[str, Any], slots: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """The engine's state with the values of these slots. Unchanged ones stay the same objects."""
+    former, result = from_state(state), dict(state)
+    for name in former.keys() & slots.keys():
+        old, new = state[name], np.array(slots[name])
+        if pack({name: new}) == pack({name: former[name]}):
+            continue
+        if not hasattr(old, "dtype"):
+            result[name] = type(old)(new.item())
+            continue
+        if dtype_name(old.dtype) in _NARROW:
+            new = new.astype(dtype_name(old.dtype))
+        result[name] = new if isinstance(old, np.ndarray) else to_torch(new)
+    return result

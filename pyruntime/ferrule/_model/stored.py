@@ -1,0 +1,64 @@
+"""What a bundle, or an entry of the cache, holds so that the C library can answer by itself."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+from typing import Iterator
+
+import numpy as np
+
+from ferrule._base.errors import Error
+from ferrule._model import attributes, slots
+from ferrule._model.loaded import LoadedModel
+
+#: Larger attributes are read through Python.
+_MOST_ELEMENTS = 4096
+
+
+def facts(model: LoadedModel) -> dict[str, str]:
+    return {
+        "hash": model.sha256,
+        "returns": "dict" if model.engine.returns_dict else "",
+        "name": model.options.name,
+    }
+
+
+def answers(model: LoadedModel) -> dict[str, bytes]:
+    """The blobs of the first state and of the plain attributes, by the names that C looks for."""
+    state = model.first_state() if model.engine.keeps_state() else {}
+    blobs = {"ferrule.state": slots.pack(slots.from_state(state))} if state else {}
+    for key in model.engine.attribute_names():
+        if key not in state:
+            blobs.update(_attribute_blobs(model, key))
+    return blobs
+
+
+def _attribute_blobs(model: LoadedModel, key: str) -> Iterator[tuple[str, bytes]]:
+    """One for each way in which the attribute can be read."""
+    refused = Error, ValueError, TypeError, RuntimeError, struct.error
+    try:
+        value = model.engine.attribute(key)
+    except refused:
+        return
+    count = (
+        len(value) if isinstance(value, (list, tuple)) else int(np.prod(getattr(value, "shape", 1)))
+    )
+    if count > _MOST_ELEMENTS or (
+        not isinstance(value, (int, float, str, bytes, list, tuple)) and not hasattr(value, "shape")
+    ):
+        return
+    numbers = (
+        ("int", "<q", attributes.integer),
+        ("real", "<d", attributes.real),
+        ("length", "<q", attributes.length),
+    )
+    for kind, layout, read in numbers:
+        with contextlib.suppress(*refused):
+            yield f"ferrule.{kind}/{key}", struct.pack(layout, read(model, key))
+    for index in range(count) if isinstance(value, (list, tuple)) else [-1]:
+        with contextlib.suppress(*refused):
+            text = attributes.text(model, key, index)
+            yield f"ferrule.text/{index}/{key}", text.encode() if isinstance(text, str) else text
+    with contextlib.suppress(*refused, KeyError):
+        yield f"ferrule.array/{key}", slots.pack({"": attributes.array(model, key)})

@@ -13,7 +13,7 @@ import numpy as np
 import ferrule
 from ferrule import popef
 from ferrule._base.errors import Error, Status, check, describe
-from ferrule._engines.row_independence.probe import has_same_rows
+from ferrule._engines.row_probe import has_same_rows
 from ferrule._host import imports
 from ferrule.capi import ffi, lib
 

@@ -13,7 +13,7 @@ from ferrule._client.values import spread
 from ferrule._engines.anchored.base import HAS_STATE
 from ferrule._engines.anchored.portable import PortableEngine
 from ferrule._engines.anchored.programs import signature_of
-from ferrule._engines.row_independence import probe
+from ferrule._engines import row_probe
 from ferrule._engines.torchscript import TorchScriptEngine
 from ferrule._export import scripting
 from ferrule._formats import torchscript
@@ -151,8 +151,8 @@ class Package:
             coupling = coupling or "it was exported for exact shapes"
         else:
             shapes = [port.call_shape(self.schedule.iterations) for port in ports.inputs]
-            coupling = coupling or probe.find_mixing(
-                engine.execute_one, probe.draw(examples, shapes), ports.per_row
+            coupling = coupling or row_probe.find_mixing(
+                engine.execute_one, row_probe.draw(examples, shapes), ports.per_row
             )
             if coupling:
                 raise Error(

@@ -27,6 +27,11 @@ class NeedsExamples(NotLowerable):
     """The model may lower once the shapes of its inputs are known."""
 
 
+class DependsOnValues(NotLowerable):
+    def __init__(self, what: str = "its control flow depends on the values of a tensor") -> None:
+        super().__init__(what)
+
+
 class Misfit(NotLowerable):
     """Inputs of other shapes or dtypes might do."""
 

@@ -13,7 +13,7 @@ import torch
 
 from ferrule._base.errors import Error
 from ferrule._engines.attributes import copy_state
-from ferrule._engines.row_independence import probe
+from ferrule._engines import row_probe
 from ferrule._parallel.communicator import Communicator
 from ferrule._training import batches
 from ferrule._training.objective import Objective
@@ -152,13 +152,13 @@ class DataParallel:
         except Error:
             return ""  # It takes batches of one size, and so could not take the joined one.
         try:
-            reason = probe.find_mixing(predict, sample, per_row)
+            reason = row_probe.find_mixing(predict, sample, per_row)
             # NaN gets through weights that are still zero.
             for array, has_rows in zip(poisoned, per_row):
                 if has_rows and is_real(array):
                     array[-1] = np.nan
             found = [result[:-1] for result in predict(poisoned)]
-            if not reason and not probe.has_same_rows(found, known, predict, sample):
+            if not reason and not row_probe.has_same_rows(found, known, predict, sample):
                 return "a row's results change with the other rows or with their number"
         except Error as error:
             return f"it could not be tried on other batches ({error})"

@@ -1,84 +1,107 @@
-"""Whether the batch of a portable model may be split: proven, or else refused with the reason."""
+"""Whether the batch of a portable model may be split: by the compiler's analysis, or a probe."""
 
 from __future__ import annotations
 
-import contextlib
-from typing import Any, Iterator, Sequence
-
-import numpy as np
+from typing import Mapping, Sequence
 
 from ferrule._base.errors import Error
+from ferrule._engines import row_probe
 from ferrule._engines.anchored.ports import Ports
-from ferrule._engines.anchored.programs import Replica, signature_of
-from ferrule._engines.row_independence import probe, proof
+from ferrule._engines.anchored.programs import Replica
+from ferrule._engines.anchored.source import AnchoredSource
+from ferrule._native.errors import DependsOnValues
+from ferrule._native.ir import in_order
+from ferrule._native.ir.sizes import of_factor
+from ferrule._native.passes import axes, noise
+from ferrule._native.variants.attempt import Attempt, Open
 from ferrule._torch import jit
 from ferrule._torch.effects import find_effects
-from ferrule._torch.graphs import all_nodes
-from ferrule._values.arrays import Value, to_numpy, to_torch
+from ferrule._values.arrays import Value, to_numpy
 
-
-def _graphs(replica: Replica) -> Iterator[tuple[Any, Any]]:
-    for program in replica.main:
-        if program.method:
-            yield program, jit.method(replica.module, program.method).inlined_graph
+_MIXES = "a row's results depend on other rows, or on its place in the batch"
+_DRAWS = "it draws random numbers"
+_BY_SIZE = "its results depend on the size of the batch"
 
 
 def may_draw(replica: Replica) -> bool:
-    return any(find_effects(graph).may_draw for _, graph in _graphs(replica))
+    methods = (jit.method(replica.module, each.method) for each in replica.main if each.method)
+    return any(find_effects(method.inlined_graph).may_draw for method in methods)
 
 
-def _only_scales(value: Any) -> bool:
-    """Whether a number from the caller only ever enters arithmetic, and so steers nothing."""
-    if value.type().kind() != "FloatType":
-        return False
-    return all(
-        use.user.kind().startswith("aten::")
-        and all(
-            out.type().kind() == "TensorType" or _only_scales(out) for out in use.user.outputs()
-        )
-        for use in value.uses()
-    )
-
-
-def _find_blind_spot(replica: Replica) -> str:
-    """What could send another call down a path that the proof has not seen."""
-    for program, graph in _graphs(replica):
-        if any(node.kind() in ("prim::tolist", "prim::PythonOp") for node in all_nodes(graph)):
-            return "it takes numbers from its tensors"
-        parameters = signature_of(replica, program.method).parameters
-        for parameter, value in zip(parameters, list(graph.inputs())[1:]):
-            if parameter in replica.number_parameters(program) and not _only_scales(value):
-                return f'its parameter "{parameter.name}" may steer what it computes'
-    return ""
+def coupling_in(attempt: Attempt) -> str:
+    """Why the rows of a program that has been read for any batch cannot be split, or ""."""
+    program, conditions = attempt.program, attempt.graph.conditions
+    if noise.draws_of(program):
+        return _DRAWS
+    if program.slots:
+        return "it has state"
+    if len(attempt.symbols) != 1 or attempt.symbols != attempt.independent:
+        return _MIXES
+    (rows,) = attempt.symbols
+    if any(result.shape[:1] != (of_factor(rows),) for result in program.results.values()):
+        return "an output is not per row"
+    holds = [check.holds for check in program.checks]
+    if not set(holds) <= axes.places_of(in_order(holds), rows).keys():
+        return "it checks the values of the batch as a whole"
+    # `squeeze` sets one row apart, which changes no value.
+    return _BY_SIZE if any(other[rows] > 1 for other in conditions.other_answers([rows])) else ""
 
 
 def find_coupling(
-    replica: Replica, step: probe.Function, ports: Ports, examples: Sequence[Value]
+    replica: Replica,
+    step: row_probe.Function,
+    ports: Ports,
+    fed: Sequence[Mapping[str, Value]],
+    examples: Sequence[Value],
 ) -> str:
-    """`step` runs one micro-batch on `replica`, which has no state and has not run yet."""
+    """`step` runs one micro-batch on `replica`, which has no state. `fed` is for each program."""
     rows, per_row = ports.micro_rows, ports.per_row
-    # Another size shows whether results depend on it, and lets a micro-batch of one be proven.
+    # Another size shows whether results depend on it, and lets a micro-batch of one be probed.
     shapes = [
         (rows + 2, *port.shape[1:]) if has_rows else port.shape
         for port, has_rows in zip(ports.inputs, per_row)
     ]
-    larger = probe.draw(examples, shapes)
+    larger = row_probe.draw(examples, shapes)
     for index, example in enumerate(map(to_numpy, examples)):
         if not per_row[index] and example.dtype.kind != "f":
             larger[index] = example
     exact = [array[:rows] if has_rows else array for array, has_rows in zip(larger, per_row)]
-
-    obstacle = _find_blind_spot(replica) or _prove(
-        step, exact if rows > 1 else larger, per_row, replica.device
-    )
     try:
         results = step(larger)
     except Error:
         if rows == 1:  # It never sees two rows together.
-            return "it draws random numbers" if may_draw(replica) else ""
-        return obstacle
-    if obstacle:
-        return obstacle
+            return _DRAWS if may_draw(replica) else ""
+        results = None
+
+    is_read = True
+    for program, values in zip(replica.main, fed):
+        if not program.method:
+            continue
+        source = AnchoredSource(replica, program, ports, values)
+        attempt = source.attempt(rows if results is None else Open(rows + 2))
+        if failure := attempt.failure:
+            steered = [x for x in (failure, *failure.others) if isinstance(x, DependsOnValues)]
+            if steered or may_draw(replica):
+                return str(steered[0]) if steered else _DRAWS
+        elif results is not None and (coupling := coupling_in(attempt)):
+            return coupling
+        is_read = is_read and not failure and results is not None
+    try:
+        inputs = exact if results is None else larger
+        found = "" if is_read else row_probe.find_state(step, inputs)
+        found = found or ("" if is_read else row_probe.find_mixing(step, inputs, per_row))
+        return found or ("" if results is None else _by_size(step, exact, larger, results, rows))
+    except Error:
+        return "it fails on test inputs, so nothing is known about its rows"
+
+
+def _by_size(
+    step: row_probe.Function,
+    exact: Sequence[Value],
+    larger: Sequence[Value],
+    results: Sequence[Value],
+    rows: int,
+) -> str:
     places = [index for index, result in enumerate(results) if result.shape[:1] == (rows + 2,)]
 
     def by_row(outputs: Sequence[Value], count: int) -> list[Value]:
@@ -90,17 +113,5 @@ def find_coupling(
         return by_row(step(values), rows + 2)
 
     found, expected = by_row(step(exact), rows), by_row(results, rows + 2)
-    is_same = probe.has_same_rows(found, expected, on_larger, larger, slice(rows))
-    return "" if is_same else "its results depend on the size of the batch"
-
-
-def _prove(
-    step: probe.Function, inputs: Sequence[Any], per_row: Sequence[bool], device: str
-) -> str:
-    # The engine finds that a model needs float64 from torch's message, which the proof blanks.
-    wide = [array.astype(float) if array.dtype.kind == "f" else array for array in inputs]
-    for arrays in (inputs, wide):
-        with contextlib.suppress(Error):
-            tensors = [to_torch(np.array(array)).to(device) for array in arrays]
-            return proof.find_obstacle(step, tensors, per_row)
-    return "it fails on test inputs, so nothing is known about its rows"
+    is_same = row_probe.has_same_rows(found, expected, on_larger, larger, slice(rows))
+    return "" if is_same else _BY_SIZE

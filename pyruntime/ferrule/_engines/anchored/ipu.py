@@ -19,7 +19,7 @@ from ferrule._base.options import variable
 from ferrule._base.source import Source
 from ferrule._engines.anchored.base import HAS_STATE, AnchoredEngine
 from ferrule._engines.anchored.ports import Port, Ports, caller_anchors
-from ferrule._engines.row_independence import probe
+from ferrule._engines import row_probe
 from ferrule._values.arrays import Value, to_numpy
 from ferrule._values.batching import folded_shape
 from ferrule._values.flat import Inputs, Results
@@ -177,15 +177,15 @@ class IpuEngine(AnchoredEngine):
         """Find out on the device what the file does not say. That would advance any state."""
         ports = self.ports
         shapes = [port.call_shape(ports.schedule.iterations) for port in ports.inputs]
-        inputs = probe.draw(examples, shapes)
+        inputs = row_probe.draw(examples, shapes)
         state = {"calls": self._calls}
         try:
-            coupling = probe.find_state(self.execute_one, inputs)
+            coupling = row_probe.find_state(self.execute_one, inputs)
             has_state = bool(coupling)
             coupling = coupling or self._coupling or ports.coupling()
             if not coupling and not all(ports.per_row):
                 coupling = "it has inputs without rows, and the file does not declare its rows"
-            coupling = coupling or probe.find_mixing(self.execute_one, inputs, ports.per_row)
+            coupling = coupling or row_probe.find_mixing(self.execute_one, inputs, ports.per_row)
         except Error:
             if self._may_have_state:
                 self.set_state(state)

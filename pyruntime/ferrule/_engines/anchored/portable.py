@@ -60,9 +60,10 @@ class PortableEngine(AnchoredEngine):
         if self._blobs.feeds:
             self._coupling = f"{HAS_STATE}: it reads a feed"
 
-    def _start_replica(self, index: int) -> Replica:
-        module = read_module(self._executable, self.device)
-        replica = Replica(module, self.device, self._metadata, self._blobs.names, self._blobs.seed)
+    def _start_replica(self, index: int, device: str = "") -> Replica:
+        device = device or self.device
+        module = read_module(self._executable, device)
+        replica = Replica(module, device, self._metadata, self._blobs.names, self._blobs.seed)
         if self._blobs.seed in self._blobs.names:
             self._reseed(index, self._blobs.value(self._blobs.seed, index))
         with self._drawing(index):
@@ -158,15 +159,11 @@ class PortableEngine(AnchoredEngine):
 
     def find_coupling(self, examples: Sequence[Value]) -> str:
         if self._coupling is None:
-            # A module that has run may have had its operators fused.
-            replica = self._start_replica(0)
-            found = independence.find_coupling(
-                replica, lambda values: self._step(replica, 0, values), self.ports, examples
+            replica = self._start_replica(0, "cpu")
+            fed = [{**replica.variables, **self._blobs.values(each, 0)} for each in replica.main]
+            self._coupling = independence.find_coupling(
+                replica, lambda values: self._step(replica, 0, values), self.ports, fed, examples
             )
-            # The native engine knows other operators, and never lowers rows that mix.
-            with contextlib.suppress(NotLowerable):
-                found = found and ("" if self.lower() else found)
-            self._coupling = found
         return self._coupling
 
     def lower(self, examples: Examples | None = None) -> bytes:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Callable, Sequence
 
-from ferrule._native.errors import NotLowerable
+from ferrule._native.errors import DependsOnValues
 from ferrule._native.frontends.torch import scalars
 from ferrule._native.frontends.torch.tensors import Tensor
-from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk, depends_on_data
+from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk
 from ferrule._native.ir import Node, in_order
 from ferrule._native.ir import primitives as p
 
@@ -49,9 +49,9 @@ def merged(walk: Walk, holds: Node, one: Any, other: Any, takes_tensors: bool) -
     if type(one) is type(other) is str and one == other:
         return one
     if not takes_tensors:
-        raise depends_on_data()
+        raise DependsOnValues()
     if not isinstance(one, Tensor) or not isinstance(other, Tensor) or not _are_alike(one, other):
-        raise NotLowerable("the type or shape of a value depends on a number from the call")
+        raise DependsOnValues("the type or shape of a value depends on a number from the call")
     result = Tensor.of(p.apply("where", holds, one.node, other.node), one.narrow, is_plain=False)
     for source in (one, other):
         result.memory.relate(source.memory)

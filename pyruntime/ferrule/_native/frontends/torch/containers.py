@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Callable, Collection, Iterator, MutableMapping, Sequence
 
-from ferrule._native.errors import Misfit, NeedsExamples, NotLowerable
+from ferrule._native.errors import DependsOnValues, Misfit, NeedsExamples, NotLowerable
 from ferrule._native.frontends.torch import scalars
 from ferrule._native.frontends.torch.rules import Number
 from ferrule._native.frontends.torch.tensors import Tensor
@@ -165,7 +165,7 @@ def _truth(walk: Walk, answer: Any) -> bool:
 def as_key(walk: Walk, key: Any) -> Any:
     key = scalars.from_sizes(walk, key)
     if isinstance(key, (Number, Message)):
-        raise NotLowerable("it picks from a list or dict by a value that only a call gives")
+        raise DependsOnValues("it picks from a list or dict by a value that only a call gives")
     return walk.graph.conditions.fix(key) if isinstance(key, Formula) else key
 
 

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from typing import Any, Callable, Hashable, Sequence
 
-from ferrule._native.errors import NotLowerable
+from ferrule._native.errors import DependsOnValues, NotLowerable
 from ferrule._native.frontends.torch import containers, scalars, tensors
 from ferrule._native.frontends.torch.branches import UNSET
 from ferrule._native.frontends.torch.containers import Run
 from ferrule._native.frontends.torch.rules import Number
 from ferrule._native.frontends.torch.tensors import Memory, Tensor
 from ferrule._native.frontends.torch.turns import NoScan, Turns
-from ferrule._native.frontends.torch.walk import Unknown, Walk, depends_on_data
+from ferrule._native.frontends.torch.walk import Unknown, Walk
 from ferrule._native.ir import Node, Size
 
 #: Takes the turn's number and the carried values. Gives whether to go on, and the next values.
@@ -53,7 +53,7 @@ def run(walk: Walk, site: Hashable, body: Body, limit: Any, going: Any, carried:
     if not conditions.decide_at_least(limit, 1):
         return carried
     if any(symbol in walk.graph.measures for symbol in conditions.symbols_of(limit)):
-        raise NotLowerable("the count of a loop comes from values, and its turns are not alike")
+        raise DependsOnValues("the count of a loop comes from values, and its turns are not alike")
     for number in range(first, conditions.fix(limit)):
         if not _goes_on(walk, going):
             break
@@ -73,7 +73,7 @@ def _goes_on(walk: Walk, going: Any) -> bool:
             conditions.fix(difference)
         return going.settle(conditions)
     if isinstance(going, Number) or (isinstance(going, Unknown) and going.is_data):
-        raise depends_on_data()
+        raise DependsOnValues()
     return going is True
 
 

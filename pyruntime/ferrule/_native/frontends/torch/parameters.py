@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ferrule._native.errors import Misfit, NeedsExamples, NotLowerable
-from ferrule._native.frontends.torch import queries
+from ferrule._native.frontends.torch import queries, scalars
 from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.containers import InputDict
 from ferrule._native.frontends.torch.rules import Number
@@ -33,6 +33,15 @@ def flat_keys(parameter: Parameter, key: str) -> list[str]:
         return [key]
     members = enumerate(parameter.members)
     return [each for place, member in members for each in flat_keys(member, f"{key}_{place}")]
+
+
+def as_number(walk: Walk, value: Any, kind: ParameterKind) -> Any:
+    """An input that has been bound as a tensor, for a parameter that is a number."""
+    if not isinstance(value, Tensor):
+        return value
+    walk.numbers.add(value.node)
+    dtype = value.node.dtype if kind is ParameterKind.NUMBER else _NUMBERS[kind][0]
+    return scalars.from_node(p.cast(value.node, dtype))
 
 
 class Arguments:

@@ -8,13 +8,13 @@ from typing import Any, Callable, Sequence
 
 import torch
 
-from ferrule._native.errors import Misfit, NotLowerable
+from ferrule._native.errors import DependsOnValues, Misfit, NotLowerable
 from ferrule._native.frontends.torch import branches, containers, loops, operators, queries, scalars
 from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.rules import Number
 from ferrule._native.frontends.torch.script_code import Block, Instruction, Place
 from ferrule._native.frontends.torch.tensors import Tensor
-from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk, depends_on_data
+from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk
 from ferrule._torch import walking
 
 
@@ -193,7 +193,7 @@ class Frame:
                 walk.graph.origin = origin
         kinds = [output.type().kind() for output in instruction.node.outputs()]
         if condition.is_data and "TensorType" in kinds:
-            walk.note(depends_on_data())
+            walk.note(DependsOnValues())
             for block in (first, second):
                 self.run(block)
         return [condition] * len(kinds)

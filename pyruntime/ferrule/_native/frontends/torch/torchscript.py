@@ -22,13 +22,13 @@ from ferrule._values.binding import ParameterKind, Signature
 
 
 class ScriptSource(TorchSource):
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, method: str = "forward") -> None:
         super().__init__()
-        if not jit.has_method(module, "forward"):
-            raise NotLowerable("it has no forward method")
-        self._module = module
+        if not jit.has_method(module, method):
+            raise NotLowerable(f"it has no {method} method")
+        self._module, self._method = module, method
         self._root = Module(jit.compiled(module))
-        self.parameters = parameters_of(jit.method(module))
+        self.parameters = parameters_of(jit.method(module, method))
         self.kind = kind_of(list(module.parameters()) or module.buffers())
         self.keys = [key for each in self.parameters for key in flat_keys(each, each.name)]
         #: The only entry that it reads from its dict, which may come without a key.
@@ -71,13 +71,13 @@ class ScriptSource(TorchSource):
         )
 
     def forward(self, walk: Walk, attributes: Attributes, arguments: Sequence[Any]) -> Any:
-        return Frame(walk, attributes).run(self._root.method("forward"), [self._root, *arguments])[
+        return Frame(walk, attributes).run(self._root.method(self._method), [self._root, *arguments])[
             0
         ]
 
     @functools.cached_property
     def _graph(self) -> Any:
-        return walking.fully_inlined(jit.method(self._module))
+        return walking.fully_inlined(jit.method(self._module, self._method))
 
     @functools.cached_property
     def _function(self) -> Callable[..., Any]:

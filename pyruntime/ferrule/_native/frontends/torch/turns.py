@@ -90,10 +90,10 @@ class Turns:
             elif node.op == "slice" and source in filled and self._moves(node):
                 array = node.inputs[0]
                 if self._is_behind(node, filled[array]):
-                    first = p.take_region(
+                    initial = p.take_region(
                         self._first[array], self._at_first(node), node.shape, node["steps"]
                     )
-                    aliases[node] = self.carry(first)
+                    aliases[node] = self.carry(initial)
                     carried[aliases[node]] = filled[array].inputs[1]
                 else:
                     self._sequences[node] = self._sequence(node, self._first[array])

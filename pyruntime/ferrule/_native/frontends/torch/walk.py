@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import dataclass, field
 from typing import Any, Hashable, Iterator, NamedTuple
 
-from ferrule._native.errors import Misfit, NeedsExamples, NotLowerable
+from ferrule._native.errors import DependsOnValues, Misfit, NeedsExamples, NotLowerable
 from ferrule._native.frontends.source import Call
 from ferrule._native.frontends.torch import tensors
 from ferrule._native.frontends.torch.rules import Narrow
@@ -57,10 +57,6 @@ class Guard(NamedTuple):
     may_write: bool
 
 
-def depends_on_data() -> NotLowerable:
-    return NotLowerable("its control flow depends on the values of a tensor")
-
-
 class Walk:
     def __init__(self, call: Call, lessons: Lessons) -> None:
         self.call, self.graph, self.lessons = call, call.graph, lessons
@@ -106,7 +102,7 @@ class Walk:
 
     def require_every_call(self, action: str) -> None:
         if self.guard is not None:
-            raise NotLowerable(f"it {action} in a branch that depends on values")
+            raise DependsOnValues(f"it {action} in a branch that depends on values")
 
     @contextlib.contextmanager
     def guarded(self, holds: Node, may_write: bool) -> Iterator[None]:
@@ -157,7 +153,7 @@ class Walk:
             value = tensors.unrecorded(old, value)
         if guard is not None and memory.birth < guard.start:
             if not guard.may_write:
-                raise depends_on_data()
+                raise DependsOnValues()
             value = p.apply("where", guard.holds, value, old)
         tensor.write(value)
         self.written.append(memory)

@@ -137,7 +137,9 @@ def test_a_loop_over_a_length_is_one_scan_for_every_length(name):
 
 
 def test_a_loop_whose_turns_differ_is_unrolled_for_one_length():
-    code = "h = x[:, 0]\nfor t in range(x.size(1)):\n    h = h * 2 if t % 3 == 0 else h + x[:, t]\nh"
+    code = (
+        "h = x[:, 0]\nfor t in range(x.size(1)):\n    h = h * 2 if t % 3 == 0 else h + x[:, t]\nh"
+    )
     module, x = formula(code), random(2, 7)
     program = read(module, x)
     assert_close(run(program, x), in_torch(module, x))

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 
 def block(before, after):
-    return nn.Sequential(nn.Conv2d(before, after, 3, padding=1), nn.BatchNorm2d(after), nn.ReLU(True))
+    return nn.Sequential(
+        nn.Conv2d(before, after, 3, padding=1), nn.BatchNorm2d(after), nn.ReLU(True)
+    )
 
 
 class GatedUNet(nn.Module):
@@ -140,10 +142,12 @@ class MeshNet(nn.Module):
     def forward(self, x, edge_index):
         senders, receivers = edge_index[0], edge_index[1]
         for _ in range(2):
-            distance = (x[senders] - x[receivers]).norm(dim=1, keepdim=True)
+            distance = torch.linalg.norm(x[senders] - x[receivers], dim=1, keepdim=True)
             messages = self.edge(torch.cat([x[senders], x[receivers], distance], -1))
             total = x.new_zeros(x.size(0), 4).index_add_(0, receivers, messages)
-            count = torch.zeros_like(x[:, 0]).scatter_add(0, receivers, torch.ones_like(distance[:, 0]))
+            count = torch.zeros_like(x[:, 0]).scatter_add(
+                0, receivers, torch.ones_like(distance[:, 0])
+            )
             x = x + self.node(torch.cat([x, total / count.clamp(min=1).unsqueeze(-1)], -1))
         return x
 

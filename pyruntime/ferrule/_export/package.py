@@ -10,10 +10,10 @@ import numpy as np
 from ferrule._base.errors import Error, Status
 from ferrule._base.source import Source
 from ferrule._client.values import spread
+from ferrule._engines import row_probe
 from ferrule._engines.anchored.base import HAS_STATE
 from ferrule._engines.anchored.portable import PortableEngine
 from ferrule._engines.anchored.programs import signature_of
-from ferrule._engines import row_probe
 from ferrule._engines.torchscript import TorchScriptEngine
 from ferrule._export import scripting
 from ferrule._formats import torchscript

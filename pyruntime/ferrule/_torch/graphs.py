@@ -20,11 +20,11 @@ def all_nodes(block: Any) -> Iterator[Any]:
 
 def schema_of(node: Any) -> Any:
     """None for what is part of the language, such as a branch."""
-    return parse_schema(node.schema())
+    return _parse(node.schema())
 
 
 @functools.lru_cache(maxsize=None)
-def parse_schema(schema: str) -> Any:
+def _parse(schema: str) -> Any:
     return None if schema == "(no schema)" else torch._C.parse_schema(schema)
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from ferrule._base.errors import Error
-from ferrule._engines.attributes import copy_state
 from ferrule._engines import row_probe
+from ferrule._engines.attributes import copy_state
 from ferrule._parallel.communicator import Communicator
 from ferrule._training import batches
 from ferrule._training.objective import Objective

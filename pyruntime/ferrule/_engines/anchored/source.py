@@ -64,4 +64,6 @@ class AnchoredSource(ScriptSource):
 
     def results_of(self, returned: Any) -> dict[str, Any]:
         results = self._replica.name_results(self._program, flatten(returned))
-        return {port.name: results[port.name] for port in self._ports.outputs if port.name in results}
+        return {
+            port.name: results[port.name] for port in self._ports.outputs if port.name in results
+        }

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import Any, Callable, Iterable, Sequence
+from typing import Any, Callable, Sequence
 
 import torch
 
 from ferrule._engines.inductor.job import Refusal
 from ferrule._torch.compiler import symbolic_tensor
-from ferrule._torch.graphs import schema_of
+from ferrule._torch.script_code import Block, Instruction
+from ferrule._torch.script_frame import Frame
 
 
 def number_to_tensor(number: Any) -> torch.Tensor:
@@ -110,12 +111,6 @@ _BUILTINS: dict[str, Callable[..., Any]] = {
     "prim::max": _extreme(torch.sym_max),
     "prim::device": operator.attrgetter("device"),
     "prim::shape": _size,
-    "prim::ListConstruct": lambda *members: list(members),
-    "prim::TupleConstruct": lambda *members: members,
-    "prim::DictConstruct": lambda *flat: dict(zip(flat[::2], flat[1::2])),
-    "prim::TupleIndex": operator.getitem,
-    "prim::Uninitialized": lambda: None,
-    "prim::unchecked_cast": lambda value: value,
 }
 
 _SAME_IN_PYTHON = ("add", "sub", "mul", "neg", "eq", "ne", "lt", "le", "gt", "ge")
@@ -135,65 +130,34 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 
-class Interpreter:
+class Interpreter(Frame):
     """`place` is the line of the model's source that it has reached."""
 
     def __init__(self, module: Any, graph: Any) -> None:
-        self._module = module
-        self._graph = graph
-        self._values: dict[int, Any] = {}
+        super().__init__()
+        self._module, self._graph, self._code = module, graph, Block(graph)
         self.place = ""
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._run_block(self._graph, [self._module, *arguments])[0]
+        return self.run(self._code, [self._module, *arguments])[0]
 
-    def _read(self, names: Iterable[Any]) -> list[Any]:
-        return [self._values[name.unique()] for name in names]
+    def step(self, instruction: Instruction, inputs: list[Any]) -> Sequence[Any]:
+        self.place = instruction.line or self.place
+        return super().step(instruction, inputs)
 
-    def _write(self, names: Iterable[Any], values: Sequence[Any]) -> None:
-        self._values.update(zip((name.unique() for name in names), values))
+    def operate(self, instruction: Instruction, inputs: list[Any]) -> Any:
+        return _find_function(instruction, inputs)(*inputs)
 
-    def _run_block(self, block: Any, arguments: Sequence[Any]) -> list[Any]:
-        self._write(block.inputs(), arguments)
-        for node in block.nodes():
-            self._write(node.outputs(), self._run_node(node, self._read(node.inputs())))
-        return self._read(block.outputs())
-
-    def _run_node(self, node: Any, arguments: list[Any]) -> Sequence[Any]:
-        kind = node.kind()
-        self.place = node.sourceRange() or self.place
-        if kind == "prim::Constant":
-            return [node.output().toIValue()]
-        if kind == "prim::GetAttr":
-            return [arguments[0].getattr(node.s("name"))]
-        if kind == "prim::If":
-            return self._run_block(list(node.blocks())[0 if arguments[0] else 1], [])
-        if kind == "prim::Loop":
-            return self._run_loop(next(node.blocks()), *arguments)
-        if kind in ("prim::ListUnpack", "prim::TupleUnpack"):
-            return arguments[0]
-        if kind == "prim::ConstantChunk":
-            return arguments[0].chunk(node.i("chunks"), node.i("dim"))
-        if kind == "prim::RaiseException":
-            raise Refusal(f"it raises an error while it is traced ({arguments[0]})")
-        result = _find_function(node, arguments)(*arguments)
-        return result if node.outputsSize() > 1 else [result]
-
-    def _run_loop(self, body: Any, limit: Any, going: Any, *carried: Any) -> Sequence[Any]:
-        values, index = list(carried), 0
-        while going and index < limit:
-            going, *values = self._run_block(body, [index, *values])
-            index += 1
-        return values
+    def fail(self, instruction: Instruction, message: Any, kind: Any = None) -> Sequence[Any]:
+        raise Refusal(f"it raises an error while it is traced ({message})")
 
 
-def _find_function(node: Any, arguments: list[Any]) -> Callable[..., Any]:
-    kind = node.kind()
+def _find_function(instruction: Instruction, arguments: list[Any]) -> Callable[..., Any]:
+    kind, schema = instruction.kind, instruction.schema
     if kind in _BUILTINS:
         return _BUILTINS[kind]
     if kind in _ARITHMETIC and not any(isinstance(a, torch.Tensor) for a in arguments[:2]):
         return _ARITHMETIC[kind]
-    schema = schema_of(node)
     if schema is None:
         raise Refusal(f"it uses {kind}, which has no compiled form")
     # torch.ops would change a copy of the list or dict.

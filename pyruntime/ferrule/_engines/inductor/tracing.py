@@ -101,8 +101,8 @@ def _record(function: Callable[..., Any], job: Job, fixed: Collection[Axis]) -> 
     try:
         graph = record(run, inputs, rewrites)
     except DATA_DEPENDENT as error:
-        place = re.search(r'File "(.*?)", line (\d+)', getattr(function, "place", ""))
-        where = f" (at {place[1]}:{place[2]})" if place else ""
+        place = getattr(function, "place", "")
+        where = f" (at {place})" if place else ""
         raise Refusal(f"its control flow depends on the values of its inputs{where}") from error
     for node in graph.graph.nodes:
         if call_draws(node.target, node.args, node.kwargs):

@@ -46,6 +46,7 @@ class Conditions:
         self._measured: set[Symbol] = set()
         self._least: dict[Symbol, int] = {}
         self._solved: dict[Factor, Size] = {}
+        self._resolved: dict[Formula, Size] = {}
         self._recorded: dict[Condition, None] = {}
 
     def symbol(self, name: str, example: int | None = None, is_measured: bool = False) -> Formula:
@@ -64,7 +65,16 @@ class Conditions:
         """The size in terms of the symbols that are still free."""
         if not isinstance(size, Formula):
             return int(size)
-        return sizes.substitute(size, self._solution) if self._solved else size
+        if not self._solved:
+            return size
+        if size not in self._resolved:
+            self._resolved[size] = sizes.substitute(size, self._solution)
+        return self._resolved[size]
+
+    def _set_solution(self, factor: Factor, solution: Size) -> None:
+        self._solved[factor] = solution
+        self._resolved.clear()
+        self.version += 1
 
     def _solution(self, factor: Factor) -> Size | None:
         return self.resolve(self._solved[factor]) if factor in self._solved else None
@@ -195,8 +205,7 @@ class Conditions:
             solution = sizes.exact_quotient(-rest, coefficient)
             if solution is None or {symbol, *self._measured} & set(sizes.symbols_in(rest)):
                 continue
-            self._solved[symbol] = solution
-            self.version += 1
+            self._set_solution(symbol, solution)
             self._record(Condition(solution - self._least[symbol], ">="))
             return True
         return False
@@ -207,8 +216,7 @@ class Conditions:
         (factors, coefficient), constant = varying[0], sizes.terms_of(difference).get((), 0)
         is_lone = len(varying) == len(factors) == 1 and isinstance(factors[0], Operation)
         if is_lone and constant % coefficient == 0:
-            self._solved[factors[0]] = -constant // coefficient
-            self.version += 1
+            self._set_solution(factors[0], -constant // coefficient)
 
     def hold_throughout(self, symbol: Symbol, last: Size) -> bool:
         """Put in place of the conditions on a loop's symbol what makes them hold from 0 to `last`.

@@ -43,13 +43,13 @@ class Uses:
         self.layered: set[Symbol] = set()
         #: Something is computed along them.
         self.busy: set[Symbol] = set()
-        #: They count the rows of something that is computed.
+        #: They count the rows of reals that are computed.
         self.rows: set[Symbol] = set()
         for node in attempt.nodes:
             own = _symbols(node.shape)
             if node.op not in _VIEWS:
                 self.busy |= own
-                self.rows |= _symbols(size for size in node.shape[:1] if sizes.lone_factor(size))
+                self.rows |= own & {sizes.lone_factor(n) for n in node.shape[: node.is_real]}
             self.layered |= own if node.op in ("contract", "conv") else set()
             if node.op == "conv":
                 self.spatial |= _symbols(node.shape[2:]) | _symbols(node.inputs[0].shape[2:])
@@ -109,15 +109,21 @@ def _slack(attempt: Attempt, symbol: Symbol) -> list[int]:
     return [*reversed(list(below)), *above]
 
 
+def _folded_rows(attempt: Attempt, symbol: Symbol) -> list[Size]:
+    """The counts of rows that are made from this axis and a batch, as by `view(-1, n)`."""
+    firsts = dict.fromkeys(size for node in attempt.nodes for size in node.shape[:1])
+    quotients = (size for size in firsts if isinstance(sizes.lone_factor(size), sizes.Operation))
+    return [size for size in quotients if symbol in _symbols([size]) and len(_symbols([size])) > 1]
+
+
 def _width_of_one_row(attempt: Attempt, symbol: Symbol) -> int | None:
-    """A width that is too large can hide in `view(-1, n)` as more rows."""
-    conditions = attempt.graph.conditions
-    for result in attempt.program.results.values():
-        others = _symbols(result.shape[:1]) - {symbol}
-        if len(others) == 1 and symbol in _symbols(result.shape[:1]):
-            rows = others.pop()
-            far = {**conditions.hints, symbol: _FAR, rows: _FAR}
-            width, rest = divmod(_FAR * _FAR, sizes.value_of(result.shape[0], far) or _FAR + 1)
+    """A width that is too large can hide as more rows."""
+    results = [size for x in attempt.program.results.values() for size in x.shape[:1]]
+    for count in (*results, *_folded_rows(attempt, symbol)):
+        symbols = _symbols([count])
+        if len(symbols) == 2 and symbol in symbols:
+            rows = sizes.value_of(count, dict.fromkeys(symbols, _FAR))
+            width, rest = divmod(_FAR * _FAR, rows or _FAR + 1)
             return width if not rest and _allows(attempt, symbol, width) else None
     return None
 
@@ -125,12 +131,20 @@ def _width_of_one_row(attempt: Attempt, symbol: Symbol) -> int | None:
 def _from_layers(attempt: Attempt, uses: Uses, symbol: Symbol) -> list[int] | None:
     """The values that a guessed symbol is meant to have, or None to leave it open."""
     conditions = attempt.graph.conditions
+    least = dict(conditions.hints)
+    conditions.shrink(least, symbol, list(conditions), 1)
+    holders = [x for x in attempt.arrays.values() if symbol in _symbols(x.shape)]
+    # Such as the two ends of a graph's edges.
+    is_pair = all(x.dtype == "int64" for x in holders) and 1 < least[symbol] <= _MOST_COMPONENTS
+    if is_pair and symbol not in uses.rows | uses.spatial | uses.layered:
+        return [least[symbol]]
+    if attempt.source.is_declared:
+        return None
     if symbol in uses.trailing and (width := _width_of_one_row(attempt, symbol)):
         return [width]
     if not _allows(attempt, symbol, conditions.hints[symbol] + _FAR):
         equations = (each.size for each in conditions if each.relation == "==")
         tied = [s for s in map(conditions.symbols_of, equations) if symbol in s and len(s) > 1]
-        holders = [x for x in attempt.arrays.values() if symbol in _symbols(x.shape)]
         is_traded = (
             len({size for x in holders for size in x.shape if symbol in _symbols([size])}) > 1
         )
@@ -142,8 +156,6 @@ def _from_layers(attempt: Attempt, uses: Uses, symbol: Symbol) -> list[int] | No
     if symbol in uses.spatial or symbol in uses.layered:
         return None
     if symbol not in uses.busy and symbol not in _result_symbols(attempt):
-        least = dict(conditions.hints)
-        conditions.shrink(least, symbol, list(conditions), 1)
         return [least[symbol]]
     if symbol in uses.trailing:
         raise _waits(attempt, symbol)
@@ -156,8 +168,6 @@ def _result_symbols(attempt: Attempt) -> set[Symbol]:
 
 def from_layers(attempt: Attempt) -> list[Attempt]:
     """The attempts to compile for guessed inputs, the likeliest first."""
-    if attempt.source.is_declared:
-        return [attempt]
     uses = Uses(attempt)
     for symbol in sorted(uses.others, key=lambda each: each not in uses.trailing):
         values = _from_layers(attempt, uses, symbol)
@@ -209,7 +219,7 @@ def _with_widths(attempt: Attempt) -> list[Attempt]:
     inner = [s for s in others if s in uses.trailing or s not in uses.rows]
     small = [s for s in inner if hints[s] <= _MOST_COMPONENTS]
     idle = [s for s in others if s not in uses.busy]
-    folded = [s for s in others if s in uses.trailing and _multiplies_rows(attempt, s)]
+    folded = [s for s in others if s in uses.trailing and _folded_rows(attempt, s)]
     widths = [s for s in others if s in uses.trailing and s not in uses.layered]
     # Each group may free others from what made them look like widths.
     for symbols in (small, idle, folded, widths * (len(widths) == 1)):
@@ -218,14 +228,6 @@ def _with_widths(attempt: Attempt) -> list[Attempt]:
             if not pinned.failure:
                 return _with_widths(pinned) + [attempt] * (symbols not in (small, idle, folded))
     return [attempt]
-
-
-def _multiplies_rows(attempt: Attempt, symbol: Symbol) -> bool:
-    """A layer takes its rows from this axis and another together, as after `view(-1, n)`."""
-    layers = (node for node in attempt.nodes if node.op in ("contract", "conv"))
-    factors = (f for node in layers for term in sizes.terms_of(node.shape[0]) for f in term)
-    quotients = (_symbols([f.left]) for f in factors if isinstance(f, sizes.Operation))
-    return any(symbol in symbols and len(symbols) > 1 for symbols in quotients)
 
 
 def from_examples(source: Source, examples: Examples) -> Iterator[list[Attempt]]:

@@ -107,8 +107,13 @@ def guess(source: Source) -> Attempt:
         raise best.failure
     if source.is_declared or batched_keys(best):
         return best
-    # Convolutions and recurrent layers also take one member of a batch alone.
-    batched = shifted(best, 1, best.arrays)
-    if batched is None or len(batched.symbols) <= len(best.symbols):
+    # Convolutions, recurrent layers and attention also take one member of a batch alone.
+    batched = _with_one_more_axis(best)
+    if batched.failure or len(batched.symbols) <= len(best.symbols):
         return best
-    return batched if shifted(batched, 1, best.arrays) is None else best
+    return batched if batched_keys(batched) or _with_one_more_axis(batched).failure else best
+
+
+def _with_one_more_axis(attempt: Attempt) -> Attempt:
+    shapes = {key: (Open(),) * (node.rank + 1) for key, node in attempt.arrays.items()}
+    return attempt.again(attempt.supposition.with_shapes(shapes))

@@ -19,6 +19,8 @@ _WORK_FOR_HIGH_RANKS = 300
 _WORK_FOR_TENSOR_VARIANTS = 500
 _MOST_TENSOR_VARIANTS = 10
 _MOST_SHAPES_OF_STATE = 3
+#: Enough for a U-Net of four levels. A branch on a grid below the least is left to a call.
+_MOST_GRIDS, _LEAST_GRID = 16, 16
 
 
 def is_made_of_rows(attempt: Attempt) -> bool:
@@ -69,6 +71,18 @@ def with_other_answers(attempt: Attempt, is_wanted: Callable[[int], bool]) -> It
                 yield other
 
 
+def _on_other_grids(attempt: Attempt) -> Iterator[Attempt]:
+    """For every way through branches on a grid's size, as where a U-Net resizes an odd one."""
+    seen, pending = {attempt.signature}, [attempt]
+    while pending and len(seen) < _MOST_GRIDS:
+        for other in with_other_answers(pending.pop(0), lambda extent: extent > _LEAST_GRID):
+            is_open = len(other.symbols) == len(attempt.symbols)
+            if is_open and other.signature not in seen and len(seen) < _MOST_GRIDS:
+                seen.add(other.signature)
+                pending.append(other)
+                yield other
+
+
 def _broadcasting(attempt: Attempt) -> Iterator[Attempt]:
     """With 1 for a width that was taken to match another input's."""
     if len(attempt.arrays) < 2 or attempt.source.is_declared:
@@ -115,6 +129,8 @@ def of(attempt: Attempt, free: Collection[str]) -> Iterator[Attempt]:
     yield from _in_later_calls(attempt)
     # A graph without edges is as common as any other.
     yield from itertools.islice(with_other_answers(attempt, lambda extent: extent == 0), 2)
+    if any(node.op == "conv" for node in attempt.nodes):
+        yield from _on_other_grids(attempt)
     others = itertools.chain(
         with_other_answers(attempt, lambda extent: extent == 1),
         kinds.others(attempt, free),

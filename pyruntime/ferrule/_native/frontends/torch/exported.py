@@ -18,13 +18,13 @@ from ferrule._native.frontends.torch.attributes import Attributes, state_like
 from ferrule._native.frontends.torch.base import TorchSource
 from ferrule._native.frontends.torch.rules import Number
 from ferrule._native.frontends.torch.rules.promotion import NARROW
-from ferrule._native.frontends.torch.script_code import first_of_the_users
 from ferrule._native.frontends.torch.tensors import Memory, Tensor
 from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk
 from ferrule._native.ir import Input, Program
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.node import DTYPES
 from ferrule._torch.operators import schema_of
+from ferrule._torch.script_code import first_of_the_users
 from ferrule._torch.trees import tree_unflatten
 from ferrule._values.arrays import dtype_name
 

@@ -259,3 +259,13 @@ def _check_indices(walk: Walk, operator: Operator, named: dict[str, Any]) -> Non
 @functools.lru_cache(maxsize=None)
 def of(overload: Any) -> Operator:
     return Operator(schema_of(overload))
+
+
+_by_identity: dict[int, Operator] = {}
+
+
+def with_schema(schema: Any) -> Operator:
+    """For a schema that is parsed once. Hashing one is slow."""
+    if id(schema) not in _by_identity:
+        _by_identity[id(schema)] = Operator(schema)
+    return _by_identity[id(schema)]

@@ -77,16 +77,23 @@ class Claim:
             return wanted
         if not self.is_equation:
             return conditions.decide_at_least(self.differences[0], 0) != self.is_negated
-        unequal = [each for each in self.differences if conditions.hint(each)]
-        answers = [conditions.decide_equal(each, 0) for each in unequal[:1] or self.differences]
-        return all(answers) != self.is_negated
+        if any(map(conditions.hint, self.differences)):
+            return conditions.decide_equal(self._distance(), 0) != self.is_negated
+        return (
+            all([conditions.decide_equal(each, 0) for each in self.differences]) != self.is_negated
+        )
+
+    def _distance(self) -> Size:
+        """It is 0 only if all the differences are."""
+        first, *others = self.differences
+        return sum(each * each for each in self.differences) if others else first
 
     def _require(self, conditions: Conditions, holds: bool) -> None:
-        first = max(self.differences, key=lambda each: conditions.hint(each) != 0)
+        first = self.differences[0]
         if not self.is_equation:
             conditions.require_at_least(*((first, 0) if holds else (-1, first)))
         elif not holds:
-            conditions.require_different(first, 0)
+            conditions.require_different(self._distance(), 0)
         else:
             for each in self.differences:
                 conditions.require_equal(each, 0)

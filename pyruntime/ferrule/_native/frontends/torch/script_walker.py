@@ -1,9 +1,8 @@
-"""Follows TorchScript's control flow, and gives its operators to `operators.apply`."""
+"""What TorchScript's constructs mean where values are nodes, symbolic sizes and state."""
 
 from __future__ import annotations
 
 import functools
-import types
 from typing import Any, Callable, Sequence
 
 import torch
@@ -12,10 +11,11 @@ from ferrule._native.errors import DependsOnValues, Misfit, NotLowerable
 from ferrule._native.frontends.torch import branches, containers, loops, operators, queries, scalars
 from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.rules import Number
-from ferrule._native.frontends.torch.script_code import Block, Instruction, Place
 from ferrule._native.frontends.torch.tensors import Tensor
 from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk
 from ferrule._torch import walking
+from ferrule._torch.script_code import Block, Instruction, Place
+from ferrule._torch.script_frame import Frame
 
 
 class Module:
@@ -43,55 +43,51 @@ class Module:
         return self._code[key]
 
 
-class Frame:
-    """One call of a method or a function."""
-
+class GraphFrame(Frame):
     def __init__(self, walk: Walk, attributes: Attributes, caller: Place | None = None) -> None:
+        super().__init__()
         self.walk, self.attributes, self.caller = walk, attributes, caller
-        self.values: dict[int, Any] = {}
 
-    def run(self, block: Block, arguments: Sequence[Any] = ()) -> list[Any]:
-        walk, values = self.walk, self.values
-        values.update(zip(block.inputs, arguments))
-        for instruction in block.instructions:
-            inputs = [values[number] for number in instruction.inputs]
-            walk.site, walk.graph.origin = instruction, Place(instruction, self.caller)
-            try:
-                values.update(zip(instruction.outputs, self._step(instruction, inputs)))
-            except Raised as raised:
-                raised.origin = raised.origin or walk.graph.origin
-                raise
-            except NotLowerable as obstacle:
-                walk.note(obstacle)
-                values.update(dict.fromkeys(instruction.outputs, Unknown()))
-        return [values[number] for number in block.outputs]
+    def step(self, instruction: Instruction, inputs: list[Any]) -> Sequence[Any]:
+        walk = self.walk
+        walk.site, walk.graph.origin = instruction, Place(instruction, self.caller)
+        try:
+            return self._step(instruction, inputs)
+        except Raised as raised:
+            raised.origin = raised.origin or walk.graph.origin
+            raise
+        except NotLowerable as obstacle:
+            walk.note(obstacle)
+            return [Unknown()] * len(instruction.outputs)
 
     def _step(self, instruction: Instruction, inputs: list[Any]) -> Sequence[Any]:
-        own = _PRIMITIVES.get(instruction.kind)
-        if own is not None:
-            if instruction.kind in _LOOK_INSIDE and isinstance(inputs[0], Unknown):
-                return [Unknown()] * len(instruction.outputs)
-            return own(self, instruction, *inputs)
-        result = operators.apply(self.walk, instruction.operator, inputs)
-        if len(instruction.outputs) <= 1 or isinstance(result, Unknown):
-            return [result] * len(instruction.outputs)
-        return result
+        if instruction.kind in _LOOK_INSIDE and isinstance(inputs[0], Unknown):
+            return [Unknown()] * len(instruction.outputs)
+        own = _MORE_CONSTRUCTS.get(instruction.kind)
+        return own(self, instruction, *inputs) if own else super().step(instruction, inputs)
+
+    def operate(self, instruction: Instruction, inputs: list[Any]) -> Any:
+        if instruction.schema is None:
+            raise NotLowerable(f"it uses {instruction.kind}, which the native engine lacks")
+        result = operators.apply(self.walk, operators.with_schema(instruction.schema), inputs)
+        count = len(instruction.outputs)
+        return [result] * count if count > 1 and isinstance(result, Unknown) else result
 
     def _call(self, instruction: Instruction, *arguments: Any) -> list[Any]:
         owner = arguments[0]
         code = owner.method(instruction.name) if isinstance(owner, Module) else instruction.callee
-        return Frame(self.walk, self.attributes, self.walk.graph.origin).run(code, arguments)
+        return GraphFrame(self.walk, self.attributes, self.walk.graph.origin).run(code, arguments)
 
     # ---- Values ----
 
-    def _constant(self, instruction: Instruction) -> list[Any]:
+    def constant(self, instruction: Instruction) -> list[Any]:
         value = instruction.constant
         if isinstance(value, (torch.Tensor, list, tuple, dict)):
             name = f"constant {id(instruction)}"
             return [self.attributes.hold(name, lambda: value, is_literal=True)]
         return [value]
 
-    def _get(self, instruction: Instruction, owner: Any) -> list[Any]:
+    def get(self, instruction: Instruction, owner: Any) -> list[Any]:
         return [self._attribute(owner, instruction.name)]
 
     def _attribute(self, owner: Any, name: str) -> Any:
@@ -115,20 +111,33 @@ class Frame:
             setattr(owner, name, value)
         return []
 
-    def _new(self, container: Any) -> list[Any]:
-        self.walk.changed.append((container, "new"))
-        return [container]
+    def made(self, value: Any) -> Any:
+        self.walk.changed.append((value, "new"))
+        return value
 
-    def _unpack(self, instruction: Instruction, items: Any) -> Sequence[Any]:
+    def unset(self, instruction: Instruction) -> list[Any]:
+        return [branches.UNSET]
+
+    def index(self, instruction: Instruction, items: Any, index: Any) -> list[Any]:
+        return [containers.operate(self.walk, "__getitem__", items, index)]
+
+    def _submodule(self, instruction: Instruction, modules: Any, key: Any) -> list[Any]:
+        return [self._attribute(modules, str(containers.as_key(self.walk, key)))]
+
+    def _fork(self, instruction: Instruction, *arguments: Any) -> list[Any]:
+        frame = GraphFrame(self.walk, self.attributes, self.caller)
+        return frame.run(Block(instruction.node.g("Subgraph")), arguments)
+
+    def unpack(self, instruction: Instruction, items: Any) -> Sequence[Any]:
         containers.require_plain(items)
         if len(items) != len(instruction.outputs):
             raise Misfit(f"it unpacks {len(items)} values into {len(instruction.outputs)}")
         return items
 
-    def _chunk(self, instruction: Instruction, tensor: Any) -> Sequence[Any]:
+    def chunk(self, instruction: Instruction, tensor: Any) -> Sequence[Any]:
         arguments = [tensor, instruction.node.i("chunks"), instruction.node.i("dim")]
         chunk = operators.of(torch.ops.aten.chunk.default)
-        return self._unpack(instruction, operators.apply(self.walk, chunk, arguments))
+        return self.unpack(instruction, operators.apply(self.walk, chunk, arguments))
 
     def _is_instance(self, instruction: Instruction, value: Any) -> list[bool]:
         wanted = {each.kind() for each in instruction.node.tys("types")}
@@ -150,7 +159,7 @@ class Frame:
         self.walk.is_grad_enabled = getattr(manager, "prev", self.walk.is_grad_enabled)
         return [None]
 
-    def _raise(self, instruction: Instruction, message: Any, kind: Any = None) -> list[Any]:
+    def fail(self, instruction: Instruction, message: Any, kind: Any = None) -> list[Any]:
         message = containers.text(message)
         raise Raised(f"{kind.rpartition('.')[2]}: {message}" if kind else message)
 
@@ -171,7 +180,7 @@ class Frame:
             self.values.update(zip(instruction.outputs, results))
         return "an error"
 
-    def _branch(self, instruction: Instruction, condition: Any) -> Sequence[Any]:
+    def branch(self, instruction: Instruction, condition: Any) -> Sequence[Any]:
         walk, (first, second) = self.walk, instruction.blocks
         condition = scalars.from_sizes(walk, condition)
         if isinstance(condition, scalars.Claim):
@@ -198,7 +207,7 @@ class Frame:
                 self.run(block)
         return [condition] * len(kinds)
 
-    def _loop(self, instruction: Instruction, limit: Any, going: Any, *carried: Any) -> Any:
+    def loop(self, instruction: Instruction, limit: Any, going: Any, *carried: Any) -> Any:
         origin = self.walk.graph.origin
 
         def turn(number: Any, values: Sequence[Any]) -> Sequence[Any]:
@@ -229,36 +238,14 @@ _LOOK_INSIDE = frozenset(
         *("TupleSlice", "ConstantChunk", "tolist", "isinstance", "Enter", "Exit"),
     )
 )
-_PRIMITIVES: dict[str, Callable[..., Sequence[Any]]] = {
-    "prim::Constant": Frame._constant,
-    "prim::GetAttr": Frame._get,
-    "prim::SetAttr": Frame._set,
-    "prim::CallMethod": Frame._call,
-    "prim::CallFunction": Frame._call,
-    "prim::CreateObject": lambda self, _: self._new(types.SimpleNamespace()),
-    "prim::ModuleContainerIndex": lambda self, _, modules, key: [
-        self._attribute(modules, str(containers.as_key(self.walk, key)))
-    ],
-    "prim::Enter": Frame._enter,
-    "prim::Exit": Frame._exit,
-    "prim::If": Frame._branch,
-    "prim::Loop": Frame._loop,
-    "prim::RaiseException": Frame._raise,
-    "prim::Uninitialized": lambda self, _: [branches.UNSET],
-    "prim::unchecked_cast": lambda self, _, value: [value],
-    "prim::isinstance": Frame._is_instance,
+_MORE_CONSTRUCTS: dict[str, Callable[..., Sequence[Any]]] = {
+    "prim::SetAttr": GraphFrame._set,
+    "prim::CallMethod": GraphFrame._call,
+    "prim::CallFunction": GraphFrame._call,
+    "prim::ModuleContainerIndex": GraphFrame._submodule,
+    "prim::fork": GraphFrame._fork,
+    "prim::Enter": GraphFrame._enter,
+    "prim::Exit": GraphFrame._exit,
+    "prim::isinstance": GraphFrame._is_instance,
     "prim::tolist": lambda self, _, tensor, *form: [queries.to_list(tensor)],
-    "prim::ListConstruct": lambda self, _, *items: self._new(list(items)),
-    "prim::TupleConstruct": lambda self, _, *items: [items],
-    "prim::DictConstruct": lambda self, _, *items: self._new(dict(zip(items[::2], items[1::2]))),
-    "prim::ListUnpack": Frame._unpack,
-    "prim::TupleUnpack": Frame._unpack,
-    "prim::TupleIndex": lambda self, _, *pair: [
-        containers.operate(self.walk, "__getitem__", *pair)
-    ],
-    "prim::TupleSlice": lambda self, at, items: [items[at.node.i("beg") : at.node.i("end")]],
-    "prim::ConstantChunk": Frame._chunk,
-    "prim::fork": lambda self, at, *arguments: Frame(self.walk, self.attributes, self.caller).run(
-        Block(at.node.g("Subgraph")), arguments
-    ),
 }

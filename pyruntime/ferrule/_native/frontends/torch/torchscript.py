@@ -13,7 +13,7 @@ from ferrule._native.frontends.source import Call, Trial
 from ferrule._native.frontends.torch.attributes import Attributes, state_like
 from ferrule._native.frontends.torch.base import TorchSource, kind_of
 from ferrule._native.frontends.torch.parameters import Arguments, flat_keys, trial_arguments
-from ferrule._native.frontends.torch.script_walker import Frame, Module
+from ferrule._native.frontends.torch.script_walker import GraphFrame, Module
 from ferrule._native.frontends.torch.walk import Walk
 from ferrule._native.ir import Program
 from ferrule._torch import graphs, jit, walking
@@ -71,9 +71,9 @@ class ScriptSource(TorchSource):
         )
 
     def forward(self, walk: Walk, attributes: Attributes, arguments: Sequence[Any]) -> Any:
-        return Frame(walk, attributes).run(self._root.method(self._method), [self._root, *arguments])[
-            0
-        ]
+        return GraphFrame(walk, attributes).run(
+            self._root.method(self._method), [self._root, *arguments]
+        )[0]
 
     @functools.cached_property
     def _graph(self) -> Any:

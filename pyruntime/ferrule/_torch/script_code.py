@@ -6,13 +6,9 @@ import functools
 import re
 from typing import Any, NamedTuple
 
-from ferrule._native.errors import NotLowerable
-from ferrule._native.frontends.torch.operators import Operator
 from ferrule._torch import graphs, walking
 
-_IN_TORCH = re.compile(r"(^|[/\\])(torch[/\\]|<string>|<builtin>)")
-
-_operator = functools.lru_cache(maxsize=None)(lambda text: Operator(graphs.parse_schema(text)))
+_IN_TORCH = re.compile(r"(^|[/\\])(torch[/\\]|code/__torch__|<string>|<builtin>)")
 
 
 class Instruction:
@@ -36,11 +32,9 @@ class Instruction:
         return None if output.type().kind() == "FunctionType" else output.toIValue()
 
     @functools.cached_property
-    def operator(self) -> Operator:
-        schema = self.node.schema()
-        if "::" not in schema:
-            raise NotLowerable(f"it uses {self.kind}, which the native engine lacks")
-        return _operator(schema)
+    def schema(self) -> Any:
+        """None for what is part of the language."""
+        return graphs.schema_of(self.node)
 
     @functools.cached_property
     def callee(self) -> Block:

@@ -24,12 +24,6 @@ _RANDOM = frozenset(
 )
 
 
-def lacks_kernel(error: BaseException) -> bool:
-    """Whether ONNX Runtime finds a model valid, but cannot run it."""
-    text = f"{error} {error.__cause__}"
-    return "NOT_IMPLEMENTED" in text or "does not support double" in text
-
-
 class _Writer:
     """Writes the nodes that take the place of one."""
 
@@ -119,6 +113,19 @@ def standardise_noise(model: onnx.ModelProto) -> dict[str, int]:
 
 def _with_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> onnx.GraphProto:
     return helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
+
+
+def standardise_erfc(model: onnx.ModelProto) -> None:
+    """Keras writes its GELU with an Erfc, which ONNX does not have."""
+    if any(name_of(node) == "Erfc" for node in model.graph.node):
+        nodes = []
+        for node in model.graph.node:
+            writer = _Writer(node, {})
+            if name_of(node) == "Erfc":
+                one, erf = writer.constant(1, "float32"), writer.add("Erf", *node.input)
+                writer.add("Sub", one, erf, result=node.output[0])
+            nodes += writer.nodes or [node]
+        model.graph.CopyFrom(_with_nodes(model.graph, nodes))
 
 
 def with_noise_as_inputs(model: onnx.ModelProto, draws: dict[str, int]) -> bytes:

@@ -39,6 +39,7 @@ class OnnxSource(Source):
         """The model holds all its weights, and is the source's to change."""
         self._model = inliner.inline_local_functions(model) if model.functions else model
         self._open_session = open_session
+        rewriting.standardise_erfc(self._model)
         self._draws = rewriting.standardise_noise(self._model)
         graph = self._model.graph
         weights = {tensor.name for tensor in graph.initializer}

@@ -21,6 +21,7 @@ from ferrule._native.ir.scans import scan
 _MOST_TURNS = 1024
 #: A larger bound on the turns stands for none.
 _UNBOUNDED = 2**31 - 1
+_ORDERS = ("less", "less_equal")
 
 
 def scan_in_scope(
@@ -68,6 +69,27 @@ def _at(x: Node, variable: Node, value: int) -> Node:
     return replay(in_order([x]), {variable: constant})[x]
 
 
+def _as_integer(x: Node) -> Node | None:
+    """TensorFlow compares its counters as reals."""
+    while x.op == "reshape":
+        x = x.inputs[0]
+    if x.op == "cast" and x.inputs[0].dtype == "int64":
+        return x.inputs[0]
+    is_whole = not x.is_real or (x.is_constant and not (x.graph.known(x) % 1).any())
+    return p.cast(x, "int64") if is_whole else None
+
+
+def _unchanged(body: onnx.GraphProto) -> set[int]:
+    """The places of the carried values that a turn only hands on, as TensorFlow does weights."""
+    source = {node.output[0]: node.input[0] for node in body.node if node.op_type == "Identity"}
+
+    def origin(name: str) -> str:
+        return origin(source[name]) if name in source else name
+
+    pairs = enumerate(zip(body.input[2:], body.output[1:]))
+    return {place for place, (old, new) in pairs if origin(new.name) == old.name}
+
+
 class Loop:
     def __init__(
         self,
@@ -81,7 +103,7 @@ class Loop:
         self._most = None if most is None else step.sizes(most)[0]
         if isinstance(self._most, int) and self._most >= _UNBOUNDED:
             self._most = None
-        self._condition = condition
+        self._condition, self._unchanged = condition, _unchanged(body)
         #: How much the carried integers that are counters grow in a turn, by their place.
         self._counters: dict[int, Size] = {}
         #: The tensors of which turn i takes element i, with the axis.
@@ -101,7 +123,8 @@ class Loop:
         """Whether to go on, the next carried values, and what is emitted."""
         true = self._graph.constant(True)
         condition = true if self._condition is None else p.expand(true, self._condition.shape)
-        goes_on, *results = scope.run(self._body, [index, condition, *carried])
+        given = [self._first[i] if i in self._unchanged else x for i, x in enumerate(carried)]
+        goes_on, *results = scope.run(self._body, [index, condition, *given])
         self._step.result_dtypes = [scope.narrow.get(each.name) for each in self._body.output[1:]]
         goes_on = true if self._condition is None else p.reshape(goes_on, ())
         return goes_on, results[: len(carried)], results[len(carried) :]
@@ -169,27 +192,34 @@ class Loop:
         function = goes_on.op == "map" and goes_on["function"]
         if function == "minimum":
             return [each for part in goes_on.inputs for each in self._turns_allowed(part, index)]
-        if function in ("less", "less_equal") and not goes_on.inputs[0].is_real:
-            gap = goes_on.inputs[1] - goes_on.inputs[0] + int(function == "less_equal")
+        low, high = map(_as_integer, goes_on.inputs) if function in _ORDERS else (None, None)
+        if low and high:
+            gap = high - low + int(function == "less_equal")
             slope, room = _slope(gap, index), self._truth(_at(gap, index, 0))
             if slope is not None and slope < 0 and room is not None:
                 return [self._graph.conditions.larger((room - slope - 1) // -slope + 1, 1)]
         return [] if self._truth(goes_on) == 1 else [None]
 
     def _as_scan(self) -> list[Node]:
-        graph, conditions = self._graph, self._graph.conditions
-        starts = self._truth(self._condition)
+        conditions, starts = self._graph.conditions, self._truth(self._condition)
         index, goes_on = self._study()
         allowed = self._turns_allowed(goes_on, index)
         bounds = [each for each in (self._most, *allowed) if each is not None]
         if not bounds:
             raise VariesByTurn("nothing but values ends its loop")
-        turns = (
-            0 if starts == 0 else conditions.larger(functools.reduce(conditions.smaller, bounds), 0)
-        )
+        fewest = functools.reduce(conditions.smaller, bounds)
+        turns = 0 if starts == 0 else conditions.larger(fewest, 0)
         if starts is None or None in allowed:
             return self._until_values_end(turns)
-        sequences = list(self._sequences)
+        return self._for_turns(turns)
+
+    def _for_turns(self, turns: Size) -> list[Node]:
+        sequences, settled = list(self._sequences), {*self._unchanged, *self._counters}
+        moving = [place for place in range(len(self._first)) if place not in settled]
+
+        def all_values(index: Node, carried: Sequence[Node]) -> list[Node]:
+            own = dict(zip(moving, carried))
+            return self._with_counters(index, [own.get(*each) for each in enumerate(self._first)])
 
         def turn(scope: Scope, carried: Sequence[Node], items: Sequence[Node]) -> Any:
             def item_at(x: Node, axis: int, place: Node) -> Node | None:
@@ -199,18 +229,13 @@ class Loop:
                 return p.reshape(items[1 + sequences.index((x, axis))], shape)
 
             scope.item_at = item_at
-            _, following, emitted = self._turn(
-                scope, items[0], self._with_counters(items[0], carried)
-            )
-            return [
-                carried[i] if i in self._counters else x for i, x in enumerate(following)
-            ], emitted
+            _, following, emitted = self._turn(scope, items[0], all_values(items[0], carried))
+            return [following[place] for place in moving], emitted
 
-        along = [
-            shapes.move_axes(shapes.narrow(x, axis, 0, turns), axis, 0) for x, axis in sequences
-        ]
-        last, emitted = scan_in_scope(self._step, turn, self._first, [graph.iota(turns), *along])
-        return [*self._with_counters(graph.size(turns), last), *emitted]
+        items = [self._graph.iota(turns)]
+        items += [shapes.narrow(shapes.move_axes(x, axis, 0), 0, 0, turns) for x, axis in sequences]
+        last, emitted = scan_in_scope(self._step, turn, [self._first[i] for i in moving], items)
+        return [*all_values(self._graph.size(turns), last), *emitted]
 
     def _until_values_end(self, turns: Size) -> list[Node]:
         """All turns are taken, but those after the end change nothing."""

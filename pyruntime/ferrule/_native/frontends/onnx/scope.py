@@ -19,7 +19,7 @@ from ferrule._native.builders import shapes
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.onnx import tensors
 from ferrule._native.frontends.onnx.extents import Extents, require_outside_scans
-from ferrule._native.ir import Check, Graph, Node, Size, sizes
+from ferrule._native.ir import Check, Graph, Node, Size, in_order, sizes
 from ferrule._native.ir import primitives as p
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -139,6 +139,11 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], wanted: Sequence[str]) -> list
     return [nodes[index] for index in order]
 
 
+def _may_count_turns(x: Node) -> bool:
+    sources = [node.op for node in in_order([x]) if not node.inputs]
+    return x.count == 1 and sources.count("parameter") == 1 and "input" not in sources
+
+
 def _narrow_dtype(code: int) -> str | None:
     return next((dtype for dtype in tensors.NARROW if tensors.code_of(dtype) == code), None)
 
@@ -212,8 +217,8 @@ class Step:
         settled = self.scope.extents.settled(value)
         if value.dtype == "int64" and (dtype := self._narrow_result(index)):
             self.scope.narrow[self.node.output[index]] = dtype
-            # A size is taken to fit in int32, where TensorFlow keeps it.
-            is_size = dtype == "int32" and settled is not None
+            # Sizes and the counters of loops are taken to fit in int32, where TensorFlow has them.
+            is_size = dtype == "int32" and (settled is not None or _may_count_turns(value))
             if self.node.op_type in _OVERFLOWING and not is_size:
                 return tensors.wrapped(value, dtype)
         return settled or value

@@ -10,7 +10,7 @@ import onnx
 from onnx import inliner, numpy_helper
 
 from ferrule._native.errors import NotLowerable
-from ferrule._native.frontends.onnx import operators, rewriting, tensors  # noqa: F401
+from ferrule._native.frontends.onnx import is_beyond_runtime, operators, rewriting, tensors  # noqa: F401
 from ferrule._native.frontends.onnx.extents import Extents
 from ferrule._native.frontends.onnx.scope import (
     OPERATORS,
@@ -96,8 +96,17 @@ class OnnxSource(Source):
         content = rewriting.with_noise_as_inputs(self._model, self._draws)
         return self._open_session(rewriting.in_float32(content))
 
-    def run(self, program: Program, trial: Trial) -> Outcome:
+    def _run_in_some_kind(self, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
         """ONNX Runtime lacks many operators in float64. It then runs the model in float32."""
+        try:
+            return self._session.run(self._outputs, feed)
+        except Exception as error:
+            if not is_beyond_runtime(error):
+                raise
+        feed = {key: x.astype("float32") if x.dtype == "float64" else x for key, x in feed.items()}
+        return self._session_in_float32.run(self._outputs, feed)
+
+    def run(self, program: Program, trial: Trial) -> Outcome:
         feed = {
             each.name: np.asarray(
                 trial.inputs[each.name], tensors.dtype_of(each.type.tensor_type.elem_type), "C"
@@ -107,15 +116,7 @@ class OnnxSource(Source):
         for name, draw in self._draws.items():
             feed[name] = np.asarray(trial.noise.get(draw, 0), "float64", "C")
         try:
-            try:
-                results = self._session.run(self._outputs, feed)
-            except Exception as error:
-                if not rewriting.lacks_kernel(error):
-                    raise
-                feed = {
-                    k: x.astype("float32") if x.dtype == "float64" else x for k, x in feed.items()
-                }
-                results = self._session_in_float32.run(self._outputs, feed)
+            results = self._run_in_some_kind(feed)
         except Exception as error:
             raise Refusal(str(error)) from error
         return Outcome(dict(zip(self._outputs, results)))

@@ -61,6 +61,10 @@ class Symbols:
                 positional, named = tree_unflatten(arguments, self._program.call_spec.in_spec)
                 names = self._program.module_call_graph[0].signature.forward_arg_names or ()
                 self._arguments = {"args": positional, **dict(zip(names, positional)), **named}
+                # The members of `*rest` are listed as rest_0, rest_1 and so on.
+                for place, name in enumerate(names):
+                    if name.endswith("_0"):
+                        self._arguments.setdefault(name[:-2], positional[place:])
                 holds = self._value(ast.parse(code, mode="eval").body)
             except (AttributeError, LookupError, SyntaxError, TypeError) as error:
                 raise NotLowerable(f"it was exported with the condition {code}") from error

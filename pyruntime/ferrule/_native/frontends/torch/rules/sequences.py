@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, Sequence
+import weakref
+from typing import Any, Callable, NamedTuple, Sequence
 
 from ferrule._native.builders import attention, norms, products, recurrent, reductions, shapes
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch.rules import promotion
 from ferrule._native.frontends.torch.rules.table import rule
-from ferrule._native.ir import Node
+from ferrule._native.ir import Node, Size
 from ferrule._native.ir import primitives as p
 
 _CELLS: dict[str, Callable[..., recurrent.Cell]] = {
@@ -181,6 +182,10 @@ def multi_head_attention(
 def encoder_layer(
     x: Node, num_heads: int, use_gelu: bool, norm_first: bool, eps: float, **given: Any
 ) -> Node:
+    nesting = _nesting_of(x)
+    if nesting:
+        given.update(mask=~nesting.is_present, mask_type=1)
+
     def attend(x: Node) -> Node:
         names = (
             "embed_dim",
@@ -204,4 +209,51 @@ def encoder_layer(
 
     for number, block in enumerate((attend, feed_forward), 1):
         x = x + block(norm(x, number)) if norm_first else norm(x + block(x), number)
-    return x
+    return _nested(x, nesting) if nesting else x
+
+
+# ---- The nested tensors in which `TransformerEncoder` keeps padded sequences ----
+
+
+class _Nesting(NamedTuple):
+    #: [batch, positions].
+    is_present: Node
+    #: False if torch would not have nested them, since some padding is not at the end.
+    is_nested: Node
+
+
+#: The masks for which the model has asked whether it may nest.
+_ASKED: weakref.WeakSet[Node] = weakref.WeakSet()
+
+
+def _nested(x: Node, nesting: _Nesting) -> Node:
+    return x.graph.node("variable", [x], x.dtype, x.shape, serial=x.graph.count, nesting=nesting)
+
+
+def _nesting_of(x: Node) -> _Nesting | None:
+    return x.attributes.get("nesting")
+
+
+@rule("_nested_tensor_from_mask_left_aligned")
+def may_nest(x: Node, mask: Node) -> bool:
+    """Either way the layers do the same, so the true answer is only needed at the end."""
+    _ASKED.add(mask)
+    return True
+
+
+@rule("_nested_tensor_from_mask")
+def nest(x: Node, mask: Node, mask_check: bool) -> Node:
+    places = shapes.positions(mask, 1)
+    leading = places < p.reduce("min", p.apply("where", mask, mask.shape[1], places), [1])
+    if mask in _ASKED:
+        return _nested(x, _Nesting(mask, p.reduce("min", leading | ~mask, [0, 1])))
+    return _nested(x, _Nesting(leading, x.graph.constant(True)))
+
+
+@rule("to_padded_tensor")
+def unnest(x: Node, padding: float, output_size: Sequence[Size] | None) -> Node:
+    nesting = _nesting_of(x)
+    if nesting is None or output_size is None:
+        raise NotLowerable("it uses nested tensors outside a transformer's encoder")
+    is_kept = shapes.unsqueeze(nesting.is_present | ~nesting.is_nested, 2)
+    return p.expand(p.apply("where", is_kept, x, padding), output_size)

@@ -53,7 +53,7 @@ def test_one_fortran_program_gets_the_same_numbers_from_each(build, network, fol
         folder / "export": "native",
         folder / "bundle": "native",
         folder / "aoti": "inductor",
-        folder / "onnx": "onnx",
+        folder / "onnx": "native",
         f"{FACTORIES}:module": "torch",
         f"{FACTORIES}:function": "python",
         "python:factories:Estimator": "python",

@@ -106,6 +106,10 @@ class Engine(abc.ABC):
 
         raise NotLowerable(f"models on the {self.name} engine do not lower")
 
+    def self_contained(self, content: bytes) -> bytes:
+        """The model's file as a bundle keeps it: with whatever it reads from other files."""
+        return content
+
     def trainable(self) -> Trainable:
         raise Error(
             Status.ENGINE,

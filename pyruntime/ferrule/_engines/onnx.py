@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 import threading
-from typing import Any, Collection, Sequence
+from typing import TYPE_CHECKING, Any, Collection, Sequence
 
 import numpy as np
 
@@ -16,16 +16,23 @@ from ferrule._engines import Engine, only_forward
 from ferrule._engines.declared import Declared, FlatSignature, hidden_state
 from ferrule._host import imports, variables
 from ferrule._host.launcher import has_visible_gpu
+from ferrule._native import NotLowerable
+from ferrule._native.frontends.onnx import is_beyond_runtime
 from ferrule._values.arrays import to_numpy
 from ferrule._values.binding import Parameter
 from ferrule._values.devices import cuda_index
-from ferrule._values.flat import Inputs, Results, flatten
+from ferrule._values.flat import Examples, Inputs, Results, flatten
 from ferrule._values.random_streams import fold_seed
 from ferrule.capi import lib
+
+if TYPE_CHECKING:
+    from ferrule._native.lowering import Lowering
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 #: As a tensor that lies in another file names that.
 _EXTERNAL_DATA = b"\x0a\x08location\x12"
+#: Protobuf's limit.
+_MOST_BYTES = 2**31
 #: As a node's `op_type` is stored, in whichever graph or function.
 _RANDOM_OPERATORS = [
     b"\x22%c%s" % (len(name), name)
@@ -40,7 +47,9 @@ class OnnxEngine(Engine):
     name = "onnx"
     has_autograd = False
 
-    def __init__(self, source: Source, inputs: Sequence[Declared], device: str) -> None:
+    def __init__(
+        self, source: Source, inputs: Sequence[Declared], outputs: Sequence[str], device: str
+    ) -> None:
         # It would otherwise report to its makers from inside the simulation.
         with variables.lasting():
             os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -58,7 +67,13 @@ class OnnxEngine(Engine):
         self._opening = threading.Lock()
         if device == "auto" and self.device != "cpu" and not has_visible_gpu():
             self._take_the_cpu_unless_cuda_starts()
-        self._outputs = [output.name for output in self._session().get_outputs()]
+        self._outputs = list(outputs)
+        self._lowering: Lowering | None = None
+        try:
+            self._session()
+        except Error as error:
+            if not is_beyond_runtime(error) or not self._compiles():
+                raise
 
     def _choose_provider(self, device: str) -> Any:
         has_cuda = _CUDA in self._runtime.get_available_providers()
@@ -104,7 +119,7 @@ class OnnxEngine(Engine):
                     self._sessions[threads] = self._open(threads)
         return self._sessions[threads]
 
-    def _open(self, threads: int) -> Any:
+    def _open(self, threads: int, content: bytes | None = None) -> Any:
         settings = self._runtime.SessionOptions()
         settings.intra_op_num_threads, settings.inter_op_num_threads = threads, 1
         settings.log_severity_level = 4
@@ -116,7 +131,7 @@ class OnnxEngine(Engine):
         if self._seed is not None:
             # Each session has generators of its own, which take the process's seed as it is now.
             self._runtime.set_seed(fold_seed(self._seed + (len(self._sessions) << 32)))
-        model = self._model_to_open()
+        model = content or self._model_to_open()
         try:
             session = self._runtime.InferenceSession(
                 model, settings, [self._provider], enable_fallback=False
@@ -137,6 +152,44 @@ class OnnxEngine(Engine):
     def is_self_contained(self) -> bool:
         return _EXTERNAL_DATA not in self._content
 
+    def _whole_model(self) -> Any:
+        """With the weights of any external files inside it."""
+        try:
+            onnx = imports.require("onnx", imports.install_hint("onnx"))
+        except Error as error:
+            raise NotLowerable(f"reading its graph needs a package: {error}".rstrip(".")) from error
+        model = onnx.load_model_from_string(self._content)
+        onnx.load_external_data_for_model(model, self._folder)
+        return model
+
+    def start_lowering(self, examples: Examples | None) -> Lowering:
+        model = self._whole_model()
+        from ferrule._native.frontends.onnx.source import OnnxSource
+        from ferrule._native.lowering import Lowering
+
+        source = OnnxSource(model, lambda other: self._open(1, other) if other else self._session())
+        return Lowering(lambda: source, examples)
+
+    def lower(self, examples: Examples | None = None) -> bytes:
+        if self.device != "cpu":
+            raise NotLowerable(f"it is on {self.device}, and the native engine runs on the CPU")
+        if self._lowering is None:
+            self._lowering = self.start_lowering(examples)
+        elif examples is not None:
+            self._lowering.cover(examples)
+        return self._lowering.plan
+
+    def _compiles(self) -> bool:
+        with contextlib.suppress(NotLowerable), imports.undisturbed():
+            return bool(self.lower())
+        return False
+
+    def self_contained(self, content: bytes) -> bytes:
+        if self.is_self_contained():
+            return content
+        model = self._whole_model()
+        return model.SerializeToString() if model.ByteSize() < _MOST_BYTES else content
+
     def draws(self, is_seeded: bool) -> bool:
         return self._draws
 
@@ -146,7 +199,8 @@ class OnnxEngine(Engine):
     def reseed(self, seed: int) -> None:
         if self._draws:
             self._seed, self._sessions = seed, {}
-            self._session()
+            with contextlib.suppress(Error):  # It may be one that only the native engine runs.
+                self._session()
 
     def get_state(self) -> dict[str, Any]:
         if self._draws:

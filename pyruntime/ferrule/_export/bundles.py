@@ -79,9 +79,10 @@ def write_bundle(
     model = LoadedModel(source, options)
     plan = _lower(model, _examples(model, inputs) if inputs else None)
     metadata = {**model.metadata, **kept, **extra}
+    content = model.engine.self_contained(source.content or b"")
     with replacing(path) as target:
         facts, answers = stored.facts(model), stored.answers(model)
-        bundle.write(target, source.content, {"": plan}, facts, metadata, answers)
+        bundle.write(target, content, {"": plan}, facts, metadata, answers)
     return len(plan)
 
 

@@ -118,4 +118,5 @@ def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
 def open_engine(source: Source, options: Options) -> Engine:
     from ferrule._engines.onnx import OnnxEngine
 
-    return OnnxEngine(source, _interface(source)[0], options.device)
+    inputs, outputs = _interface(source)
+    return OnnxEngine(source, inputs, [each.name for each in outputs], options.device)

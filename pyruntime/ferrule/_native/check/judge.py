@@ -39,6 +39,8 @@ class Judge:
         #: False if no trial meets the model's own checks, so that the trials run past them.
         self.is_guarded = True
         self._scale, self._most, self._first = self._find_a_trial()
+        if source.is_coarser:
+            self._epsilon = agreement.SINGLE_PRECISION
 
     def _find_a_trial(self) -> tuple[Scale, float, tuple[Trial, Outcome]]:
         refusal = None

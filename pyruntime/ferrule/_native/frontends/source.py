@@ -73,6 +73,8 @@ class Source:
     is_declared = False
     #: The real dtype to try first for inputs that are not declared.
     kind = "float32"
+    #: `run` has had to compute a model of float64 in float32.
+    is_coarser = False
 
     def name_inputs(self, keys: Sequence[str | None]) -> list[str]:
         """A key for each input of a call, or "" for one that is too many."""

@@ -14,7 +14,9 @@ from ferrule._native.frontends.onnx.scope import (
     name_of,
     needed_nodes,
     subgraphs,
+    versions_of,
 )
+from ferrule._native.frontends.onnx.tensors import code_of
 
 #: The operator that stands for standard noise in float64, of the shape that it is given.
 NOISE = "ferrule.Noise"
@@ -115,9 +117,9 @@ def _with_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> onnx.Gra
     return helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
 
 
-def standardise_erfc(model: onnx.ModelProto) -> None:
-    """Keras writes its GELU with an Erfc, which ONNX does not have."""
-    if any(name_of(node) == "Erfc" for node in model.graph.node):
+def standardise_erfc(model: onnx.ModelProto) -> bool:
+    """Keras writes its GELU with an Erfc, which ONNX does not have. True if there was one."""
+    if found := any(name_of(node) == "Erfc" for node in model.graph.node):
         nodes = []
         for node in model.graph.node:
             writer = _Writer(node, {})
@@ -126,6 +128,23 @@ def standardise_erfc(model: onnx.ModelProto) -> None:
                 writer.add("Sub", one, erf, result=node.output[0])
             nodes += writer.nodes or [node]
         model.graph.CopyFrom(_with_nodes(model.graph, nodes))
+    return found
+
+
+def unzip_maps(model: onnx.ModelProto) -> bool:
+    """A classifier's dict for each row becomes a row of an array, in the order of sorted labels."""
+    zips = {node.output[0]: node for node in model.graph.node if node.op_type == "ZipMap"}
+    for node in zips.values():
+        labels = list(helper.get_attribute_value(node.attribute[0]))
+        order = numpy_helper.from_array(np.argsort(labels), f"{node.output[0]}.order")
+        model.graph.initializer.append(order)
+        node.CopyFrom(helper.make_node("Gather", [node.input[0], order.name], node.output, axis=-1))
+    for output in model.graph.output:
+        if output.name in zips:
+            output.CopyFrom(helper.make_tensor_value_info(output.name, TensorProto.FLOAT, None))
+    if zips and "" not in versions_of(model.opset_import):
+        model.opset_import.append(helper.make_opsetid("", 13))
+    return bool(zips)
 
 
 def with_noise_as_inputs(model: onnx.ModelProto, draws: dict[str, int]) -> bytes:
@@ -139,20 +158,22 @@ def with_noise_as_inputs(model: onnx.ModelProto, draws: dict[str, int]) -> bytes
     return changed.SerializeToString()
 
 
-def in_float32(content: bytes) -> bytes:
+def in_kind(content: bytes, dtype: str) -> bytes:
+    """With all reals as "float32" or as "float64"."""
+    new, old = code_of(dtype), code_of("float64" if dtype == "float32" else "float32")
     model = onnx.ModelProto.FromString(content)
     nodes = list(all_nodes(model.graph.node))
     graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
     attributes = [attribute for node in nodes for attribute in node.attribute]
     for tensor in (*(t for g in graphs for t in g.initializer), *(a.t for a in attributes)):
-        if tensor.data_type == TensorProto.DOUBLE:
+        if tensor.data_type == old:
             with np.errstate(over="ignore"):
-                narrowed = numpy_helper.to_array(tensor).astype("float32")
-            tensor.CopyFrom(numpy_helper.from_array(narrowed, tensor.name))
+                converted = numpy_helper.to_array(tensor).astype(dtype)
+            tensor.CopyFrom(numpy_helper.from_array(converted, tensor.name))
     for value in (each for g in graphs for each in (*g.input, *g.output, *g.value_info)):
-        if value.type.tensor_type.elem_type == TensorProto.DOUBLE:
-            value.type.tensor_type.elem_type = TensorProto.FLOAT
+        if value.type.tensor_type.elem_type == old:
+            value.type.tensor_type.elem_type = new
     for attribute in attributes:
-        if attribute.name in ("to", "dtype", "stash_type") and attribute.i == TensorProto.DOUBLE:
-            attribute.i = TensorProto.FLOAT
+        if attribute.name in ("to", "dtype") and attribute.i == old:
+            attribute.i = new
     return model.SerializeToString()

@@ -18,7 +18,7 @@ from onnx import helper
 from ferrule._native.builders import shapes
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.onnx import tensors
-from ferrule._native.frontends.onnx.extents import Extents, require_outside_scans
+from ferrule._native.frontends.onnx.extents import Extents, is_small, require_outside_scans
 from ferrule._native.ir import Check, Graph, Node, Size, in_order, sizes
 from ferrule._native.ir import primitives as p
 
@@ -105,15 +105,17 @@ class Scope:
         self.values[name] = value
         self.narrow[name] = _narrow_dtype(code)
 
-    def run(self, graph: onnx.GraphProto, inputs: Sequence[Any] = ()) -> list[Any]:
+    def run(
+        self, graph: onnx.GraphProto, inputs: Sequence[Any] = (), wanted: Sequence[str] = ()
+    ) -> list[Any]:
         if graph.sparse_initializer:
             raise NotLowerable("it has sparse weights")
         for tensor in graph.initializer:
-            if tensor.name not in self.values.maps[0]:
+            if tensor.name not in self.values.maps[0] and tensor.data_type != tensor.STRING:
                 self.declare(tensor.name, tensors.constant(self.graph, tensor), tensor.data_type)
         for declared, value in zip(graph.input, inputs):
             self.declare(declared.name, value, declared.type.tensor_type.elem_type)
-        return self.run_nodes(graph.node, [each.name for each in graph.output])
+        return self.run_nodes(graph.node, wanted or [each.name for each in graph.output])
 
     def run_nodes(self, nodes: Sequence[onnx.NodeProto], wanted: Sequence[str]) -> list[Any]:
         for node in needed_nodes(nodes, wanted):
@@ -161,13 +163,16 @@ class Step:
     def __init__(self, scope: Scope, node: onnx.NodeProto) -> None:
         self.scope, self.node, self.graph = scope, node, scope.graph
         self.version = scope.versions.get(_domain(node.domain), 0)
+        if unknown := [name for name in node.input if name and scope.values.get(name) is None]:
+            raise NotLowerable(f'its value "{unknown[0]}" is not a tensor of numbers')
         self._inputs = [scope.values[name] if name else None for name in node.input]
         self._attributes = {each.name: _attribute(each) for each in node.attribute}
         #: The narrow dtypes of the results, from an operator that runs other nodes.
         self.result_dtypes: list[str | None] = []
 
     def check(self, holds: Node, message: str) -> None:
-        if self.scope.extents.settled(holds) is None or not all(self.scope.extents.known(holds)):
+        """What sizes alone decide is a condition of the plan instead."""
+        if not is_small(holds) or not all(self.scope.extents.known(holds)):
             self.scope.checks.append(Check(holds, message))
 
     def sizes(self, given: Any) -> list[Size]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable
+from typing import Any, Callable, Optional
 
 import numpy as np
 import onnx
@@ -24,8 +24,8 @@ from ferrule._native.frontends.onnx.scope import (
 from ferrule._native.frontends.source import Call, Outcome, Refusal, Source, Trial
 from ferrule._native.ir import REALS, Input, Node, Program
 
-#: Opens a serialised model in ONNX Runtime.
-Opener = Callable[[bytes], Any]
+#: Opens a serialised model in ONNX Runtime, or gives the file's own session for None.
+Opener = Callable[[Optional[bytes]], Any]
 
 _OLDEST_OPSET = 7
 #: Smaller initializers are literals, whose values may shape the graph.
@@ -39,12 +39,19 @@ class OnnxSource(Source):
         """The model holds all its weights, and is the source's to change."""
         self._model = inliner.inline_local_functions(model) if model.functions else model
         self._open_session = open_session
-        rewriting.standardise_erfc(self._model)
+        changes = [rewriting.standardise_erfc(self._model), rewriting.unzip_maps(self._model)]
         self._draws = rewriting.standardise_noise(self._model)
+        self._is_rewritten = any(changes) or bool(self._draws)
+        #: By the kind of all reals, or "" for the model's own. An error stands for one that failed.
+        self._sessions: dict[str, Any] = {}
         graph = self._model.graph
         weights = {tensor.name for tensor in graph.initializer}
         self._inputs = [each for each in graph.input if each.name not in weights]
-        self._outputs = [each.name for each in graph.output]
+        self._outputs = [
+            each.name
+            for each in graph.output
+            if each.type.tensor_type.elem_type != onnx.TensorProto.STRING
+        ]
         self.keys = [each.name for each in self._inputs]
         self.is_declared = all(each.type.tensor_type.HasField("shape") for each in self._inputs)
         self._require_operators()
@@ -72,10 +79,13 @@ class OnnxSource(Source):
         for declared, each in zip(self._inputs, inputs):
             scope.declare(each.key, each.node, declared.type.tensor_type.elem_type)
         for tensor in self._model.graph.initializer:
-            if tensors.dtype_of(tensor.data_type) in REALS and np.prod(tensor.dims) > _LEAST_WEIGHT:
+            if (
+                tensor.data_type in map(tensors.code_of, REALS)
+                and np.prod(tensor.dims) > _LEAST_WEIGHT
+            ):
                 read = functools.partial(numpy_helper.to_array, tensor)
                 scope.values[tensor.name] = graph.weight(tensor.name, read)
-        results = dict(zip(self._outputs, scope.run(self._model.graph)))
+        results = dict(zip(self._outputs, scope.run(self._model.graph, wanted=self._outputs)))
         if not all(isinstance(each, Node) for each in results.values()):
             raise NotLowerable("one of its results is not a tensor")
         return Program(
@@ -87,39 +97,48 @@ class OnnxSource(Source):
             narrow_results={key: dtype for key in results if (dtype := scope.narrow.get(key))},
         )
 
-    @functools.cached_property
-    def _session(self) -> Any:
-        return self._open_session(rewriting.with_noise_as_inputs(self._model, self._draws))
+    def _session(self, kind: str) -> Any:
+        if kind not in self._sessions:
+            content = None
+            if kind or self._is_rewritten:
+                content = rewriting.with_noise_as_inputs(self._model, self._draws)
+                content = rewriting.in_kind(content, kind) if kind else content
+            try:
+                self._sessions[kind] = self._open_session(content)
+            except Exception as error:
+                self._sessions[kind] = error
+        if isinstance(self._sessions[kind], Exception):
+            raise self._sessions[kind]
+        return self._sessions[kind]
 
-    @functools.cached_property
-    def _session_in_float32(self) -> Any:
-        content = rewriting.with_noise_as_inputs(self._model, self._draws)
-        return self._open_session(rewriting.in_float32(content))
+    def _run(self, trial: Trial, kind: str) -> dict[str, np.ndarray]:
+        def converted(value: Any, dtype: str) -> np.ndarray:
+            return np.asarray(value, kind if kind and dtype in REALS else dtype, "C")
 
-    def _run_in_some_kind(self, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
-        """ONNX Runtime lacks many operators in float64. It then runs the model in float32."""
+        feed = {
+            name: converted(trial.noise.get(n, 0), "float64") for name, n in self._draws.items()
+        }
+        for each in self._inputs:
+            dtype = tensors.dtype_of(each.type.tensor_type.elem_type)
+            feed[each.name] = converted(trial.inputs[each.name], dtype)
         try:
-            return self._session.run(self._outputs, feed)
+            return dict(zip(self._outputs, self._session(kind).run(self._outputs, feed)))
         except Exception as error:
-            if not is_beyond_runtime(error):
-                raise
-        feed = {key: x.astype("float32") if x.dtype == "float64" else x for key, x in feed.items()}
-        return self._session_in_float32.run(self._outputs, feed)
+            raise Refusal(str(error)) from error.__cause__ or error
 
     def run(self, program: Program, trial: Trial) -> Outcome:
-        feed = {
-            each.name: np.asarray(
-                trial.inputs[each.name], tensors.dtype_of(each.type.tensor_type.elem_type), "C"
-            )
-            for each in self._inputs
-        }
-        for name, draw in self._draws.items():
-            feed[name] = np.asarray(trial.noise.get(draw, 0), "float64", "C")
+        """ONNX Runtime lacks many operators in float64. It then runs the model in float32."""
         try:
-            results = self._run_in_some_kind(feed)
-        except Exception as error:
-            raise Refusal(str(error)) from error
-        return Outcome(dict(zip(self._outputs, results)))
+            return Outcome(self._run(trial, ""))
+        except Refusal as refusal:
+            if not is_beyond_runtime(refusal):
+                raise
+        self.is_coarser, results = True, self._run(trial, "float32")
+        reals = {key: x.dtype for key, x in program.results.items() if x.is_real}
+        return Outcome({key: x.astype(reals.get(key, x.dtype)) for key, x in results.items()})
+
+    def run_in_float64(self, program: Program, trial: Trial) -> Outcome:
+        return Outcome(self._run(trial, "float64"))
 
 
 def _input(call: Call, declared: onnx.ValueInfoProto) -> Input:
@@ -133,4 +152,4 @@ def _input(call: Call, declared: onnx.ValueInfoProto) -> Input:
         for each in tensor.shape.dim
     ]
     node = call.array(declared.name, dtype, shape if tensor.HasField("shape") else None)
-    return Input(declared.name, node, is_exact=dtype not in REALS)
+    return Input(declared.name, node)

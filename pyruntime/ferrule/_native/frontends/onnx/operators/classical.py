@@ -85,18 +85,18 @@ def linear_classifier(
     *,
     coefficients: Sequence[float],
     intercepts: Sequence[float],
-    classlabels_ints: Sequence[int],
+    classlabels_ints: Sequence[int] = (),
+    classlabels_strings: Sequence[str] = (),
     multi_class: int = 0,
     post_transform: str = "NONE",
-) -> tuple[Node, Node]:
-    if len(intercepts) != len(classlabels_ints):
+) -> tuple[Node | None, Node]:
+    if len(intercepts) != len(classlabels_ints or classlabels_strings):
         raise NotLowerable("its classifier does not have a score for each class")
     scores = _linear(x, coefficients, intercepts, len(intercepts))
     best = shapes.squeeze(reductions.place_of_extreme("max", scores, -1), -1)
-    labels = indexing.take(x.graph.constant(classlabels_ints, "int64"), best)
+    labels = (
+        indexing.take(x.graph.constant(classlabels_ints, "int64"), best)
+        if classlabels_ints
+        else None
+    )
     return labels, _TRANSFORMS[post_transform](scores)
-
-
-@operator("ai.onnx.ml.ZipMap")
-def zip_map(x: Node, **labels: Any) -> Node:
-    raise NotLowerable("its result is a list of dicts; convert it with the option zipmap=False")

@@ -1,0 +1,236 @@
+"""ONNX models on the native engine. Layers are in test_layers.py."""
+
+import math
+import sys
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+import ferrule
+from ferrule._cli import main
+from native.calls import assert_close, random
+from native.onnx_calls import session
+from support.programs import run
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Saves a model that is given in ONNX's text form, and these weights."""
+
+    def save(graph, opset=18, external=False, **weights):
+        imports = f'"" : {opset}, "ai.onnx.ml" : 3, "local" : 1'
+        model = onnx.parser.parse_model(f"<ir_version: 8, opset_import: [{imports}]> {graph}")
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(x, n) for n, x in weights.items()
+        )
+        path = tmp_path / "net.onnx"
+        onnx.save(model, path, save_as_external_data=external, location="weights", size_threshold=0)
+        return path
+
+    return save
+
+
+DENSE = "net (float[N, 6] x) => (float[N, 4] y) { h = MatMul(x, w) y = Tanh(h) }"
+
+#: Each takes x as [batch, length, 4].
+GRAPHS = {
+    "shape arithmetic in int32 and in reals": """
+        net (float[N, T, 4] x) => (float[N, ?, ?] y) <int64[1] a = {0}, int64[1] b = {1},
+                int64[1] c = {2}, float[1] half = {0.5}, int32[1] rest = {-1}> {
+            s = Shape(x) narrow = Cast<to = 6>(s) n = Slice(narrow, a, b) t = Slice(narrow, b, c)
+            real = Cast<to = 1>(t) halved = Mul(real, half) whole = Floor(halved)
+            h = Cast<to = 7>(whole) first = Slice(x, a, h, b)
+            h32 = Cast<to = 6>(h) joined = Concat<axis = 0>(n, rest, h32) new = Cast<to = 7>(joined)
+            y = Reshape(first, new)
+        }""",
+    "a range over a length": """
+        net (float[N, T, 4] x) => (float[N, T, 4] y) <int64 a = {0}, int64 b = {1},
+                int64[1] c = {1}> {
+            s = Shape(x) t = Gather(s, b) r = Range(a, t, b) real = Cast<to = 1>(r)
+            column = Unsqueeze(real, c) ones = ConstantOfShape<value = float[1] {1.5}>(s)
+            shifted = Add(x, column) y = Mul(shifted, ones)
+        }""",
+    "channels last, with the padding of TensorFlow": """
+        net (float[N, T, 4] x) => (float[N, ?, 4] y) {
+            first = Transpose<perm = [0, 2, 1]>(x)
+            down = Conv<auto_pad = "SAME_UPPER", strides = [2]>(first, k)
+            pooled = AveragePool<auto_pad = "SAME_UPPER", kernel_shape = [3], strides = [2]>(down)
+            up = ConvTranspose<auto_pad = "SAME_UPPER", strides = [2]>(pooled, k)
+            y = Transpose<perm = [0, 2, 1]>(up)
+        }""",
+    "a loop as Keras writes a recurrent layer": """
+        net (float[N, T, 4] x) => (float[T, N, 4] y) <int64 zero = {0}, int32 start = {0},
+                int32 one = {1}, bool yes = {1}, int64 most = {2147483647}> {
+            turns = Transpose<perm = [1, 0, 2]>(x) s = Shape(turns) t = Gather(s, zero)
+            limit = Cast<to = 1>(t) h0 = Gather(turns, zero)
+            count, last, same, y = Loop<body = turn (int64 i, bool go, int32 time, float[N, 4] h,
+                    float[4, 4] own) => (bool more, int32 next, float[N, 4] new, float[4, 4] kept,
+                    float[N, 4] out) {
+                item = Gather(turns, time) mixed = MatMul(h, own) sum = Add(item, mixed)
+                new = Tanh(sum) out = Identity(new) kept = Identity(own) next = Add(time, one)
+                real = Cast<to = 1>(next) more = Less(real, limit)
+            }>(most, yes, start, h0, w)
+        }""",
+    "a loop that values end": """
+        net (float[N, T, 4] x) => (float[N, T, 4] y) <int64 most = {20}, bool yes = {1},
+                float half = {0.5}> {
+            y = Loop<body = turn (int64 i, bool go, float[N, T, 4] v)
+                    => (bool more, float[N, T, 4] u) {
+                u = Mul(v, half) largest = ReduceMax<keepdims = 0>(u) more = Greater(largest, half)
+            }>(most, yes, x)
+        }""",
+    "a loop that fills a list": """
+        net (float[N, T, 4] x) => (float[N, T, ?] y) <int64 most = {3}, bool yes = {1}> {
+            empty = SequenceEmpty()
+            all = Loop<body = turn (int64 i, bool go, seq(float) old)
+                    => (bool more, seq(float) new) {
+                real = Cast<to = 1>(i) item = Mul(x, real) new = SequenceInsert(old, item)
+                more = Identity(go)
+            }>(most, yes, empty)
+            y = ConcatFromSequence<axis = 2>(all)
+        }""",
+    "a scan from the far end": """
+        net (float[N, T, 4] x) => (float[N, T, 4] y) <int64 zero = {0}> {
+            first = Gather<axis = 1>(x, zero)
+            last, y = Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1],
+                    scan_input_directions = [1], body = turn (float[N, 4] h, float[N, 4] item)
+                    => (float[N, 4] new, float[N, 4] out) {
+                sum = Add(h, item) new = Sin(sum) out = Neg(new)
+            }>(first, x)
+        }""",
+    "a branch on values": """
+        net (float[N, T, 4] x) => (float[N, T, 4] y) <float zero = {0}> {
+            total = ReduceSum<keepdims = 0>(x) is_positive = Greater(total, zero)
+            y = If<then_branch = a () => (float[N, T, 4] u) { u = Sin(x) },
+                   else_branch = b () => (float[N, T, 4] v) { v = Cos(x) }>(is_positive)
+        }""",
+    "a function of the model's own": """
+        net (float[N, T, 4] x) => (float[N, T, 4] y) { y = local.Leak<slope = 0.3>(x) }
+        <domain: "local", opset_import: ["" : 18]>
+        Leak <slope> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }""",
+    "narrow integers": """
+        net (float[N, T, 4] x) => (int32[N, T, 4] y) <float scale = {10},
+                int32 big = {2147483640}> {
+            scaled = Mul(x, scale) whole = Cast<to = 6>(scaled) y = Add(whole, big)
+        }""",
+    "a pipeline of scikit-learn": """
+        net (float[N, T, 4] x) => (int64[?] label, float[?, 2] chance) {
+            rows = Flatten<axis = 2>(x)
+            scaled = ai.onnx.ml.Scaler<offset = [1.0, 2.0, 0.0, 0.5],
+                scale = [2.0, 1.0, 0.5, 3.0]>(rows)
+            hidden = ai.onnx.ml.LinearRegressor<targets = 2, intercepts = [3.0, 1.0],
+                coefficients = [1.0, 2.0, 0.5, -1.0, 0.1, 0.3, -2.0, 1.0]>(scaled)
+            label, chance = ai.onnx.ml.LinearClassifier<classlabels_ints = [4, 9],
+                coefficients = [0.1, -0.2, -0.1, 0.2], intercepts = [0.5, -0.5],
+                post_transform = "LOGISTIC">(hidden)
+        }""",
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_one_bundle_gives_onnx_runtimes_results_at_every_size(name, save):
+    path = save(GRAPHS[name], w=random(4, 4) / 2, k=random(4, 4, 3))
+    assert main(["compile", str(path)]) == 0
+    runtime = session(path.read_bytes())
+    with ferrule.load(path.with_suffix(".fpef"), engine="native") as model:
+        for seed, shape in enumerate([(2, 6, 4), (5, 13, 4), (1, 8, 4)]):
+            x = random(*shape, seed=seed)
+            found = model(x)
+            found = tuple(found.values()) if isinstance(found, dict) else found
+            expected = runtime.run(None, {"x": x})
+            assert_close(found, tuple(expected) if expected[1:] else expected[0], 2e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "gates", "options"),
+    [
+        ("LSTM", 4, 'direction = "bidirectional", clip = 0.8'),
+        (
+            "LSTM",
+            4,
+            'direction = "reverse", activations = ["HardSigmoid", "Softsign", "Tanh"], '
+            "activation_alpha = [0.2], activation_beta = [0.5]",
+        ),
+        ("GRU", 3, 'direction = "bidirectional", linear_before_reset = 1'),
+        ("GRU", 3, 'direction = "reverse"'),
+        ("RNN", 1, 'activations = ["Relu"]'),
+    ],
+)
+def test_recurrent_layers_stop_at_each_rows_length(kind, gates, options, save):
+    sides = 1 + ("bidirectional" in options)
+    path = save(
+        f"""net (float[T, N, 4] x, int32[N] lengths) => (float[T, ?, N, 3] y, float[?, N, 3] h) {{
+            y, h = {kind}<hidden_size = 3, {options}>(x, w, r, b, lengths) }}""",
+        w=random(sides, 3 * gates, 4),
+        r=random(sides, 3 * gates, 3, seed=1) / 2,
+        b=random(sides, 6 * gates),
+    )
+    given = {"x": random(6, 3, 4), "lengths": np.array([6, 2, 4], "int32")}
+    found = ferrule.load(path, engine="native")(**given)
+    found = tuple(found.values()) if isinstance(found, dict) else found
+    assert_close(found, tuple(session(path.read_bytes()).run(None, given)))
+
+
+def test_float64_runs_where_onnx_runtime_has_only_float32(save):
+    kernel, x = random(1, 1, 3, dtype="float64"), random(1, 1, 9, dtype="float64")
+    path = save("net (double[N, 1, T] x) => (double[N, 1, ?] y) { y = Conv(x, k) }", k=kernel)
+    expected = np.correlate(x[0, 0], kernel[0, 0])
+    np.testing.assert_allclose(ferrule.load(path)(x)[0, 0], expected, atol=1e-14)
+
+
+@pytest.mark.xfail(reason="the native engine keeps no state yet")
+def test_noise_has_its_distribution_and_follows_the_seed(save):
+    path = save("""net (float[N, 2] x) => (float[N, 6] y) <float rate = {0.25}, bool on = {1}> {
+        a = RandomNormalLike<mean = 3.0, scale = 2.0>(x)
+        b = RandomUniformLike<low = -1.0, high = 5.0>(x)
+        c = Dropout(x, rate, on) y = Concat<axis = 1>(a, b, c) }""")
+    x = np.ones((20000, 2), "float32")
+    y, again = (ferrule.load(path, engine="native", seed=3)(x) for _ in range(2))
+    assert y.tobytes() == again.tobytes()
+    np.testing.assert_allclose(y.mean(0), np.repeat([3, 2, 1], 2), atol=0.06)
+    np.testing.assert_allclose(y.std(0), np.repeat([2, 3**0.5, 3**-0.5], 2), atol=0.06)
+
+
+def test_a_classifiers_dicts_are_an_array_in_the_order_of_sorted_labels(save):
+    path = save("""net (float[N, 3] x) => (seq(map(int64, float)) y) {
+        y = ai.onnx.ml.ZipMap<classlabels_int64s = [7, 2, 5]>(x) }""")
+    assert_close(ferrule.load(path, engine="native")(random(4, 3)), random(4, 3)[:, [1, 2, 0]])
+
+
+def test_the_erfc_of_keras_is_read(save):
+    path = save("net (float[N, 3] x) => (float[N, 3] y) { y = Erfc(x) }")
+    assert_close(
+        ferrule.load(path)(random(4, 3)), np.float32(np.vectorize(math.erfc)(random(4, 3)))
+    )
+
+
+def test_a_bundle_holds_external_weights(save):
+    path = save(DENSE, external=True, w=random(6, 4))
+    assert main(["compile", str(path)]) == 0
+    path.unlink(), (path.parent / "weights").unlink()
+    for engine in ("native", "onnx"):
+        model = ferrule.load(path.with_suffix(".fpef"), engine=engine)
+        assert_close(model(random(3, 6)), np.tanh(random(3, 6) @ random(6, 4)))
+
+
+def test_the_reason_names_every_operator_that_is_lacking(save):
+    path = save("""net (float[N, 2, 2] x) => (float[?] y) { d = Det(x) y = Unique(d) }""")
+    model = ferrule.load(path)
+    assert model.engine == "onnx" and "Det" in model.reason and "Unique" in model.reason
+
+
+def test_it_imports_no_torch_and_runs_without_the_onnx_package(save):
+    script = """
+import sys
+sys.modules["torch"] = sys.modules[sys.argv[2]] = None
+import numpy, ferrule
+model = ferrule.load(sys.argv[1])
+print(model(numpy.zeros((2, 6), "float32")).shape, model.engine, model.reason)
+"""
+    command = [sys.executable, "-c", script, save(DENSE, w=random(6, 4))]
+    env = {"FERRULE_CACHE": "off"}
+    assert run([*command, "torch"], env=env).stdout.startswith("(2, 4) native")
+    report = run([*command, "onnx"], env=env).stdout
+    assert report.startswith("(2, 4) onnx") and "pip install onnx" in report

@@ -1,7 +1,7 @@
 !> closure_2d STEPS FILE
 !>
-!> A vortex winds up a tracer on a periodic grid, and a convolutional network adds the mixing that the
-!> grid is too coarse for. Each MPI rank owns a band of rows. FILE gets the whole field.
+!> A vortex winds up a tracer on a periodic grid, and a convolutional network adds the mixing
+!> that the grid is too coarse for. Each MPI rank owns a band of rows. FILE gets the whole field.
 program closure_2d
   use, intrinsic :: iso_fortran_env, only: real64
   use ferrule, only: ferrule_model

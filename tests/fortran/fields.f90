@@ -1,7 +1,7 @@
 !> fields FOLDER: a cell has the same bits in any tile and layout, and a column in any batch.
 !>
-!> The bundle "first" maps 3 channels to 2 and loses 4 cells on each side, "last" is the same network
-!> behind a permutation, and "column" maps 5 inputs to 2 on each level.
+!> The bundle "first" maps 3 channels to 2 and loses 4 cells on each side, "last" is the same
+!> network behind a permutation, and "column" maps 5 inputs to 2 on each level.
 program fields
   use, intrinsic :: iso_fortran_env, only: int32, real32
   use ferrule, only: ferrule_model

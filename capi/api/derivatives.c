@@ -51,8 +51,9 @@ static ferrule_status describe(model_call *outer, array_list inputs, bool revers
 /* Has the runtime make the plan. If it cannot, `obstacle` says why. */
 static ferrule_status ask_for_plan(model_call *outer, const derivative_call *call, const route *way,
                                    const char **obstacle) {
-  ferrule_status status = runtime_call("model_derive", "MsA>s", outer->handle, route_name(way),
-                                       call->inputs.at, call->inputs.count, obstacle, NULL);
+  ferrule_status status =
+      runtime_call("model_derive", "MsAi>s", outer->handle, route_name(way), call->inputs.at,
+                   call->inputs.count, (int64_t)call->settings->reversed, obstacle, NULL);
   if (status != FERRULE_ERROR_RUNTIME) return status;
   return fail(status,
               "%s: it holds no plan for this %s. Add one with `ferrule compile --derivatives`. %s",

@@ -20,7 +20,7 @@ def assert_close(found, expected):
     assert_allclose(found, expected, 1e-10, 1e-13)
 
 
-@pytest.fixture(params=["torch"])
+@pytest.fixture(params=["torch", "native"])
 def engine(request):
     return request.param
 
@@ -137,8 +137,9 @@ def test_a_hyperelastic_network_gives_its_stress_and_its_stiffness(load, engine)
     assert_close(stiffness, by_row(hessian, 2))
 
 
-def test_derivatives_leave_the_state_and_the_noise_alone(load):
-    net, twin = (load(models.Remembering(), seed=3) for _ in range(2))
+def test_derivatives_leave_the_state_and_the_noise_alone(load, engine):
+    engine = engine.replace("native", "auto")
+    net, twin = (load(models.Remembering(), seed=3, engine=engine) for _ in range(2))
     x = normal(2, 3)
     for _ in range(3):
         slopes = net.gradient(x, np.ones_like(x))
@@ -147,6 +148,34 @@ def test_derivatives_leave_the_state_and_the_noise_alone(load):
         y = net(x)
         assert_close(y, slopes * x)
         assert_array_equal(y, twin(x))
+
+
+def test_derivatives_follow_training(tmp_path):
+    module, x = dense(3, 8, 2), normal(4, 3)
+    net = ferrule.load(saved(module, tmp_path / "net.pt"))
+    trainer = ferrule.Trainer(net, optimizer="sgd", learning_rate=0.5)
+    optimizer = torch.optim.SGD(module.parameters(), lr=0.5)
+    for _ in range(3):
+        assert_close(net.jacobian(x), by_row(whole_jacobian(module, x), 2))
+        assert net.engine == "native"
+        trainer.step(x, x[:, :2])
+        optimizer.zero_grad()
+        nn.functional.mse_loss(module(torch.tensor(x)), torch.tensor(x[:, :2])).backward()
+        optimizer.step()
+
+
+def test_native_derivatives_have_the_same_bits_whatever_the_batch_layout_and_threads(tmp_path):
+    path = saved(dense(6, 32, 32, 6).float(), tmp_path / "net.pt")
+    x, v = (normal(3000, 6, seed=seed).astype("float32") for seed in (0, 1))
+
+    def derivatives(net, x, v):
+        return net.gradient(x, v), net.tangent(x, v), net.jacobian(x)
+
+    one, two = (ferrule.load(path, engine="native", threads=threads) for threads in (1, 2))
+    expected = derivatives(one, x, v)
+    for rows in (slice(None), slice(5, 6), slice(7, 100, 3)):
+        for found, whole in zip(derivatives(two, np.asfortranarray(x)[rows], v[rows]), expected):
+            assert_array_equal(found, whole[rows])
 
 
 def test_wrong_arrays_are_refused_by_name(load):

@@ -29,7 +29,7 @@ class Pair(nn.Module):
         return a * b, a + 2 * b
 
 
-@pytest.mark.parametrize("engine", ["torch"])
+@pytest.mark.parametrize("engine", ["torch", "native"])
 def test_derivatives_take_sections_kinds_axis_orders_and_views(build, tmp_path, engine):
     for module in (Bilinear, Transposed, Pair):
         saved(module(), tmp_path / f"{module.__name__.lower()}.pt")

@@ -12,3 +12,14 @@ def test_the_demo_trains_a_closure_that_improves_forecasts(tmp_path):
     assert "Engine: native" in done.stdout
     assert float(re.search(r"Time per call: *(\S+)", done.stdout)[1]) > 0
     assert (tmp_path / "lorenz96.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_4d_var_passes_the_taylor_test_and_finds_a_better_state(tmp_path):
+    script = ROOT / "examples/lorenz96/assimilate.py"
+    done = run([sys.executable, script, "--output", tmp_path, "--samples", 1000, "--steps", 300])
+    assert abs(float(re.search(r"is right\): *(\S+)", done.stdout)[1]) - 2) < 0.01
+    assert float(re.search(r"mismatch: *(\S+)", done.stdout)[1]) < 1e-12
+    for before, after in re.findall(r"(\S+) to +(\S+)", done.stdout)[-2:]:
+        assert float(after) < float(before) / 4
+    assert "Engine: native" in done.stdout
+    assert (tmp_path / "assimilation.png").read_bytes().startswith(b"\x89PNG")

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import abc
 import functools
-from typing import Any, Callable, Collection, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Collection, NamedTuple, Sequence
 
 from ferrule._base.errors import Error, Status
 from ferrule._base.source import Source
 from ferrule._engines.options import Options
 from ferrule._values.flat import Examples, Inputs, Results
+
+if TYPE_CHECKING:
+    from ferrule._native.lowering import Lowering
 
 #: What `engine=` and FERRULE_ENGINE accept. The native engine is in C; see `Engine.lower`.
 NAMES = ("auto", "native", "torch", "inductor", "onnx", "ipu", "python")
@@ -37,6 +40,7 @@ class Engine(abc.ABC):
     narrows = False
     #: Whether `run` takes tensors that require gradients.
     has_autograd = True
+    _lowering: Lowering | None = None
 
     @abc.abstractmethod
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
@@ -109,6 +113,11 @@ class Engine(abc.ABC):
     def self_contained(self, content: bytes) -> bytes:
         """The model's file as a bundle keeps it: with whatever it reads from other files."""
         return content
+
+    @property
+    def lowering(self) -> Lowering | None:
+        """What the last plan of `lower` was made from."""
+        return self._lowering
 
     def trainable(self) -> Trainable:
         raise Error(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Mapping, Sequence
+from typing import Any, Hashable, Mapping
 
 from ferrule._base.errors import Error, Status, check, describe
 from ferrule._base.source import Source
@@ -24,6 +24,10 @@ _MOST_OFFERS = 16
 _DRAWS_NOISE = 2
 
 
+def _reason_of(obstacle: Exception) -> str:
+    return str(obstacle) if isinstance(obstacle, NotLowerable) else describe(obstacle)
+
+
 class ModelPeer(LoadedModel):
     """A loaded model that keeps its C object's plan and facts up to date."""
 
@@ -32,6 +36,8 @@ class ModelPeer(LoadedModel):
         self.address = address
         self._plan = b""
         self._plan_is_old = False
+        #: What `derive` has said since the plan was set.
+        self._answers: dict[Hashable, str] = {}
         self._needs_examples = False
         self._offers_left = _MOST_OFFERS
         self.turn: SharedTurn = SharedTurn(address, self._take_slots, self._give_slots)
@@ -57,6 +63,7 @@ class ModelPeer(LoadedModel):
         """Have C run `plan` from now on, or no plan if it is empty."""
         check(lib.ferrule_internal_model_set_plan(self.address, ffi.from_buffer(plan), len(plan)))
         self._plan, self._plan_is_old = plan, False
+        self._answers.clear()
         self.turn.is_news = True
 
     def adopt_plan(self, examples: list[Examples]) -> None:
@@ -147,13 +154,34 @@ class ModelPeer(LoadedModel):
             with contextlib.suppress(NotLowerable):
                 self.engine.lower(self._unseen.pop(0))
 
-    def derive(self, name: str, ranks: Sequence[tuple[str | None, int]]) -> str:
-        """Give C the plan of a derivative for inputs of these keys and ranks, or say why not."""
-        return "derivatives run in torch"
+    def derive(self, name: str, examples: Examples) -> str:
+        """Give C the plan of a derivative for inputs like these, or say why there is none."""
+        call = name, *((key, dtype, len(shape)) for key, dtype, shape in examples)
+        with self.turn:
+            if call not in self._answers:
+                try:
+                    with imports.undisturbed():
+                        plan = self._derived(name, examples)
+                    given = name.encode(), ffi.from_buffer(plan), len(plan)
+                    check(lib.ferrule_internal_model_add_derivative(self.address, *given))
+                    self._answers[call] = ""
+                    self.keep({name: plan})
+                except Exception as obstacle:
+                    self._answers[call] = _reason_of(obstacle)
+            return self._answers[call]
+
+    def _derived(self, name: str, examples: Examples) -> bytes:
+        # The peer of a stored plan has not read the model yet.
+        for offered in (None, examples):
+            self.lower(offered)
+            lowering = self.engine.lowering
+            if lowering and (places := lowering.derivatives.variants_for(examples)):
+                return lowering.derivatives.plan(name, places)
+        raise NotLowerable("no plan takes these inputs")
 
     def _note_obstacle(self, obstacle: Exception, examples: Examples | None) -> None:
         # Even a fault in the lowering must not keep a model from running on its own engine.
-        reason = str(obstacle) if isinstance(obstacle, NotLowerable) else describe(obstacle)
+        reason = _reason_of(obstacle)
         self.set_facts(reason=reason)
         if examples is None and isinstance(obstacle, NeedsExamples):
             self._needs_examples = True

@@ -8,6 +8,7 @@ from typing import Callable, Collection, Hashable, Iterable, NamedTuple
 
 from ferrule._native import compiler, probe
 from ferrule._native.check.judge import Judge
+from ferrule._native.derivatives import Derivatives
 from ferrule._native.errors import Misfit, NeedsExamples, NotLowerable
 from ferrule._native.format import Data, Variant, Writer
 from ferrule._native.frontends.source import Source
@@ -43,6 +44,7 @@ class Lowering:
         self.source = self._open_source()
         #: In the order that a call tries them.
         self.compiled: list[Compiled] = []
+        self.derivatives = Derivatives(self.source, self.compiled)
         self._data = Data()
         self._graphs: list[Graph] = []
         self._signatures: set[Hashable] = set()

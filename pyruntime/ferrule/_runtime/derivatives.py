@@ -13,14 +13,14 @@ from ferrule._runtime.bridge import Arrays, entry, new_tensor
 from ferrule._runtime.delivery import deliver
 from ferrule._values import arrays
 from ferrule._values.arrays import Value, cast_real, dtype_name, is_real, to_torch
-from ferrule._values.flat import Inputs, Results
+from ferrule._values.flat import Inputs, Results, examples_of
 from ferrule.capi import ffi, lib
 
 
 @entry
-def model_derive(model: ModelPeer, name: str, inputs: Arrays) -> str:
+def model_derive(model: ModelPeer, name: str, inputs: Arrays, reverse: int) -> str:
     """Give C the plan of this name for such inputs, or else the reason why there is none."""
-    return model.derive(name, [(key, value.ndim) for key, value in inputs.views()])
+    return model.derive(name, examples_of(inputs.views(bool(reverse))))
 
 
 def _peek(model: LoadedModel, inputs: Inputs) -> Results:
@@ -68,12 +68,6 @@ def _like(seed: Value, value: Value, what: str) -> Value:
     return to_torch(seed).to(to_torch(value).device)
 
 
-def _saving_copies() -> Any:
-    """A call may overwrite the state that it has read, which autograd would then refuse."""
-    hooks = imports.require_torch().autograd.graph.saved_tensors_hooks
-    return hooks(lambda tensor: tensor.detach().clone(), lambda tensor: tensor)
-
-
 @entry
 def model_differentiate(
     model: LoadedModel,
@@ -86,6 +80,8 @@ def model_differentiate(
 ) -> None:
     _require_autograd(model, obstacle)
     torch = imports.require_torch()
+    from ferrule._torch.differentiation import saving_copies
+
     reverse = bool(is_reversed)
     inputs, seeds, derivatives, outputs = (each.views(reverse) for each in lists)
     middle = len(seeds) + len(derivatives)
@@ -94,7 +90,7 @@ def model_differentiate(
         _match_results(call, _peek(model, inputs))
     leaves = _tracked(inputs, [match.input for match in matches])
     with torch.enable_grad(), model.calling("forward", advance=False):
-        with _saving_copies() if model.engine.keeps_state() else contextlib.nullcontext():
+        with saving_copies() if model.engine.keeps_state() else contextlib.nullcontext():
             by_key = model.engine.run("forward", inputs, None)
         _match_results(call, by_key)
         results = [to_torch(value) for value in by_key.values()]
@@ -119,7 +115,7 @@ def _derivatives(
     wanted: list[Any],
     reverse: bool,
 ) -> list[Any]:
-    from ferrule._engines import differentiation
+    from ferrule._torch import differentiation
 
     if kind == lib.FERRULE_INTERNAL_GRADIENT:
         ends = [results[match.result] for match, _ in seeds]
@@ -132,9 +128,10 @@ def _derivatives(
                 _like(d, x, f"direction {i + 1}") for i, ((_, d), x) in enumerate(zip(seeds, moved))
             ]
             return differentiation.tangents([results[m.result] for m in wanted], moved, steps)
-        blocks = [
-            differentiation.jacobian(results[m.result], leaves[m.input], m.row_axes) for m in wanted
-        ]
+        pairs = [(results[m.result], leaves[m.input], m.row_axes) for m in wanted]
+        for pair in pairs:
+            differentiation.require_independent_rows(*pair)
+        blocks = [differentiation.jacobian(*pair) for pair in pairs]
         return [block.transpose(-1, -2) if reverse else block for block in blocks]
     except differentiation.RowsMix:
         raise Error(

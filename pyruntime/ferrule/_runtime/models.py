@@ -13,7 +13,7 @@ from ferrule._host import imports
 from ferrule._model import attributes, plan_cache, stream
 from ferrule._model.peer import ModelPeer
 from ferrule._runtime.bridge import Arrays, entry, peers
-from ferrule._values.arrays import dtype_name
+from ferrule._values.flat import examples_of
 from ferrule.capi import ffi
 
 
@@ -53,8 +53,7 @@ def model_choose_seed(preload: str) -> int:
 
 @entry
 def model_lower(model: ModelPeer, inputs: Arrays, reverse: int) -> None:
-    views = inputs.views(bool(reverse))
-    model.lower([(key, dtype_name(value.dtype), tuple(value.shape)) for key, value in views])
+    model.lower(examples_of(inputs.views(bool(reverse))))
 
 
 @entry

@@ -29,6 +29,9 @@ _FLOOR = 32
 class Judge:
     """For one program. `keyed` is as for `noise.expand`, which `compiled` has been through."""
 
+    #: Those of a thorough check.
+    scales: Sequence[Scale] = SCALES
+
     def __init__(self, source: Source, program: Program, keyed: int = 0) -> None:
         self._source, self._program, self._keyed = source, program, keyed
         self.compiled = noise.expand(program, keyed)
@@ -82,7 +85,7 @@ class Judge:
 
     def check(self, handle: Any, is_thorough: bool) -> None:
         """Raise `NotLowerable` unless the open plan agrees with the reference."""
-        scales = [self._scale, *(s for s in SCALES if s is not self._scale and is_thorough)]
+        scales = [self._scale, *(s for s in self.scales if s is not self._scale and is_thorough)]
         for scale in scales:
             # A wrong rule shows again on other inputs, and a tie broken by rounding does not.
             faults = list(itertools.takewhile(bool, self._faults(handle, scale)))

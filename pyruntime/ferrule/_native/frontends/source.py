@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Mapping, NamedTuple, Protocol, Sequence
 
 import numpy as np
 
 from ferrule._native.ir import Graph, Node, Program, Size
+from ferrule._native.requests import Request
 
 
 class Call(Protocol):
@@ -51,6 +52,14 @@ class Trial:
     #: False to run past the model's own checks, since no trial input meets them.
     is_guarded: bool = True
 
+    def widened(self) -> Trial:
+        """With every real as float64."""
+
+        def wide(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+            return {k: x.astype(float) if x.dtype.kind == "f" else x for k, x in arrays.items()}
+
+        return replace(self, inputs=wide(self.inputs), state=wide(self.state))
+
 
 class Outcome(NamedTuple):
     results: Mapping[str, np.ndarray]
@@ -75,6 +84,8 @@ class Source:
     kind = "float32"
     #: `run` has had to compute a model of float64 in float32.
     is_coarser = False
+    #: Whether it has `differentiate`.
+    has_autograd = False
 
     def name_inputs(self, keys: Sequence[str | None]) -> list[str]:
         """A key for each input of a call, or "" for one that is too many."""
@@ -92,6 +103,17 @@ class Source:
     def run_in_float64(self, program: Program, trial: Trial) -> Outcome | None:
         """The same with every real as float64, if the reference can do that."""
         return None
+
+    def differentiate(
+        self,
+        program: Program,
+        trial: Trial,
+        request: Request,
+        seeds: Sequence[np.ndarray],
+        is_wide: bool,
+    ) -> list[np.ndarray]:
+        """The reference's outputs of a request for derivatives of `program`. Raises `Refusal`."""
+        raise NotImplementedError
 
     def read_state(self) -> dict[str, np.ndarray]:
         """The present value of every slot that `interpret` has made."""

@@ -22,6 +22,10 @@ from ferrule._native.requests import Line, Request
 _TYPICAL_EXTENT = 1000
 
 
+def seed_key(request: Request, place: int) -> str:
+    return f"{'direction' if request.kind == 'tangent' else 'weight'} {place + 1}"
+
+
 def differentiate(forward: Program, request: Request) -> Program:
     """Its results are keyed by their place among the request's outputs. It updates no state."""
     forward = simplify(replace(forward, updates={}), keeps_detach=True)
@@ -37,7 +41,7 @@ def differentiate(forward: Program, request: Request) -> Program:
     seeds = []
     for place, line in enumerate(request.seeds):
         like = inputs[line.input] if line.word == "by" else results[line.result]
-        key = f"{'direction' if line.word == 'by' else 'weight'} {place + 1}"
+        key = seed_key(request, place)
         seeds.append(Input(key, forward.graph.input(key, like.dtype, like.shape)))
     wanted = [line for line in request.outputs if line.word != "y"]
     found = _derivatives(request, wanted, [seed.node for seed in seeds], inputs, results)

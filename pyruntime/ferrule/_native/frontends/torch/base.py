@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
-from typing import Any, Callable, Iterable
+from typing import Any, Callable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -14,9 +15,12 @@ from ferrule._native.frontends.source import Call, Outcome, Source, Trial
 from ferrule._native.frontends.torch import containers, reference, scalars
 from ferrule._native.frontends.torch.attributes import Attributes, Readings, state_as_array
 from ferrule._native.frontends.torch.constants import Foreign
+from ferrule._native.frontends.torch.derivatives import by_autograd
 from ferrule._native.frontends.torch.tensors import Tensor
 from ferrule._native.frontends.torch.walk import Lessons, Walk
 from ferrule._native.ir import Program
+from ferrule._native.requests import Request
+from ferrule._torch.differentiation import saving_copies
 from ferrule._values.flat import flatten
 
 
@@ -40,6 +44,8 @@ def kind_of(weights: Iterable[torch.Tensor]) -> str:
 
 
 class TorchSource(Source):
+    has_autograd = True
+
     def __init__(self) -> None:
         self._lessons = Lessons()
         self._readings = Readings()
@@ -107,11 +113,24 @@ class TorchSource(Source):
         return Outcome(results, {name: state_as_array(value) for name, value in state.items()})
 
     def run_in_float64(self, program: Program, trial: Trial) -> Outcome:
-        def widened(arrays: Any) -> dict[str, np.ndarray]:
-            return {k: x.astype(float) if x.dtype.kind == "f" else x for k, x in arrays.items()}
+        return self.run(program, trial.widened(), is_wide=True)
 
-        wide = replace(trial, inputs=widened(trial.inputs), state=widened(trial.state))
-        return self.run(program, wide, is_wide=True)
+    def differentiate(
+        self,
+        program: Program,
+        trial: Trial,
+        request: Request,
+        seeds: Sequence[np.ndarray],
+        is_wide: bool,
+    ) -> list[np.ndarray]:
+        keys = {line.input for line in request.lines if line.word not in ("of", "y")}
+        leaves: dict[str, Any] = {
+            key: reference.tensor_of(trial.inputs[key]).requires_grad_() for key in keys
+        }
+        with reference.running(program, trial, is_wide):
+            with saving_copies() if program.slots else contextlib.nullcontext():
+                returned, _ = self.call(program, replace(trial, inputs={**trial.inputs, **leaves}))
+            return by_autograd(request, leaves, self.results_of(returned), seeds)
 
     def read_state(self) -> dict[str, np.ndarray]:
         readers = self._readings.readers

@@ -8,7 +8,6 @@ import re
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping, Sequence
 
-import numpy as np
 import torch
 
 from ferrule._native.errors import NotLowerable
@@ -16,6 +15,7 @@ from ferrule._native.frontends.source import Trial
 from ferrule._native.frontends.torch import branches, containers, guards, operators, scalars
 from ferrule._native.frontends.torch.attributes import Attributes, state_like
 from ferrule._native.frontends.torch.base import TorchSource
+from ferrule._native.frontends.torch.reference import tensor_of
 from ferrule._native.frontends.torch.rules import Number
 from ferrule._native.frontends.torch.rules.promotion import NARROW
 from ferrule._native.frontends.torch.tensors import Memory, Tensor
@@ -102,7 +102,7 @@ class ExportSource(TorchSource):
         def argument(key: str, declared: Any) -> Any:
             if not isinstance(declared, torch.Tensor):
                 return declared
-            tensor = torch.from_numpy(np.array(trial.inputs[key]))
+            tensor = tensor_of(trial.inputs[key])
             return tensor if tensor.is_floating_point() else tensor.to(declared.dtype)
 
         state = {name: state_like(self._weight(name), trial.state[name]) for name in program.slots}

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any, Callable, Mapping, Sequence
 
 import numpy as np
-import torch
 
 from ferrule._native.errors import Misfit, NeedsExamples, NotLowerable
 from ferrule._native.frontends.torch import queries, scalars
 from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.containers import InputDict
+from ferrule._native.frontends.torch.reference import tensor_of
 from ferrule._native.frontends.torch.rules import Number
 from ferrule._native.frontends.torch.tensors import Memory, Tensor
 from ferrule._native.frontends.torch.walk import Walk
@@ -159,5 +159,5 @@ def trial_arguments(
     parameters: Sequence[Parameter], program: Program, inputs: Mapping[str, np.ndarray]
 ) -> list[Any]:
     """What torch gets for the same call."""
-    given = [(e.key, torch.from_numpy(np.array(inputs[e.key]))) for e in program.inputs if e.node]
+    given = [(e.key, tensor_of(inputs[e.key])) for e in program.inputs if e.node]
     return Signature(parameters).bind(list(given))

@@ -79,6 +79,11 @@ class _Mode(DispatchMode):
         return containers.mapped(_widened, result) if self._is_wide else result
 
 
+def tensor_of(value: Any) -> torch.Tensor:
+    """A copy of a trial's input, which stays in the graph if it is a leaf of autograd."""
+    return value.clone() if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(value))
+
+
 def _widened(value: Any) -> Any:
     if isinstance(value, torch.Tensor) and value.dtype == torch.float32:
         return value.double()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Iterator, Sequence
+from typing import Any, ContextManager, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -18,6 +18,11 @@ class RowsMix(Exception):
 
 class NoTangent(Exception):
     """Forward mode is not to be had."""
+
+
+def saving_copies() -> ContextManager[None]:
+    """For a call that may overwrite state that it has read, which autograd would then refuse."""
+    return torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x)
 
 
 def _pull(ends: Sequence[Any], leaves: Sequence[Tensor], seeds: Sequence[Any], **how: Any) -> Any:
@@ -78,7 +83,7 @@ def _units(like: Tensor, row_axes: int) -> Iterator[Tensor]:
         yield unit.view(like.shape[row_axes:]).expand(like.shape)
 
 
-def _require_independent_rows(y: Tensor, x: Tensor, row_axes: int) -> None:
+def require_independent_rows(y: Tensor, x: Tensor, row_axes: int) -> None:
     """Any two rows differ in a bit of their numbers. Weights on the rows where a bit is set must
     give exactly zero on those where it is not, and the other way round."""
     count = math.prod(x.shape[:row_axes])
@@ -96,9 +101,9 @@ def _require_independent_rows(y: Tensor, x: Tensor, row_axes: int) -> None:
 
 
 def jacobian(y: Tensor, x: Tensor, row_axes: int) -> Tensor:
-    """[*rows, elements of a row of y, elements of a row of x], in the mode with fewer passes."""
+    """[*rows, elements of a row of y, elements of a row of x], in the mode with fewer passes.
+    The rows must not mix."""
     rows, shape = x.shape[:row_axes], (_width(y, row_axes), _width(x, row_axes))
-    _require_independent_rows(y, x, row_axes)
     if 0 in shape or not y.requires_grad:
         return y.new_zeros((*rows, *shape))
     if shape[1] <= shape[0]:
@@ -127,7 +132,7 @@ def _by_gradients(
     row_axes = int(y.ndim > 0 and all(x.shape[:1] == y.shape[:1] for x in leaves))
     try:
         for x in leaves:
-            _require_independent_rows(y, x, row_axes)
+            require_independent_rows(y, x, row_axes)
     except RowsMix:
         row_axes = 0
     if _width(y, row_axes) > _MOST_PASSES:

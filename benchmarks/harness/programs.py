@@ -44,6 +44,10 @@ def libtorch_program() -> Path:
     return _baseline("libtorch.cpp", "CXX", *_libtorch())
 
 
+def autograd_program() -> Path:
+    return _baseline("libtorch_autograd.cpp", "CXX", *_libtorch())
+
+
 def libtorch_loops_program() -> Path:
     flags, libraries, version = _libtorch()
     command = [*find_compiler("CXX"), *flags, CALLERS / "libtorch_loops.cpp", *libraries]

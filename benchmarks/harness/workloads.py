@@ -85,17 +85,14 @@ class Dense(Workload):
 
 
 @dataclass
-class Perceptron(Dense):
+class Layers(Workload):
     """Seeded random weights: the time of a dense network does not depend on them."""
 
     name: str
     widths: tuple[int, ...]
     activation: str
     batches: tuple[int, ...]
-    dtype = "float32"
-
-    def __post_init__(self) -> None:
-        self.multiply_adds = sum(map(math.prod, zip(self.widths, self.widths[1:])))
+    dtype: str = "float32"
 
     def torchscript(self) -> Path:
         def save(path: Path) -> None:
@@ -107,13 +104,20 @@ class Perceptron(Dense):
                 layers += [torch.nn.Linear(*sizes), getattr(torch.nn, self.activation)()]
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                torch.jit.script(torch.nn.Sequential(*layers[:-1]).eval()).save(str(path))
+                network = torch.nn.Sequential(*layers[:-1]).to(getattr(torch, self.dtype))
+                torch.jit.script(network.eval()).save(str(path))
 
         return product(f"{self.name}.pt", [self.widths, self.activation], save)
 
     def arrays(self, batch: int) -> tuple[Arrays, Arrays]:
-        rows = np.random.default_rng(0).standard_normal((batch, self.widths[0]), np.float32)
-        return {"input": rows}, {"output": np.full((batch, self.widths[-1]), np.nan, np.float32)}
+        rows = np.random.default_rng(0).standard_normal((batch, self.widths[0]), self.dtype)
+        return {"input": rows}, {"output": np.full((batch, self.widths[-1]), np.nan, self.dtype)}
+
+
+class Perceptron(Layers, Dense):
+    @property
+    def multiply_adds(self) -> int:
+        return sum(map(math.prod, zip(self.widths, self.widths[1:])))
 
 
 @dataclass
@@ -242,6 +246,7 @@ WORKLOADS: tuple[Workload, ...] = (
     Perceptron("eddy", (27, 20, 3), "ReLU", (1, 4736)),
     Perceptron("convection", (61, 128, 128, 128, 128, 148), "ReLU", (1, 16, 384)),
     Perceptron("climsim", (124, 768, 640, 512, 640, 640, 128), "LeakyReLU", (16, 384)),
+    Layers("material", (6, 32, 32, 6), "Tanh", (1, 512), "float64"),
     Mima(),
     Allegro(),
     Layered("ocean", (84,), 2, 4, axes=2, margin=20),

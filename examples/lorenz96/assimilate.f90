@@ -6,7 +6,7 @@ program assimilate
   use ferrule, only: ferrule_model
   use linearised, only: advance_adjoint, advance_tangent
   implicit none (type, external)
-  integer, parameter :: window = 40, steps_shown = 120, outer_loops = 4, inner_loops = 8
+  integer, parameter :: window = 40, steps_shown = 120, outer_loops = 5, inner_loops = 8
   real(real64), parameter :: background_error = 2, observation_error = 0.5_real64
   type(ferrule_model) :: closure
   real(real64) :: truth(n_slow, 0:steps_shown), background(n_slow), analysis(n_slow)
@@ -143,6 +143,8 @@ contains
         curved = direction/background_error**2 + adjoint(path, weight*tangent(path, direction))
         before = sum(residual**2)
         length = before/dot_product(direction, curved)
+        ! Where the linearised cost has lost touch with the true one, linearise again.
+        if (inner > 1 .and. cost(start + length*direction) > cost(start)) exit
         start = start + length*direction
         residual = residual - length*curved
         direction = residual + sum(residual**2)/before*direction

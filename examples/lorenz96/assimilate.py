@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from demo import build, make_closure, options, run
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 BLUE, ORANGE, GREY = "#1b6ca8", "#d1603d", "#c4c9cd"
 
@@ -25,6 +26,8 @@ def plot(folder: Path, path: Path) -> None:
 
     cost.semilogy(np.loadtxt(folder / "costs.txt"), ".-", color=BLUE)
     cost.set(title="Minimisation", xlabel="Iteration", ylabel="Cost")
+    cost.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
+    cost.yaxis.set_major_formatter("{x:g}")
 
     time, truth, before, after, observed, weight = np.loadtxt(folder / "states.txt").T
     state.axvspan(0, time[weight > 0].max(), color="#f1f3f4")

@@ -137,9 +137,8 @@ def test_a_hyperelastic_network_gives_its_stress_and_its_stiffness(load, engine)
     assert_close(stiffness, by_row(hessian, 2))
 
 
-def test_derivatives_leave_the_state_and_the_noise_alone(load, engine):
-    engine = engine.replace("native", "auto")
-    net, twin = (load(models.Remembering(), seed=3, engine=engine) for _ in range(2))
+def test_derivatives_leave_the_state_and_the_noise_alone(load):
+    net, twin = (load(models.Remembering(), seed=3) for _ in range(2))
     x = normal(2, 3)
     for _ in range(3):
         slopes = net.gradient(x, np.ones_like(x))

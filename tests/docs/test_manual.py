@@ -25,7 +25,6 @@ RUN_ELSEWHERE = {
     "training.md": ("fortran c python", "training/test_hosts.py"),
     "mpi.md": ("fortran", "training/test_hosts.py"),
     "poptorch.md": ("python", "poptorch_api/test_options.py"),
-    "derivatives.md": ("sh", "examples/test_lorenz96.py"),
     "potentials.md": ("sh", "examples/test_md.py"),
 }
 # These need hardware, the whole suite, a compilation of minutes or the reader's own program.

@@ -185,3 +185,37 @@ def test_a_flipped_bit_in_the_weights_is_refused(small_models, tmp_path):
     (tmp_path / "net.pt").write_bytes(content.replace(weights, weights[:-1] + b"\x41"))
     with pytest.raises(ferrule.Error, match="corrupt"):
         ferrule.load(tmp_path / "net.pt")
+
+
+class Described(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cutoff, self.levels, self.periodic, self.units = 4.5, 60, True, "eV"
+        self.species, self.widths = ["H", "O"], [3, 8]
+        self.layer = torch.nn.Linear(3, 2)
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+def test_an_attribute_comes_back_as_what_it_is(tmp_path):
+    module = Described()
+    torch.jit.script(module).save(str(tmp_path / "net.pt"))
+    net = ferrule.load(tmp_path / "net.pt")
+    for key in ("cutoff", "levels", "periodic", "units", "species"):
+        found, expected = net.attribute(key), getattr(module, key)
+        assert (found, type(found)) == (expected, type(expected))
+    assert net.attribute("widths").tolist() == module.widths
+    np.testing.assert_array_equal(net.attribute("layer.weight"), module.layer.weight.detach())
+    with pytest.raises(ferrule.Error, match='no attribute "absent"'):
+        net.attribute("absent")
+
+
+def test_a_repeated_call_sees_new_values_and_gives_arrays_of_its_own(tmp_path):
+    module = Described()
+    torch.jit.script(module).save(str(tmp_path / "net.pt"))
+    net, values = ferrule.load(tmp_path / "net.pt"), torch.randn(3, 4, 6)
+    for layout in (lambda x: x[:, :3].contiguous(), lambda x: x[:, ::2], lambda x: x[:3, :4].T):
+        found = [net(layout(x).numpy()) for x in values] + [net(x=layout(values[0]).numpy())]
+        for y, x in zip(found, [*values, values[0]]):
+            np.testing.assert_allclose(y, module(layout(x)).detach(), 1e-5, 1e-6)

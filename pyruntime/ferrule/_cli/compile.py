@@ -12,7 +12,9 @@ from ferrule._cli import add_load_options, options_on_the_cpu
 from ferrule._cli.array_files import read_inputs
 from ferrule._cli.modules import as_examples, find_model
 from ferrule._export import bundles
+from ferrule._export.derivatives import Wanted
 from ferrule._host import imports
+from ferrule._native.requests import KINDS
 from ferrule._values.flat import Inputs
 
 
@@ -29,6 +31,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="let an nn.Module's inputs vary along every axis, and not only the first",
     )
+    parser.add_argument(
+        "--derivatives",
+        nargs="*",
+        choices=KINDS,
+        help="add these, or else all three, so that they too need no Python",
+    )
+    parser.add_argument("--of", nargs="+", default=(), help="the results to differentiate, by key")
+    parser.add_argument("--by", nargs="+", default=(), help="the inputs to differentiate by")
     add_load_options(parser, running=False)
 
 
@@ -62,7 +72,9 @@ def run(arguments: argparse.Namespace) -> None:
             raise Error(Status.ARGUMENT, "a file states its own sizes. Leave out --any-size.")
         output = arguments.output or _default_output(arguments.model, is_file)
         source = Source(model) if is_file else _serialise(model, inputs, arguments)
-        plan_size = bundles.write_bundle(source, options, inputs, output, {})
+        kinds = () if arguments.derivatives is None else arguments.derivatives or KINDS
+        wanted = Wanted(kinds, arguments.of, arguments.by)
+        plan_size = bundles.write_bundle(source, options, inputs, output, {}, wanted)
     except Exception as error:
         raise as_error(error, arguments.model) from error
     print(f"{output}: {os.path.getsize(output)} bytes, of which the plan has {plan_size}")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 from ferrule._base.errors import Error, Status, as_error
 from ferrule._base.files import refuse_foreign_name, replacing
 from ferrule._base.source import Source
 from ferrule._client.values import as_array, spread
 from ferrule._engines.options import Options
+from ferrule._export.derivatives import Wanted, plans_of
 from ferrule._formats import bundle, recognise
 from ferrule._host import imports
 from ferrule._model import stored
@@ -25,6 +26,9 @@ def compile(
     *,
     any_size: bool = False,
     metadata: Mapping[str, str | bytes] | None = None,
+    derivatives: Sequence[str] = (),
+    of: Sequence[str] = (),
+    by: Sequence[str] = (),
 ) -> None:
     """Write a bundle, which loads and runs without Python.
 
@@ -32,6 +36,9 @@ def compile(
     `examples` are the inputs of one call: an array, a tuple of arguments, or a mapping by parameter
     name or dict key. They may be None if the model implies their shapes. A module's inputs may
     later vary along their first axis, or with `any_size` along every axis that its code allows.
+
+    `derivatives` names those of "gradient", "tangent" and "jacobian" that the bundle is to give
+    without Python. `of` and `by` narrow them to some results and inputs, by key.
     """
     given = () if examples is None else spread(None, examples)
     inputs: Inputs = [(key, None if value is None else as_array(value)) for key, value in given]
@@ -40,7 +47,10 @@ def compile(
     name = os.fspath(model) if is_file else type(model).__name__
     try:
         source = Source(name) if is_file else serialise(model, examples, name, any_size)
-        write_bundle(source, Options(device="cpu"), inputs, os.fspath(path), extra)
+        wanted = Wanted(
+            *([each] if isinstance(each, str) else each for each in (derivatives, of, by))
+        )
+        write_bundle(source, Options(device="cpu"), inputs, os.fspath(path), extra, wanted)
     except Exception as error:
         raise as_error(error, name) from error
 
@@ -66,7 +76,12 @@ def serialise(model: Any, examples: Any, name: str, any_size: bool) -> Source:
 
 
 def write_bundle(
-    source: Source, options: Options, inputs: Inputs, path: str, extra: Mapping[str, bytes]
+    source: Source,
+    options: Options,
+    inputs: Inputs,
+    path: str,
+    extra: Mapping[str, bytes],
+    wanted: Wanted,
 ) -> int:
     """Returns the size of the plan."""
     refuse_foreign_name(path, "a bundle")
@@ -78,11 +93,14 @@ def write_bundle(
         source, kept = bundle.original(source), bundle.metadata(source)
     model = LoadedModel(source, options)
     plan = _lower(model, _examples(model, inputs) if inputs else None)
+    plans = {"": plan}
+    if any(wanted) and model.engine.lowering:
+        plans.update(plans_of(model.engine.lowering, wanted))
     metadata = {**model.metadata, **kept, **extra}
     content = model.engine.self_contained(source.content or b"")
     with replacing(path) as target:
         facts, answers = stored.facts(model), stored.answers(model)
-        bundle.write(target, content, {"": plan}, facts, metadata, answers)
+        bundle.write(target, content, plans, facts, metadata, answers)
     return len(plan)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, ContextManager, Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,8 +42,8 @@ def gradients(results: Sequence[Any], leaves: Sequence[Tensor], seeds: Sequence[
 
 def _arbitrary(like: Tensor) -> Tensor:
     """Between 1 and 2, from a generator that is nobody else's."""
-    generator = torch.Generator().manual_seed(like.numel())
-    return (torch.rand(like.shape, generator=generator, dtype=torch.float64) + 1).to(like)
+    values = np.random.default_rng(like.numel()).uniform(1, 2, tuple(like.shape))
+    return torch.from_numpy(np.asarray(values)).to(like)
 
 
 class _Transpose:

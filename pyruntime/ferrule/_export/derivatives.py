@@ -1,0 +1,92 @@
+"""Chooses the plans of derivatives that go into a bundle."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence
+
+from ferrule._base.errors import Error, Status, listing
+from ferrule._native import NotLowerable
+from ferrule._native.ir import Node, Program
+from ferrule._native.ir.sizes import lone_factor
+from ferrule._native.passes import axes
+from ferrule._native.requests import KINDS, Line, Request
+
+if TYPE_CHECKING:
+    from ferrule._native.lowering import Lowering
+
+
+class Wanted(NamedTuple):
+    kinds: Sequence[str] = ()
+    #: The keys of results and inputs. Without any, those that a call without keys can mean.
+    of: Sequence[str] = ()
+    by: Sequence[str] = ()
+
+
+def plans_of(lowering: Lowering, wanted: Wanted) -> dict[str, bytes]:
+    _check(lowering.programs, wanted)
+    plans = {}
+    for kind in wanted.kinds:
+        places: dict[str, list[int]] = {}
+        for place, program in enumerate(lowering.programs):
+            for request in _requests(kind, program, wanted):
+                places.setdefault(request.name, []).append(place)
+        made, obstacles = {}, ["it has no such real inputs and results"]
+        for name, own in places.items():
+            try:
+                made[name] = lowering.derivatives.plan(name, own)
+            except NotLowerable as obstacle:
+                obstacles.append(str(obstacle))
+        if not made:
+            raise Error(
+                Status.ENGINE,
+                f"the native engine cannot give its {kind}: {obstacles[-1]}. Leave that out.",
+            )
+        plans.update(made)
+    return plans
+
+
+def _real_inputs(program: Program) -> dict[str, Node]:
+    return {e.key: e.node for e in program.inputs if e.node and e.node.is_real and not e.is_unread}
+
+
+def _check(programs: Sequence[Program], wanted: Wanted) -> None:
+    if not wanted.kinds and (wanted.of or wanted.by):
+        raise Error(Status.ARGUMENT, f"name the derivatives too, among: {listing(KINDS)}.")
+    inputs = dict.fromkeys(key for program in programs for key in _real_inputs(program))
+    choices = ("derivative", KINDS), ("result", programs[0].results), ("real input", inputs)
+    for given, (what, known) in zip(wanted, choices):
+        for key in given:
+            if key not in known:
+                raise Error(Status.KEY, f'it has no {what} "{key}". Use one of: {listing(known)}.')
+
+
+def _requests(kind: str, program: Program, wanted: Wanted) -> Iterator[Request]:
+    inputs, results = _real_inputs(program), list(wanted.of or program.results)
+    keys = list(wanted.by or inputs)
+    choices = [keys] if wanted.by or len(keys) < 2 else [keys, keys[:1]]
+    for by in choices if set(keys) <= set(inputs) else ():
+        if kind == "jacobian":
+            forms = _blocks(program, results, {key: inputs[key] for key in by})
+        else:
+            forms = [[*(Line("of", y) for y in results), *(Line("by", input=x) for x in by)]]
+        for lines, outputs in itertools.product(forms, ((), results)):
+            if lines and by:
+                yield Request.of(kind, [*lines, *(Line("y", key) for key in outputs)])
+
+
+def _blocks(program: Program, results: Sequence[str], inputs: dict[str, Node]) -> list[list[Line]]:
+    """With as many row axes as there can be, and also flattened if that is another shape."""
+    independent = axes.independent(program)
+    lines, is_flat = [], True
+    for result, key in itertools.product(results, inputs):
+        y, x, rows = program.results[result], inputs[key], 0
+        for own, its in zip(x.shape, y.shape):
+            is_one_row = own == 1 and not rows and x.rank > 1
+            if own != its or not (lone_factor(own) in independent or is_one_row):
+                break
+            rows += 1
+        if y.is_real:
+            lines.append(Line("block", result, key, x.rank - rows))
+            is_flat &= x.rank == y.rank == rows + 1
+    return [lines] if is_flat else [lines, [line._replace(word="matrix") for line in lines]]

@@ -1,11 +1,15 @@
 """What a model's code means: views, scalars, branches, loops, state and autograd."""
 
+from typing import Optional
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from ferrule._native import NotLowerable
+import ferrule
+from ferrule._cli import main
+from ferrule._native import NotLowerable, lower_torchscript, probe
 from ferrule._native.frontends.torch.torchscript import ScriptSource
 from ferrule._native.variants import extents
 from native.calls import assert_close, formula, in_torch, random
@@ -156,7 +160,8 @@ def test_a_long_loop_does_not_grow_the_graph():
 
 
 def test_numbers_and_switches_come_with_the_call():
-    code = "for _ in range(steps):\n    x = x * dt\nif clip:\n    x = x.relu()\nx + steps // 2"
+    code = "for _ in range(steps):\n    x = x * dt\nif clip:\n    x = x.relu()\n"
+    code += "x + steps // 2 + steps % 3 + dt % 0.4"
     module, x = formula(code, "x, dt: float, steps: int, clip: bool"), random(4)
     program = read(module, x, 0.5, 3, True)
     for numbers in [(0.5, 3, True), (-1.5, 5, False)]:
@@ -184,6 +189,8 @@ def test_a_raise_on_values_is_a_check_with_the_models_message(code):
 STATEFUL = [
     "self.total += x.sum(0); self.total * 1",
     "self.total[1:].mul_(0.5); old = self.total; self.total = old + x[0]; old * 1",
+    "if self.calls > 0:\n    self.total += x[0]\nself.calls += 1\nx * 1 + self.total",
+    "for t in range(x.size(0)):\n    self.total.mul_(0.5).add_(x[t])\nself.total * 1",
     "self.calls += 1; self.time += 0.25; x * self.calls + self.time",
     "if self.calls == 0:\n    self.total = x[0]\nself.calls += 1\nx - self.total",
 ]
@@ -192,11 +199,61 @@ STATEFUL = [
 @pytest.mark.parametrize("code", STATEFUL)
 def test_what_a_call_changes_is_state(code):
     module = formula(code, total=torch.ones(3), calls=0, time=0.0)
-    program = read(module, random(2, 3))
+    program = read(module, random(4, 3))
     state = {name: np.array(getattr(module, name)) for name in program.slots}
     for seed in range(3):
-        x = random(2, 3, seed=seed)
+        x = random(4, 3, seed=seed)
         assert_close(run(program, x, state=state), in_torch(module, x))
+
+
+class Remembers(nn.Module):
+    """Its state is None at first, and starts again with each new batch size."""
+
+    last: Optional[torch.Tensor]
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.last = nn.Linear(4, 3), None
+
+    def forward(self, x):
+        last = self.last
+        if last is None or last.size(0) != x.size(0):
+            last = torch.zeros(x.size(0), 3)
+        last = torch.tanh(last + self.layer(x))
+        self.last = last
+        return last
+
+
+def test_one_plan_follows_state_that_starts_as_none_and_takes_the_batchs_shape(tmp_path):
+    network = Remembers().requires_grad_(False)
+    torch.jit.script(network).save(tmp_path / "net.pt")
+    assert main(["compile", str(tmp_path / "net.pt")]) == 0
+    model = ferrule.load(tmp_path / "net.fpef", engine="native")
+    for rows in (5, 5, 5, 2, 2, 1, 1, 5):
+        assert_close(model(random(rows, 4)), in_torch(network, random(rows, 4)))
+    model.reset_state()
+    network.last = None
+    assert_close(model(random(5, 4)), in_torch(network, random(5, 4)))
+
+
+def test_what_only_some_calls_change_is_state_for_all(load):
+    code = "if more is not None:\n    self.total += more\nx * self.total"
+    module = formula(code, "x, more: Optional[Tensor] = None", total=torch.ones(3))
+    model, x = load(module), random(2, 3)
+    for arguments in [(x,), (x, x[0]), (x,), (x, x[1]), (x,)]:
+        assert_close(model(*arguments), in_torch(module, *arguments))
+
+
+def test_a_float_that_keeps_changing_is_repacked_like_a_weight():
+    module = formula("x * self.dt if self.dt > 0 else x", dt=1.0)
+    lowering, sources = lower_torchscript(module, [(None, "float64", (2,))]), []
+    for module.dt in (0.5, 0.25, 0.125, -1.0):
+        found, x = np.empty(2), random(2, dtype="float64")
+        with probe.opened(lowering.repack()) as handle:
+            probe.run_plan(handle, {"x": x}, {"output": found})
+        assert_close(found, in_torch(module, x))
+        sources.append(lowering.source)
+    assert sources[0] is sources[2] is not sources[3]
 
 
 GRADIENTS = [

@@ -42,4 +42,4 @@ def test_private_names_of_torch_have_one_home():
         if (names := set(private_names_of_torch(path)))
     }
     assert "_torch/jit.py" in found
-    assert {k: v for k, v in found.items() if not k.startswith(("_torch/", "_native/"))} == {}
+    assert {k: v for k, v in found.items() if not k.startswith("_torch/")} == {}

@@ -7,9 +7,9 @@ import json
 from typing import Any
 
 from ferrule import _formats
-from ferrule._base.errors import Status, as_error
+from ferrule._base.errors import Error, Status, as_error
 from ferrule._base.source import Source
-from ferrule._cli import add_load_options, load_from_options
+from ferrule._cli import add_load_options, load_from_options, options_on_the_cpu
 
 _LONGEST_LINE = 160
 
@@ -52,6 +52,22 @@ def _print(report: Any, indent: str = "") -> None:
             )
 
 
+def _obstacles(arguments: argparse.Namespace) -> list[str]:
+    """All that keeps it off the native engine, of which the reason has only the first."""
+    from ferrule._host import imports
+    from ferrule._model.loaded import LoadedModel
+    from ferrule._native import NotLowerable
+
+    try:
+        with imports.undisturbed():
+            LoadedModel(Source(arguments.model), options_on_the_cpu(arguments)).engine.lower()
+    except NotLowerable as obstacle:
+        return obstacle.obstacles
+    except Error:
+        pass  # It may load only on its device.
+    return []
+
+
 def run(arguments: argparse.Namespace) -> None:
     source = Source(arguments.model)
     try:
@@ -66,6 +82,8 @@ def run(arguments: argparse.Namespace) -> None:
         with load_from_options(arguments) as model:
             report.update(engine=model.engine, device=model.device)
             report["reason"] = model.reason or "the whole graph lowers, and agrees with torch"
+        if report["engine"] != "native":
+            report["obstacles"] = _obstacles(arguments)
     if arguments.json:
         print(json.dumps(report, indent=2))
     else:

@@ -7,11 +7,10 @@ from typing import Any, Mapping
 
 import numpy as np
 
-from ferrule._values.arrays import DTYPES, dtype_code, dtype_name, to_numpy, to_torch
+from ferrule._values.arrays import DTYPES, dtype_code
+from ferrule._values.slots import as_slot, from_slot
 
 _HEAD = struct.Struct("<4q")
-_NARROW = ("int8", "int16", "int32", "uint8")
-_KEPT = ("float32", "float64", "int64", "bool")
 
 
 def pack(slots: Mapping[str, np.ndarray]) -> bytes:
@@ -37,27 +36,13 @@ def unpack(packed: bytes) -> dict[str, np.ndarray]:
 
 def from_state(state: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """Those entries of an engine's state that a plan can use."""
-    slots = {}
-    for name, value in state.items():
-        kind = dtype_name(value.dtype) if hasattr(value, "dtype") else ""
-        if isinstance(value, (bool, int, float)):
-            slots[name] = np.array(value)
-        elif kind in (*_KEPT, *_NARROW) and "sparse" not in str(getattr(value, "layout", "")):
-            slots[name] = to_numpy(value).astype("int64" if kind in _NARROW else kind)
-    return slots
+    return {name: x for name, value in state.items() if (x := as_slot(value)) is not None}
 
 
 def into_state(state: Mapping[str, Any], slots: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """The engine's state with the values of these slots. Unchanged ones stay the same objects."""
     former, result = from_state(state), dict(state)
     for name in former.keys() & slots.keys():
-        old, new = state[name], np.array(slots[name])
-        if pack({name: new}) == pack({name: former[name]}):
-            continue
-        if not hasattr(old, "dtype"):
-            result[name] = type(old)(new.item())
-            continue
-        if dtype_name(old.dtype) in _NARROW:
-            new = new.astype(dtype_name(old.dtype))
-        result[name] = new if isinstance(old, np.ndarray) else to_torch(new)
+        if pack({name: slots[name]}) != pack({name: former[name]}):
+            result[name] = from_slot(slots[name], state[name])
     return result

@@ -17,6 +17,11 @@ class NotLowerable(Exception):
         place = "" if self.origin is None else str(self.origin)
         return super().__str__() + (place and f" (at {place})")
 
+    def recast(self, kind: type[NotLowerable]) -> NotLowerable:
+        other = kind(*self.args)
+        other.origin, other.others = self.origin, self.others
+        return other
+
     @property
     def obstacles(self) -> list[str]:
         """Every reason, each with its place."""
@@ -30,6 +35,10 @@ class NeedsExamples(NotLowerable):
 class DependsOnValues(NotLowerable):
     def __init__(self, what: str = "its control flow depends on the values of a tensor") -> None:
         super().__init__(what)
+
+
+class BeyondRule(NotLowerable):
+    """A rule cannot take its operands, which may be the fault of a guess at the inputs."""
 
 
 class Misfit(NotLowerable):

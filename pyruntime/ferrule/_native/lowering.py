@@ -38,10 +38,15 @@ class Lowering:
     def __init__(self, open_source: Callable[[], Source], examples: Examples | None = None) -> None:
         self._open_source = open_source
         self._examples = [] if examples is None else [list(examples)]
+        self.source = open_source()
+        self._lower()
+
+    def _lower_afresh(self) -> None:
+        former, self.source = self.source, self._open_source()
+        self.source.learn_from(former)
         self._lower()
 
     def _lower(self) -> None:
-        self.source = self._open_source()
         #: In the order that a call tries them.
         self.compiled: list[Compiled] = []
         self.derivatives = Derivatives(self.source, self.compiled)
@@ -56,6 +61,8 @@ class Lowering:
                 obstacle = reason
         if not self.compiled and obstacle is not None:
             raise obstacle
+        if not self.source.is_current():  # One variant's constant is another's state.
+            self._lower_afresh()
 
     @property
     def programs(self) -> list[Program]:
@@ -90,7 +97,7 @@ class Lowering:
         except NotLowerable as obstacle:
             is_guess = isinstance(obstacle, Misfit) or not siblings.is_made_of_rows(attempts[0])
             if is_guess:
-                raise NeedsExamples(str(obstacle)) from obstacle
+                raise obstacle.recast(NeedsExamples) from obstacle
             raise
 
     def _add_for(self, examples: Examples) -> None:
@@ -101,10 +108,7 @@ class Lowering:
             except NotLowerable as obstacle:
                 obstacles.append(obstacle)
         # With the shapes known, what would have been a wrong guess is final.
-        obstacle = obstacles[0]
-        final = NotLowerable(*obstacle.args)
-        final.origin, final.others = obstacle.origin, obstacle.others
-        raise final from obstacle
+        raise obstacles[0].recast(NotLowerable) from obstacles[0]
 
     def _add_family(self, attempts: list[Attempt]) -> None:
         """The first must compile. The others, and the siblings of all, are kept if they do."""
@@ -181,6 +185,8 @@ class Lowering:
         count = len(self.compiled)
         with contextlib.suppress(NotLowerable):
             self._extend(examples)
+        if not self.source.is_current():
+            self._lower_afresh()
         return len(self.compiled) > count
 
     def repack(self) -> bytes:
@@ -192,5 +198,5 @@ class Lowering:
         if self.source.is_current() and all(graph.refresh() for graph in self._graphs):
             self.plan = self._writer.write()
         else:
-            self._lower()
+            self._lower_afresh()
         return self.plan

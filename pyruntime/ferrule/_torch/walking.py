@@ -28,7 +28,7 @@ def method_graph(handle: Any, name: str) -> Any:
 def called_graph(call: Any) -> Any:
     """The code that a call runs, as a graph that takes the call's inputs. Python cannot reach a
     function from its call, but it can have the call inlined."""
-    graph = torch._C.Graph()
+    graph: Any = torch._C.Graph()
     given = {}
     for value in call.inputs():
         formal = graph.addInput().setType(value.type())

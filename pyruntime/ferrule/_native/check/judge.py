@@ -55,7 +55,9 @@ class Judge:
                     return scale, most, self._run(scale, most)
                 except Refusal as reason:
                     refusal = refusal or reason
-        raise NotLowerable(f"{self._source.reference} fails on a trial input: {refusal}")
+        raise NotLowerable(
+            f"{self._source.reference} fails on a trial input: {refusal}"
+        ) from refusal
 
     def _run(self, scale: Scale, most: float, seed: int = 0) -> tuple[Trial, Outcome]:
         trial = replace(self._trials.make(scale, most, seed), is_guarded=self.is_guarded)

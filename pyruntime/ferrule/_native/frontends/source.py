@@ -120,5 +120,8 @@ class Source:
         return {}
 
     def is_current(self) -> bool:
-        """False if the model has changed in more than what `Graph.refresh` reads again."""
+        """False if the programs so far are no longer the model's, even after `Graph.refresh`."""
         return True
+
+    def learn_from(self, former: Source) -> None:
+        """Take over what an outdated source of the same model has found out."""

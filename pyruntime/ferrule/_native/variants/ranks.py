@@ -9,7 +9,7 @@ import itertools
 from dataclasses import replace
 from typing import Collection, Iterator
 
-from ferrule._native.errors import Misfit, NeedsExamples, WrongDtype
+from ferrule._native.errors import BeyondRule, Misfit, NeedsExamples, WrongDtype
 from ferrule._native.frontends.source import Source
 from ferrule._native.ir.sizes import lone_factor
 from ferrule._native.variants.attempt import Attempt, Open, Supposition
@@ -24,9 +24,11 @@ def other_kind(kind: str) -> str:
     return "float32" if kind == "float64" else "float64"
 
 
-def _score(attempt: Attempt) -> tuple[bool, int, bool]:
+def _score(attempt: Attempt) -> tuple[bool, int, int]:
     """An obstacle that no shape mends may hide how far the shapes were right."""
-    return not attempt.failure, attempt.progress, not isinstance(attempt.failure, Misfit)
+    failure = attempt.failure
+    found = 0 if failure is None or isinstance(failure, Misfit) else 1 + len(failure.others)
+    return not failure, attempt.progress, found
 
 
 class _Search:
@@ -103,6 +105,9 @@ def guess(source: Source) -> Attempt:
     best = _Search(source).run()
     if isinstance(best.failure, Misfit):
         raise NeedsExamples(f"no shapes were found for its inputs: {best.failure}")
+    obstacles = [best.failure, *best.failure.others] if best.failure else []
+    if obstacles and not source.is_declared and all(isinstance(x, BeyondRule) for x in obstacles):
+        raise obstacles[0].recast(NeedsExamples)
     if best.failure is not None:
         raise best.failure
     if source.is_declared or batched_keys(best):

@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Callable, Collection, Iterator
 
 from ferrule._native.format import MAX_RANK
-from ferrule._native.ir import Formula, sizes
+from ferrule._native.ir import Shape, sizes
+from ferrule._native.ir.sizes import Symbol
 from ferrule._native.variants import kinds, ranks
-from ferrule._native.variants.attempt import Attempt, Open
+from ferrule._native.variants.attempt import Attempt, Extents, Open
 from ferrule._native.variants.extents import Uses
 
 #: More than this many batch axes are covered only while interpreting them stays cheap.
@@ -60,13 +61,7 @@ def with_other_answers(attempt: Attempt, is_wanted: Callable[[int], bool]) -> It
     for values in list(conditions.other_answers(attempt.symbols)):
         moved = [value for symbol, value in values.items() if value != conditions.hints[symbol]]
         if all(map(is_wanted, moved)):
-            shapes = {
-                key: tuple(
-                    Open(sizes.value_of(n, values)) if isinstance(n, Formula) else n
-                    for n in node.shape
-                )
-                for key, node in attempt.arrays.items()
-            }
+            shapes = {key: _as_called(x.shape, values) for key, x in attempt.arrays.items()}
             if not (other := attempt.again(attempt.pinned().with_shapes(shapes))).failure:
                 yield other
 
@@ -98,23 +93,32 @@ def _broadcasting(attempt: Attempt) -> Iterator[Attempt]:
                     yield other
 
 
-def _in_later_calls(attempt: Attempt) -> Iterator[Attempt]:
-    """A call may leave its state with another shape, such as that of its batch."""
-    for _ in range(_MOST_SHAPES_OF_STATE):
-        program, same = attempt.program, attempt.graph.conditions.same
-        slots = {
-            name: (new.dtype, tuple(n if isinstance(n, int) else Open() for n in new.shape))
-            for name, new in program.updates.items()
-            if (new.dtype, new.rank) != ((old := program.slots[name]).dtype, old.rank)
-            or not all(map(same, new.shape, old.shape))
-        }
-        supposition = replace(attempt.supposition, slots={**attempt.supposition.slots, **slots})
-        if supposition == attempt.supposition:
-            return
-        attempt = attempt.again(supposition)
-        if attempt.failure:
-            raise attempt.failure
-        yield attempt
+def _as_called(shape: Shape, values: dict[Symbol, int] | None) -> Extents:
+    """With examples for its open extents, or else with guesses."""
+    return tuple(
+        n if isinstance(n, int) else Open(sizes.value_of(n, values) if values else None)
+        for n in shape
+    )
+
+
+def _in_later_calls(attempt: Attempt, depth: int = _MOST_SHAPES_OF_STATE) -> Iterator[Attempt]:
+    """A call may leave its state with another shape, such as that of its batch. The next call
+    is likely to have that batch too, but may have another."""
+    program, conditions = attempt.program, attempt.graph.conditions
+    changed = {
+        name: new
+        for name, new in program.updates.items()
+        if (new.dtype, new.rank) != ((old := program.slots[name]).dtype, old.rank)
+        or not all(map(conditions.same, new.shape, old.shape))
+    }
+    for hints in (conditions.hints, None) if changed and depth else ():
+        slots = {name: (x.dtype, _as_called(x.shape, hints)) for name, x in changed.items()}
+        shapes = {key: _as_called(x.shape, hints) for key, x in attempt.arrays.items()}
+        supposition = attempt.pinned().with_shapes(shapes)
+        later = attempt.again(replace(supposition, slots={**supposition.slots, **slots}))
+        if not later.failure and later.signature != attempt.signature:
+            yield later
+            yield from _in_later_calls(later, depth - 1) if hints else ()
 
 
 def of(attempt: Attempt, free: Collection[str]) -> Iterator[Attempt]:

@@ -12,23 +12,18 @@ from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch import branches, constants, scalars
 from ferrule._native.frontends.torch.containers import OwnDict, OwnList
 from ferrule._native.frontends.torch.rules import Number
-from ferrule._native.frontends.torch.tensors import Memory, Tensor
+from ferrule._native.frontends.torch.tensors import BEFORE_THE_CALL, Memory, Tensor
 from ferrule._native.frontends.torch.walk import Walk
 from ferrule._native.ir import Node
+from ferrule._values import slots
 
 Reader = Callable[[], Any]
 
 
-def state_as_array(value: Any) -> np.ndarray:
-    return np.array(constants.as_array(value) if isinstance(value, torch.Tensor) else value)
-
-
-def state_like(former: Any, array: np.ndarray) -> Any:
-    """The array as an attribute of the same type."""
-    if not isinstance(former, torch.Tensor):
-        return type(former)(array.item())
-    tensor = torch.from_numpy(np.array(array))
-    return tensor.to(former.dtype) if constants.narrow_dtype(former) else tensor
+def state_as_array(name: str, value: Any) -> np.ndarray:
+    if (array := slots.as_slot(value)) is None:
+        raise NotLowerable(f'it keeps state in "{name}", which is neither a tensor nor a number')
+    return array
 
 
 def _outline(value: Any) -> Hashable:
@@ -40,7 +35,7 @@ def _outline(value: Any) -> Hashable:
     if isinstance(value, torch.Tensor):
         return value.dtype, value.shape, value.layout == torch.strided and value.stride()
     # To Python 1, 1.0 and True are equal, and so are 0.0 and -0.0.
-    return repr(value) if isinstance(value, (int, float, str, torch.device)) else type(value)
+    return repr(value) if isinstance(value, (int, float, str, torch.device)) else str(type(value))
 
 
 class Readings:
@@ -54,11 +49,10 @@ class Readings:
         if name not in self.readers:
             self.readers[name], self._outlines[name] = read, _outline(read())
 
-    def are_current(self, state: set[str]) -> bool:
-        return all(
-            name in state or _outline(read()) == self._outlines[name]
-            for name, read in self.readers.items()
-        )
+    def changed(self) -> list[str]:
+        return [
+            name for name, read in self.readers.items() if _outline(read()) != self._outlines[name]
+        ]
 
 
 class Attributes:
@@ -68,13 +62,19 @@ class Attributes:
         self._walk, self._readings = walk, readings
         self.values: dict[str, Any] = {}
         self.slots: dict[str, Node] = {}
+        self._numbers: set[str] = set()
         self._memories: dict[str, tuple[Memory, torch.Tensor]] = {}
 
     def get(self, name: str, read: Reader) -> Any:
         if name not in self.values:
             self._readings.add(name, read)
-            is_state = name in self._walk.lessons.state
-            self.values[name] = self._slot(name, read()) if is_state else self.hold(name, read)
+            lessons = self._walk.lessons
+            if name in lessons.state:
+                self.values[name] = self._slot(name, read())
+            elif name in lessons.dials and isinstance(read(), float):
+                self.values[name] = Number(self._walk.graph.weight(name, lambda: np.array(read())))
+            else:
+                self.values[name] = self.hold(name, read)
         return self.values[name]
 
     def set(self, name: str, read: Reader, value: Any) -> None:
@@ -108,18 +108,17 @@ class Attributes:
         return kind(map(member, range(len(value))))
 
     def _own(self, name: str, tensor: Tensor, value: torch.Tensor) -> None:
-        tensor.memory.owner = name
+        tensor.memory.owner, tensor.memory.birth = name, BEFORE_THE_CALL
         self._memories[name] = tensor.memory, value
 
     def _slot(self, name: str, value: Any) -> Any:
-        is_tensor = isinstance(value, torch.Tensor)
-        if constants.is_foreign(value) if is_tensor else not isinstance(value, (int, float)):
-            raise NotLowerable(
-                f'it keeps state in "{name}", which does not start as a tensor or a number'
-            )
-        node = self.slots[name] = self._walk.call.slot(name, state_as_array(value))
-        if not is_tensor:
+        node = self.slots[name] = self._walk.call.slot(name, state_as_array(name, value))
+        if isinstance(value, (int, float)):
+            self._numbers.add(name)
             return Number(node)
+        if slots.is_nothing(node):
+            return None
+        value = torch.empty(0) if value is None else value
         tensor = Tensor.of(node, constants.narrow_dtype(value), is_plain=False)
         self._own(name, tensor, value)
         return tensor
@@ -136,9 +135,14 @@ class Attributes:
         updates = {}
         for name, slot in self.slots.items():
             value = self.values[name]
-            if not isinstance(value, (Tensor, int, float)) and not scalars.is_symbolic(value):
-                raise NotLowerable(f'it keeps what is neither a tensor nor a number in "{name}"')
-            node = value.node if isinstance(value, Tensor) else scalars.as_node(self._walk, value)
+            if name in self._numbers and (
+                isinstance(value, (int, float)) or scalars.is_symbolic(value)
+            ):
+                node = scalars.as_node(self._walk, value)
+            elif name not in self._numbers and (value is None or isinstance(value, Tensor)):
+                node = self._walk.graph.constant(slots.NOTHING) if value is None else value.node
+            else:
+                raise NotLowerable(f'its state "{name}" does not stay a tensor, or a number')
             if node is not slot:
                 updates[name] = node
         return updates

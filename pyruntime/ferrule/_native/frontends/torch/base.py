@@ -49,6 +49,8 @@ class TorchSource(Source):
     def __init__(self) -> None:
         self._lessons = Lessons()
         self._readings = Readings()
+        #: The attributes that some finished program takes for constants.
+        self._constants: set[str] = set()
 
     def walk(self, walk: Walk, attributes: Attributes) -> tuple[Any, Callable[[], Program]]:
         """What the model returns, and what then gives a program that has its inputs alone."""
@@ -93,6 +95,7 @@ class TorchSource(Source):
         if not results:
             raise NotLowerable("it returns no tensor")
         updates = attributes.updates()
+        self._constants |= attributes.values.keys() - attributes.slots.keys()
         return replace(
             program(),
             results={key: value.node for key, value in results.items()},
@@ -110,7 +113,9 @@ class TorchSource(Source):
             key: value.detach().resolve_neg().numpy() if isinstance(value, torch.Tensor) else value
             for key, value in self.results_of(returned).items()
         }
-        return Outcome(results, {name: state_as_array(value) for name, value in state.items()})
+        return Outcome(
+            results, {name: state_as_array(name, value) for name, value in state.items()}
+        )
 
     def run_in_float64(self, program: Program, trial: Trial) -> Outcome:
         return self.run(program, trial.widened(), is_wide=True)
@@ -134,7 +139,19 @@ class TorchSource(Source):
 
     def read_state(self) -> dict[str, np.ndarray]:
         readers = self._readings.readers
-        return {name: state_as_array(readers[name]()) for name in sorted(self._lessons.state)}
+        return {
+            name: state_as_array(name, readers[name]())
+            for name in self._lessons.state & readers.keys()
+        }
 
     def is_current(self) -> bool:
-        return self._readings.are_current(self._lessons.state)
+        state, dials = self._lessons.state, self._lessons.dials
+        return not state & self._constants and set(self._readings.changed()) <= state | dials
+
+    def learn_from(self, former: Source) -> None:
+        assert isinstance(former, TorchSource)
+        readings, lessons = former._readings, former._lessons
+        floats = {
+            name for name in readings.changed() if isinstance(readings.readers[name](), float)
+        }
+        self._lessons = Lessons(state=set(lessons.state), dials=lessons.dials | floats)

@@ -13,7 +13,7 @@ import torch
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.source import Trial
 from ferrule._native.frontends.torch import branches, containers, guards, operators, scalars
-from ferrule._native.frontends.torch.attributes import Attributes, state_like
+from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.base import TorchSource
 from ferrule._native.frontends.torch.reference import tensor_of
 from ferrule._native.frontends.torch.rules import Number
@@ -27,6 +27,7 @@ from ferrule._torch.operators import schema_of
 from ferrule._torch.script_code import first_of_the_users
 from ferrule._torch.trees import tree_unflatten
 from ferrule._values.arrays import dtype_name
+from ferrule._values.slots import from_slot
 
 _KNOWN_OUTPUTS = ("USER_OUTPUT", "USER_INPUT_MUTATION", "BUFFER_MUTATION", "PARAMETER_MUTATION")
 
@@ -68,7 +69,8 @@ class ExportSource(TorchSource):
         return tree_unflatten(returned, self._program.call_spec.out_spec), changed
 
     def walk(self, walk: Walk, attributes: Attributes) -> tuple[Any, Callable[[], Program]]:
-        inputs, arguments = [], []
+        inputs: list[Input] = []
+        arguments: list[Any] = []
         symbols = guards.Symbols(walk, self._program)
         for key, declared in self._declared.items():
             if declared is None or isinstance(declared, (int, float, str)):
@@ -105,7 +107,7 @@ class ExportSource(TorchSource):
             tensor = tensor_of(trial.inputs[key])
             return tensor if tensor.is_floating_point() else tensor.to(declared.dtype)
 
-        state = {name: state_like(self._weight(name), trial.state[name]) for name in program.slots}
+        state = {name: from_slot(trial.state[name], self._weight(name)) for name in program.slots}
         values = self._placeholders(
             [argument(*pair) for pair in self._declared.items()],
             lambda name: state[name] if name in state else self._weight(name).detach(),

@@ -31,6 +31,8 @@ _ENDLESS = 2**63 - 1
 
 def run(walk: Walk, site: Hashable, body: Body, limit: Any, going: Any, carried: Any) -> Any:
     if isinstance(limit, Unknown) or isinstance(going, Unknown):
+        if isinstance(going, Unknown) and going.is_data:
+            walk.note(DependsOnValues())
         body(Unknown(), [Unknown()] * len(carried))
         return [Unknown()] * len(carried)
     conditions = walk.graph.conditions

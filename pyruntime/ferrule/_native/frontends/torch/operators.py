@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any, Sequence
 
 import torch
 
-from ferrule._native.errors import NeedsExamples, NotLowerable, WrongDtype
+from ferrule._native.errors import BeyondRule, NotLowerable, WrongDtype
 from ferrule._native.frontends.torch import (
     aliasing,
     constants,
@@ -21,14 +22,17 @@ from ferrule._native.frontends.torch import (
 from ferrule._native.frontends.torch.constants import Foreign
 from ferrule._native.frontends.torch.containers import CONTAINERS, Message
 from ferrule._native.frontends.torch.rules import Narrow, Number, promotion
+from ferrule._native.frontends.torch.rules.table import named_dtype
 from ferrule._native.frontends.torch.tensors import Tensor
 from ferrule._native.frontends.torch.walk import Unknown, Walk
 from ferrule._native.ir import Formula, Node, in_order
+from ferrule._native.ir.node import DTYPES
 from ferrule._torch import randomness
 from ferrule._torch.operators import schema_of
 
 #: The parameters that take no reals, with the dtype that they do take.
 _INDICES = {"index": "int64", "indices": "int64", "mask": "bool", "condition": "bool"}
+_HELD = (*DTYPES, *promotion.NARROW)
 #: What a trace does to sizes, which it holds as tensors.
 _ON_TRACED_SIZES = {"floor_divide": "floordiv", "remainder": "mod", "div": "floordiv"}
 
@@ -140,6 +144,10 @@ def _on_tensors(walk: Walk, operator: Operator, arguments: Sequence[Any], leaves
     containers.require_plain(leaves)
     if operator.rule is None or any(isinstance(leaf, Foreign) for leaf in leaves):
         return _fold(walk, operator, arguments)
+    if named.get("dtype") is not None and (dtype := named_dtype(named["dtype"])) not in _HELD:
+        if not all(map(constants.is_constant, leaves)):
+            raise NotLowerable(f"it converts values to {dtype}")
+        return _fold(walk, operator, arguments)
     if operator.rule in _ON_TRACED_SIZES and (size := _traced_size(walk, operator, arguments)):
         return size
     if operator.rule == "select" and isinstance(named.get("index"), Number):
@@ -147,22 +155,24 @@ def _on_tensors(walk: Walk, operator: Operator, arguments: Sequence[Any], leaves
     _check_indices(walk, operator, named)
     try:
         return _by_rule(walk, operator, arguments, leaves)
-    except NotLowerable as obstacle:
-        if type(obstacle) is not NotLowerable:
-            raise
+    except BeyondRule:
+        if any(isinstance(leaf, Number) and leaf.node.is_constant for leaf in leaves):
+            plain = containers.mapped(functools.partial(scalars.from_sizes, walk), list(arguments))
+            return apply(walk, operator, plain)
         if not operator.written and all(map(constants.is_constant, leaves)):
-            try:
+            with contextlib.suppress(NotLowerable):
                 return _fold(walk, operator, arguments)
-            except NotLowerable:
-                raise obstacle from None
-        if obstacle.__cause__ is not None and any(_has_guess(walk, leaf) for leaf in leaves):
-            raise NeedsExamples(f"{operator.schema.name} needs the shapes of its inputs") from None
         raise
 
 
-def _has_guess(walk: Walk, value: Any) -> bool:
-    shape = value.node.shape if isinstance(value, Tensor) else [value]
-    return any(isinstance(n, Formula) and walk.graph.conditions.is_guessed(n) for n in shape)
+def _call_rule(walk: Walk, operator: Operator, operands: Sequence[Any]) -> Any:
+    try:
+        return rules.call(walk, operator.schema, operands)
+    except (ArithmeticError, AssertionError, KeyError) as error:
+        form = f"it uses {operator.schema.name} in a form that the native engine lacks"
+        raise BeyondRule(form) from error
+    except NotLowerable as obstacle:
+        raise obstacle.recast(BeyondRule) if type(obstacle) is NotLowerable else obstacle from None
 
 
 def _operand(walk: Walk, takes_size: bool, value: Any) -> Any:
@@ -184,13 +194,11 @@ def _by_rule(walk: Walk, operator: Operator, arguments: Sequence[Any], leaves: l
         narrow = arguments[0].narrow
 
         def compute(node: Node) -> Any:
-            return rules.call(
-                walk, operator.schema, [Narrow(node, narrow) if narrow else node, *others]
-            )
+            return _call_rule(walk, operator, [Narrow(node, narrow) if narrow else node, *others])
 
         return aliasing.views(walk, operator, arguments, functools.lru_cache(2)(compute))
     operands = [_operand(walk, *pair) for pair in zip(operator.takes_sizes, arguments)]
-    result = rules.call(walk, operator.schema, operands)
+    result = _call_rule(walk, operator, operands)
     if operator.written:
         return _write(walk, operator, arguments, result)
     return aliasing.copies(walk, operator, arguments, result)

@@ -12,7 +12,7 @@ from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.containers import InputDict
 from ferrule._native.frontends.torch.reference import tensor_of
 from ferrule._native.frontends.torch.rules import Number
-from ferrule._native.frontends.torch.tensors import Memory, Tensor
+from ferrule._native.frontends.torch.tensors import BEFORE_THE_CALL, Memory, Tensor
 from ferrule._native.frontends.torch.walk import Walk
 from ferrule._native.ir import REALS, Input, Node, Program
 from ferrule._native.ir import primitives as p
@@ -109,7 +109,7 @@ class Arguments:
             return made[0]
 
         places[key] = lambda: made[0] if made else None
-        return Tensor(Memory(make, is_input=True))
+        return Tensor(Memory(make, is_input=True, birth=BEFORE_THE_CALL))
 
     def _numbers(self, key: str, kind: ParameterKind, is_list: bool) -> Node:
         dtype, others = _NUMBERS[kind]

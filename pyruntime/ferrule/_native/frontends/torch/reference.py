@@ -22,7 +22,8 @@ class _Noise(Graph):
 
     def __init__(self, noise: Mapping[int, np.ndarray]) -> None:
         super().__init__()
-        self.graph, self._noise, self._draws = self, noise, 0
+        self.graph: Graph = self
+        self._noise, self._draws = noise, 0
 
     def check(self, holds: Node, message: str) -> None:
         if not self.value(holds).all():
@@ -34,8 +35,9 @@ class _Noise(Graph):
 
     def random(self, distribution: str, dtype: str, shape: Sequence[Size], draw: int) -> Node:
         # A draw that no result needs is not in the plan.
-        values = self._noise.get(draw, np.full(shape, 0.5))  # type: ignore[arg-type]
-        return self.constant(values.reshape(shape), dtype)  # type: ignore[arg-type]
+        extents = tuple(map(self.conditions.hint, shape))
+        values = self._noise.get(draw, np.full(extents, 0.5))
+        return self.constant(values.reshape(extents), dtype)
 
     def draw(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         schema = schema_of(operator)

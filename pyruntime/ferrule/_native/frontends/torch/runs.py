@@ -47,7 +47,8 @@ def operate(walk: Walk, name: str, items: list[Any], *arguments: Any) -> Any:
         assert isinstance(index, (int, Formula))
         result = Tensor.of(shapes.select(whole, 0, index), is_plain=False)
     for item in items:
-        result.memory.relate((item.stacked if isinstance(item, Run) else item).memory)
+        source: Any = item.stacked if isinstance(item, Run) else item
+        result.memory.relate(source.memory)
     if name == "reverse":
         walk.changed.append((items, name))
         items[:] = [Run(result)]

@@ -131,10 +131,11 @@ def _dtype(value: Any) -> str:
     return "float64" if isinstance(value, float) else "bool" if type(value) is bool else "int64"
 
 
-def from_node(node: Node) -> Any:
-    """The only element, as the plainest kind of number that can stand for it."""
+def from_node(node: Node, keeps_weights: bool = False) -> Any:
+    """The only element, as the plainest kind of number that can stand for it.
+    With `keeps_weights`, a real that follows from weights does not tie the plan to its value."""
     node = p.reshape(node, ())
-    if node.is_constant:
+    if node.is_constant and not (node.is_real and node.depends_on_weights and keeps_weights):
         return node.graph.known(node).item()
     if node.dtype == "int64" and (ratio := _ratio(node)) and ratio[1] == 1:
         return node.graph.conditions.resolve(ratio[0])
@@ -223,7 +224,7 @@ def calculate(walk: Walk, name: str, *operands: Any) -> Any:
         result = _on_sizes(walk, name, *map(conditions.resolve, values))
         if result is not None:
             return result
-    return from_node(_on_nodes(walk, name, values))
+    return from_node(_on_nodes(walk, name, values), keeps_weights=True)
 
 
 def _on_sizes(walk: Walk, name: str, a: Size, b: Size = 0, c: Size = 1) -> Any:
@@ -278,12 +279,9 @@ def _on_nodes(walk: Walk, name: str, values: list[Any]) -> Node:
 
 
 def _on_two_nodes(walk: Walk, name: str, a: Node, b: Node) -> Node:
-    if name in ("floordiv", "mod") and not a.is_real:
-        walk.check(p.apply("not_equal", b, 0), "ZeroDivisionError: division by zero")
-    if name == "floordiv":
-        return p.apply("floor", a / b) if a.is_real else p.apply("floor_divide", a, b)
-    if name == "mod":
-        return elementwise.remainder(a, b)
+    if name in ("floordiv", "mod"):
+        divide = elementwise.remainder if name == "mod" else elementwise.floor_divide
+        return divide(a, b, walk.check)
     if name in ("min", "max"):
         return p.apply("where", a < b if name == "min" else a > b, a, b)
     if name in ("eq", "ne", "pow"):

@@ -32,6 +32,8 @@ class IsView(NamedTuple):
 
 #: Tells what was made before a point in the walk from what was made after it.
 clock = itertools.count()
+#: The time of inputs and attributes, however late the walk first meets them.
+BEFORE_THE_CALL = -1
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ from typing import Any, Callable, Sequence
 from ferrule._base.errors import Error
 from ferrule._native.errors import NeedsExamples, NotLowerable
 from ferrule._native.frontends.source import Call, Trial
-from ferrule._native.frontends.torch.attributes import Attributes, state_like
+from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.base import TorchSource, kind_of
 from ferrule._native.frontends.torch.parameters import Arguments, flat_keys, trial_arguments
 from ferrule._native.frontends.torch.script_walker import GraphFrame, Module
@@ -19,6 +19,7 @@ from ferrule._native.ir import Program
 from ferrule._torch import graphs, jit, walking
 from ferrule._torch.signatures import parameters_of
 from ferrule._values.binding import ParameterKind, Signature
+from ferrule._values.slots import from_slot
 
 
 class ScriptSource(TorchSource):
@@ -39,8 +40,10 @@ class ScriptSource(TorchSource):
             names = {index: key for key, index in Signature(self.parameters).name_inputs(keys)}
             return [names[index] for index in range(len(keys))]
         dicts = [each.name for each in self.parameters if each.kind is ParameterKind.DICT]
-        names = dict.fromkeys(dicts, self._lone_entry)
-        return [given or names.get(key, key) for given, key in zip(keys, super().name_inputs(keys))]
+        entries = dict.fromkeys(dicts, self._lone_entry)
+        return [
+            given or entries.get(key, key) for given, key in zip(keys, super().name_inputs(keys))
+        ]
 
     def interpret(self, call: Call) -> Program:
         if call.offered is None and self._is_a_potential():
@@ -94,7 +97,7 @@ class ScriptSource(TorchSource):
         for name in program.slots:
             *path, last = name.split(".")
             owner = functools.reduce(lambda at, step: at.getattr(step), path, jit.compiled(module))
-            owner.setattr(last, state_like(owner.getattr(last), trial.state[name]))
+            owner.setattr(last, from_slot(trial.state[name], owner.getattr(last)))
             places[name] = owner, last
         graph = self._graph if trial.is_guarded else walking.without_guards(self._graph)
         returned = graphs.private_copy(jit.compiled(module), graph)(*self.arguments(program, trial))

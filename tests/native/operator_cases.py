@@ -13,15 +13,15 @@ _FUNCTIONS = """
     neg abs sqrt rsqrt reciprocal square floor ceil round trunc frac sign exp exp2 expm1 log log1p
     log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid logit erf erfc
     relu selu celu deg2rad rad2deg nan_to_num sinc special.ndtr
-"""
+""".strip().splitlines()
 _ACTIVATIONS = """
     silu mish elu relu6 hardtanh hardsigmoid logsigmoid softsign tanhshrink softshrink rrelu
     softplus hardswish hardshrink
-"""
+""".strip().splitlines()
 
 ELEMENTWISE = [
-    *(f"torch.{name}(x)" for name in _FUNCTIONS.split()),
-    *(f"F.{name}(x)" for name in _ACTIVATIONS.split()),
+    *(", ".join(f"torch.{name}(x)" for name in line.split()) for line in _FUNCTIONS),
+    *(", ".join(f"F.{name}(x)" for name in line.split()) for line in _ACTIVATIONS),
     "F.leaky_relu(x, 0.2), F.elu(x, 0.5), F.celu(x, 2.0), F.softplus(x, 2.0, 3.0)",
     "F.threshold(x, 0.5, -2.0), F.gelu(x.clamp_max(1e3)), F.gelu(x, approximate='tanh')",
     "F.dropout(x, 0.5, False) + 1, torch.logit(x, 0.1), torch.round(x, decimals=1)",
@@ -30,7 +30,7 @@ ELEMENTWISE = [
     "x ** 0.5, x ** -0.5, x.abs() ** 1.7, 2.0 ** x, x.abs() ** x, torch.float_power(x, 3)",
     "(3 - x) / 7, 2 / x, torch.add(x, x * x, alpha=3), torch.rsub(x, 2, alpha=3)",
     "torch.fmod(x, 0.75), torch.remainder(x, -0.5), torch.div(x, 0.25, rounding_mode='trunc')",
-    "x // 0.3, torch.div(1.0 - x, x, rounding_mode='floor'), 1 / (x // 4), 3 // x",
+    "x // 0.3, torch.div(1.0 - x, x, rounding_mode='floor'), 1 / (x // 4), (x + 1) // x",
     "torch.fmax(x, x.log()), torch.fmin(x.sqrt(), 1 - x)",
     "torch.heaviside(x, x + 0.5), torch.logaddexp(x, 2 * x), torch.copysign(x + 1, x.nan_to_num())",
     "torch.atan2(x, x - 1), torch.hypot(x, x + 1), torch.xlogy(x, x), torch.special.xlog1py(x, x)",

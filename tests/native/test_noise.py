@@ -9,25 +9,7 @@ from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import Graph, Input, Program
 from ferrule._native.ir import primitives as p
 from ferrule._native.passes import axes, noise
-
-#: Kolmogorov's statistic, times the root of the count, exceeds this once in 10,000 samples.
-KOLMOGOROV = 2.23
-
-
-def normal_share(x):
-    return 0.5 * np.vectorize(math.erfc)(-x / math.sqrt(2))
-
-
-def assert_distributed(values, share_below):
-    shares = share_below(np.sort(np.ravel(values).astype("float64")))
-    even = (np.arange(shares.size) + 0.5) / shares.size
-    assert np.abs(shares - even).max() * math.sqrt(shares.size) < KOLMOGOROV
-
-
-def assert_unrelated(a, b):
-    for power in (1, 2):
-        correlation = np.corrcoef(np.ravel(a) ** power, np.ravel(b) ** power)[0, 1]
-        assert abs(correlation) * math.sqrt(np.size(a)) < 4
+from native.statistics import assert_distributed, assert_unrelated, normal_share
 
 
 def drawing(distribution, dtype, keyed=0, shape=lambda rows: (rows, 50), finish=lambda x, rows: x):

@@ -1,73 +1,10 @@
-"""Every rule gives what torch gives, in both layouts of the kernels."""
+"""Work within narrow rows, whose widths the layers imply, gives what torch gives."""
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from native.calls import SPECIAL, assert_native, assert_same_bits, formula, random, traced
-
-FUNCTIONS = """
-    neg abs sqrt rsqrt reciprocal square floor ceil round trunc frac sign exp exp2 expm1 log log1p
-    log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid logit erf erfc
-    relu selu celu deg2rad rad2deg nan_to_num sinc
-"""
-
-ELEMENTWISE = [
-    *(f"torch.{name}(x)" for name in FUNCTIONS.split()),
-    *(f"F.{name}(x)" for name in ("silu", "mish", "elu", "relu6", "hardtanh", "hardsigmoid")),
-    *(f"F.{name}(x)" for name in ("logsigmoid", "softsign", "tanhshrink", "softshrink", "rrelu")),
-    "F.leaky_relu(x, 0.2)",
-    "F.elu(x, 0.5)",
-    "F.celu(x, 2.0)",
-    "F.softplus(x)",
-    "F.softplus(x, 2.0, 3.0)",
-    "F.hardswish(x)",
-    "F.hardshrink(x)",
-    "F.threshold(x, 0.5, -2.0)",
-    "F.gelu(x.clamp_max(1e3))",
-    "F.gelu(x, approximate='tanh')",
-    "F.dropout(x, 0.5, False) + 1",
-    "x.clamp(-0.5, 1.0) + x.clamp_min(0.1) + x.clamp(max=0.3)",
-    "x ** 2 + x ** 3 + x ** 4 + x ** -1 + x ** -2",
-    "x ** 0.5 + x ** -0.5",
-    "x.abs() ** 1.7 + 2.0 ** x",
-    "(3 - x) / 7 + 2 / x - torch.add(x, x * x, alpha=3)",
-    "torch.fmod(x, 0.75) + torch.remainder(x, -0.5) + torch.div(x, 0.25, rounding_mode='trunc')",
-    "x // 0.3 + torch.div(1.0 - x, x, rounding_mode='floor')",
-    "torch.fmax(x, x.log()) + torch.fmin(x.sqrt(), 1 - x)",
-    "torch.heaviside(x, x + 0.5) + torch.logaddexp(x, 2 * x)",
-    "torch.atan2(x, x - 1) + torch.hypot(x, x + 1)",
-    "torch.maximum(x, 1 - x) * torch.min(x * x, x)",
-    "torch.addcmul(x, x, x, value=0.5) + torch.addcdiv(x, x, x + 9, value=2)",
-    "torch.where(x > 0, torch.log(x), torch.zeros_like(x))",
-    "torch.where((x >= -1) & (x < 1) | ~(x != 2), x, -3.0)",
-    "torch.where(torch.isnan(x), 1.0, x) + torch.isinf(x) * x.new_ones([1]) + torch.isfinite(x)",
-    "x.masked_fill(torch.logical_xor(x <= 0, x == 0), 4.0)",
-    "x * (x > 0) + (x < 0).to(x.dtype)",
-    "y = x.clone(); y[y < 0] = 0.5; y",
-    "x *= 2; x.sub_(1).tanh_().clamp_(min=-0.5); x",
-]
-
-
-def awkward_values(dtype):
-    generator = np.random.default_rng(1)
-    values = [*SPECIAL, 1, -1, 2, 0.5, -2.5, 1e-20, *generator.normal(size=120) * 2]
-    return np.array(values, dtype)
-
-
-@pytest.mark.parametrize("code", ELEMENTWISE)
-def test_an_elementwise_function_matches_torch_even_at_nan_and_infinity(load, code):
-    module = formula(code)
-    model = load(module)
-    for dtype in ("float32", "float64"):
-        x = awkward_values(dtype)
-        with torch.no_grad():
-            expected = module(torch.tensor(x)).numpy()
-        found, tolerance = model(x), np.finfo(dtype).eps * 32
-        np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
-        assert_same_bits(np.concatenate([model(x[i : i + 2]) for i in range(0, 12, 2)]), found[:12])
-
+from native.calls import assert_native, assert_same_bits, formula, random, traced
 
 WITHIN_A_ROW = [
     "h[:, 1:4] * h[:, -3:] + h[:, ::2]",

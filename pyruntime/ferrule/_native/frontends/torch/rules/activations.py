@@ -6,7 +6,7 @@ from typing import Any
 
 from ferrule._native.builders import elementwise as e
 from ferrule._native.builders import reductions, shapes
-from ferrule._native.errors import WrongKind
+from ferrule._native.errors import NotLowerable, WrongKind
 from ferrule._native.frontends.torch.rules.promotion import as_node, promoted
 from ferrule._native.frontends.torch.rules.table import rule
 from ferrule._native.ir import Node
@@ -45,6 +45,18 @@ def _leaky(x: Node, weight: Node) -> Node:
     if x.dtype != weight.dtype:
         raise WrongKind(x.dtype, weight.dtype)
     return p.apply("leaky_relu", x, weight)
+
+
+@rule("rrelu")
+def _rrelu(x: Node, lower: Any, upper: Any, training: bool) -> Node:
+    if training:
+        raise NotLowerable("its RReLU is in training mode")
+    return _leaky(x, *_like(x, (lower + upper) / 2))
+
+
+@rule("rrelu_with_noise_functional")
+def _rrelu_and_slopes(x: Node, noise: Node, lower: Any, upper: Any, training: bool) -> Any:
+    return _rrelu(x, lower, upper, training), noise
 
 
 @rule("threshold")

@@ -163,20 +163,6 @@ def _dropout_with_mask(x: Node, p: Any, train: bool | None, context: Context) ->
     return noise.dropout(x, as_node(x.graph, p, "float64"), x.shape, context.next_draw())
 
 
-@rule("rrelu")
-def _rrelu(x: Node, lower: Any, upper: Any, training: bool, context: Context) -> Node:
-    low, high = _numbers(context, x.dtype, lower, upper)
-    slope = noise.uniform(low, high, x.shape, context.next_draw()) if training else (low + high) / 2
-    return p.apply("leaky_relu", x, slope)
-
-
-@rule("rrelu_with_noise_functional")
-def _rrelu_and_slopes(x: Node, noise: Node, context: Context, **options: Any) -> tuple[Node, Any]:
-    if options["training"]:
-        raise NotLowerable("it keeps the slopes that its RReLU draws")
-    return _rrelu(x, options["lower"], options["upper"], False, context), noise
-
-
 rule.update(
     dropout=_dropout(False, False),
     feature_dropout=_dropout(True, False),

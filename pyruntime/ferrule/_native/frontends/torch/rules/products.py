@@ -9,7 +9,7 @@ from ferrule._native.builders import matrices, products, shapes
 from ferrule._native.frontends.torch.rules.elementwise import multiply, scaled
 from ferrule._native.frontends.torch.rules.promotion import alike, promoted
 from ferrule._native.frontends.torch.rules.reductions import total
-from ferrule._native.frontends.torch.rules.table import Context, Rule, rule
+from ferrule._native.frontends.torch.rules.table import Context, rule
 from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
 
@@ -127,24 +127,6 @@ def _solve(A: Node, B: Node, context: Context, left: bool = True) -> Node:
     if B.rank == 1 or (B.rank == A.rank - 1 and all(map(decide, B.shape, A.shape))):
         return shapes.squeeze(matrices.solve(A, shapes.unsqueeze(B, -1), context.check), -1)
     return matrices.solve(A, B, context.check)
-
-
-def _with_status(name: str) -> Rule:
-    """Decompositions ask for a status, and check it next. Here a failure fails the call itself."""
-
-    def function(x: Node, context: Context, check_errors: bool = False, **others: Any) -> Any:
-        status = shapes.full(x.graph, x.shape[:-2], 0, "int64")
-        result = rule[name](x, context=context, **others)
-        return (result, status) if name == "linalg_inv" else (result, None, None, status)
-
-    return function
-
-
-rule.update(
-    linalg_inv_ex=_with_status("linalg_inv"),
-    _linalg_solve_ex=_with_status("linalg_solve"),
-    _linalg_check_errors=lambda info, **message: None,
-)
 
 
 @rule("linalg_matrix_power", "matrix_power")

@@ -29,7 +29,9 @@ with open("keras.tflite", "wb") as file:
     file.write(tf.lite.TFLiteConverter.from_saved_model("keras.saved").convert())
 np.save("keras.expected.npy", network.predict(x, verbose=0))
 
-regressor = make_pipeline(StandardScaler(), MLPRegressor((8,), max_iter=20, random_state=0))
+regressor = make_pipeline(
+    StandardScaler(), MLPRegressor(hidden_layer_sizes=(8,), max_iter=20, random_state=0)
+)
 joblib.dump(regressor.fit(x, y[:, 0]), "regressor.joblib", compress=3)
 np.save("regressor.expected.npy", regressor.predict(x)[:, None])
 

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import pickle
+import sys
 import zipfile
 import zlib
 
@@ -14,6 +15,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import ferrule
+from support.programs import run
 
 HDF5 = b"\x89HDF\r\n\x1a\n" + bytes(800)
 SKLEARN = b"\x80\x04\x95" + bytes(8) + b"\x8c\x1asklearn.linear_model._base"
@@ -124,3 +126,20 @@ def test_auto_takes_the_cpu_where_the_gpu_build_has_no_gpu(tmp_path, monkeypatch
     assert net.device == "cpu" and net(np.ones((1, 3))).tolist() == [[2] * 3]
     with pytest.raises(ferrule.Error):
         ferrule.load(tmp_path / "net.onnx", device="cuda")
+
+
+FORKS = """
+import os, signal, numpy, ferrule
+net = ferrule.load("net.onnx", engine="onnx", threads=2)
+if os.fork() == 0:
+    signal.alarm(100)
+    print(net(numpy.ones((1, 3))).tolist(), flush=True)
+    net.release()
+    os._exit(0)
+print(os.wait()[1])
+"""
+
+
+def test_a_forked_child_runs_and_releases_a_threaded_session(tmp_path):
+    save_scaling(tmp_path / "net.onnx", 2)
+    assert run([sys.executable, "-c", FORKS], cwd=tmp_path).stdout == "[[2.0, 2.0, 2.0]]\n0\n"

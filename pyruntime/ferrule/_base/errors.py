@@ -61,7 +61,7 @@ def describe(error: BaseException) -> str:
         text = str(error).strip()
     except BaseException:
         text = "(its message cannot be printed)"
-    return text if isinstance(error, Error) else f"{type(error).__name__}: {text}"
+    return text if isinstance(error, Error) else f"{type(error).__name__}: {text}".rstrip(": ")
 
 
 def lacks_memory(error: BaseException | None) -> BaseException | None:

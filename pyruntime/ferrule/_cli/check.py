@@ -74,11 +74,12 @@ def _check(arguments: argparse.Namespace, given: InputFile) -> int:
     if isinstance(found, Error):
         say(f"Ferrule refuses a call that {reference.name} runs: {found}")
         return FERRULE_IS_WORSE
-    fault = _compare(found, expected, reference, inputs)
+    noise = _noise(expected, reference, inputs)
+    fault = _compare(found, expected, noise, reference, inputs)
     if fault:
         print(f"Ferrule is to blame, for more than rounding explains: {fault}.")
         return FERRULE_IS_WORSE
-    print(f"Ferrule agrees with {reference.name}, to rounding.")
+    print(f"Ferrule agrees with {reference.name}, to rounding{' and noise' * bool(noise)}.")
     bad_result = _first_not_finite(expected, "result")
     if bad_result:
         culprit = "Its inputs are" if bad_input else "The model is"
@@ -109,11 +110,12 @@ def _first_not_finite(arrays: dict[Any, Any], role: str) -> str:
     return next(filter(None, found), "")
 
 
-def _compare(found: Results, expected: Results, reference: Reference, inputs: Inputs) -> str:
+def _compare(
+    found: Results, expected: Results, noise: dict[str, Any], reference: Reference, inputs: Inputs
+) -> str:
     """Prints each result's errors, and returns what is wrong beyond rounding, or ""."""
     if not found.keys() <= expected.keys():
         return f"its results are {listing(found)}, not {listing(expected)}"
-    noise = _noise(expected, reference, inputs)
     exact = None if noise else reference.run_in_float64(inputs)
     if noise:
         print("The model draws random numbers. Columns that vary are held only to their spread.")

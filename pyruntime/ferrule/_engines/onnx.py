@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import re
 import threading
-from typing import TYPE_CHECKING, Any, Collection, Sequence
+from typing import TYPE_CHECKING, Any, Collection, Dict, Sequence
 
 import numpy as np
 
@@ -43,6 +44,19 @@ _RANDOM_OPERATORS = [
 ]
 
 
+class _Sessions(Dict[int, Any]):
+    """By thread count. A forked child never frees them: each would wait for its lost workers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._get_pid, self._keep = os.getpid, ctypes.pythonapi.Py_IncRef  # Modules go at exit.
+        self._wrap, self._pid = ctypes.py_object, os.getpid()
+
+    def __del__(self) -> None:
+        for session in self.values() if self._get_pid() != self._pid else ():
+            self._keep(self._wrap(session))
+
+
 class OnnxEngine(Engine):
     name = "onnx"
     has_autograd = False
@@ -63,7 +77,7 @@ class OnnxEngine(Engine):
         self._path = os.path.abspath(source.name)
         self._folder = os.path.dirname(self._path)
         # A session's thread count is fixed, and calls from a parallel region need another.
-        self._sessions: dict[int, Any] = {}
+        self._sessions = _Sessions()
         self._opening = threading.Lock()
         if device == "auto" and self.device != "cpu" and not has_visible_gpu():
             self._take_the_cpu_unless_cuda_starts()
@@ -198,7 +212,7 @@ class OnnxEngine(Engine):
 
     def reseed(self, seed: int) -> None:
         if self._draws:
-            self._seed, self._sessions = seed, {}
+            self._seed, self._sessions = seed, _Sessions()
             with contextlib.suppress(Error):  # It may be one that only the native engine runs.
                 self._session()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 from typing import Mapping, Sequence
 
@@ -10,7 +11,7 @@ from ferrule._native.ir import Input, Node, Program, Size, in_order
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.sizes import Symbol, lone_factor, product, symbols_in, value_of
 from ferrule._native.passes.adjoints import plus
-from ferrule._native.passes.axes import Place, places_of
+from ferrule._native.passes.axes import Mixed, Place, Places, follow, place_in_shape
 from ferrule._native.passes.directions import stacked
 from ferrule._native.passes.jvp import jvp
 from ferrule._native.passes.linear_scans import stand_in, varying
@@ -110,11 +111,23 @@ def _require_independent_rows(y: Node, x: Node, row_axes: int) -> None:
         raise NotLowerable("the rows of its result are not known to be those of its input")
     for axis, extent in enumerate(x.shape[:row_axes]):
         symbol = lone_factor(extent)
-        if extent != 1 and not (
-            isinstance(symbol, Symbol)
-            and places_of(in_order([y]), symbol).get(y) == Place(axis, 1, 1)
-        ):
+        is_apart = isinstance(symbol, Symbol) and _place_of(y, x, symbol) == Place(axis, 1, 1)
+        if extent != 1 and not is_apart:
             raise NotLowerable("its rows mix, or are not known not to")
+
+
+def _place_of(y: Node, x: Node, symbol: Symbol) -> Place | None:
+    """Only what changes with `x` must keep its rows apart. Noise need not, nor other inputs."""
+    nodes = in_order([y])
+    changing = varying(nodes, [x])
+    places: Places = {}
+    for node in nodes:
+        with contextlib.suppress(Mixed, KeyError):
+            places[node] = follow(node, [places[each] for each in node.inputs], symbol)
+        if node not in places and node not in changing and node.dtype:
+            with contextlib.suppress(Mixed):
+                places[node] = place_in_shape(node.shape, symbol)
+    return places.get(y)
 
 
 def _width(x: Node, row_axes: int) -> Size:

@@ -41,6 +41,8 @@ WRITES = [
     "h.t()[::2] = 7.0; h.view(-1)[3].zero_(); h",
     "a, b = h.chunk(2, 1); a.copy_(b * 2); b.neg_(); h",
     "h[:, 0] = h[:, -2]; h[0] = h[-2]; h[:, ::2] += h[:, 1::2]; h",
+    "h.view(-1, 2, 3)[:, 1, 1] = h[:, 0]; h.t()[0] = h[:, 1]; h",
+    "h = h if h.t().is_contiguous() else h * 2; h",
     "h.view(-1, 2, 3).permute(2, 0, 1)[1].sin_(); h",
     "g = h.reshape(-1, 3); g.mul_(2); h, g",
     "g = h.t().reshape(-1); g.mul_(2); h, g",

@@ -120,8 +120,9 @@ class Lowering:
         judge = Judge(self.source, first.program)
         free = kinds.free(first, judge.takes_other_kind)
         self._compile([first], free, judge)
+        is_direct = self.compiled[-1].variant.record is None
         for attempt in attempts:
-            others = siblings.of(attempt, free) if len(attempts) <= 4 else ()
+            others = siblings.of(attempt, free, is_direct) if len(attempts) <= 4 else ()
             self._compile([attempt, *others], free)
 
     def _compile(

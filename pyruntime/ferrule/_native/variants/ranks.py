@@ -110,13 +110,28 @@ def guess(source: Source) -> Attempt:
         raise obstacles[0].recast(NeedsExamples)
     if best.failure is not None:
         raise best.failure
-    if source.is_declared or batched_keys(best):
+    if source.is_declared:
+        return best
+    best = _with_one_index_a_row(best)
+    if batched_keys(best):
         return best
     # Convolutions, recurrent layers and attention also take one member of a batch alone.
     batched = _with_one_more_axis(best)
     if batched.failure or len(batched.symbols) <= len(best.symbols):
         return best
     return batched if batched_keys(batched) or _with_one_more_axis(batched).failure else best
+
+
+def _with_one_index_a_row(attempt: Attempt) -> Attempt:
+    """An index with an axis too many passes too, since the other inputs then broadcast."""
+    firsts = {size for x in attempt.arrays.values() for size in x.shape[:1] if lone_factor(size)}
+    shapes = {
+        key: (Open(),) * (node.rank - 1)
+        for key, node in attempt.arrays.items()
+        if node.dtype == "int64" and not firsts.isdisjoint(node.shape[1:])
+    }
+    other = attempt.again(attempt.supposition.with_shapes(shapes)) if shapes else attempt
+    return attempt if other.failure else other
 
 
 def _with_one_more_axis(attempt: Attempt) -> Attempt:

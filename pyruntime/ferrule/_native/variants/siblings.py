@@ -16,6 +16,7 @@ from ferrule._native.variants.extents import Uses
 #: More than this many batch axes are covered only while interpreting them stays cheap.
 _USUAL_BATCH_RANK = 4
 _WORK_FOR_HIGH_RANKS = 300
+_BATCH_RANK_OF_TENSOR_VARIANTS = 3
 #: Of the nodes of the variants that mix rows, beyond those that must be there.
 _WORK_FOR_TENSOR_VARIANTS = 500
 _MOST_TENSOR_VARIANTS = 10
@@ -29,7 +30,7 @@ def is_made_of_rows(attempt: Attempt) -> bool:
     return not attempt.program.slots and not Uses(attempt).others
 
 
-def _in_other_ranks(attempt: Attempt) -> Iterator[Attempt]:
+def _in_other_ranks(attempt: Attempt, is_direct: bool) -> Iterator[Attempt]:
     if attempt.source.is_declared:
         return
     keys = ranks.batched_keys(attempt)
@@ -38,7 +39,8 @@ def _in_other_ranks(attempt: Attempt) -> Iterator[Attempt]:
         yield other
         other = ranks.shifted(other, -1, keys)
     other = attempt
-    for rank in range(len(attempt.independent) + 1, MAX_RANK + 1):
+    most = MAX_RANK if is_direct else _BATCH_RANK_OF_TENSOR_VARIANTS
+    for rank in range(len(attempt.independent) + 1, most + 1):
         ports = [*other.arrays.values(), *other.program.results.values()]
         is_cheap = attempt.offered is None and other.progress * rank <= _WORK_FOR_HIGH_RANKS
         is_usual = rank <= _USUAL_BATCH_RANK
@@ -121,13 +123,13 @@ def _in_later_calls(attempt: Attempt, depth: int = _MOST_SHAPES_OF_STATE) -> Ite
             yield from _in_later_calls(later, depth - 1) if hints else ()
 
 
-def of(attempt: Attempt, free: Collection[str]) -> Iterator[Attempt]:
-    """`free` is what `kinds.free` gave."""
+def of(attempt: Attempt, free: Collection[str], is_direct: bool) -> Iterator[Attempt]:
+    """`free` is what `kinds.free` gave. `is_direct` says that its own variant is one of rows."""
     if is_made_of_rows(attempt):
         for each in itertools.chain([attempt], kinds.others(attempt, free)):
             yield from [each] * (each is not attempt)
             yield from with_other_answers(each, lambda extent: extent > 0)
-            yield from _in_other_ranks(each)
+            yield from _in_other_ranks(each, is_direct)
         yield from _broadcasting(attempt)
         return
     yield from _in_later_calls(attempt)

@@ -13,11 +13,11 @@ from ferrule._native.frontends.torch import (
     aliasing,
     constants,
     containers,
+    overlaps,
     queries,
     rules,
     runs,
     scalars,
-    tensors,
 )
 from ferrule._native.frontends.torch.constants import Foreign
 from ferrule._native.frontends.torch.containers import CONTAINERS, Message
@@ -211,7 +211,7 @@ def _write(walk: Walk, operator: Operator, arguments: Sequence[Any], result: Any
     others = [x for place, x in enumerate(arguments) if place not in operator.written]
     sources = [leaf for leaf in containers.leaves(others) if isinstance(leaf, Tensor)]
     target.settle()
-    if any(tensors.may_overlap(target, source, operator.is_elementwise) for source in sources):
+    if any(overlaps.may_overlap(target, source, operator.is_elementwise) for source in sources):
         raise NotLowerable(
             f"{operator.schema.name} reads elements that it also writes, so torch's result depends "
             "on its order of work; clone() what it reads"

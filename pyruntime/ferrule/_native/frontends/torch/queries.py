@@ -8,7 +8,7 @@ import torch
 
 from ferrule._native.builders import shapes
 from ferrule._native.errors import NotLowerable
-from ferrule._native.frontends.torch import autograd, containers, scalars
+from ferrule._native.frontends.torch import autograd, containers, scalars, strides
 from ferrule._native.frontends.torch.rules import promotion
 from ferrule._native.frontends.torch.rules.table import SCALAR_TYPES, named_dtype
 from ferrule._native.frontends.torch.tensors import Tensor
@@ -86,6 +86,12 @@ def _detached(walk: Walk, tensor: Tensor) -> Tensor:
     return walk.made(tensor.view(p.detach, p.detach(tensor.node)))
 
 
+def _is_contiguous(walk: Walk, tensor: Tensor, *layout: Any) -> Any:
+    if layout or (known := tensor.strides()) is None:
+        return NotImplemented
+    return strides.is_contiguous(tensor.node.shape, known, walk.graph.conditions.decide_equal)
+
+
 def _print(walk: Walk, *values: Any) -> None:
     raise NotLowerable("it prints, which the native engine cannot do")
 
@@ -103,6 +109,7 @@ ON_TENSORS: dict[str, Callable[..., Any]] = {
     "dtype": lambda walk, x: SCALAR_TYPES.index(x.dtype),
     "is_floating_point": lambda walk, x: x.node.is_real,
     "is_same_size": lambda walk, a, b: scalars.all_equal(walk, _size(walk, a), _size(walk, b)),
+    "is_contiguous": _is_contiguous,
     "device": _fixed(torch.device("cpu")),
     "layout": _fixed(0),
     "is_cpu": _fixed(True),

@@ -6,12 +6,13 @@ import argparse
 import os
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+
+import ferrule
 
 HERE = Path(__file__).resolve().parent
 SIDE = 96
@@ -70,12 +71,10 @@ def main() -> None:
         )
 
     torch.manual_seed(0)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*torch.jit")  # deprecated in newer torch
-        torch.jit.script(Closure().eval()).save(str(folder / "closure.pt"))
-    ferrule = [sys.executable, "-m", "ferrule"]
-    run("Compiling the closure", *ferrule, "compile", "closure.pt")
-    build = [*ferrule, "fc", "-O2", HERE / "closure_2d.f90", "-o", "closure_2d"]
+    print("Compiling the closure", flush=True)
+    ferrule.compile(Closure(), torch.ones(2, 3, 20, 30), folder / "closure.fpef", any_size=True)
+    compiler = [sys.executable, "-m", "ferrule", "fc"]
+    build = [*compiler, "-O2", HERE / "closure_2d.f90", "-o", "closure_2d"]
     run("Compiling the simulation", *build, FC="mpif90")
     fields = {}
     for ranks in (1, arguments.ranks):

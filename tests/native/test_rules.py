@@ -65,6 +65,7 @@ PHYSICAL = {
     "a spread over the rows": ("x.std(0), x.var(), x.mean(0), x.sum()", about(101325, 1, 64800, 2)),
     "squares beyond float32": ("x.std(1), torch.hypot(x, x)", about(2.5e19, 7e18, 3, 60)),
     "squares below float32": ("x.std(1), torch.hypot(x, x)", about(1e-25, 1e-26, 3, 60)),
+    "partial products beyond float32": ("x.prod(1)", np.tile([1e-25, 1e30, 1e30, 1e-30], (2, 1))),
     "a long running sum": ("x.cumsum(1)", about(273.15, 1, 2, 10_000)),
     "large exponents": ("x.logsumexp(1), x.logcumsumexp(1)", about(1e5, 1, 3, 60)),
     "a fill value": (

@@ -47,7 +47,10 @@ def total(x: Node, dim: Any = None, keepdim: bool = False, dtype: str | None = N
 
 @rule("prod")
 def _product(x: Node, dim: Any = None, keepdim: bool = False, dtype: str | None = None) -> Node:
-    return reduced(_by("product"), counted(x, dtype), dim, keepdim)
+    """In float64, or whether a partial product overflows would depend on the order."""
+    x = counted(x, dtype)
+    wide = p.cast(x, "float64") if x.is_real else x
+    return p.cast(reduced(_by("product"), wide, dim, keepdim), x.dtype)
 
 
 @rule("mean")

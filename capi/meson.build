@@ -40,6 +40,8 @@ api_sources = files(
   'api/devices.c',
   'api/dict.c',
   'api/dlpack.c',
+  'api/evaluate.c',
+  'api/ftorch_rules.c',
   'api/load.c',
   'api/model.c',
   'api/npz.c',

@@ -32,17 +32,18 @@ ferrule_status ferrule_tensor_clone(ferrule_tensor handle, const char *device,
 ferrule_status ferrule_tensor_apply(const char *operation, ferrule_tensor first,
                                     ferrule_tensor second, ferrule_tensor *result) {
   option_word name = word_from(operation);
-  return runtime_call("tensor_apply", "sTt>T", operation ? name.text : NULL, first, second, result);
+  return runtime_call("tensor_apply", "sVv>T", operation ? name.text : NULL, first, second, result);
 }
 
 ferrule_status ferrule_tensor_loss(const char *loss, ferrule_tensor input, ferrule_tensor target,
                                    const char *reduction, ferrule_tensor *result) {
   option_word name = word_from(loss), way = word_from(reduction);
-  return runtime_call("tensor_loss", "sTTs>T", loss ? name.text : NULL, input, target,
+  return runtime_call("tensor_loss", "sVVs>T", loss ? name.text : NULL, input, target,
                       reduction ? way.text : NULL, result);
 }
 
 void ferrule_internal_tensor_set_requires_grad(void *self, int32_t flag) {
+  runtime_note_peer(self);
   ((tensor *)self)->requires_grad = flag;
 }
 
@@ -51,7 +52,7 @@ ferrule_status ferrule_tensor_assign(ferrule_tensor target, ferrule_tensor sourc
   TRY(ferrule_tensor_describe(target, &array));
   tensor *self;
   TRY(handle_enter(target.id, KIND_TENSOR, &self));
-  ferrule_status status = runtime_call("tensor_assign", "pT", self, source);
+  ferrule_status status = runtime_call("tensor_assign", "pV", self, source);
   handle_leave(target.id);
   return status;
 }
@@ -77,7 +78,7 @@ ferrule_status ferrule_tensor_backward(ferrule_tensor handle, ferrule_tensor out
     status = handle_retain(outer_gradient.id, KIND_TENSOR, &seed);
   }
   if (status == FERRULE_OK && !origin_backward(self, seed, retain_graph, &status)) {
-    status = runtime_call("tensor_backward", "Tti", handle, outer_gradient, (int64_t)retain_graph);
+    status = runtime_call("tensor_backward", "pti", self, outer_gradient, (int64_t)retain_graph);
   }
   object_release(seed);
   object_release(self);
@@ -138,9 +139,10 @@ static ferrule_status forward_tensors(model *self, const dict *inputs, const dic
   }
   profile_mark start = profiling() ? profile_now() : (profile_mark){0};
   capture *watch = self->captures ? capture_tensors(self, "forward", inputs) : NULL;
-  ferrule_status status = runtime_call(
-      "model_forward_tensors", "pEpWii#", self, inputs->entries, inputs->size, outputs->entries,
-      arrays, outputs->size, (int64_t)keep_graph, (int64_t)training, self->settings.threads);
+  ferrule_status status =
+      runtime_call("model_forward_tensors", "ppEpWii#", self, inputs->entries, inputs->entries,
+                   inputs->size, outputs->entries, arrays, outputs->size, (int64_t)keep_graph,
+                   (int64_t)training, self->settings.threads);
   if (watch) capture_end(watch, status, arrays, outputs->size);
   free(arrays);
   TRY(status);

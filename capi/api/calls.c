@@ -6,6 +6,7 @@
 #include "base/profile.h"
 #include "capture.h"
 #include "dict.h"
+#include "ftorch_rules.h"
 #include "model_call.h"
 #include "origins.h"
 #include "python/runtime.h"
@@ -27,6 +28,10 @@ static ferrule_status leave_plan_for(model_call *call, const char *what) {
 static inline ferrule_status forward_on_plan(model *self, call_arrays arrays) {
   const native_plan *plan = self->plan;
   if (!plan) return NATIVE_NOT_COVERED;
+  if (self->follows_ftorch) {
+    return ftorch_forward(self, plan, arrays.inputs, arrays.input_count, arrays.outputs,
+                          arrays.output_count);
+  }
   return native_forward(plan, &self->settings, arrays.inputs, arrays.input_count, arrays.outputs,
                         arrays.output_count);
 }

@@ -29,6 +29,9 @@ typedef struct {
   native_settings settings;
   capture_folder *captures; /* NULL unless FERRULE_CAPTURE was set at load */
   bool native_only;         /* the native engine was asked for by name */
+  bool follows_ftorch;      /* see ftorch_rules.h, as for the next two */
+  bool writes_inputs;
+  atomic_bool needs_fitting;
   _Atomic(native_plan *) plan;
   _Atomic(derivative_plans *) derivatives; /* NULL until one is added to this plan */
   atomic_bool awaits_examples; /* the shapes of an uncovered call may let it be lowered */

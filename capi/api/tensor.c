@@ -61,6 +61,13 @@ void *ferrule_internal_tensor_new(const ferrule_array *array, int32_t requires_g
   return self;
 }
 
+const ferrule_array *ferrule_internal_tensor_plain(void *pointer) {
+  tensor *self = pointer;
+  bool is_plain = !self->owned && !self->requires_grad && !object_has_peer(self) &&
+                  self->array.device_type == FERRULE_CPU;
+  return is_plain ? &self->array : NULL;
+}
+
 const ferrule_array *ferrule_internal_tensor_adopt(void *pointer, int32_t *requires_grad,
                                                    void **owned, void (**release)(void *)) {
   tensor *self = pointer;

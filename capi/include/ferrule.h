@@ -257,7 +257,13 @@ ferrule_status ferrule_model_forward(ferrule_model model, const ferrule_array *i
                                      int32_t input_count, const ferrule_array *outputs,
                                      int32_t output_count);
 
-/* The same for any method of the model. NULL means "forward". */
+/* The same, but only on the native engine, and only for a model that has no state and draws no
+ * random numbers. Any other call fails with FERRULE_ERROR_ENGINE. */
+ferrule_status ferrule_model_evaluate(ferrule_model model, const ferrule_array *inputs,
+                                      int32_t input_count, const ferrule_array *outputs,
+                                      int32_t output_count);
+
+/* ferrule_model_forward for any method of the model. NULL means "forward". */
 ferrule_status ferrule_model_forward_method(ferrule_model model, const char *method,
                                             const ferrule_array *inputs, int32_t input_count,
                                             const ferrule_array *outputs, int32_t output_count);
@@ -470,6 +476,12 @@ ferrule_status ferrule_model_forward_tensors(ferrule_model model, const ferrule_
                                              int32_t input_count, const ferrule_tensor *outputs,
                                              int32_t output_count, int32_t keep_graph,
                                              int32_t training);
+
+/* Has ferrule_model_forward and ferrule_model_forward_tensors follow FTorch's rules on this model
+ * from now on. Too few outputs take the first results. A result fills an output that has more axes
+ * of extent 1. What the model writes to an input is written to the caller's, and `*writes_inputs`
+ * says whether it may. Call it straight after a load with the axes "same". */
+ferrule_status ferrule_model_follow_ftorch(ferrule_model model, int32_t *writes_inputs);
 
 /* A new dict of the model's own parameters by name. They keep the model alive. */
 ferrule_status ferrule_model_parameters(ferrule_model model, ferrule_dict *parameters);

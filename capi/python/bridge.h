@@ -62,7 +62,10 @@ void *ferrule_internal_tensor_new(const ferrule_array *array, int32_t requires_g
 const ferrule_array *ferrule_internal_tensor_adopt(void *tensor, int32_t *requires_grad,
                                                    void **owned, void (**release)(void *));
 
-/* For a peer that has joined a graph or left one. */
+/* The tensor's array if it only borrows host memory, and so needs no peer. Otherwise NULL. */
+const ferrule_array *ferrule_internal_tensor_plain(void *tensor);
+
+/* For a tensor that has a new peer, which has joined a graph or left one. */
 void ferrule_internal_tensor_set_requires_grad(void *tensor, int32_t flag);
 
 /* Appends to a dict object, taking over the reference to `tensor`. */
@@ -77,6 +80,9 @@ ferrule_status ferrule_internal_model_set_plan(void *model, const void *plan, si
 /* Has the next call run `model_refresh` first, until a plan is set. Says whether there is a plan.
  */
 int32_t ferrule_internal_model_outdate_plan(void *model);
+
+/* Whether ferrule_model_follow_ftorch was called. */
+int32_t ferrule_internal_model_follows_ftorch(void *model);
 
 /* Whether to offer `model_lower` the inputs of calls that no plan covers. */
 void ferrule_internal_model_await_examples(void *model, int32_t wanted);

@@ -125,7 +125,9 @@ static ferrule_status take_argument(request *call, char code, va_list *arguments
                          code == 'R' ? KIND_TRAINER : KIND_OPTIMIZER, value);
     default: {
       any_handle handle = va_arg(*arguments, any_handle);
-      return code == 't' && !handle.id ? FERRULE_OK : take_handle(call, handle, KIND_TENSOR, value);
+      return (code == 't' || code == 'v') && !handle.id
+                 ? FERRULE_OK
+                 : take_handle(call, handle, KIND_TENSOR, value);
     }
   }
 }

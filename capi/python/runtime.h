@@ -14,6 +14,7 @@
  *   s  a string, not NULL            p  any pointer
  *   b  const char *, int64_t: so many bytes
  *   T  ferrule_tensor                t  ferrule_tensor or {0}
+ *   V, v  the same, of which the call neither keeps nor writes the memory
  *   M  ferrule_model                 R  a trainer's handle        O  an optimizer's handle
  *   A  ferrule_array *, int32_t: arrays to read                   W  the same, to write
  *   E  ferrule_internal_entry *, int32_t: a dict's entries

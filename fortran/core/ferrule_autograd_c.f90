@@ -77,6 +77,12 @@ module ferrule_autograd_c
       integer(c_int32_t), value :: input_count, output_count, keep_graph, training
     end function ferrule_model_forward_tensors
 
+    integer(c_int32_t) function ferrule_model_follow_ftorch(model, writes_inputs) bind(c)
+      import
+      integer(c_int64_t), value :: model
+      integer(c_int32_t), intent(out) :: writes_inputs
+    end function ferrule_model_follow_ftorch
+
     integer(c_int32_t) function ferrule_model_parameters(model, parameters) bind(c)
       import
       integer(c_int64_t), value :: model

@@ -176,6 +176,14 @@ module ferrule_c
       integer(c_int32_t), value :: input_count, output_count
     end function ferrule_model_forward
 
+    integer(c_int32_t) function ferrule_model_evaluate(model, inputs, input_count, outputs, &
+        output_count) bind(c)
+      import
+      integer(c_int64_t), value :: model
+      type(c_array), intent(in), target :: inputs(*), outputs(*)
+      integer(c_int32_t), value :: input_count, output_count
+    end function ferrule_model_evaluate
+
     integer(c_int32_t) function ferrule_model_forward_method(model, method, inputs, input_count, &
         outputs, output_count) bind(c)
       import

@@ -36,6 +36,8 @@ module ferrule_models
       ferrule_tangent_real32real64, ferrule_tangent_real64real32, ferrule_tangent_real64real64
     generic :: jacobian => jacobian_views, ferrule_jacobian_real32real32, &
       ferrule_jacobian_real32real64, ferrule_jacobian_real64real32, ferrule_jacobian_real64real64
+    generic :: evaluate => ferrule_evaluate_real32real32, ferrule_evaluate_real32real64, &
+      ferrule_evaluate_real64real32, ferrule_evaluate_real64real64
     generic :: attribute => attribute_int32, attribute_int64, attribute_real32, attribute_real64, &
       attribute_logical, attribute_text, attribute_int32_list, attribute_int64_list, &
       attribute_real32_list, attribute_real64_list, attribute_text_list, attribute_view
@@ -47,6 +49,8 @@ module ferrule_models
       ferrule_tangent_real32real64, ferrule_tangent_real64real32, ferrule_tangent_real64real64
     procedure, private :: jacobian_views, ferrule_jacobian_real32real32, &
       ferrule_jacobian_real32real64, ferrule_jacobian_real64real32, ferrule_jacobian_real64real64
+    procedure, private :: ferrule_evaluate_real32real32, ferrule_evaluate_real32real64, &
+      ferrule_evaluate_real64real32, ferrule_evaluate_real64real64
     procedure, private :: attribute_int32, attribute_int64, attribute_real32, attribute_real64, &
       attribute_logical, attribute_text, attribute_int32_list, attribute_int64_list, &
       attribute_real32_list, attribute_real64_list, attribute_text_list, attribute_view

@@ -34,3 +34,4 @@ recursive subroutine JOIN(ferrule_forward_,PAIR)(self, x, y, stat, errmsg)
 end subroutine
 
 #include "../ferrule/model_derivative_arrays.inc"
+#include "../ferrule/model_evaluate.inc"

@@ -2,13 +2,13 @@
 module ferrule_ftorch_models
   use, intrinsic :: iso_c_binding, only: c_char, c_int, c_int32_t, c_null_ptr, c_ptr
   use, intrinsic :: iso_fortran_env, only: int64, output_unit
-  use ferrule_autograd_c, only: ferrule_dict_key, ferrule_dict_size, &
+  use ferrule_autograd_c, only: ferrule_dict_key, ferrule_dict_size, ferrule_model_follow_ftorch, &
     ferrule_model_forward_tensors, ferrule_model_parameters, ferrule_model_save, &
     ferrule_tensor_mark_written
-  use ferrule_c, only: c_array, c_flag, c_load_options, error_argument, error_shape, &
+  use ferrule_c, only: c_array, c_flag, c_load_options, error_argument, &
     ferrule_dict_get, ferrule_dict_release, ferrule_model_forward, ferrule_model_load, &
     ferrule_tensor_describe, handle_kind, null_handle, status_kind, status_ok
-  use ferrule_errors, only: record, require
+  use ferrule_errors, only: require
   use ferrule_ftorch_devices, only: choose_device, device_name
   use ferrule_ftorch_owners, only: empty, handle_of, holds_model, holds_tensor, owner, renew
   use ferrule_ftorch_tensors, only: give_back, lend, require_made, take_handle, torch_tensor, &
@@ -25,7 +25,7 @@ module ferrule_ftorch_models
   type :: torch_model
     type(c_ptr) :: p = c_null_ptr  !! Not null while it is live, and no address of torch's.
     type(owner), allocatable, private :: state
-    logical, private :: training = .false.
+    logical, private :: training = .false., writes_inputs = .false.
   contains
     procedure :: print_parameters => torch_model_print_parameters
     procedure :: is_training => torch_model_is_training
@@ -44,6 +44,7 @@ contains
     character(:, c_char), allocatable, target :: device
     type(c_load_options) :: options
     integer(handle_kind) :: handle
+    integer(c_int32_t) :: writes_inputs
 
     if (present(requires_grad)) continue  ! Each call of torch_model_forward decides that.
     call keep_c_string(device_name(choose_device(device_type, device_index, caller)), device, &
@@ -51,6 +52,8 @@ contains
     handle = null_handle
     call require(ferrule_model_load(c_string(filename), options, handle), caller)
     call renew(model%state, model%p, holds_model, handle)
+    call require(ferrule_model_follow_ftorch(handle, writes_inputs), caller)
+    model%writes_inputs = writes_inputs /= 0
     model%training = c_flag(is_training) /= 0
   end subroutine torch_model_load
 
@@ -70,10 +73,9 @@ contains
   !> Writes the results into the memory of the outputs, with their graph if `requires_grad`.
   recursive subroutine torch_model_forward(model, input_tensors, output_tensors, requires_grad)
     type(torch_model), intent(in) :: model
-    type(torch_tensor), intent(in), target :: input_tensors(:)
-    ! Programs pass `[y]`, which rules out intent(inout).
+    ! Programs pass `[x]` and `[y]`, which rules out intent(inout).
     ! allow(missing-intent)
-    type(torch_tensor), target :: output_tensors(:)
+    type(torch_tensor), target :: input_tensors(:), output_tensors(:)
     logical, intent(in), optional :: requires_grad
     type(c_array), target :: few(16)
     type(c_array), allocatable, target :: many(:)
@@ -111,9 +113,7 @@ contains
     if (allocated(model%state)) handle = model%state%handle
     status = ferrule_model_forward(handle, arrays, input_count, arrays(input_count + 1:), &
       output_count)
-    if (status /= status_ok) then
-      call retry_with_scalars(handle, arrays(:input_count), arrays(input_count + 1:), status)
-    end if
+    if (status /= status_ok) call require(status, forward)
     do i = 1, output_count
       handle = outputs(i)%state%handle
       if (handle /= null_handle) call require(ferrule_tensor_mark_written(handle), forward)
@@ -134,36 +134,9 @@ contains
     call require(ferrule_tensor_describe(tensor%state%handle, array), forward)
   end subroutine locate
 
-  !> FTorch has no tensors of rank 0, so an array of one element stands for a scalar result too.
-  !> Stops the program unless that explains the failure.
-  recursive subroutine retry_with_scalars(model, inputs, outputs, status)
-    integer(handle_kind), intent(in) :: model
-    type(c_array), intent(in), target, contiguous :: inputs(:)
-    type(c_array), intent(inout), target, contiguous :: outputs(:)
-    integer(status_kind), intent(in) :: status
-    integer, parameter :: most_candidates = 8
-    character(:), allocatable :: message
-    integer, allocatable :: candidates(:)
-    integer :: choice, i
-
-    call record(status, message)
-    candidates = pack([(i, i=1, size(outputs))], outputs%rank == 1 .and. outputs%shape(1) == 1)
-    if (status == error_shape .and. size(candidates) <= most_candidates) then
-      do choice = 2**size(candidates) - 1, 1, -1
-        do i = 1, size(candidates)
-          outputs(candidates(i))%rank = c_flag(.not. btest(choice, i - 1))
-        end do
-        if (ferrule_model_forward(model, inputs, size(inputs, kind=c_int32_t), outputs, &
-          size(outputs, kind=c_int32_t)) == status_ok) return
-      end do
-    end if
-    call require(status, forward, message)
-  end subroutine retry_with_scalars
-
   recursive subroutine forward_in_torch(model, inputs, outputs, keeps_graph)
     type(torch_model), intent(in) :: model
-    type(torch_tensor), intent(in), target :: inputs(:)
-    type(torch_tensor), intent(inout), target :: outputs(:)
+    type(torch_tensor), intent(inout), target :: inputs(:), outputs(:)
     logical, intent(in) :: keeps_graph
     integer(handle_kind) :: sources(size(inputs)), targets(size(outputs))
     integer :: i
@@ -172,6 +145,8 @@ contains
       targets(i) = writable_handle(outputs(i), forward)
     end do
     do i = 1, size(inputs)
+      ! A graph that the model writes to an input needs a handle that lasts.
+      if (model%writes_inputs) sources(i) = writable_handle(inputs(i), forward)
       sources(i) = lend(inputs(i), forward)
     end do
     call require(ferrule_model_forward_tensors(handle_of(model%state), sources, &

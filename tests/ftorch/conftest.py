@@ -19,6 +19,22 @@ class Cubes(nn.Module):
         return (x * x * x).sum()
 
 
+class Recurrent(nn.Module):
+    def forward(self, x, h):
+        h.mul_(0.5).add_(x)
+        return 2 * h
+
+
+class Squeezed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("weights", torch.tensor([[1.0, 0], [1, 1], [1, 2]]))
+
+    def forward(self, x):
+        y = x @ self.weights
+        return y.squeeze(), y.sum(1), 2 * y
+
+
 @pytest.fixture(scope="session")
 def modules():
     torch.manual_seed(0)
@@ -28,6 +44,8 @@ def modules():
         "doubles": doubles,
         "pair": Pair(),
         "cubes": Cubes(),
+        "recurrent": Recurrent(),
+        "squeezed": Squeezed(),
         "dropout": nn.Dropout(0.5),
         "linear": nn.Linear(3, 2, bias=False).double(),
         "net": nn.Sequential(nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, 2)).double(),

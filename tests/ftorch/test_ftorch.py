@@ -5,11 +5,13 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import ferrule
+from ferrule._cli import main
 from support.fortran import assert_checks_passed
 from support.programs import ROOT
 
@@ -24,6 +26,22 @@ def test_inference_on_bundles_needs_no_python(build, folder, flags, tmp_path):
     shutil.copy(Path(ferrule.__file__).with_name("lib") / "libferrule.so", tmp_path)
     program = build(HERE / "inference.f90", *flags.split())
     assert_checks_passed(program.run(cwd=folder, env={"LD_LIBRARY_PATH": tmp_path}))
+
+
+@pytest.mark.parametrize("engine", ["auto", "torch"])
+def test_calls_follow_ftorchs_rules(build, folder, engine):
+    program = build(HERE / "rules.f90")
+    done = program.run("recurrent.pt", "squeezed.pt", cwd=folder, env={"FERRULE_ENGINE": engine})
+    assert_checks_passed(done)
+
+
+def test_bundles_follow_them_too(build, folder):
+    ones = np.ones((2, 3), "float32")
+    for name, inputs in {"recurrent": [ones, ones], "squeezed": [ones]}.items():
+        np.savez(folder / "inputs.npz", *inputs)
+        assert main(["compile", f"{folder / name}.pt", "--inputs", str(folder / "inputs.npz")]) == 0
+    done = build(HERE / "rules.f90").run("recurrent.fpef", "squeezed.fpef", cwd=folder)
+    assert_checks_passed(done)
 
 
 REFUSALS = {
@@ -42,7 +60,7 @@ REFUSALS = {
     "dtype": "There is no dtype 8",
     "backward": "requires_grad=.true.",
     "assignment": "has shape [1, 3], but the tensor that is to take it has [4, 3]",
-    "overflow": "holds 300.0, which overflows int8",
+    "overflow": "holds 300.0 at index (1, 1), which overflows int8",
 }
 
 

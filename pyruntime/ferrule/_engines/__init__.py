@@ -55,6 +55,10 @@ class Engine(abc.ABC):
         """A quicker way to do what `run` just did, on whatever the inputs' memory holds by then."""
         return None
 
+    def writes_inputs(self) -> bool:
+        """Whether `forward` may write to its copies of the inputs: see `input_copies`."""
+        return False
+
     def keeps_state(self, method: str = "forward") -> bool:
         """Whether a call changes what later calls return."""
         return False

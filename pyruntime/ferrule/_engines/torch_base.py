@@ -13,7 +13,7 @@ import torch
 
 from ferrule._base import profile
 from ferrule._base.errors import Error, Status, describe, listing
-from ferrule._engines import Engine, Trainable
+from ferrule._engines import Engine, Trainable, input_copies
 from ferrule._native import NotLowerable
 from ferrule._native.lowering import Lowering
 from ferrule._torch.trees import tree_flatten
@@ -70,6 +70,9 @@ class TorchEngine(Engine):
 
     def method(self, name: str) -> Method:
         return self._methods.get(name) or self._methods.setdefault(name, self.find_method(name))
+
+    def writes_inputs(self) -> bool:
+        return self.method("forward").touches_inputs
 
     def keeps_state(self, method: str = "forward") -> bool:
         return self.method(method).keeps_state
@@ -144,6 +147,8 @@ class TorchEngine(Engine):
             (key, None if value is None else self._prepare(value, target, conversion, index))
             for index, (key, value) in enumerate(inputs)
         ]
+        if target.touches_inputs:
+            input_copies.note(prepared)
         return target.signature.bind(prepared)
 
     def _call(self, target: Method, inputs: Inputs, conversion: str) -> Results:

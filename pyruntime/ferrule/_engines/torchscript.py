@@ -67,6 +67,9 @@ class TorchScriptEngine(TorchEngine):
         methods = {name: self.method(name) for name in jit.method_names(self.module)}
         return {name: method for name, method in methods.items() if not name.startswith("__")}
 
+    def writes_inputs(self) -> bool:
+        return "forward" in self._callable and self._effects["forward"].writes_inputs
+
     def is_stateful(self) -> bool:
         return any(method.keeps_state for method in self._callable.values())
 

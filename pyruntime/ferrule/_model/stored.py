@@ -21,6 +21,7 @@ def facts(model: LoadedModel) -> dict[str, str]:
         "hash": model.sha256,
         "returns": "dict" if model.engine.returns_dict else "",
         "name": model.options.name,
+        "writes": "inputs" if model.engine.writes_inputs() else "",
     }
 
 

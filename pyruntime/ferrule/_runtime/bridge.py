@@ -9,9 +9,11 @@ from typing import Any, Callable, TypeVar
 import numpy as np
 
 from ferrule._base.errors import Error, Status, as_error
+from ferrule._host import imports
 from ferrule._runtime import origins
 from ferrule._values import arrays, cuda, places
 from ferrule._values.arrays import Value
+from ferrule._values.assigned import Assigned
 from ferrule._values.flat import Inputs
 from ferrule.capi import ffi, lib
 
@@ -56,10 +58,24 @@ def tensor_value(tensor: Any) -> Value:
     if not tensor:
         return None
     if tensor not in peers:
+        plain = lib.ferrule_internal_tensor_plain(tensor)
+        if plain:
+            return arrays.view(plain)[1]
         with _adopting:
             if tensor not in peers:
                 peers[tensor] = _adopt(tensor)
-    return peers[tensor]
+    peer = peers[tensor]
+    if type(peer) is Assigned:
+        with imports.require_torch().enable_grad():
+            peer = peers[tensor] = peer.joined()
+    return peer
+
+
+def _operand(tensor: Any) -> Value:
+    """The same for what only reads the value, and so can do with an equal one elsewhere."""
+    peer = peers.get(tensor)
+    stand_in = peer.stand_in() if type(peer) is Assigned else None
+    return tensor_value(tensor) if stand_in is None else stand_in
 
 
 def _adopt(tensor: Any) -> Value:
@@ -123,6 +139,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "b": lambda value: ffi.buffer(value.pointer, value.integer)[:],
     "p": lambda value: value.pointer,
     **dict.fromkeys("Tt", lambda value: tensor_value(value.pointer)),
+    **dict.fromkeys("Vv", lambda value: _operand(value.pointer)),
     **dict.fromkeys("MRO", lambda value: peers[value.pointer]),
     **dict.fromkeys("AW", Arrays),
     "E": _read_entries,

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ferrule._base.errors import check
+from ferrule._engines import input_copies
 from ferrule._model.loaded import LoadedModel
+from ferrule._model.peer import ModelPeer
+from ferrule._runtime import ftorch_rules
 from ferrule._runtime.bridge import Arrays, entry, new_tensor
 from ferrule._runtime.delivery import check_fit, deliver
 from ferrule._values.arrays import Value, dtype_name, text, to_numpy
@@ -17,7 +22,7 @@ _MOST_RECENT_CALLS = 64
 
 @entry
 def model_forward(
-    model: LoadedModel,
+    model: ModelPeer,
     fingerprint: bytes,
     method_name: Any,
     input_arrays: Arrays,
@@ -34,12 +39,14 @@ def model_forward(
     if model.takes_turns or model.options.engine == "native":
         with model.calling(method):
             expected = model.engine.preview(method, inputs)
+            if expected and ftorch_rules.apply_to(model):
+                expected = ftorch_rules.fitted(expected, outputs)
             for index, value in enumerate(_select(model, expected, outputs) if expected else ()):
                 check_fit(model.name, value, output_arrays, index, reverse)
             _forward(model, method, inputs, outputs, output_arrays)
     else:
-        _forward(model, method, inputs, outputs, output_arrays)
-        if fingerprint and known is None:
+        can_repeat = _forward(model, method, inputs, outputs, output_arrays)
+        if can_repeat and fingerprint and known is None:
             _remember(model, fingerprint, model.engine.repeater(method, inputs), outputs)
 
 
@@ -51,12 +58,29 @@ def _remember(model: LoadedModel, fingerprint: bytes, repeat: Any, outputs: Inpu
 
 
 def _forward(
-    model: LoadedModel, method: str, inputs: Inputs, outputs: Inputs, arrays: Arrays
-) -> None:
+    model: ModelPeer, method: str, inputs: Inputs, outputs: Inputs, arrays: Arrays
+) -> bool:
+    """Says whether a repeater could do the same."""
+    if method == "forward" and ftorch_rules.apply_to(model):
+        return _forward_as_ftorch(model, inputs, outputs, arrays)
     keys = [key for key, _ in outputs if key is not None]
     results = model.engine.run(method, inputs, keys if len(keys) == len(outputs) else None)
     values = _select(model, results, outputs)
     deliver(model.name, values, outputs, arrays, model.options.reversed_axes)
+    return True
+
+
+def _forward_as_ftorch(model: ModelPeer, inputs: Inputs, outputs: Inputs, arrays: Arrays) -> bool:
+    with input_copies.Recording() as copies:
+        results = model.engine.run("forward", inputs, None)
+    written = [(inputs[index][1], copy) for index, copy in copies.items()]
+    updates = [(given, ftorch_rules.written_values(given, copy)) for given, copy in written]
+    fitted = ftorch_rules.fitted(results, outputs)
+    deliver(model.name, _select(model, fitted, outputs), outputs, arrays, reverse=False)
+    for given, values in updates:
+        if values is not None and not ftorch_rules.is_an_output(given, outputs):
+            given[...] = to_numpy(values) if isinstance(given, np.ndarray) else values
+    return fitted is results
 
 
 def _select(model: LoadedModel, results: Results, outputs: Inputs) -> list[Value]:

@@ -6,12 +6,15 @@ import contextlib
 from typing import TYPE_CHECKING, Any, Iterator
 
 from ferrule._base.errors import Error, Status, as_error, check, listing
+from ferrule._engines.input_copies import Copy, Recording
 from ferrule._host import imports
+from ferrule._runtime import ftorch_rules
+from ferrule._runtime.autograd import drop_gradient, kept_copy, steps, tracking
 from ferrule._runtime.bridge import Arrays, entry, new_tensor, peers
 from ferrule._runtime.delivery import check_fit
-from ferrule._runtime.writes import changing, convert, set_owner, write
+from ferrule._runtime.writes import changing, convert, memory_of, set_owner, write
 from ferrule._training.settings import Settings
-from ferrule._values.arrays import Value, text, to_torch
+from ferrule._values.arrays import Value, dtype_name, text, to_torch
 from ferrule._values.flat import Inputs, Results, select
 from ferrule.capi import ffi, lib
 
@@ -32,65 +35,92 @@ def _learner_of(model: ModelPeer, trains: bool = False) -> Iterator[Learner]:
                     from ferrule._training.learner import Learner
                 model.learner = Learner(trainable, None)
             model.learner.check_current()
-            try:
-                yield model.learner
-            finally:
-                model.learner.track_weights()
+            model.learner.track_weights()
+            yield model.learner
     except Exception as error:
         raise as_error(error, model.name) from error
 
 
 def _take(model: ModelPeer, results: Results, outputs: Inputs, arrays: Arrays) -> list[Value]:
     """The result for each output, once all are known to fit. A scalar also fits shape [1]."""
-    values = []
-    for index, (value, (_, output)) in enumerate(zip(select(results, outputs), outputs)):
-        value = value.reshape(1) if (value.ndim, tuple(output.shape)) == (0, (1,)) else value
-        check_fit(model.name, value, arrays, index, reverse=False)
-        values.append(convert(value, output, f"result {index + 1}"))
+    if ftorch_rules.apply_to(model):
+        results = ftorch_rules.fitted(results, outputs)
+    values = select(results, outputs)
+    for index, (value, (_, output)) in enumerate(zip(values, outputs)):
+        if value.shape != output.shape or dtype_name(value.dtype) != dtype_name(output.dtype):
+            value = value.reshape(1) if (value.ndim, tuple(output.shape)) == (0, (1,)) else value
+            check_fit(model.name, value, arrays, index, reverse=False)
+            values[index] = convert(value, output, f"result {index + 1}")
     return values
 
 
 def _run(
-    model: ModelPeer, learner: Learner, inputs: Inputs, arrays: Arrays, training: bool
+    model: ModelPeer,
+    learner: Learner,
+    inputs: Inputs,
+    outputs: Inputs,
+    arrays: Arrays,
+    training: bool,
 ) -> list[Value]:
-    outputs = arrays.views()
     if not training:
-        learner.track_weights()
         with model.calling("forward"):
             return _take(model, model.engine.run("forward", inputs, None), outputs, arrays)
-    state = learner.get_state()
+    state, seed = learner.get_state(), model.stream.seed
     drawing = model.stream.drawing() if learner.may_draw else contextlib.nullcontext()
     try:
-        with learner.training(), drawing:
+        with learner.training(keep_tracking=True), drawing:
             results = learner.run(inputs, lambda: learner.set_state(state))
             return _take(model, results, outputs, arrays)
     except BaseException:
         learner.set_state(state)
         raise
     finally:
-        model.show_seed()
+        if model.stream.seed != seed:
+            model.show_seed()
+
+
+def _addresses(entries: Any, count: int) -> list[Any]:
+    return [entry.tensor for entry in ffi.cast("ferrule_internal_entry *", entries)[0:count]]
+
+
+def _write_to_input(address: Any, given: Value, copy: Copy, keep_graph: bool) -> None:
+    from ferrule._torch.modules import write_count
+
+    is_tracked = keep_graph and copy.tensor.requires_grad and write_count(copy.tensor) > 0
+    if is_tracked and copy.tensor.stride() == copy.memory.stride():
+        write(address, memory_of(address), convert(copy.tensor, given, "An input"))
+    elif (values := ftorch_rules.written_values(given, copy)) is not None:
+        write(address, memory_of(address), values)
 
 
 @entry
 def model_forward_tensors(
-    address: Any, inputs: Inputs, entries: Any, arrays: Arrays, keep_graph: int, training: int
+    address: Any,
+    input_entries: Any,
+    inputs: Inputs,
+    output_entries: Any,
+    arrays: Arrays,
+    keep_graph: int,
+    training: int,
 ) -> None:
     model: ModelPeer = peers[address]
-    with imports.require_torch().enable_grad():
+    targets = _addresses(output_entries, arrays.count)
+    outputs: Inputs = [(None, memory_of(target)) for target in targets]
+    with tracking():
         # Copies, since autograd cannot see the caller's writes and a result may be an input.
-        inputs = [(key, None if v is None else to_torch(v).clone()) for key, v in inputs]
-        with _learner_of(model, bool(training)) as learner:
-            values = _run(model, learner, inputs, arrays, bool(training))
-        for output, value in zip(
-            ffi.cast("ferrule_internal_entry *", entries)[0 : len(values)], values
-        ):
-            write(output.tensor, value if keep_graph else to_torch(value).detach())
+        kept = [(key, None if value is None else kept_copy(value)) for key, value in inputs]
+        with _learner_of(model, bool(training)) as learner, Recording() as copies:
+            values = _run(model, learner, kept, outputs, arrays, bool(training))
+        for index, copy in copies.items() if copies and ftorch_rules.apply_to(model) else ():
+            target = _addresses(input_entries, len(inputs))[index]
+            _write_to_input(target, inputs[index][1], copy, bool(keep_graph))
+        for target, (_, output), value in zip(targets, outputs, values):
+            write(target, output, value if keep_graph else to_torch(value).detach())
 
 
 @entry
 def model_parameters(address: Any, parameters: Any) -> None:
     with _learner_of(peers[address]) as learner:
-        learner.track_weights()
         for name, weight in learner.module.named_parameters(remove_duplicate=False):
             set_owner(weight, address)
             check(lib.ferrule_internal_dict_append(parameters, name.encode(), new_tensor(weight)))
@@ -102,42 +132,29 @@ def model_save(address: Any, path: str) -> None:
     with _learner_of(model) as learner, imports.undisturbed():
         from ferrule._training.export import export
 
-        export(path, learner, model.metadata, [])
+        try:
+            export(path, learner, model.metadata, [])
+        finally:
+            learner.track_weights()
 
 
 class Optimizer:
     def __init__(self, parameters: list[Value], settings: Settings) -> None:
         with imports.undisturbed():
-            from ferrule._torch.modules import write_count
             from ferrule._training.updater import make_optimizer
 
-            self._optimizer = make_optimizer(parameters, settings)
-        self._optimizer.param_groups[0]["lr"] = settings.get("learning_rate", 1e-3)
-        self._parameters, self._write_count = parameters, write_count
-        self._zeros: list[tuple[Value, Value, int]] = []
+            optimizer = make_optimizer(parameters, settings)
+        optimizer.param_groups[0]["lr"] = settings.get("learning_rate", 1e-3)
+        self._parameters, self._step = parameters, steps().quick_step(optimizer)
 
     def zero_gradients(self) -> None:
-        self._zeros = []
+        """As in torch, `step` then skips a parameter until a `backward` has reached it."""
         for parameter in self._parameters:
-            if parameter.grad is not None:
-                parameter.grad = zeros = parameter.new_zeros(parameter.shape)
-                self._zeros.append((parameter, zeros, self._write_count(zeros)))
+            drop_gradient(parameter)
 
     def step(self) -> None:
-        """As torch does, skip a parameter that no `backward` has reached since its zeroing."""
-        idle = [
-            (p, zeros)
-            for p, zeros, at in self._zeros
-            if p.grad is zeros and self._write_count(zeros) == at
-        ]
-        try:
-            for parameter, _ in idle:
-                parameter.grad = None
-            with changing(self._parameters):
-                self._optimizer.step()
-        finally:
-            for parameter, zeros in idle:
-                parameter.grad = zeros
+        with changing(self._parameters):
+            self._step()
 
 
 @entry

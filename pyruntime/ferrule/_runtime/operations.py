@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule._base.errors import Error, Status, listing
 from ferrule._host import imports
+from ferrule._runtime.autograd import kept_copy, steps, tracking
 from ferrule._runtime.bridge import entry
 from ferrule._values.arrays import Value, dtype_name, is_real, to_numpy, to_torch
 from ferrule._values.devices import torch_device
@@ -28,7 +29,7 @@ _BINARY: dict[str, Callable[..., Value]] = {
 }
 #: Their derivatives do not need their operands.
 _LINEAR = ("negate", "sum", "mean", "add", "subtract")
-_LOSSES = {"mse": "mse_loss", "cross_entropy": "cross_entropy"}
+_LOSSES = ("mse", "cross_entropy")
 _REDUCTIONS = ("none", "mean", "sum")
 _TYPE_NAMES = dict(
     uint8="Byte", int8="Char", int16="Short", int32="Int", int64="Long", float16="Half"
@@ -38,12 +39,11 @@ _TYPE_NAMES.update(float32="Float", float64="Double")
 
 def _operands(*values: Value, are_kept: bool = True) -> list[Value]:
     """As tensors on one device. A graph gets copies: autograd cannot see the caller's writes."""
-    tensors = [to_torch(value) for value in values]
-    device = next((tensor.device for tensor in tensors if tensor.is_cuda), None)
-    must_copy = are_kept and any(tensor.requires_grad for tensor in tensors)
-    if device is None:
-        return [tensor.clone() for tensor in tensors] if must_copy else tensors
-    return [tensor.to(device, copy=must_copy) for tensor in tensors]
+    tensors = [value for value in values if not isinstance(value, np.ndarray)]
+    if are_kept and any([tensor.requires_grad for tensor in tensors]):
+        values = tuple(map(kept_copy, values))
+    devices = [tensor.device for tensor in tensors if tensor.is_cuda]
+    return [to_torch(value).to(devices[0]) if devices else to_torch(value) for value in values]
 
 
 def _choose(name: str, names: Any, what: str) -> None:
@@ -52,6 +52,8 @@ def _choose(name: str, names: Any, what: str) -> None:
 
 
 def _check_broadcast(operation: str, first: Value, second: Value) -> None:
+    if first.shape == second.shape:
+        return
     extents = zip(reversed(first.shape), reversed(second.shape))
     if any(left != right and 1 not in (left, right) for left, right in extents):
         raise Error(
@@ -69,7 +71,7 @@ def tensor_apply(operation: str, first: Value, second: Value) -> Value:
         _check_broadcast(operation, first, second)
     if operation == "mean" and "int" in dtype_name(first.dtype):
         raise Error(Status.DTYPE, "A tensor of integers has no mean. Convert it to a real kind.")
-    with imports.require_torch().enable_grad():
+    with tracking():
         if operation == "power" and isinstance(second, np.ndarray) and second.ndim == 0:
             return _operands(first)[0] ** second.item()
         given = [first] if second is None else [first, second]
@@ -97,12 +99,15 @@ def tensor_loss(loss: str, estimate: Value, target: Value, reduction: str) -> Va
             f"{list(estimate.shape)} calls for {expected}. Pass a target of that shape.",
         )
     torch = imports.require_torch()
-    with torch.enable_grad():
+    with tracking():
         estimate, target = _operands(estimate, target)
-        kind = torch.promote_types(estimate.dtype, target.dtype)
-        target = target.reshape(expected).to(torch.int64 if has_labels else kind)
-        function = getattr(torch.nn.functional, _LOSSES[loss])
-        return function(estimate.to(kind), target, reduction=reduction)
+        if estimate.dtype != target.dtype:
+            kind = torch.promote_types(estimate.dtype, target.dtype)
+            estimate, target = estimate.to(kind), target.to(torch.int64 if has_labels else kind)
+        target = target if expected else target.reshape(())
+        if loss == "mse":
+            return steps().mse(estimate, target, reduction)
+        return torch.nn.functional.cross_entropy(estimate, target, reduction=reduction)
 
 
 @entry
@@ -110,7 +115,7 @@ def tensor_clone(tensor: Value, device: str) -> Value:
     if isinstance(tensor, np.ndarray) and not device:
         return tensor.copy()
     torch, source = imports.require_torch(), to_torch(tensor)
-    with torch.enable_grad():
+    with tracking():
         target = torch_device(device) if device else source.device
         return source.to(target, copy=True, memory_format=torch.contiguous_format).contiguous()
 

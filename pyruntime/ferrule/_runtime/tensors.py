@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ferrule._base.errors import Error, Status
-from ferrule._runtime.bridge import Arrays, entry
+from ferrule._runtime.autograd import gradient_of, steps
+from ferrule._runtime.bridge import Arrays, entry, peers, tensor_value
 from ferrule._runtime.delivery import deliver
 from ferrule._values.arrays import (
     Value,
@@ -19,6 +20,7 @@ from ferrule._values.arrays import (
     to_numpy,
     to_torch,
 )
+from ferrule._values.assigned import Assigned
 from ferrule._values.devices import torch_device
 
 
@@ -107,7 +109,10 @@ def tensor_weighted_sum(values: Value, weights: Value) -> Value:
 
 
 @entry
-def tensor_backward(tensor: Value, outer_gradient: Value, retain_graph: int) -> None:
+def tensor_backward(address: Any, outer_gradient: Value, retain_graph: int) -> None:
+    peer: Any = peers.get(address)
+    is_direct = type(peer) is Assigned and outer_gradient is None
+    tensor = peer.source if is_direct else tensor_value(address)
     if not getattr(tensor, "requires_grad", False):
         raise Error(
             Status.ARGUMENT,
@@ -128,16 +133,16 @@ def tensor_backward(tensor: Value, outer_gradient: Value, retain_graph: int) -> 
             f"backward on a tensor of shape {list(tensor.shape)} needs an outer gradient of that "
             f"shape, but got {found}.",
         )
-    tensor.backward(seed, retain_graph=bool(retain_graph))
+    steps().backward(tensor, seed, bool(retain_graph))
 
 
 @entry
 def tensor_gradient(tensor: Value) -> Value:
-    has_gradient = getattr(tensor, "is_leaf", False) and tensor.grad is not None
-    if not has_gradient:
+    gradient = gradient_of(tensor)
+    if gradient is None:
         raise Error(
             Status.ARGUMENT,
             "The tensor has no gradient. Set requires_grad when you create it, and call backward "
             "on a result that depends on it.",
         )
-    return copy(to_numpy(tensor.grad))
+    return copy(to_numpy(gradient))

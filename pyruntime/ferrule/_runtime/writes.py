@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterable, Iterator
+from typing import Any, ContextManager, Iterable, Iterator
 
 import numpy as np
 
 from ferrule._base.errors import Error, Status
 from ferrule._host import imports
+from ferrule._runtime.autograd import tracking
 from ferrule._runtime.bridge import entry, peers, tensor_value
 from ferrule._values import cuda, places
 from ferrule._values.arrays import (
@@ -21,6 +22,7 @@ from ferrule._values.arrays import (
     to_torch,
     torch_can_alias,
 )
+from ferrule._values.assigned import Assigned
 from ferrule.capi import lib
 
 _OWNER = "_ferrule_model"
@@ -31,12 +33,17 @@ def set_owner(weight: Value, model_address: Any) -> None:
     setattr(weight, _OWNER, model_address)
 
 
-@contextlib.contextmanager
-def changing(values: Iterable[Value]) -> Iterator[None]:
+def changing(values: Iterable[Value]) -> ContextManager[None]:
     """Keep calls away from the models that own any of these, and renew their plans afterwards."""
     owners = {getattr(value, _OWNER, None) for value in values} - {None}
+    models = sorted((peers[address] for address in owners), key=id)
+    return models[0].changing() if len(models) == 1 else _changing_all(models)
+
+
+@contextlib.contextmanager
+def _changing_all(models: list[Any]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for model in sorted((peers[address] for address in owners), key=id):
+        for model in models:
             stack.enter_context(model.changing())
         yield
 
@@ -46,13 +53,19 @@ def _is_variable(value: Value) -> bool:
     return hasattr(value, _OWNER) or (getattr(value, "requires_grad", False) and value.is_leaf)
 
 
-def _rebind(address: Any, value: Value) -> None:
-    peers[address] = value
-    lib.ferrule_internal_tensor_set_requires_grad(address, getattr(value, "requires_grad", False))
+def _rebind(address: Any, peer: Any, is_tracked: bool) -> None:
+    peers[address] = peer
+    lib.ferrule_internal_tensor_set_requires_grad(address, is_tracked)
+
+
+def memory_of(address: Any) -> Value:
+    """The value of a tensor that is about to lose its graph."""
+    peer = peers.get(address)
+    return peer.array if type(peer) is Assigned else tensor_value(address)
 
 
 def convert(source: Value, target: Value, what: str) -> Value:
-    """`source` in the shape of `target`, after a check that its values fit that dtype."""
+    """`source` as `write` takes it, after a check that it fits `target`'s shape and dtype."""
     if tuple(source.shape) != tuple(target.shape):
         if {tuple(source.shape), tuple(target.shape)} != {(), (1,)}:
             raise Error(
@@ -60,7 +73,7 @@ def convert(source: Value, target: Value, what: str) -> Value:
                 f"{what} has shape {list(source.shape)}, but the tensor that is to take it has "
                 f"{list(target.shape)}. Make that one with the same shape, or delete it first.",
             )
-        source = source.reshape(tuple(target.shape))
+        source = source.reshape(()) if source.ndim else source  # A copy spreads a scalar.
     found, kind = dtype_name(source.dtype), dtype_name(target.dtype)
     if found == kind:
         return source
@@ -80,50 +93,57 @@ def convert(source: Value, target: Value, what: str) -> Value:
     return source
 
 
-def write(address: Any, source: Value) -> None:
-    """Copy a result of `convert` into the C tensor at `address`, with its graph."""
-    target = tensor_value(address)
+def write(address: Any, target: Value, source: Value) -> None:
+    """Copy a result of `convert`, with its graph, into the C tensor at `address`.
+
+    `target` is that tensor's value.
+    """
     is_tracked = getattr(source, "requires_grad", False) and is_real(target)
-    if isinstance(target, np.ndarray) and not is_tracked:
-        with np.errstate(all="ignore"):
-            target[...] = to_numpy(source)
-        return
+    if isinstance(target, np.ndarray):
+        if not is_tracked:
+            with np.errstate(all="ignore"):
+                target[...] = to_numpy(source)
+            if address in peers:
+                _rebind(address, target, False)
+            return
+        if not torch_can_alias(target):
+            raise Error(
+                Status.ARGUMENT,
+                "A tensor that is to hold a graph has reversed or unaligned strides, which torch "
+                "cannot alias. Make it from a contiguous array.",
+            )
+        if source.is_cpu:
+            _rebind(address, Assigned(target, source), True)
+            return
     memory = to_torch(target).detach()
-    if isinstance(target, np.ndarray) and not torch_can_alias(target):
-        raise Error(
-            Status.ARGUMENT,
-            "A tensor that is to hold a graph has reversed or unaligned strides, which torch "
-            "cannot alias. Make it from a contiguous array.",
-        )
     # The source may overlap the target.
     if _is_variable(target) or not is_tracked:
         with changing([target]):
             memory.copy_(to_torch(copy(source)))
     else:
-        with imports.require_torch().enable_grad():
+        with tracking():
             memory.copy_(source.clone())
     if not _is_variable(target):
-        _rebind(address, memory)
+        _rebind(address, memory, is_tracked)
     if memory.is_cuda:
         cuda.wait_unless_queued(memory)
 
 
 @entry
 def tensor_assign(address: Any, source: Value) -> None:
-    with contextlib.ExitStack() as stack:
-        if not isinstance(source, np.ndarray):
-            stack.enter_context(imports.require_torch().enable_grad())
-        write(address, convert(source, tensor_value(address), "The value"))
+    target = memory_of(address)
+    with contextlib.nullcontext() if isinstance(source, np.ndarray) else tracking():
+        write(address, target, convert(source, target, "The value"))
 
 
 @entry
 def tensor_mark_written(address: Any) -> None:
-    value = tensor_value(address)
+    value = memory_of(address)
     if _is_variable(value):
         with changing([value]):
             value.detach().mul_(1)  # A graph that holds its old values must refuse `backward`.
     else:
-        _rebind(address, value.detach())
+        _rebind(address, value if isinstance(value, np.ndarray) else value.detach(), False)
 
 
 @entry

@@ -42,6 +42,8 @@ Steps = Tuple[Tuple[str, Any], ...]
 class Effects:
     #: It may write to an input tensor, or keep one.
     touches_inputs: bool
+    #: It may write to one.
+    writes_inputs: bool
     #: The names of the attributes that it may change, in whichever submodule.
     state: frozenset[str]
     #: Those of them that it may give another value, and those whose tensors it may write into.
@@ -256,6 +258,7 @@ class _Analysis:
         returned = marks_on(result.unique() for result in results)
         return Effects(
             touches_inputs=touches_inputs,
+            writes_inputs=_INPUT in written or (touches_inputs and self.hides_code),
             state=frozenset(state),
             rebound=frozenset(self.state),
             overwritten=frozenset(overwritten),

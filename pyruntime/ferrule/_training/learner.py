@@ -100,24 +100,27 @@ class Learner:
             vars(method).update(for_inference)
 
     @contextlib.contextmanager
-    def training(self) -> Iterator[None]:
-        self._switch(True)
+    def training(self, keep_tracking: bool = False) -> Iterator[None]:
+        """With `keep_tracking`, the weights and autograd are the caller's to turn on and off."""
+        self._switch(True, keep_tracking)
         try:
-            with torch.enable_grad():
+            with contextlib.nullcontext() if keep_tracking else torch.enable_grad():
                 yield
         finally:
-            self._switch(False)
+            self._switch(False, keep_tracking)
             if self.has_state:
                 self.set_state(self.get_state())  # State must not keep a graph alive.
 
-    def _switch(self, is_on: bool) -> None:
+    def _switch(self, is_on: bool, keep_tracking: bool) -> None:
         for set_attribute in self._switches:
             set_attribute("training", is_on)
-        self.track_weights(is_on)
+        if not keep_tracking:
+            self.track_weights(is_on)
 
     def track_weights(self, is_on: bool = True) -> None:
         for weight in self.weights.values():
-            weight.requires_grad_(is_on)
+            if weight.requires_grad != is_on:
+                weight.requires_grad_(is_on)
 
     def get_state(self, device: str | None = None) -> dict[str, Any]:
         """A copy of what a forward in training mode changes, such as batch norm's statistics."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.workloads import Dense, Layered, Workload
+from harness.workloads import Dense, Layered, Potential, Workload
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class Settings:
         return [workload for workload in self.workloads if isinstance(workload, Layered)]
 
     @property
-    def potentials(self) -> list[Workload]:
-        return [workload for workload in self.workloads if workload.is_potential]
+    def potentials(self) -> list[Potential]:
+        return [workload for workload in self.workloads if isinstance(workload, Potential)]
 
     def batches(self, workload: Workload) -> list[int]:
         return [n for n in workload.batches if n in (self.only_batches or workload.batches)]

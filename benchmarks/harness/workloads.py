@@ -25,7 +25,6 @@ class Workload(abc.ABC):
     name: str
     batches: tuple[int, ...]
     dtype: str
-    is_potential = False
 
     @abc.abstractmethod
     def torchscript(self) -> Path:
@@ -230,16 +229,38 @@ class Mima(Published, Dense):
         return inputs, {"output": np.full((batch, 40), np.nan)}
 
 
-class Allegro(Published):
-    name = "allegro"
-    folder = PUBLISHED / "allegro_water"
+class Potential(Published):
     batches = (96,)  # atoms
-    is_potential = True
+
+    def __init__(self, name: str, title: str, goal: float) -> None:
+        self.name, self.title, self.folder = name, title, PUBLISHED / f"{name}_water"
+        #: Times faster than libtorch at its best.
+        self.goal = goal
 
     def arrays(self, batch: int) -> tuple[Arrays, Arrays]:
-        stored = self.stored("outputs")
-        used = ("atomic_energy", "forces", "virial")
-        return self.stored("inputs"), {key: np.full_like(stored[key], np.nan) for key in used}
+        """For a multiple of the stored atoms, copies of their box in a row."""
+        inputs, stored = self.stored("inputs"), self.stored("outputs")
+        copies = batch // len(inputs["pos"])
+        inputs = _repeated_box(inputs, copies) if copies > 1 else inputs
+        shapes = {"atomic_energy": (batch, 1), "forces": (batch, 3), "virial": (1, 3, 3)}
+        return inputs, {
+            key: np.full(shape, np.nan) for key, shape in shapes.items() if key in stored
+        }
+
+
+def _repeated_box(box: Arrays, copies: int) -> Arrays:
+    atoms, (centres, neighbours) = len(box["pos"]), box["edge_index"]
+    own = np.arange(copies)[:, None]
+    shifts = np.tile(box["edge_cell_shift"], (copies, 1))
+    wraps, other = np.divmod(own + box["edge_cell_shift"][:, 0].astype(np.int64), copies)
+    shifts[:, 0] = wraps.ravel()
+    return {
+        "pos": (box["pos"] + own[:, None] * box["cell"][0]).reshape(-1, 3),
+        "edge_index": np.reshape([centres + atoms * own, neighbours + atoms * other], (2, -1)),
+        "edge_cell_shift": shifts,
+        "cell": box["cell"] * [[copies], [1], [1]],
+        "atom_types": np.tile(box["atom_types"], copies),
+    }
 
 
 WORKLOADS: tuple[Workload, ...] = (
@@ -248,7 +269,9 @@ WORKLOADS: tuple[Workload, ...] = (
     Perceptron("climsim", (124, 768, 640, 512, 640, 640, 128), "LeakyReLU", (16, 384)),
     Layers("material", (6, 32, 32, 6), "Tanh", (1, 512), "float64"),
     Mima(),
-    Allegro(),
+    Potential("allegro", "Allegro", 6),
+    Potential("nequip", "NequIP", 6),
+    Potential("mace", "MACE", 8),
     Layered("ocean", (84,), 2, 4, axes=2, margin=20),
     Layered("stencil", (40, 264), 2, 2, axes=2, margin=8),
     Layered("unet", (128,), 4, 2, axes=2),

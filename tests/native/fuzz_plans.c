@@ -1,5 +1,6 @@
 /* Corrupts plans at random, and runs those that still open. It is built with sanitizers, which end
- * it at any stray access. Usage: fuzz_plans ROUNDS PLAN... Prints how many were refused and ran. */
+ * it at any stray access. Usage: fuzz_plans ROUNDS PLAN... Prints how many were refused and ran.
+ * A PLAN of the form path:first:count is corrupted only in that range of its 32-bit words. */
 #include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
@@ -57,6 +58,8 @@ static void corrupt_record(char *bytes, size_t size) {
   *word = values[below(sizeof values / sizeof *values)];
 }
 
+static uint32_t span_first, span_count;
+
 /* Changes a few words, mostly of the structure, and mends the checksum so that they are read. */
 static void corrupt(char *bytes, size_t size) {
   const plan_header *header = (const plan_header *)bytes;
@@ -65,13 +68,14 @@ static void corrupt(char *bytes, size_t size) {
   uint32_t first_variant = (sizeof *header + sizeof(plan_variant)) / 4;
   uint32_t ports = (sizeof *header + header->variant_count * sizeof(plan_variant)) / 4;
   const bool is_in_record =
-      ((const plan_variant *)(header + 1))->flags & VARIANT_TENSORS && below(8);
+      ((const plan_variant *)(header + 1))->flags & VARIANT_TENSORS && !span_count && below(8);
   if (is_in_record) corrupt_record(bytes, size);
   for (int changes = is_in_record ? 0 : 1 + below(3); changes > 0; changes--) {
     uint32_t places[] = {below(all), below(structure), below(first_variant),
                          ports + below(3) * sizeof(plan_port) / 4 + below(12),
                          structure - 1 - below(steps + 1)};
-    uint32_t at = places[below(sizeof places / sizeof *places)];
+    uint32_t at =
+        span_count ? span_first + below(span_count) : places[below(sizeof places / sizeof *places)];
     words[at] = corrupted(words[at]);
   }
   uint64_t *sums = (uint64_t *)bytes;
@@ -90,6 +94,9 @@ static bool allocate(ferrule_array *array) {
   if (is_real(array->dtype) && below(4) == 0) array->dtype = FERRULE_REAL32 + below(2);
   array_set_contiguous(array);
   array->data = calloc(elements, dtype_size(array->dtype));
+  for (int64_t i = 0; span_count && array->dtype == FERRULE_INT64 && i < elements; i++) {
+    ((int64_t *)array->data)[i] = below(3);
+  }
   return true;
 }
 
@@ -159,6 +166,9 @@ int main(int count, char **arguments) {
   static char original[1 << 20];
   long refused = 0, ran = 0;
   for (int file_number = 2; file_number < count; file_number++) {
+    char *span = strchr(arguments[file_number], ':');
+    span_count = 0;
+    if (span && sscanf(span, ":%u:%u", &span_first, &span_count) == 2) *span = 0;
     FILE *file = fopen(arguments[file_number], "rb");
     size_t size = fread(original, 1, sizeof original, file);
     fclose(file);

@@ -1,13 +1,18 @@
 """Seeded random graph networks, as programs: work on edges and nodes, and its gradient."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from ferrule._native import compiler, probe
+from ferrule._native import compiler, probe, rows
 from ferrule._native.builders import products, reductions, shapes
 from ferrule._native.format import Data, Writer
-from ferrule._native.ir import Graph, Input, Program
+from ferrule._native.ir import Graph, Input, Program, in_order
 from ferrule._native.ir import primitives as p
+from ferrule._native.passes.simplify import simplify
 from ferrule._native.passes.vjp import vjp
+from ferrule._native.rows.regions.record import KINDS as STEP_KINDS
+from ferrule._native.tensors import tensor_variant
 
 KINDS = 3
 
@@ -137,3 +142,23 @@ def check_random_network(seed):
                 scale = np.abs(value).max(initial=1) * (1e-3 if made.dtype == "float32" else 1e-11)
                 np.testing.assert_allclose(found[key], value, 0, scale, err_msg=f"seed {seed}")
                 assert results_of(plan, inputs, {key: value})[key].tobytes() == found[key].tobytes()
+
+
+class Region(NamedTuple):
+    #: Where its record and its tables lie in the plan, as the first word and their number.
+    spans: list
+    kinds: set
+
+
+def plan_with_regions(program):
+    data = Data()
+    program = rows.partition(simplify(program), data)
+    plan = Writer([tensor_variant(program, data, ())], data).write()
+    found = []
+    for record in (node["record"] for node in in_order(program.roots) if node.op == "rows"):
+        words = np.frombuffer(record, "<u4")
+        steps = words[-12 * int(words[8]) :].reshape(-1, 12)
+        first, last = (len(plan) - data.size + steps[[0, -1], 7]) // 4
+        spans = [(plan.find(record) // 4, words.size), (first, last - first + 1)]
+        found.append(Region(spans, {STEP_KINDS[kind] for kind in steps[:, 0]}))
+    return plan, found

@@ -15,9 +15,11 @@ from torch import nn
 import ferrule
 from ferrule._native import lower_torchscript, probe
 from ferrule._native.ir import in_order
+from ferrule._native.rows.regions.record import KINDS as SWEEP_KINDS
 from ferrule._native.rows.steps import OPS
 from native.calls import SPECIAL, assert_close, assert_same_bits, dense, formula, in_torch, random
 from native.random_graphs import RandomGraph, tensor_plan
+from native.random_networks import RandomNetwork, plan_with_regions
 from support.programs import ROOT, run
 
 HERE = Path(__file__).parent
@@ -188,6 +190,17 @@ def test_corrupt_plans_stay_in_bounds_under_address_sanitizer(cases, tmp_path):
     assert kinds >= {"conv", "contract", "reduce", "scan", "gather", "scatter", "argsort", "iota"}
     refused, ran = map(int, run([program, 300, *plans]).stdout.split())
     assert refused > 1000 and ran > 1000
+
+    spans, kinds = [], set()
+    for seed in range(1, 12):
+        path = tmp_path / f"network{seed}.plan"
+        plan, found = plan_with_regions(RandomNetwork(seed).program)
+        path.write_bytes(plan)
+        spans += [f"{path}:{first}:{count}" for region in found for first, count in region.spans]
+        kinds.update(*(region.kinds for region in found))
+    assert kinds == set(SWEEP_KINDS)
+    refused, ran = map(int, run([program, 300, *spans]).stdout.split())
+    assert refused > 1000 and ran > 500
 
 
 def test_a_damaged_or_newer_plan_is_an_error_that_says_so(cases):

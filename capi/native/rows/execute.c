@@ -1,12 +1,10 @@
 /* Runs a matched call, a block of rows at a time, so that activations stay in cache. */
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/threads.h"
 #include "call.h"
-#include "fpguard.h"
 #include "pool.h"
 
 enum {
@@ -14,10 +12,7 @@ enum {
   MAX_BLOCK_ROW_BYTES = 1 << 19,
   /* The multiply-adds that pay for another thread, and for taking a task from the counter. */
   THREAD_COST = 1 << 20,
-  TASK_COST = 1 << 17,
-  /* Enough to even out threads that start late or run slowly. */
-  MAX_TASKS_PER_THREAD = 32,
-  MAX_RUNS = 16
+  TASK_COST = 1 << 17
 };
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -222,15 +217,10 @@ static void run_range(const call *call, char *scratch, int64_t first, int64_t en
   }
 }
 
-/* A batch that is split into tasks of whole vectors, as evenly as may be. The tasks are dealt into
- * runs, and a thread finishes its own run before it helps with others. So threads seldom share a
- * counter, and in a time loop each finds its rows in its own cache. */
+/* A batch that is split into tasks of whole vectors, as evenly as may be. */
 typedef struct {
   const call *call;
-  int64_t vectors, tasks, runs;
-  struct {
-    _Alignas(64) atomic_int taken;
-  } progress[MAX_RUNS];
+  int64_t vectors, tasks;
 } shared_batch;
 
 static int64_t task_start(const shared_batch *batch, int64_t task) {
@@ -238,19 +228,13 @@ static int64_t task_start(const shared_batch *batch, int64_t task) {
   return smaller(vector * batch->call->variant->lanes, batch->call->rows);
 }
 
-static void take_tasks(void *context, int32_t member) {
-  shared_batch *batch = context;
-  char *scratch = reserve_scratch(batch->call, &thread_workspace);
-  if (!scratch) return; /* Only a worker can lack it, and the caller then does its share. */
-  fp_state before = fp_enter();
-  for (int64_t turn = 0; turn < batch->runs; turn++) {
-    int64_t run = (member + turn) % batch->runs;
-    int64_t first = batch->tasks * run / batch->runs, end = batch->tasks * (run + 1) / batch->runs;
-    for (int64_t task; (task = first + batch->progress[run].taken++) < end;) {
-      run_range(batch->call, scratch, task_start(batch, task), task_start(batch, task + 1));
-    }
-  }
-  fp_leave(before);
+static void *join_batch(void *context) {
+  return reserve_scratch(((shared_batch *)context)->call, &thread_workspace);
+}
+
+static void run_tasks(void *context, void *scratch, int64_t first, int64_t end) {
+  const shared_batch *batch = context;
+  run_range(batch->call, scratch, task_start(batch, first), task_start(batch, end));
 }
 
 static void run_in_parallel(const call *call, int64_t threads) {
@@ -259,10 +243,8 @@ static void run_in_parallel(const call *call, int64_t threads) {
       divide_up(TASK_COST, BLOCK_VECTORS * variant->lanes * variant->row_cost);
   shared_batch batch = {.call = call, .vectors = divide_up(call->rows, variant->lanes)};
   int64_t rounds = divide_up(batch.vectors, BLOCK_VECTORS * blocks_per_task * threads);
-  batch.tasks = smaller(smaller(rounds, MAX_TASKS_PER_THREAD) * threads, batch.vectors);
-  threads = smaller(threads, batch.tasks);
-  batch.runs = smaller(threads, MAX_RUNS);
-  pool_run(threads - 1, take_tasks, &batch);
+  batch.tasks = smaller(rounds * threads, batch.vectors);
+  pool_share(threads, &(pool_tasks){join_batch, run_tasks, &batch, batch.tasks});
 }
 
 static int64_t useful_threads(const call *call, int32_t requested) {

@@ -63,6 +63,11 @@ class Batch:
         return _NOTHING
 
     @property
+    def reads(self) -> tuple[np.ndarray, np.ndarray]:
+        """Its inputs in order, each with the number of the next output to be written."""
+        return self.inputs, np.full(self.inputs.size, self.outputs.size)
+
+    @property
     def cost(self) -> float:
         """In cycles for one vector of rows."""
         return 2.5 * (self.outputs.size + self.inputs.size)
@@ -111,6 +116,10 @@ class Map(Batch):
         return self.operands.ravel()
 
     @property
+    def reads(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.inputs, np.arange(self.operands.size) // self.operands.shape[1]
+
+    @property
     def cost(self) -> float:
         return self.outputs.size * (2 if self.function in _CHEAP_FUNCTIONS else 16)
 
@@ -131,6 +140,10 @@ class Sums(Batch):
     @property
     def inputs(self) -> np.ndarray:
         return self.factors[self.factors != ONE]
+
+    @property
+    def reads(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.factors.ravel(), np.repeat(np.arange(self.outputs.size), 3 * self.counts)
 
     @property
     def cost(self) -> float:

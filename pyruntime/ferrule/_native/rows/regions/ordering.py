@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from typing import Sequence
 
 import numpy as np
 
-from ferrule._native.rows.regions.batches import Batch, Sums, Write, owners_of, sources_of
+from ferrule._native.rows.regions.batches import Batch, Map, Sums, Write, owners_of, sources_of
 
-#: Sums that make more lines than this between other steps are cut into tiles of about so many.
-_MANY_LINES, _TILE_LINES, _MOST_TILES = 3000, 64, 256
+#: Sums that make more lines than this decide the order of a whole sweep.
+_MANY_LINES = 3000
+#: A tile has about so many lines. A batch with fewer outputs than `_WIDE` would join all tiles.
+_TILE_LINES, _MOST_TILES, _WIDE = 48, 256, 24
 
 
 def _depth_first(batches: Sequence[Batch], sources: Sequence[list[int]]) -> list[int]:
@@ -49,11 +52,12 @@ def _phases(
     return [found[distance] for distance in sorted(found, reverse=True)]
 
 
-def _components(phase: Sequence[Sums], element_count: int) -> np.ndarray:
+def _components(phase: Sequence[Batch], element_count: int) -> np.ndarray:
     """For each element, the first of those that the phase connects it with."""
     is_inside = owners_of(phase, element_count) >= 0
-    readers = np.concatenate([np.repeat(sums.outputs, 3 * sums.counts) for sums in phase])
-    read = np.concatenate([sums.factors.ravel() for sums in phase])
+    pairs = [(batch.outputs, *batch.reads) for batch in phase]
+    readers = np.concatenate([outputs[places] for outputs, _, places in pairs])
+    read = np.concatenate([inputs for _, inputs, _ in pairs])
     ends, labels = np.stack([readers, read])[:, is_inside[read]], np.arange(element_count)
     while (ends := ends[:, ends[0] != ends[1]]).size:
         labels[ends.max(0)] = ends.min(0)
@@ -67,15 +71,21 @@ def _is_large(phase: Sequence[Batch]) -> bool:
     return isinstance(phase[0], Sums) and sum(sums.outputs.size for sums in phase) > _MANY_LINES
 
 
-def _tiled(phase: Sequence[Sums], element_count: int) -> list[Batch]:
-    """What has nothing to do with the rest, such as one channel, goes through all sums at once."""
+def _can_tile(batch: Batch) -> bool:
+    return isinstance(batch, (Sums, Map)) and batch.outputs.size >= _WIDE
+
+
+def _tiled(phase: Sequence[Batch], element_count: int) -> list[Batch]:
+    """What is apart from the rest, such as one channel, goes through all batches at once."""
+    if len(phase) == 1:
+        return list(phase)
     labels = _components(phase, element_count)
-    sizes = np.bincount(np.concatenate([labels[sums.outputs] for sums in phase]))
+    sizes = np.bincount(np.concatenate([labels[batch.outputs] for batch in phase]))
     tiles = (np.cumsum(sizes) - sizes) // max(_TILE_LINES, sizes.sum() // _MOST_TILES)
     parts = []
-    for sums in phase:
-        own = tiles[labels[sums.outputs]]
-        parts += [(tile, sums.part(own == tile)) for tile in np.unique(own)]
+    for batch in phase:
+        own = tiles[labels[batch.outputs]]
+        parts += [(tile, batch.part(own == tile)) for tile in np.unique(own)]
     return [part for _, part in sorted(parts, key=lambda pair: pair[0])]
 
 
@@ -83,7 +93,9 @@ def in_cache_order(batches: Sequence[Batch], element_count: int) -> list[Batch]:
     sources = sources_of(batches, element_count)
     order = _depth_first(batches, sources)
     phases = _phases(batches, sources, order)
-    if not any(map(_is_large, phases)):
-        return [batches[number] for number in order]
-    tiled = (_tiled(p, element_count) if _is_large(p) else p for p in phases)  # type: ignore[arg-type]
-    return [batch for phase in tiled for batch in phase]
+    if any(map(_is_large, phases)):
+        phases = [_tiled(phase, element_count) if _is_large(phase) else phase for phase in phases]
+    else:
+        runs = itertools.groupby((batches[number] for number in order), _can_tile)
+        phases = [_tiled(list(run), element_count) if can else list(run) for can, run in runs]
+    return [batch for phase in phases for batch in phase]

@@ -22,6 +22,7 @@ from ferrule._native.rows.regions.batches import (
     Write,
 )
 from ferrule._native.rows.regions.coefficients import Coefficients, Recipe
+from ferrule._native.rows.regions.lines import WASTE, Lines
 from ferrule._native.rows.regions.sweeps import Sweep, orders_of
 from ferrule._native.rows.steps import OPS, Gaps
 from ferrule._values.arrays import dtype_code
@@ -29,8 +30,6 @@ from ferrule._values.arrays import dtype_code
 KINDS = ("dense", "sums", "map", "gather", "store", "scatter", "save", "restore", "barrier")
 _LINE_BYTES, _PANEL, _MOVE_GROUP, _TERM_COUNT_BITS = 192, 8, 16, 10
 _OWN_ROWS, _FIRST_ROW = 0xFFFFFFFF, 0xFFFFFFFE
-#: After the lines of ZERO and ONE: one that takes what nobody wants.
-_WASTE = 2
 #: A cycle for a vector of rows, in real32 multiply-adds for one row.
 _COST_OF_CYCLE = {"float32": 2, "float64": 4}
 
@@ -77,31 +76,6 @@ def _needs(sweeps: Sequence[Sweep], element_count: int) -> dict[tuple[Sweep, Bat
 def _panels(matrix: np.ndarray) -> np.ndarray:
     padded = np.pad(matrix, [(0, -len(matrix) % _PANEL), (0, 0)])
     return padded.reshape(-1, _PANEL, matrix.shape[1]).transpose(0, 2, 1).ravel()
-
-
-class _Lines:
-    """Gives each element of a sweep a line. Those freed last are still in cache, and go first."""
-
-    def __init__(self, batches: Sequence[Batch], element_count: int) -> None:
-        self.of = np.zeros(element_count, np.int64)
-        self.of[ONE], self.count = ONE, _WASTE + 1
-        self._last_use = np.full(element_count, -1)
-        for number, batch in enumerate(batches):
-            self._last_use[batch.outputs] = self._last_use[batch.inputs] = number
-        self._last_use[: ONE + 1] = -1
-        self._free: list[int] = []
-
-    def assign(self, batch: Batch) -> None:
-        wanted = batch.outputs.size
-        reused = self._free[max(len(self._free) - wanted, 0) :]
-        del self._free[len(self._free) - len(reused) :]
-        fresh = range(self.count, self.count + wanted - len(reused))
-        self.count += len(fresh)
-        self.of[batch.outputs.ravel()] = [*sorted(reused), *fresh]
-
-    def release(self, batch: Batch, number: int) -> None:
-        touched = np.concatenate([batch.inputs, batch.outputs.ravel()])
-        self._free += self.of[np.unique(touched[self._last_use[touched] == number])].tolist()
 
 
 class Recorder:
@@ -176,7 +150,7 @@ class Recorder:
 
     def _move(self, kind: str, batch: Read | Write, column: int, lines: np.ndarray) -> _Step:
         index = _OWN_ROWS if batch.array.domain == batch.domain else _FIRST_ROW
-        spare = np.full(-lines.size % _MOVE_GROUP, _WASTE)
+        spare = np.full(-lines.size % _MOVE_GROUP, WASTE)
         return _Step(
             kind,
             lines.size,
@@ -187,7 +161,7 @@ class Recorder:
         )
 
     def _reads(self, batch: Read, lines: np.ndarray) -> list[_Step]:
-        targets = np.full(batch.array.width, _WASTE)
+        targets = np.full(batch.array.width, WASTE)
         targets[batch.columns] = lines[batch.outputs]
         if batch.array.place in ("kept", "held"):
             return [self._aside("restore", batch.array, targets)]
@@ -203,9 +177,9 @@ class Recorder:
         return self._move("scatter" if batch.index else "store", batch, 0, sources)
 
     def _steps(self, sweep: Sweep, needs: dict[tuple[Sweep, Batch], int]) -> list[_Step]:
-        lines, found = _Lines(sweep.batches, self._element_count), []
+        lines, found = Lines(sweep.batches, self._element_count), []
         for number, batch in enumerate(sweep.batches):
-            lines.assign(batch)
+            lines.assign(batch, number)
             if isinstance(batch, Read):
                 steps = self._reads(batch, lines.of)
             else:
@@ -213,7 +187,6 @@ class Recorder:
             for step in steps:
                 step.needs = needs[sweep, batch]
             found += steps
-            lines.release(batch, number)
         self._line_count = max(self._line_count, lines.count)
         return found
 
@@ -232,9 +205,14 @@ class Recorder:
                     if isinstance(batch, Write) and batch.array.place != "operand":
                         array = batch.array
                         self._starts[array] = gaps(array, number).allocate(self._width(array))
-            for array, last in ends.items():
-                if last in band and array in self._starts:
-                    gaps(array, number).free(self._starts[array])
+                for array, last in ends.items():
+                    is_over = (
+                        last is sweep
+                        if array.place == "held"
+                        else last in band and sweep is band[-1]
+                    )
+                    if is_over and array.place != "operand":
+                        gaps(array, number).free(self._starts[array])
 
     def _extent(self, place: str, owner: int) -> int:
         return self._memory.get((place, owner), Gaps()).size

@@ -82,6 +82,17 @@ class Field(nn.Module):
         return self.attention(self.levels(y)[0]).flatten(1)
 
 
+def graph_network():
+    """Its edges only shuffle the rows, so that each row's result is still its own."""
+    code = """
+order = x[:, 1].argsort()
+e = F.silu(self.first(x.index_select(0, order)))
+h = torch.zeros_like(e).index_add(0, order, e * e.tanh() + 1)
+torch.zeros_like(x).index_add(0, order, self.second(h.index_select(0, order) * e))
+"""
+    return formula(code, first=nn.Linear(19, 27), second=nn.Linear(27, 19))
+
+
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
     """Torch's result for each stem of a plan and its input."""
@@ -91,6 +102,7 @@ def cases(tmp_path_factory):
         "functions": (every_function, 5),
         "column": (column_network, 18),
         "field": (lambda: torch.jit.script(Field().eval()), 210),
+        "graph": (graph_network, 19),
         "narrow": (lambda: torch.jit.script(dense([27, 20, 9, 3])), 27),
         "wide": (lambda: torch.jit.script(dense([19, 150, 37, 270, 33], nn.LeakyReLU)), 19),
     }

@@ -102,7 +102,7 @@ static ferrule_status write_line(const derivative_call *call, int32_t index,
   const ferrule_internal_match match = call->matches[index];
   const char *input = match.input < 0 ? "" : input_keys[match.input];
   const char *result = match.result < 0 ? "" : results[match.result].key;
-  if (!input || strpbrk(input, "\t\n") || strpbrk(result, "\t\n")) return NATIVE_NOT_COVERED;
+  if (strpbrk(input, "\t\n") || strpbrk(result, "\t\n")) return NATIVE_NOT_COVERED;
   *out = (line){.from.index = index, .is_seed = index < call->seeds.count};
   int length;
   if (match.input >= 0 && match.result >= 0) {
@@ -125,15 +125,16 @@ static ferrule_status write_line(const derivative_call *call, int32_t index,
 
 const char *route_name(const route *self) { return (const char *)(self->sources + self->count); }
 
-static ferrule_status join_lines(const derivative_call *call, line *lines, route **found) {
-  const int32_t count = matched_count(call);
+static ferrule_status join_lines(const derivative_call *call, line *lines, int32_t count,
+                                 route **found) {
   const char *kind = derivative_names[call->kind];
   qsort(lines, (size_t)count, sizeof *lines, compare_lines);
   size_t size = sizeof(route) + (size_t)count * sizeof(source) + strlen(kind) + 1;
   for (int32_t index = 0; index < count; index++) size += strlen(lines[index].text) + 1;
   route *way = *found = malloc(size);
   if (!way) return fail_memory();
-  *way = (route){size, call->seeds.count, count};
+  *way = (route){size, 0, count};
+  for (int32_t index = 0; index < count; index++) way->seed_count += lines[index].is_seed;
   char *end = stpcpy((char *)route_name(way), kind);
   source *seeds = way->sources, *others = seeds + way->seed_count;
   for (const line *each = lines; each < lines + count; each++) {
@@ -145,14 +146,19 @@ static ferrule_status join_lines(const derivative_call *call, line *lines, route
 
 ferrule_status route_new(const derivative_call *call, const char *const *input_keys,
                          const ferrule_array *results, route **found) {
-  const int32_t count = matched_count(call);
-  line *lines = calloc((size_t)count, sizeof *lines);
+  line *lines = calloc((size_t)matched_count(call), sizeof *lines);
   if (!lines) return fail_memory();
   ferrule_status status = FERRULE_OK;
-  for (int32_t index = 0; index < count && status == FERRULE_OK; index++) {
-    status = write_line(call, index, input_keys, results, &lines[index]);
+  int32_t count = 0;
+  for (int32_t index = 0; index < matched_count(call) && status == FERRULE_OK; index++) {
+    const int32_t input = call->matches[index].input;
+    if (input < 0 || input_keys[input]) {
+      status = write_line(call, index, input_keys, results, &lines[count++]);
+    } else if (matched_array(call, index)->device_type != FERRULE_CPU) {
+      status = NATIVE_NOT_COVERED;
+    }
   }
-  if (status == FERRULE_OK) status = join_lines(call, lines, found);
+  if (status == FERRULE_OK) status = join_lines(call, lines, count, found);
   for (int32_t index = 0; index < count; index++) free(lines[index].text);
   free(lines);
   return status;
@@ -246,11 +252,30 @@ static void remember(derivative_plans *self, const route *way, const native_plan
   self->shortcut_count++;
 }
 
+/* The derivatives by inputs that the model never looks at. */
+static void clear_the_rest(const route *way, const derivative_call *call) {
+  for (int32_t index = call->seeds.count; index < matched_count(call); index++) {
+    bool is_written = false;
+    for (int32_t i = 0; i < way->count; i++) is_written |= way->sources[i].index == index;
+    if (is_written) continue;
+    double zero = 0;
+    ferrule_array zeros;
+    array_reorder(&zeros, matched_array(call, index), false);
+    zeros.data = &zero;
+    memset(zeros.strides, 0, sizeof zeros.strides);
+    array_copy(matched_array(call, index), &zeros);
+  }
+}
+
 ferrule_status derivative_plans_run(derivative_plans *self, const route *way,
                                     const derivative_call *call) {
   const native_plan *plan = derivative_plans_find(self, route_name(way));
   if (!plan) return NATIVE_NOT_COVERED;
   TRY(follow(way, plan, call));
-  remember(self, way, plan, call);
+  if (way->count == matched_count(call)) {
+    remember(self, way, plan, call);
+  } else {
+    clear_the_rest(way, call);
+  }
   return FERRULE_OK;
 }

@@ -9,7 +9,7 @@
  *   matrix N ...               the same, with the axes of the result merged, and those of the input
  *   y KEY                      the result itself
  *
- * Its inputs are the model's, and then the seeds. */
+ * Its inputs are the model's, and then the seeds. An input that is never read gets no line. */
 #pragma once
 
 #include "derivative_call.h"

@@ -12,6 +12,14 @@ static bool is_given(const char *key, const ferrule_array *inputs, int32_t count
   return false;
 }
 
+static bool is_read(const native_plan *plan, const variant *variant, const char *key) {
+  for (uint32_t index = 0; index < variant->spec.input_count; index++) {
+    const plan_port *port = &variant->inputs[index];
+    if (strcmp(key, port_key(plan, port)) == 0) return !(port->flags & PORT_UNREAD);
+  }
+  return false;
+}
+
 ferrule_status native_name_inputs(const native_plan *plan, const ferrule_array *inputs,
                                   int32_t input_count, const char **keys) {
   call call;
@@ -23,10 +31,12 @@ ferrule_status native_name_inputs(const native_plan *plan, const ferrule_array *
     if (!takes_them) continue;
     const plan_port *next = each->inputs;
     for (int32_t index = 0; index < input_count; index++) {
-      keys[index] = inputs[index].key;
-      if (array_has_key(&inputs[index])) continue;
-      do keys[index] = port_key(plan, next++);
-      while (is_given(keys[index], inputs, input_count));
+      const char *key = inputs[index].key;
+      if (!array_has_key(&inputs[index])) {
+        do key = port_key(plan, next++);
+        while (is_given(key, inputs, input_count));
+      }
+      keys[index] = is_read(plan, each, key) ? key : NULL;
     }
     return FERRULE_OK;
   }

@@ -64,6 +64,7 @@ int32_t native_result_count(const native_plan *plan);
 ferrule_status native_describe_results(const native_plan *plan, const ferrule_array *inputs,
                                        int32_t input_count, ferrule_array *results);
 
-/* For each input, the key of the model's parameter that it fills. It is otherwise the same. */
+/* For each input, the key of the model's parameter that it fills, or NULL if the model never looks
+ * at it. */
 ferrule_status native_name_inputs(const native_plan *plan, const ferrule_array *inputs,
                                   int32_t input_count, const char **keys);

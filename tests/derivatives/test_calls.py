@@ -102,6 +102,21 @@ def test_keys_choose_inputs_and_results_and_integers_are_left_out(load):
     assert jacobians["flux"]["a"].shape == (3, 4, 3) and jacobians["largest"] is None
 
 
+class Indifferent(nn.Module):
+    def forward(self, unused, x):
+        return x * x
+
+
+def test_an_input_that_is_never_read_has_derivatives_of_zero(load):
+    net, given = load(Indifferent()), (normal(4, 2), normal(4, 3))
+    for _ in range(2):
+        by_unused, by_x = net.gradient(given, np.ones((4, 3)))
+        assert_close(by_unused, np.zeros((4, 2)))
+        assert_close(by_x, 2 * given[1])
+        assert_close(net.tangent(given, given), 2 * given[1] ** 2)
+        assert_close(net.jacobian(given)[0], np.zeros((4, 3, 2)))
+
+
 def test_a_jacobian_keeps_the_axes_of_a_row(load):
     module, x = models.Tensorial(), normal(4, 2, 3)
     assert_close(load(module).jacobian(x), by_row(whole_jacobian(module, x), 3))

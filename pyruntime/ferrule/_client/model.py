@@ -12,7 +12,16 @@ import numpy as np
 from ferrule._base.errors import Error, Status, check
 from ferrule._client import derivatives
 from ferrule._client.attributes import read_attribute
-from ferrule._client.repeats import Group, Keyed, Packer, Repeat, Repeats, layout_of, packer_of
+from ferrule._client.repeats import (
+    Group,
+    Keyed,
+    Packer,
+    Repeat,
+    Repeats,
+    layout_of,
+    packer_of,
+    refuse,
+)
 from ferrule._client.values import (
     as_array,
     borrow,
@@ -32,12 +41,17 @@ class Model:
     def __init__(self, path: str | os.PathLike[str], options: Any) -> None:
         self._handle = ffi.gc(ffi.new("ferrule_model *"), lib.ferrule_model_release)
         check(lib.ferrule_model_load(c_string(os.fspath(path)), options, self._handle))
-        self._repeats = Repeats()
+        self._repeats, self._lone = Repeats(), Repeats()
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """Run `forward`. The result is an array, a tuple of arrays or a dict of arrays."""
         if not named:
-            returned = self._repeat(None, arguments)
+            returned = None
+            if len(arguments) == 1 and type(x := arguments[0]) is np.ndarray:
+                run = self._lone.get((x.shape, x.strides, x.dtype))
+                returned = run(x) if run else self._repeat(None, arguments)
+            elif arguments:
+                returned = self._repeat(None, arguments)
             if returned is not None:
                 return returned
         return self.call("forward", *arguments, **named)
@@ -53,13 +67,16 @@ class Model:
         status, returned = repeat.run(self._handle[0], given)
         if not status:
             return returned
-        if status != Status.SHAPE:  # The shapes of some results follow from the inputs' values.
-            check(status)
+        refuse(status)
         return None
 
     def _keep(self, kind: Hashable, given: Sequence[Any], repeat: Callable[[], Repeat]) -> None:
-        if self.engine == "native":
-            self._repeats.keep((kind, layout_of(given)), repeat())
+        if self.engine != "native":
+            return
+        made = repeat()
+        self._repeats.keep((kind, layout_of(given)), made)
+        if kind is None and (run := made.for_one_array(self._handle)):
+            self._lone.keep((given[0].shape, given[0].strides, given[0].dtype), run)
 
     def call(self, method: str, /, *arguments: Any, **named: Any) -> Any:
         """Run any method."""

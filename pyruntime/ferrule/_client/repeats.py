@@ -7,6 +7,7 @@ from typing import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Se
 
 import numpy as np
 
+from ferrule._base.errors import Status, check
 from ferrule._values import arrays
 from ferrule.capi import ffi
 
@@ -38,6 +39,12 @@ def packer_of(keys: Sequence[str], is_forward: bool, returns_dict: bool) -> Pack
 def layout_of(values: Sequence[Any]) -> Any:
     """Raises AttributeError for what is no array."""
     return tuple([(type(value), value.shape, value.strides, value.dtype) for value in values])
+
+
+def refuse(status: int) -> None:
+    """A wrong shape is no error yet, since those of some results follow from the inputs' values."""
+    if status != Status.SHAPE:
+        check(status)
 
 
 def _address(array: Any) -> Any:
@@ -87,9 +94,38 @@ class Repeat:
         self._spare.append(descriptors)
         return status, status or self._pack(made)
 
+    def for_one_array(self, handle: Any) -> Callable[[Any], Any] | None:
+        """`run` without its loops, for the commonest call."""
+        if self._locators != [ffi.from_buffer] * 2 or len(self._made) != 1:
+            return None
+        function, pack, spare, ((shape, dtype),) = (
+            self._function,
+            self._pack,
+            self._spare,
+            self._made,
+        )
+        empty, locate = np.empty, ffi.from_buffer
 
-class Repeats(Dict[Hashable, Repeat]):
-    def keep(self, key: Hashable, repeat: Repeat) -> None:
+        def run(x: Any) -> Any:
+            try:
+                descriptors = spare.pop()
+            except IndexError:
+                descriptors = self._descriptors()
+            arguments, ((given, _), (made, _)) = descriptors
+            y = empty(shape, dtype)
+            given.data, made.data = locate(x), locate(y)
+            status = function(handle[0], *arguments)
+            spare.append(descriptors)
+            if not status:
+                return pack([y])
+            refuse(status)
+            return None
+
+        return run
+
+
+class Repeats(Dict[Hashable, Any]):
+    def keep(self, key: Hashable, repeat: Any) -> None:
         if len(self) >= _MOST_REPEATS:
             self.clear()
         self[key] = repeat

@@ -42,7 +42,7 @@ static ferrule_status resolve(ferrule_load_options *options, load_words *words) 
                 "threads is %d. Use a positive number, or 0 to let Ferrule choose.",
                 options->threads);
   }
-  return options->threads ? FERRULE_OK : threads_from_environment(&options->threads);
+  return threads_resolve(&options->threads);
 }
 
 static bool allows_plan_alone(const ferrule_load_options *options) {

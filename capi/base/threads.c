@@ -49,15 +49,24 @@ static int allowed_cores(void) {
 }
 
 int32_t threads_for_call(int32_t requested) {
-  if (requested == 0) {
+  if (requested == 0 || requested == FERRULE_THREADS_AS_CP2K) {
     pthread_once(&first_look, look_at_process);
     const openmp_runtime *openmp = openmp_current();
-    if (under_mpi() || (openmp && openmp->in_parallel())) return 1;
+    if ((!requested && under_mpi()) || (openmp && openmp->in_parallel())) return 1;
     requested = openmp ? openmp->get_max_threads() : threads_without_openmp;
   }
   if (requested == 1) return 1;
   int cores = allowed_cores();
   return requested > 0 && requested < cores ? requested : cores;
+}
+
+ferrule_status threads_resolve(int32_t *threads) {
+  const int32_t given = *threads;
+  if (given && given != FERRULE_THREADS_AS_CP2K) return FERRULE_OK;
+  TRY(threads_from_environment(threads));
+  if (!*threads && given) *threads = environment_number("CP2K_TORCH_NUM_THREADS");
+  if (*threads <= 0) *threads = given;
+  return FERRULE_OK;
 }
 
 ferrule_status threads_from_environment(int32_t *threads) {

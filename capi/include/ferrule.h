@@ -216,6 +216,10 @@ typedef struct ferrule_model {
   uint64_t id;
 } ferrule_model;
 
+/* For `threads`: as many as CP2K's libtorch would take. That is FERRULE_THREADS, else
+ * CP2K_TORCH_NUM_THREADS, else the host's OpenMP count, also under MPI. */
+enum { FERRULE_THREADS_AS_CP2K = 0x7ffffff0 };
+
 /* Start from {0}: NULL, "" and 0 mean the default. */
 typedef struct ferrule_load_options {
   /* "cpu", "cuda", "cuda:N" or "ipu". Default: FERRULE_DEVICE, else the CPU. "auto" is like the

@@ -17,6 +17,7 @@ module ferrule_c
   integer(c_int64_t), parameter :: element_bytes(dtype_complex128) = &
     [4, 8, 1, 2, 4, 8, 1, 1, 2, 8, 16]
 
+  integer(c_int32_t), parameter :: threads_as_cp2k = 2147483632
   integer(c_int32_t), parameter :: device_cpu = 0, device_cuda = 1
   integer, parameter :: max_rank = 15
 

@@ -8,7 +8,7 @@ module ferrule_torch_models
     ferrule_model_call, ferrule_model_disable_parameter_gradients, ferrule_model_freeze, &
     ferrule_model_load, ferrule_model_metadata, ferrule_model_release, &
     ferrule_model_remap_devices, ferrule_tensor_describe, ferrule_tensor_to_host, handle_kind, &
-    null_handle, status_kind
+    null_handle, status_kind, threads_as_cp2k
   use ferrule_errors, only: require, require_reversed
   use ferrule_strings, only: c_string, copy_text, decimal, keep_c_string
   use ferrule_torch_dicts, only: torch_dict_type
@@ -40,6 +40,7 @@ contains
     type(c_load_options) :: options
 
     call keep_c_string(active_device, device, options%device)
+    options%threads = threads_as_cp2k
     call require(ferrule_model_load(c_string(filename), options, model%handle), "torch_model_load")
   end subroutine torch_model_load
 

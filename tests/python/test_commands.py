@@ -73,7 +73,7 @@ def test_fc_survives_being_its_own_fc_and_names_a_missing_compiler(tmp_path):
 def test_doctor_starts_a_real_host(command):
     report = command("doctor")
     assert "a C program starts Python and torch" in report and "ok      fortran" in report
-    assert "bound back to their own" in report and "keep up to 1024 MB" in report
+    assert "bound back to their own" in report and "keep what a call needs" in report
 
 
 def test_doctor_spots_a_library_that_hides_ours(capsys, tmp_path, monkeypatch):

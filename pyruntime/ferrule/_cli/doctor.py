@@ -91,8 +91,10 @@ def _allocator() -> str:
     megabytes = torch_memory.megabytes_to_keep(embedded=True)
     if not megabytes:
         return "torch's allocator is not redirected"
+    is_capped = megabytes != torch_memory.DEFAULT_MEGABYTES
+    amount = f"up to {megabytes} MB" if is_capped else "what a call needs"
     return (
-        f"torch's posix_memalign and free are redirected, to keep up to {megabytes} MB between "
+        f"torch's posix_memalign and free are redirected, to keep {amount} between "
         f"calls; yours are not ({torch_memory.SETTING}=0 turns this off)"
     )
 

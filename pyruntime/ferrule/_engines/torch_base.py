@@ -14,6 +14,7 @@ import torch
 from ferrule._base import profile
 from ferrule._base.errors import Error, Status, describe, listing
 from ferrule._engines import Engine, Trainable, input_copies
+from ferrule._host import imports
 from ferrule._native import NotLowerable
 from ferrule._native.lowering import Lowering
 from ferrule._torch.trees import tree_flatten
@@ -175,6 +176,7 @@ class TorchEngine(Engine):
     def _invoke(
         self, target: Method, inputs: Inputs, arguments: list[Any], is_tracked: bool = False
     ) -> Results:
+        imports.keep_call_threads()
         function = target.function
         if target.unoptimised and (is_tracked or self._is_trained or not target.may_optimise):
             function = target.unoptimised

@@ -64,6 +64,23 @@ def install_hint(requirement: str) -> str:
     return f"Install it with: {sys.executable} -m pip install {requirement}"
 
 
+def _another_libtorch() -> str:
+    """What to do if the host has loaded a libtorch that is not that of Python's torch, or ""."""
+    spec = importlib.util.find_spec("torch") if "torch" not in sys.modules else None
+    if not spec or not spec.origin or not os.path.exists("/proc/self/maps"):
+        return ""
+    own = Path(spec.origin).with_name("lib") / "libtorch_cpu.so"
+    maps = Path("/proc/self/maps").read_text(errors="replace")
+    for loaded in re.findall(r" (/.*/libtorch_cpu\.so)$", maps, re.M):
+        if os.path.realpath(loaded) != os.path.realpath(own):
+            return (
+                f"The program has loaded {loaded}, and Python's torch needs {own}: one process "
+                "cannot hold both. Make a bundle with `ferrule compile`, which needs no torch, or "
+                "install Ferrule where Python's torch uses the program's libtorch"
+            )
+    return ""
+
+
 _torch: ModuleType | Error | None = None
 
 
@@ -75,7 +92,8 @@ def require_torch() -> ModuleType:
             if _torch is None:
                 megabytes = torch_memory.megabytes_to_keep(embedded)
                 try:
-                    _torch = require("torch", install_hint("torch"))
+                    remedy = _another_libtorch() or install_hint("torch")
+                    _torch = require("torch", remedy)
                     lib.ferrule_internal_watch_exit()
                     torch_memory.keep(megabytes)
                     apply_torch_settings()
@@ -84,6 +102,18 @@ def require_torch() -> ModuleType:
     if isinstance(_torch, Error):
         raise Error(_torch.status, str(_torch))
     return _torch
+
+
+_known_to_torch = threading.local()
+
+
+def keep_call_threads() -> None:
+    """Before torch computes on this thread. Its first time, it would set OpenMP's count anew."""
+    if not hasattr(_known_to_torch, "is_set"):
+        before = lib.ferrule_internal_plan_swap_threads(1)
+        require_torch().get_num_threads()
+        lib.ferrule_internal_plan_swap_threads(before)
+        _known_to_torch.is_set = True
 
 
 def apply_torch_settings() -> None:

@@ -7,7 +7,8 @@ from ferrule._base.options import variable
 from ferrule.capi import lib
 
 SETTING = "FERRULE_TORCH_MEMORY"
-DEFAULT_MEGABYTES = 1024
+#: In effect no cap. The library keeps at most 1.5 times the most that torch has had in use.
+DEFAULT_MEGABYTES = 999_999_999
 
 
 def megabytes_to_keep(embedded: bool) -> int:

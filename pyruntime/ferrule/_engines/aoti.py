@@ -9,17 +9,22 @@ import torch
 from ferrule._engines import only_forward
 from ferrule._engines.aoti_inputs import CompiledInput, check_extents
 from ferrule._engines.declared import FlatSignature, hidden_state
+from ferrule._engines.nequip import Fields
 from ferrule._engines.torch_base import Method, TorchEngine
 from ferrule._torch import pt2, trees
 from ferrule._values.binding import Parameter
 
 
 class _CheckedSignature(FlatSignature):
-    def __init__(self, inputs: Sequence[CompiledInput], takes_dict: bool) -> None:
+    def __init__(
+        self, inputs: Sequence[CompiledInput], takes_dict: bool, fields: Fields | None
+    ) -> None:
         super().__init__([Parameter(tensor.name) for tensor in inputs], inputs, takes_dict)
-        self._inputs = tuple(inputs)
+        self._inputs, self._fields = tuple(inputs), fields
 
     def bind(self, inputs: Any) -> list[Any]:
+        if self._fields:
+            inputs = self._fields.as_compiled(inputs, self._inputs)
         tensors = super().bind(inputs)
         check_extents(self._inputs, tuple(tensor.shape for tensor in tensors))
         return tensors
@@ -37,14 +42,15 @@ class PackageEngine(TorchEngine):
         takes_dict: bool,
         draws: bool,
         device: str,
+        fields: Fields | None,
     ) -> None:
         super().__init__(torch.nn.Module(), device)
         self._loader = pt2.open_package(path, model, int(device.partition(":")[2] or -1))
         out_spec = self._loader.get_call_spec()[1]
         self._out_spec = trees.read_spec(out_spec)
-        self.returns_dict = pt2.returns_dict(out_spec)
-        self._draws = draws
-        self._signature = _CheckedSignature(inputs, takes_dict)
+        self.returns_dict = bool(fields) or pt2.returns_dict(out_spec)
+        self._draws, self._fields = draws, fields
+        self._signature = _CheckedSignature(inputs, takes_dict, fields)
 
     def find_method(self, name: str) -> Method:
         only_forward(name)
@@ -56,6 +62,8 @@ class PackageEngine(TorchEngine):
     def _forward(self, *tensors: torch.Tensor) -> Any:
         # Copies, since the kernels may write to an input, and assume the alignment of torch's own.
         results = self._loader.run([tensor.detach().clone() for tensor in tensors])
+        if self._fields:
+            return self._fields.named(results, tensors)
         return trees.tree_unflatten(results, self._out_spec)
 
     def get_state(self) -> dict[str, Any]:

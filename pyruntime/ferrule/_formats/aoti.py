@@ -10,20 +10,19 @@ import json
 import platform
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Mapping
 
 from ferrule._base.errors import Error, Status
 from ferrule._base.source import Source
 from ferrule._engines import Engine
 from ferrule._engines.aoti_inputs import CompiledInput, read_inputs
+from ferrule._engines.nequip import Fields
 from ferrule._engines.options import Options
 from ferrule._host import imports
 from ferrule._torch import pt2
 from ferrule._values.devices import torch_device
 
 NAME = "aotinductor"
-
-metadata = pt2.metadata
 
 _FOLDER = "data/aotinductor/"
 #: Its kernels get their seeds from torch's generator, through one of these.
@@ -62,6 +61,9 @@ def _inputs(source: Source, name: str) -> tuple[list[CompiledInput], bool]:
     """The inputs under their keys, and whether a dict takes the caller's keys."""
     code = _read(source, name, "wrapper.cpp").decode(errors="replace")
     inputs = read_inputs(code)
+    fields = Fields.of(_target(source, name), len(inputs))
+    if fields:
+        return [tensor.renamed(key) for tensor, key in zip(inputs, fields.inputs)], True
     found = re.search(r'in_spec_ = (?:R"\((.*?)\)"|(".*"));', code)
     in_spec = found and (found[1] or json.loads(found[2]))
     keys, takes_dict = pt2.input_keys(in_spec, None) if in_spec else ([], False)
@@ -73,6 +75,16 @@ def _inputs(source: Source, name: str) -> tuple[list[CompiledInput], bool]:
 
 def _target(source: Source, name: str) -> dict[str, str]:
     return json.loads(_read(source, name, "wrapper_metadata.json"))
+
+
+def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
+    """The extra files, and what the compiler was asked to record."""
+    found: dict[str, bytes] = {}
+    for model in _names(source):
+        if name in ("", model):
+            recorded = _target(source, model).items()
+            found.update((key, str(text).encode()) for key, text in recorded if key[:5] != "AOTI_")
+    return {**found, **pt2.metadata(source, name)}
 
 
 def describe(source: Source) -> dict[str, Any]:
@@ -117,4 +129,6 @@ def open_engine(source: Source, options: Options) -> Engine:
 
     with source.as_path(".pt2") as path:
         draws = bool(_RANDOM_CALL.search(_read(source, name, "wrapper.cpp")))
-        return PackageEngine(path, name, *_inputs(source, name), draws, device)
+        inputs, takes_dict = _inputs(source, name)
+        fields = Fields.of(target, len(inputs))
+        return PackageEngine(path, name, inputs, takes_dict, draws, device, fields)

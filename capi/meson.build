@@ -37,6 +37,7 @@ api_sources = files(
   'api/derivative_call.c',
   'api/derivative_plans.c',
   'api/derivatives.c',
+  'api/deferred.c',
   'api/devices.c',
   'api/dict.c',
   'api/dlpack.c',
@@ -110,6 +111,19 @@ libferrule = shared_library(
     '-Wl,--wrap=hypot,--wrap=hypotf,--wrap=fmod,--wrap=fmodf',  # see host/older_libm.c
   ],
   link_depends: exports,
+  install: true,
+  install_dir: library_dir,
+)
+
+shared_library(
+  'ferrule_cp2k',
+  files('cp2k/host.c', 'cp2k/symbols.c'),
+  include_directories: capi_includes,
+  dependencies: libraries,
+  gnu_symbol_visibility: 'hidden',
+  link_with: libferrule,
+  build_rpath: '$ORIGIN',
+  install_rpath: '$ORIGIN',
   install: true,
   install_dir: library_dir,
 )

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/profile.h"
 #include "capture.h"
+#include "deferred.h"
 #include "dict.h"
 #include "ftorch_rules.h"
 #include "model_call.h"
@@ -153,9 +154,9 @@ static const char *beyond_plans(model *self, const char *method, const dict *arg
 }
 
 /* Runs the plan into new tensors. `outputs` has room for one descriptor for each result. */
-static ferrule_status fill_from_plan(const native_plan *plan, const native_settings *settings,
-                                     const ferrule_array *inputs, int32_t input_count,
-                                     ferrule_array *outputs, dict *results) {
+static ferrule_status fill_from_plan(model *self, const native_plan *plan,
+                                     const native_settings *settings, const ferrule_array *inputs,
+                                     int32_t input_count, ferrule_array *outputs, dict *results) {
   TRY(native_describe_results(plan, inputs, input_count, outputs));
   int32_t count = native_result_count(plan);
   for (int32_t index = 0; index < count; index++) {
@@ -164,7 +165,7 @@ static ferrule_status fill_from_plan(const native_plan *plan, const native_setti
     TRY(dict_append(results, outputs[index].key, result));
     outputs[index] = result->array;
   }
-  return native_forward(plan, settings, inputs, input_count, outputs, count);
+  return forward_deferring(self, plan, settings, inputs, input_count, outputs, results);
 }
 
 static ferrule_status try_plan(model *self, bool is_tracked, const native_settings *settings,
@@ -174,7 +175,7 @@ static ferrule_status try_plan(model *self, bool is_tracked, const native_settin
   if (!plan || (is_tracked && !native_is_pure(plan))) return NATIVE_NOT_COVERED;
   ferrule_array *outputs = calloc((size_t)native_result_count(plan) + 1, sizeof *outputs);
   if (!outputs) return fail_memory();
-  ferrule_status status = fill_from_plan(plan, settings, inputs, count, outputs, results);
+  ferrule_status status = fill_from_plan(self, plan, settings, inputs, count, outputs, results);
   free(outputs);
   if (status != FERRULE_OK) dict_clear(results);
   return status;

@@ -13,6 +13,8 @@ void dict_clear(dict *self) {
     object_release(self->entries[index].tensor);
   }
   self->size = 0;
+  if (self->filler) self->filler->discard(self->filler);
+  self->filler = NULL;
 }
 
 static void clear(object *base) {
@@ -65,6 +67,10 @@ ferrule_status ferrule_internal_dict_append(void *self, const char *key, void *v
   return dict_append(self, key, value);
 }
 
+static ferrule_status fill(dict *self, int32_t index) {
+  return self->filler ? self->filler->fill(self->filler, self, index) : FERRULE_OK;
+}
+
 static ferrule_status open_dict(ferrule_dict handle, dict **self) {
   TRY(handle_enter(handle.id, KIND_DICT, self));
   pthread_mutex_lock(&(*self)->lock);
@@ -80,7 +86,7 @@ static ferrule_status close_dict(ferrule_dict handle, dict *self, ferrule_status
 ferrule_status dict_extend(dict *self, ferrule_dict source) {
   dict *other;
   TRY(open_dict(source, &other));
-  ferrule_status status = FERRULE_OK;
+  ferrule_status status = fill(other, -1);
   for (int32_t index = 0; index < other->size && status == FERRULE_OK; index++) {
     ferrule_internal_entry entry = other->entries[index];
     status = dict_append(self, entry.key, object_retain(entry.tensor));
@@ -91,7 +97,9 @@ ferrule_status dict_extend(dict *self, ferrule_dict source) {
 void dict_swap(dict *self, dict *other) {
   ferrule_internal_entry *entries = self->entries;
   int32_t size = self->size, capacity = self->capacity;
+  dict_filler *filler = self->filler;
   pthread_mutex_lock(&other->lock);
+  self->filler = other->filler, other->filler = filler;
   self->entries = other->entries, self->size = other->size, self->capacity = other->capacity;
   other->entries = entries, other->size = size, other->capacity = capacity;
   pthread_mutex_unlock(&other->lock);
@@ -141,7 +149,7 @@ ferrule_status ferrule_dict_insert(ferrule_dict handle, const char *key, ferrule
     ferrule_internal_entry *entry = find(self, key);
     if (!entry) {
       status = dict_append(self, key, object_retain(spare));
-    } else if (replace) {
+    } else if (replace && (status = fill(self, -1)) == FERRULE_OK) {
       void *old = entry->tensor;
       entry->tensor = spare;
       spare = old;
@@ -158,8 +166,10 @@ ferrule_status ferrule_dict_get(ferrule_dict handle, const char *key, ferrule_te
   dict *self;
   TRY(open_dict(handle, &self));
   ferrule_internal_entry *entry = find(self, key);
-  void *value = entry ? object_retain(entry->tensor) : NULL;
-  TRY(close_dict(handle, self, entry ? FERRULE_OK : fail_key(self, key)));
+  ferrule_status status =
+      entry ? fill(self, (int32_t)(entry - self->entries)) : fail_key(self, key);
+  void *value = status == FERRULE_OK ? object_retain(entry->tensor) : NULL;
+  TRY(close_dict(handle, self, status));
   return handle_store(value, (uint64_t *)result);
 }
 

@@ -6,12 +6,22 @@
 #include "python/bridge.h"
 #include "tensor.h"
 
-typedef struct {
+typedef struct dict dict;
+
+/* Gives values to the entries that have none yet. */
+typedef struct dict_filler {
+  /* Before the entry of that index leaves the dict, or with -1 any of them. */
+  ferrule_status (*fill)(struct dict_filler *self, const dict *owner, int32_t index);
+  void (*discard)(struct dict_filler *self);
+} dict_filler;
+
+struct dict {
   object base;
   pthread_mutex_t lock;
   ferrule_internal_entry *entries;
   int32_t size, capacity;
-} dict;
+  dict_filler *filler; /* or NULL */
+};
 
 ferrule_status dict_new(dict **result);
 

@@ -128,7 +128,7 @@ ferrule_status model_install_plan(model *self, native_plan *plan) {
   }
   self->plan_is_old = false;
   /* Calls that enter from now on see the new plan. */
-  if (handle_is_idle(self->id)) close_retired(self);
+  if (handle_is_idle(self->id) && !self->plan_users) close_retired(self);
   pthread_mutex_unlock(&self->lock);
   return FERRULE_OK;
 }

@@ -34,11 +34,13 @@ typedef struct {
   atomic_bool needs_fitting;
   _Atomic(native_plan *) plan;
   _Atomic(derivative_plans *) derivatives; /* NULL until one is added to this plan */
-  atomic_bool awaits_examples; /* the shapes of an uncovered call may let it be lowered */
-  atomic_bool plan_is_old;     /* a trainer has changed the weights since it was packed */
-  atomic_bool left_plan;       /* the last call went to the peer's engine */
-  atomic_bool tracks_weights;  /* the caller trains it by `backward` */
-  atomic_uint changes;         /* counts the times that its plan was outdated */
+  atomic_bool awaits_examples;    /* the shapes of an uncovered call may let it be lowered */
+  atomic_bool plan_is_old;        /* a trainer has changed the weights since it was packed */
+  atomic_bool left_plan;          /* the last call went to the peer's engine */
+  atomic_bool tracks_weights;     /* the caller trains it by `backward` */
+  atomic_uint changes;            /* counts the times that its plan was outdated */
+  _Atomic uint64_t taken_results; /* a bit for each that has been taken from a dict */
+  atomic_int plan_users;          /* dicts that may yet run one of its plans */
   native_state state;
   /* A bundle gets its peer on first need, from these. The file may be gone by then. */
   bundle *bundle;

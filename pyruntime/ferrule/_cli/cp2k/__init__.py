@@ -1,0 +1,49 @@
+"""`ferrule cp2k`: runs an unmodified CP2K with its models on Ferrule."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from typing import NoReturn
+
+from ferrule._base.errors import Error, Status
+from ferrule._base.files import cache_folder
+from ferrule._cli.compilers import LIBRARY
+from ferrule._cli.cp2k import input_files, preparation
+
+_STAND_IN = "libferrule_cp2k.so"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "command",
+        nargs=argparse.REMAINDER,
+        help="any command line that starts CP2K, such as: mpiexec -n 2 cp2k.psmp -i water.inp",
+    )
+
+
+def _prepended(variable: str, entry: str) -> dict[str, str]:
+    return {variable: ":".join(filter(None, [entry, os.environ.get(variable)]))}
+
+
+def _preloading() -> dict[str, str]:
+    if " " not in str(LIBRARY):
+        return _prepended("LD_PRELOAD", str(LIBRARY / _STAND_IN))
+    # LD_PRELOAD takes a blank for a separator.
+    return {**_prepended("LD_PRELOAD", _STAND_IN), **_prepended("LD_LIBRARY_PATH", str(LIBRARY))}
+
+
+def run(arguments: argparse.Namespace) -> NoReturn:
+    command = arguments.command[arguments.command[:1] == ["--"] :]
+    if not command:
+        raise Error(Status.ARGUMENT, "name the command, as in: ferrule cp2k cp2k.psmp -i water.inp")
+    environment = dict(os.environ)
+    # The plans reach CP2K through the cache, wherever that turns out to be writable.
+    folder = cache_folder("plans")
+    environment["FERRULE_CACHE"] = os.environ["FERRULE_CACHE"] = str(folder.parent.absolute())
+    for model in input_files.models_of(command):
+        preparation.prepare(model, folder)
+    try:
+        os.execvpe(command[0], command, {**environment, **_preloading()})
+    except OSError as error:
+        raise Error(Status.FILE, f"{command[0]}: cannot be started ({error.strerror}).") from error

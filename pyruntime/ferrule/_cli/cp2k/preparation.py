@@ -1,0 +1,102 @@
+"""Compiles a model into the cache before CP2K starts, by making the calls that CP2K will make.
+
+Inside CP2K that would need a torch beside CP2K's own libtorch, and the two seldom go together.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import itertools
+import sys
+import time
+from pathlib import Path
+from typing import Any, Dict, Iterator
+
+import numpy as np
+
+import ferrule
+from ferrule._base.errors import Error, Status
+from ferrule._cli.cp2k.input_files import NamedModel
+from ferrule._host import launcher
+
+Call = Dict[str, np.ndarray]
+
+_ATOMS = 5
+
+
+def _say(text: str) -> None:
+    if launcher.local_rank() == 0:
+        print(f"ferrule cp2k: {text}", file=sys.stderr, flush=True)
+
+
+def _molecule(atoms: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of atoms that are all close, and the edges between them."""
+    positions = np.random.default_rng(0).uniform(0, 0.4, (atoms, 3)) + np.arange(atoms)[:, None] / 2
+    pairs = np.array(list(itertools.permutations(range(atoms), 2)), np.int64).reshape(-1, 2)
+    return positions, np.ascontiguousarray(pairs.T)
+
+
+def _potential_call(atoms: int, kind: str) -> Call:
+    positions, edges = _molecule(atoms)
+    return {
+        "pos": positions.astype(kind),
+        "edge_index": edges,
+        "edge_cell_shift": np.zeros((edges.shape[1], 3), kind),
+        "cell": 20 * np.eye(3, dtype=kind),
+        "atom_types": np.zeros(atoms, np.int64),
+    }
+
+
+def _pao_call(atoms: int) -> Call:
+    positions, edges = _molecule(atoms)
+    return {
+        "atom_types": np.zeros(atoms, np.int64),
+        "edge_index": edges,
+        "edge_vectors": (positions[edges[1]] - positions[edges[0]]).astype("float32"),
+        "central_edge_index": np.zeros((2, 1), np.int64),
+    }
+
+
+def _metadata(net: Any, key: str) -> bytes:
+    with contextlib.suppress(Error):
+        return net.metadata(key)
+    return b""
+
+
+def _exercise(net: Any, is_pao: bool) -> None:
+    if is_pao:
+        inputs = _pao_call(_ATOMS)
+        block = net(inputs)["xblock"]
+        net.gradient(inputs, {"xblock": np.ones_like(block)})
+        return
+    # Older releases of CP2K pass the kind that the model names.
+    is_narrow = b"float32" in (_metadata(net, "model_dtype") or _metadata(net, "default_dtype"))
+    for kind in ("float64", "float32")[: 1 + is_narrow]:
+        net(_potential_call(_ATOMS, kind))
+
+
+@contextlib.contextmanager
+def _one_at_a_time(folder: Path) -> Iterator[None]:
+    """Where each rank runs this command, the first compiles and the others find its plan."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            fcntl.flock(stack.enter_context(open(folder / "cp2k.lock", "a")), fcntl.LOCK_EX)
+        yield
+
+
+def prepare(model: NamedModel, folder: Path) -> None:
+    _say(f"preparing {model.path} ...")
+    start = time.monotonic()
+    with _one_at_a_time(folder), ferrule.load(model.path, device="auto") as net:
+        try:
+            _exercise(net, model.is_pao)
+        except (Error, KeyError) as error:
+            if getattr(error, "status", None) == Status.ENGINE:
+                raise
+            _say(f"a trial call failed, so CP2K's own first call must compile it: {error}")
+            return
+        outcome = f"runs on the {net.engine} engine ({time.monotonic() - start:.1f} s)"
+        if net.engine != "native":
+            outcome += f", which needs CP2K and Ferrule to share one torch: {net.reason}"
+    _say(f"{model.path.name} {outcome}")

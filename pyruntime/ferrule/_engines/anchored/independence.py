@@ -78,12 +78,16 @@ def find_coupling(
         if not program.method:
             continue
         source = AnchoredSource(replica, program, ports, values)
-        attempt = source.attempt(rows if results is None else Open(rows + 2))
+        attempt = source.attempt(rows if results is None else Open(rows + 2, "rows"))
         if failure := attempt.failure:
             steered = [x for x in (failure, *failure.others) if isinstance(x, DependsOnValues)]
             if steered or may_draw(replica):
                 return str(steered[0]) if steered else _DRAWS
         elif results is not None and (coupling := coupling_in(attempt)):
+            numbers = replica.number_parameters(program)
+            switches = (x.dtype == "bool" and x.count == 1 for x in attempt.nodes)
+            if numbers and any(switches):
+                coupling += f', and its parameter "{numbers[0].name}" may steer what it computes'
             return coupling
         is_read = is_read and not failure and results is not None
     try:

@@ -25,7 +25,7 @@ class _AnchoredLowering(Lowering):
         super().__init__(lambda: source)
 
     def add(self, examples: Examples | None) -> None:
-        attempt = self._anchored.attempt(Open())
+        attempt = self._anchored.attempt(Open(name="rows"))
         if attempt.failure is not None:
             raise attempt.failure
         if coupling := coupling_in(attempt):

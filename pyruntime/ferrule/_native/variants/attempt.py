@@ -22,6 +22,8 @@ class Open:
 
     #: Its value in a call, if one is known.
     example: int | None = None
+    #: Extents with the same name share their symbol.
+    name: str = ""
 
 
 Extents = Tuple[Union[int, Open], ...]
@@ -70,6 +72,7 @@ class Attempt:
         #: Those whose dtype the model declares.
         self.declared: set[str] = set()
         self._named: dict[str, Size] = {}
+        self._shared: dict[str, Size] = {}
 
     def example(self, key: str) -> tuple[str, int] | None:
         if self.offered is None or key not in self.supposition.shapes:
@@ -112,7 +115,13 @@ class Attempt:
         return self.graph.slot(name, dtype, extents)
 
     def _extent(self, name: str, own: int | Open) -> Size:
-        return own if isinstance(own, int) else self.graph.conditions.symbol(name, own.example)
+        if isinstance(own, int):
+            return own
+        if own.name in self._shared:
+            return self._shared[own.name]
+        size = self.graph.conditions.symbol(name, own.example)
+        self._shared.update({own.name: size} if own.name else {})
+        return size
 
     # ---- What it has found ----
 

@@ -155,7 +155,7 @@ def compile_engine(folder, compiler, name, main, flags, features=None):
         run([*common, *flags, *defines, "-ffp-contract=off", "-c", source, "-o", objects[-1]])
         others = {*X86_SETS, "neon", "portable"} - {name}
         aliases += [f"-D{family}_{other}_{bits}={table}" for other in others]
-    stems = "array", "bytes", "error", "openmp", "profile", "threads"
+    stems = "array", "bad_values", "bytes", "error", "openmp", "options", "profile", "threads"
     helpers = [CAPI / "base" / f"{stem}.c" for stem in stems]
     engine = [path for path in NATIVE.rglob("*.c") if path.parent.name != "kernels"]
     sources = [HERE / main, *engine, *helpers]

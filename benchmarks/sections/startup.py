@@ -8,15 +8,16 @@ from pathlib import Path
 from harness import programs
 from harness.callers import Caller
 from harness.peers import peer_programs
+from harness.products import FOLDER
 from harness.report import Headline, Report, Table, at_most, figure
 from harness.settings import Settings
 from harness.workloads import Dense
 
 GOAL_MILLISECONDS = 20
 GOAL_MEGABYTES = 15
-BUNDLE, FILE = "Ferrule, compiled bundle", "Ferrule, TorchScript file"
-PROGRAM = "Ferrule, torch.export file"
-HEADLINES = {BUNDLE: "from a bundle", FILE: "from TorchScript", PROGRAM: "from a `.pt2` file"}
+BUNDLE, CACHED = "Ferrule, compiled bundle", "Ferrule, torch.export file, later runs"
+PROGRAM, FILE = "Ferrule, torch.export file, first run", "Ferrule, TorchScript file, first run"
+HEADLINES = {BUNDLE: "from a bundle", CACHED: "`.pt2`, later runs", PROGRAM: "`.pt2`, first run"}
 
 
 def _starts(settings: Settings) -> list[tuple[str, Dense, Path, Path]]:
@@ -26,6 +27,7 @@ def _starts(settings: Settings) -> list[tuple[str, Dense, Path, Path]]:
         if workload.name == "convection"
         for label, program, model in (
             (BUNDLE, programs.ferrule_program(), workload.bundle()),
+            (CACHED, programs.ferrule_program(), workload.program()),
             (PROGRAM, programs.ferrule_program(), workload.program()),
             (FILE, programs.ferrule_program(), workload.torchscript()),
             ("libtorch", programs.libtorch_program(), workload.torchscript()),
@@ -41,10 +43,16 @@ def prepare(settings: Settings) -> None:
 def measure(settings: Settings) -> Report:
     rows, seconds = [], {}
     for label, workload, program, model in _starts(settings):
-        runs = [_start(workload, program, model) for _ in range(min(settings.rounds, 5))]
+        is_cached = label == CACHED
+        cache = {
+            "FERRULE_CACHE": str(FOLDER / "cache"),
+            "FERRULE_PLAN_CACHE": "" if is_cached else "off",
+        }
+        count = min(settings.rounds, 5) + is_cached
+        runs = [_start(workload, program, model, cache) for _ in range(count)]
         milliseconds, megabytes = map(min, zip(*runs))
         seconds[label] = milliseconds / 1e3
-        if label == BUNDLE:
+        if label in (BUNDLE, CACHED):
             cells = [at_most(milliseconds, GOAL_MILLISECONDS), at_most(megabytes, GOAL_MEGABYTES)]
         else:
             cells = [figure(milliseconds), figure(megabytes)]
@@ -60,9 +68,9 @@ def measure(settings: Settings) -> Report:
     return Report([Table(header, rows)], headlines)
 
 
-def _start(workload: Dense, program: Path, model: Path) -> tuple[float, float]:
+def _start(workload: Dense, program: Path, model: Path, env: dict[str, str]) -> tuple[float, float]:
     arrays = workload.arrays(1)
     start = time.perf_counter()
-    with Caller(program) as caller:
+    with Caller(program, env=env) as caller:
         caller.open(model).bind(*arrays).time()
         return 1e3 * (time.perf_counter() - start), caller.megabytes("VmHWM")

@@ -77,8 +77,8 @@ def cast(value: Value, dtype: str, what: str) -> Value:
         if not limits.min <= extreme <= limits.max:
             raise Error(
                 Status.DTYPE,
-                f"{what} holds {extreme}{places.at(places.first(array == extreme))}, which "
-                f" does not fit its anchor's {dtype}. Keep it within "
+                f"{what} holds {extreme}, which does not fit its anchor's {dtype}"
+                f"{places.at(places.first(array == extreme))}. Keep it within "
                 f"{limits.min} to {limits.max}.",
             )
     narrowed = array.astype(dtype)

@@ -144,6 +144,11 @@ class Layered(Workload):
         values = np.random.default_rng(0).standard_normal(shapes[0], np.float32)
         return {"input": values}, {"output": np.full(shapes[1], np.nan, np.float32)}
 
+    def multiply_adds(self, size: int) -> int:
+        from harness import counting, networks
+
+        return counting.multiply_adds(networks.build(self.name), self.arrays(size)[0]["input"])
+
     def _product(self, name: str, save: Callable[[Any, Any, str], object]) -> Path:
         def make(path: Path) -> None:
             import torch

@@ -6,6 +6,7 @@ import contextlib
 import statistics
 from typing import Mapping
 
+import numpy as np
 from harness import programs
 from harness.callers import Caller, Contender, race, require_agreement
 from harness.peers import LIBTORCH_AT_ITS_BEST, Peers, peer_programs
@@ -34,6 +35,7 @@ HEADLINES = {
 def prepare(settings: Settings) -> None:
     for workload in settings.layered:
         programs.ferrule_program(), programs.libtorch_program(), peer_programs()
+        programs.limit_program()
         workload.torchscript(), list(map(workload.onnx, [None, *settings.batches(workload)]))
 
 
@@ -47,7 +49,8 @@ def measure(settings: Settings) -> Report:
             stack.enter_context(Caller(programs.libtorch_program(), env=env))
             for env in (LIBTORCH_AT_ITS_BEST, {**LIBTORCH_AT_ITS_BEST, "BASELINE_OPTIMIZES": "1"})
         )
-        peers = Peers(stack)
+        peers, limit = Peers(stack), stack.enter_context(Caller(programs.limit_program()))
+        peak = limit.open("").bind({}, {"count": np.zeros((1, 1), "float32")})
         for workload in settings.layered:
             model = workload.torchscript()
             for size in settings.batches(workload):
@@ -62,18 +65,19 @@ def measure(settings: Settings) -> Report:
                 }
                 for contender in contenders.values():
                     contender.bind(*workload.arrays(size))
-                best = _at_their_best(race(contenders, settings.rounds))
+                best = _at_their_best(race({**contenders, "limit": peak}, settings.rounds))
+                best["limit"] *= workload.multiply_adds(size) / peak.outputs()["count"].item()
                 require_agreement(label, contenders)
                 rows.append(_row(label, best, GOALS[workload.name][size]))
                 if case == COLD:
                     cold = _at_their_best(_cold(contenders, settings.rounds))
-                    rows.append(_row(f"{label}, cold caches", cold, None))
+                    rows.append(_row(f"{label}, cold caches", {**best, **cold}, None))
                 if case in HEADLINES:
                     others = {name: best[name] for name in peer_programs()}
                     headlines.append(
                         Headline(HEADLINES[case], best["Ferrule"], best["libtorch"], others)
                     )
-    header = ["µs a call", "Ferrule", "libtorch", *peer_programs()]
+    header = ["µs a call", "Ferrule", "libtorch", *peer_programs(), "limit"]
     return Report([Table([*header, "Times faster than the best other"], rows)], headlines)
 
 
@@ -94,5 +98,5 @@ def _at_their_best(seconds: Mapping[str, float]) -> dict[str, float]:
 def _row(label: str, seconds: Mapping[str, float], goal: float | None) -> list[str]:
     others = ["libtorch", *peer_programs()]
     gain = min(seconds[name] for name in others) / seconds["Ferrule"]
-    times = [figure(1e6 * seconds[name]) for name in ("Ferrule", *others)]
+    times = [figure(1e6 * seconds[name]) for name in ("Ferrule", *others, "limit")]
     return [label, *times, figure(gain) if goal is None else at_least(gain, goal)]

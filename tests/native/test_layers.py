@@ -133,7 +133,6 @@ def test_a_negative_circular_pad_wraps_what_is_left(load):
 @pytest.mark.parametrize(
     "pool", [nn.MaxPool2d(2), nn.MaxPool2d(5, 2, 1), nn.AdaptiveMaxPool2d(3)], ids=str
 )
-@pytest.mark.xfail(reason="derivatives run in torch")
 def test_the_first_of_tied_maxima_gets_the_derivative(pool, load):
     x = torch.randint(2, (2, 3, 10, 11)).float().requires_grad_()
     weights = torch.rand_like(y := pool(x))

@@ -57,13 +57,11 @@ static void classic_init(void *ios, void *buffer) {
 /* The constructors that are not inlined take at most three pointers or integers. */
 typedef void (*constructor)(void *stream, void *, void *, void *);
 
+/* clang-format off */
 #define SLOTS(X)                                                                                  \
-  X(0)                                                                                            \
-  X(1)                                                                                            \
-  X(2)                                                                                            \
-  X(3)                                                                                            \
-  X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16) X(17) X(18) X(19) X(20) \
-      X(21) X(22) X(23) X(24) X(25) X(26) X(27) X(28) X(29) X(30) X(31)
+  X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16)     \
+  X(17) X(18) X(19) X(20) X(21) X(22) X(23) X(24) X(25) X(26) X(27) X(28) X(29) X(30) X(31)
+/* clang-format on */
 enum { SLOT_COUNT = 32, VIRTUAL_BASE_OFFSET = -3 /* in the vtable, by the Itanium ABI */ };
 static constructor originals[SLOT_COUNT];
 

@@ -80,8 +80,8 @@ static void bad_load_options_say_what_is_allowed(void) {
   FAILS(LOAD(.engine = "fast"), ENGINE, "\"torch\"");
   FAILS(LOAD(.axes = "fortran"), ARGUMENT, "\"reversed\"");
   FAILS(LOAD(.threads = -2), ARGUMENT, "positive");
-  FAILS(ferrule_model_load("flip.pt", &(ferrule_load_options){.engine = "native"}, &net),
-        ENGINE, "engine=\"auto\"");
+  FAILS(ferrule_model_load("flip.pt", &(ferrule_load_options){.engine = "native"}, &net), ENGINE,
+        "engine=\"auto\"");
   FAILS(ferrule_model_load(NULL, NULL, &net), ARGUMENT, "path");
   CHECK(net.id == 0);
 }

@@ -6,6 +6,8 @@
 
 /* What a chunk holds between its phases should stay in the second cache. */
 enum { LEAST_BLOCKS = 4, MOST_BLOCKS = 9 };
+/* The chunks in the last so many blocks are half as large, so that threads finish together. */
+enum { LAST_BLOCKS = 18 };
 
 static int64_t most_chunks(int64_t rows, int32_t block_rows) { return rows / block_rows + 2; }
 
@@ -34,12 +36,13 @@ static bool sort(const int64_t *index, int32_t rows, int32_t targets, int32_t *e
 
 /* Of the targets after which a chunk may end, the one that fills its last block best. */
 static int32_t last_target(const int32_t *ends, int32_t targets, chunk start, int32_t block_rows) {
+  const int32_t divisor = ends[targets - 1] - start.first_row < LAST_BLOCKS * block_rows ? 2 : 1;
   int32_t best = -1, least_spare = block_rows;
   for (int32_t target = start.first_target; target < targets; target++) {
     int32_t rows = ends[target] - start.first_row,
             spare = (block_rows - rows % block_rows) % block_rows;
-    if (rows > MOST_BLOCKS * block_rows && best >= 0) break;
-    if (rows + spare >= LEAST_BLOCKS * block_rows && spare < least_spare) {
+    if (rows > MOST_BLOCKS / divisor * block_rows && best >= 0) break;
+    if (rows + spare >= LEAST_BLOCKS / divisor * block_rows && spare < least_spare) {
       best = target;
       least_spare = spare;
     }

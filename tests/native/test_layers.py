@@ -51,6 +51,16 @@ def quiet():
         yield
 
 
+def is_traceable(name):
+    return name != "unpooling"
+
+
+def has_gradient(name):
+    """Where a factor leaves an extent as it was, torch's own gradient is not that of its result."""
+    is_inconsistent = "1.05" in name and "mode=nearest)" in name
+    return is_traceable(name) and len(CASES[name].shapes) == 1 and not is_inconsistent
+
+
 def is_scriptable(name):
     return name[0].isupper() and "(" in name and "return_indices" not in name
 
@@ -63,7 +73,7 @@ def test_scripted(name, tmp_path):
     assert_agrees(tmp_path / "net.pt", case, module)
 
 
-@pytest.mark.parametrize("name", cases("trace", lambda name: name != "unpooling"))
+@pytest.mark.parametrize("name", cases("trace", is_traceable))
 def test_traced_in_float64(name, tmp_path):
     case = CASES[name]
     with torch.no_grad():
@@ -72,6 +82,18 @@ def test_traced_in_float64(name, tmp_path):
         )
     module.save(tmp_path / "net.pt")
     assert_agrees(tmp_path / "net.pt", case, module, torch.float64)
+
+
+@pytest.mark.parametrize("name", cases("gradient", has_gradient))
+def test_gradient(name, load):
+    module = Calling(
+        lambda layer, x: tree_leaves(layer(x))[0], CASES[name].module(torch.float64)
+    ).eval()
+    (x,) = CASES[name].inputs(0, torch.float64)
+    model = load(torch.jit.trace(module, x, check_trace=False))
+    weights = torch.rand_like(y := module(x.requires_grad_()))
+    expected = torch.autograd.grad(y, x, weights)[0].numpy()
+    assert_close(model.gradient(x.detach().numpy(), weights.numpy()), expected, 1e-11)
 
 
 @pytest.mark.parametrize("decomposed", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -150,3 +172,16 @@ def test_an_encoder_treats_padding_as_torch_does(padded, load):
     x, hidden = random(3, 6, 8), np.zeros((3, 6), bool)
     hidden[1, padded] = True
     assert_native(load(module), module, x, hidden)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "self.layer(x, src_key_padding_mask=x[:, :, 0] > 1)",
+        "self.layer(x, torch.full([x.size(1), x.size(1)], float('-inf')).triu(1), is_causal=True)",
+        "self.layer.self_attn(x, x, x, key_padding_mask=x[:, :, 0] > 1)[0]",
+    ],
+)
+def test_scripted_attention_takes_masks(call, load):
+    module = formula(call, layer=nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
+    assert_native(load(module), module, random(3, 6, 8))

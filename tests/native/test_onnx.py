@@ -221,7 +221,7 @@ def test_the_reason_names_every_operator_that_is_lacking(save):
     assert model.engine == "onnx" and "Det" in model.reason and "Unique" in model.reason
 
 
-def test_it_imports_no_torch_and_runs_without_the_onnx_package(save):
+def test_it_imports_no_torch_and_runs_without_the_onnx_package(save, tmp_path):
     script = """
 import sys
 sys.modules["torch"] = sys.modules[sys.argv[2]] = None
@@ -230,7 +230,7 @@ model = ferrule.load(sys.argv[1])
 print(model(numpy.zeros((2, 6), "float32")).shape, model.engine, model.reason)
 """
     command = [sys.executable, "-c", script, save(DENSE, w=random(6, 4))]
-    env = {"FERRULE_CACHE": "off"}
-    assert run([*command, "torch"], env=env).stdout.startswith("(2, 4) native")
+    env = {"FERRULE_CACHE": tmp_path / "cache"}
     report = run([*command, "onnx"], env=env).stdout
     assert report.startswith("(2, 4) onnx") and "pip install onnx" in report
+    assert run([*command, "torch"], env=env).stdout.startswith("(2, 4) native")

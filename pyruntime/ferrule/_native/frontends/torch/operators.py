@@ -32,6 +32,7 @@ from ferrule._torch.operators import schema_of
 
 #: The parameters that take no reals, with the dtype that they do take.
 _INDICES = {"index": "int64", "indices": "int64", "mask": "bool", "condition": "bool"}
+_TAKE_REAL_MASKS = ("_native_multi_head_attention", "_transformer_encoder_layer_fwd")
 _HELD = (*DTYPES, *promotion.NARROW)
 #: What a trace does to sizes, which it holds as tensors.
 _ON_TRACED_SIZES = {"floor_divide": "floordiv", "remainder": "mod", "div": "floordiv"}
@@ -252,6 +253,8 @@ def _select_by_value(walk: Walk, tensor: Tensor, dim: int, index: Number) -> Ten
 def _check_indices(walk: Walk, operator: Operator, named: dict[str, Any]) -> None:
     if operator.rule == "one_hot":
         named = {"index": named["self"]}
+    if operator.rule in _TAKE_REAL_MASKS:
+        return
     for parameter in _INDICES.keys() & named.keys():
         for value in containers.leaves([named[parameter]]):
             if not isinstance(value, Tensor) or value.node.is_constant:

@@ -180,7 +180,6 @@ def test_float64_runs_where_onnx_runtime_has_only_float32(save):
     np.testing.assert_allclose(ferrule.load(path)(x)[0, 0], expected, atol=1e-14)
 
 
-@pytest.mark.xfail(reason="the native engine keeps no state yet")
 def test_noise_has_its_distribution_and_follows_the_seed(save):
     path = save("""net (float[N, 2] x) => (float[N, 6] y) <float rate = {0.25}, bool on = {1}> {
         a = RandomNormalLike<mean = 3.0, scale = 2.0>(x)

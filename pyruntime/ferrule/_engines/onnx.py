@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 #: As a tensor that lies in another file names that.
 _EXTERNAL_DATA = b"\x0a\x08location\x12"
+_GENERATORS = "ONNX Runtime's random generators"
 #: Protobuf's limit.
 _MOST_BYTES = 2**31
 #: As a node's `op_type` is stored, in whichever graph or function.
@@ -74,6 +75,7 @@ class OnnxEngine(Engine):
             self._content = file.read()
         self._draws = any(name in self._content for name in _RANDOM_OPERATORS)
         self._seed: int | None = None
+        self._has_run = False
         self._path = os.path.abspath(source.name)
         self._folder = os.path.dirname(self._path)
         # A session's thread count is fixed, and calls from a parallel region need another.
@@ -217,9 +219,15 @@ class OnnxEngine(Engine):
                 self._session()
 
     def get_state(self) -> dict[str, Any]:
-        if self._draws:
-            raise hidden_state("ONNX Runtime's random generators")
+        """A plan's noise is no part of this engine's state."""
+        if self._draws and self._lowering is None:
+            raise hidden_state(_GENERATORS)
         return {}
+
+    def checkpoint(self) -> dict[str, Any]:
+        if self._draws and self._has_run:
+            raise hidden_state(_GENERATORS)
+        return self.get_state()
 
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
         only_forward(method)
@@ -228,6 +236,7 @@ class OnnxEngine(Engine):
             parameter.name: np.require(to_numpy(array), requirements=["C", "A"])
             for parameter, array in zip(self._signature.parameters, arrays)
         }
+        self._has_run = True
         known = wanted and all(key in self._outputs for key in wanted)
         keys = list(dict.fromkeys(wanted or ())) if known else self._outputs
         return flatten(dict(zip(keys, map(_as_array, self._session().run(keys, feed)))))

@@ -21,7 +21,7 @@ RUN_ELSEWHERE = {
     "installing.md": ("sh", "builds/test_installs.py"),
     "fortran.md": ("fortran", "fortran/test_sources.py"),
     "cp2k.md": ("fortran", "fortran/test_sources.py"),
-    "ftorch.md": ("fortran", "ftorch/test_ftorch.py"),
+    "ftorch.md": ("fortran sh", "ftorch/"),
     "training.md": ("fortran c python", "training/test_hosts.py"),
     "mpi.md": ("fortran", "training/test_hosts.py"),
     "poptorch.md": ("python", "poptorch_api/test_options.py"),

@@ -93,10 +93,11 @@ static inline int64_t live_handles(void) {
   return count;
 }
 
+/* Without the pages of files, which the kernel drops and reads again as it likes. */
 static inline long resident_kilobytes(void) {
-  long size, resident;
+  long size, resident, of_files;
   FILE *file = fopen("/proc/self/statm", "r");
-  CHECK(file && fscanf(file, "%ld %ld", &size, &resident) == 2);
+  CHECK(file && fscanf(file, "%ld %ld %ld", &size, &resident, &of_files) == 3);
   fclose(file);
-  return resident * 4;
+  return (resident - of_files) * 4;
 }

@@ -76,7 +76,6 @@ MANUAL_AND_EXAMPLES = [
     "tests/examples",
     "tests/mpi/test_example.py",
     "tests/training/test_hosts.py -k listing",
-    "tests/poptorch_api/test_export.py -k example",
     "tests/formats/test_from_modules.py -k 'not scripted and not loss'",
 ]
 
@@ -86,3 +85,10 @@ MANUAL_AND_EXAMPLES = [
 def test_the_manual_and_the_examples_run_on_the_newest_torch_as_it_is(install, tests, tmp_path):
     options = ["-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}", *shlex.split(tests)]
     run([install.prefix / "bin" / "python", "-m", "pytest", *options], cwd=ROOT)
+
+
+@pytest.mark.parametrize("install", ["newest"], indirect=True)
+def test_so_does_the_poptorch_example(install, tmp_path):
+    example = ROOT / "examples" / "poptorch"
+    run([install.prefix / "bin" / "python", example / "train.py", "net.fpef"], cwd=tmp_path)
+    run([install.compile(tmp_path, example / "simulation.f90"), "net.fpef"], cwd=tmp_path)

@@ -30,7 +30,7 @@ def python():
     if not (prefix / "complete").exists():
         run([sys.executable, "-m", "venv", prefix])
         run(
-            [prefix / "bin" / "pip", "install", "--no-cache-dir", "--no-compile", *PACKAGES.split()]
+            [prefix / "bin" / "pip", "install", "--no-cache-dir", *PACKAGES.split()]
         )
         (prefix / "complete").touch()
     return prefix / "bin" / "python"

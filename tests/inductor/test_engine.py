@@ -80,7 +80,8 @@ def test_ranks_that_start_together_compile_once_for_all_edge_counts(first_run):
 
 
 def test_a_trajectory_is_that_of_the_torch_engine(first_run):
-    plain = first_run.program.run(first_run.model, STEPS, env={"FERRULE_THREADS": 1}).stdout
+    env = {"FERRULE_ENGINE": "torch", "FERRULE_THREADS": 1}
+    plain = first_run.program.run(first_run.model, STEPS, env=env).stdout
     compiled = first_run.runs[0].stdout
     assert "Engine: torch" in plain and "Engine: inductor" in compiled
     for name, expected in dynamics.read_log(plain)[0].items():

@@ -14,6 +14,7 @@ from ferrule._cli import main
 from ferrule._engines.options import Options
 from ferrule._model.loaded import LoadedModel
 from ferrule.capi import ffi, lib
+from ferrule.popef._fields import to_json
 from support.popef_files import read
 
 X = np.arange(300, dtype="float32").reshape(100, 3)
@@ -184,9 +185,63 @@ def test_an_export_for_the_ipu_also_runs_on_the_cpu(sdk, tmp_path):
     assert path.read_bytes() == before
 
 
+class Awkward(torch.nn.Module):
+    """More than ten results, in no order of their names, with a repeat, an input and a constant."""
+
+    def forward(self, x):
+        twice = torch.tanh(x)
+        return [twice, x + 10, twice, torch.full((2, 3), 7.0), x] + [x * k for k in range(2, 9)]
+
+
+def test_results_keep_their_order_whatever_popart_calls_them(sdk, tmp_path):
+    ferrule.export(Awkward(), X[:2], tmp_path / "m.popef", target="ipu")
+    with ferrule.load(tmp_path / "m.popef") as model:
+        for x in X[:2], np.full((2, 3), np.nan, "float32"):
+            found = model(x)
+            found = list(found.values()) if isinstance(found, dict) else found
+            np.testing.assert_array_equal(found, torch.stack(Awkward()(torch.tensor(x))))
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_an_earlier_export_is_matched_by_shape_or_refused(compiled, tmp_path, columns):
+    class Two(torch.nn.Module):
+        def forward(self, x):
+            return torch.tanh(x), x[:, :columns] + 10
+
+    ferrule.export(torch.jit.trace(Two(), torch.tensor(X[:2])), X[:2], tmp_path / "twin.fpef")
+    twin = json.dumps(to_json(popef.Model(read(tmp_path / "twin.fpef")).metadata)).encode()
+    code = f"def step(state, x):\n return np.tanh(x), x[:, :{columns}] + 10"
+    outputs, names = [ROWS, ("F32", [2, columns])], ["Tanh:0", "Add:0"]
+    path = compiled(code, outputs=outputs, returned=names, opaque={"fpef.metadata": twin})
+    if columns == 3:
+        with pytest.raises(ferrule.Error, match="Export the model again"):
+            ferrule.load(path)
+        return
+    with ferrule.load(path) as model:
+        found = model(X[:2])
+        first, second = found.values() if isinstance(found, dict) else found
+        assert np.array_equal(first, np.tanh(X[:2])) and np.array_equal(second, X[:2, :1] + 10)
+
+
+@pytest.mark.parametrize(
+    ("present", "asked", "built"), [(21, None, 21), (None, None, 2), (2, 21, 21)]
+)
+def test_an_export_is_for_the_ipu_that_is_present(sdk, tmp_path, present, asked, built):
+    sdk.log["version"] = present
+    ferrule.export(torch.nn.ReLU(), X[:2], tmp_path / "m.popef", target="ipu", ipu_version=asked)
+    sdk.log["version"] = built
+    with ferrule.load(tmp_path / "m.popef") as model:
+        assert np.array_equal(model(X), X)
+
+
+def test_the_ipus_of_a_pod_are_counted(sdk):
+    count = ffi.new("int32_t *")
+    assert (lib.ferrule_ipu_count(count), count[0]) == (0, 4)
+
+
 def test_the_hardware_check_passes_on_the_double(sdk, capsys):
     assert main(["ipu-check", "--replicas", "2"]) == 0, capsys.readouterr().out
-    assert capsys.readouterr().out.count("agree with torch") == 3
+    assert capsys.readouterr().out.count("agree with torch") == 7
 
 
 def test_without_the_sdk_there_is_no_ipu(tmp_path, capsys, monkeypatch):

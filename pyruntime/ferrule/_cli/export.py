@@ -12,7 +12,16 @@ from ferrule._export import export
 from ferrule._host import imports
 from ferrule._values.batching import OUTPUT_MODES
 
-_PASSED_ON = ("iterations", "replicas", "target", "name", "seed", "compress", "append")
+_PASSED_ON = (
+    "iterations",
+    "replicas",
+    "target",
+    "name",
+    "seed",
+    "compress",
+    "append",
+    "ipu_version",
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +39,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=("portable", "ipu"),
         default="portable",
         help="a .fpef file (default), or a Graphcore file from PopTorch",
+    )
+    parser.add_argument(
+        "--ipu-version",
+        type=int,
+        help="2, or 21 for a C600 (default: that of the IPU present, or 2)",
     )
     parser.add_argument(
         "--rows",

@@ -37,6 +37,7 @@ def export(
     opaque: Mapping[str, bytes] | None = None,
     compress: bool = False,
     append: bool = False,
+    ipu_version: int | None = None,
 ) -> Exported:
     """Write a `.fpef` file or, with `target="ipu"`, have PopTorch compile a Graphcore file.
 
@@ -50,6 +51,11 @@ def export(
         raise Error(Status.ARGUMENT, f'there is no target "{target}". Use "portable" or "ipu".')
     if target == "ipu" and append:
         raise Error(Status.ARGUMENT, "a file for the IPU holds one model. Leave out `append`.")
+    if ipu_version is not None and (target != "ipu" or ipu_version < 1):
+        raise Error(
+            Status.ARGUMENT,
+            f'ipu_version is {ipu_version}. Use it with the target "ipu": 2, or 21 for a C600.',
+        )
     torch = imports.require_torch()
 
     from ferrule._export import graphcore, portable
@@ -63,7 +69,7 @@ def export(
         package.describe(ipus, options or {}, opaque or {})
         coupling = package.settle_rows(independent_rows)
         if sdk:
-            graphcore.write(sdk, package, model, os.fspath(path))
+            graphcore.write(sdk, package, model, os.fspath(path), ipu_version)
         else:
             portable.write(package, os.fspath(path), compress, append)
     return Exported(package.rows, coupling)

@@ -12,7 +12,7 @@ from ferrule._runtime.bridge import entry
 
 @entry
 def ipu_count() -> int:
-    """The SDK documents no Python call for this, so it counts the PCIe driver's device files."""
+    """By the SDK's inventory, which knows those of a Pod too, or else by PCIe device files."""
     from ferrule.popef import _sdk
 
     if not _sdk.is_enabled("model_runtime"):
@@ -22,5 +22,9 @@ def ipu_count() -> int:
         if not re.fullmatch(r"[0-9]{1,6}", stated):
             raise Error(Status.ARGUMENT, f'FERRULE_IPU_COUNT is "{stated}". Set it to a number.')
         return int(stated)
+    if _sdk.is_enabled("gcipuinfo"):
+        remedy = "Check the IPUs with gc-monitor, or set FERRULE_IPU_COUNT."
+        with _sdk.failing_with(Status.DEVICE, "the IPUs cannot be listed", remedy):
+            return len(_sdk.require("gcipuinfo").gcipuinfo().getDevices())
     devices = (f"/dev/{name}" for name in os.listdir("/dev") if re.fullmatch(r"ipu\d+", name))
     return sum(os.access(device, os.R_OK | os.W_OK) for device in devices)

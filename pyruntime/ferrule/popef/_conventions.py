@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any, Iterable, Iterator, Mapping
 
 from ferrule._values.batching import Schedule
@@ -23,6 +24,8 @@ SEED = "fpef.seed"
 RETURNS = "fpef.returns"
 #: Opaque blobs in a Graphcore file: the model as TorchScript, and the metadata to run that by.
 TWIN, TWIN_METADATA = "fpef.torchscript", "fpef.metadata"
+#: With a number, the name scope that tells which of the twin's results an IPU's anchor holds.
+RESULT_SCOPE = "fpef_result_"
 
 
 def option(metadata: Metadata, name: str, default: str = "") -> str:
@@ -38,6 +41,11 @@ def opaque(model: Model, name: str) -> bytes | None:
 def twin_metadata(model: Model) -> Metadata | None:
     text = opaque(model, TWIN_METADATA)
     return None if text is None else convert(Metadata, json.loads(text))
+
+
+def result_number(anchor_name: str) -> int | None:
+    found = re.search(rf"{RESULT_SCOPE}(\d+)", anchor_name)
+    return int(found[1]) if found else None
 
 
 def declared_rows(facts: Facts, metadata: Metadata) -> str:

@@ -11,22 +11,26 @@ class _Explosive:
 
 
 def compile_file(path, code, inputs, outputs, iterations=1, replicas=1, opaque=(), **settings):
-    """`inputs` and `outputs` give the type and shape of one micro-batch, in order."""
+    """`inputs` and `outputs` give the type and shape of one micro-batch, in order.
+
+    As in PopART, the file lists the outputs by their generated names, not in the order of return.
+    """
 
     def anchor(name, kind, dtype, shape, program=5):
         shape = [replicas] * (replicas > 1) + list(shape)
         return dict(name=name, type=kind, dtype=dtype, shape=shape, programs=[program])
 
     names = ["input", *(f"input/{number}" for number in range(1, len(inputs)))]
+    returned = settings.pop("returned", [f"Op:0/{number}" for number in range(len(outputs))])
     anchors = [
         *reversed([anchor(name, "INPUT", *port) for name, port in zip(names, inputs)]),
-        *(anchor(f"Op:0/{number}", "OUTPUT", *port) for number, port in enumerate(outputs)),
+        *(anchor(name, "OUTPUT", *port) for name, port in sorted(zip(returned, outputs))),
         anchor("weight", "INPUT", "F32", [2], program=0),
     ]
     if settings.pop("saves_weights", True):
         anchors.append(anchor("weight", "OUTPUT", "F32", [2], program=7))
     settings = {"inference": True, "final": False, "counts_iterations": False, **settings}
-    schedule = dict(iterations=iterations, replicas=replicas, **settings)
+    schedule = dict(iterations=iterations, replicas=replicas, returned=returned, **settings)
     blobs = [
         dict(kind="executable", name="1234", data=popef._pack(code.encode())),
         dict(kind="metadata", executable="1234", anchors=anchors, **schedule),

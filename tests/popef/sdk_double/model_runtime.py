@@ -16,7 +16,7 @@ import popef
 DeviceWaitStrategy = enum.Enum("DeviceWaitStrategy", "WAIT_WITH_TIMEOUT")
 
 # For the tests, not for Ferrule.
-_log = dict(addresses=[], in_flight=0, most_in_flight=0, timeout=None)
+_log = dict(addresses=[], in_flight=0, most_in_flight=0, timeout=None, version=2)
 _runners = weakref.WeakSet()
 
 
@@ -30,7 +30,15 @@ class DeviceWaitConfig:
 
 
 class ModelRunnerConfig:
-    __slots__ = ("device_wait_config",)
+    __slots__ = ("device_wait_config", "timeout_ns")
+
+    def __init__(self):
+        self.timeout_ns = datetime.timedelta(milliseconds=5)
+
+    def __setattr__(self, name, value):
+        if name == "timeout_ns" and not isinstance(value, datetime.timedelta):
+            raise TypeError("incompatible function arguments")
+        super().__setattr__(name, value)
 
 
 class InputMemoryView:
@@ -73,8 +81,10 @@ class ModelRunner:
         _log["timeout"] = config.device_wait_config._timeout
         if _runners:
             raise RuntimeError(f"no IPU became free in {_log['timeout']} s")
+        assert not config.timeout_ns, "while the host is slow, the device would run on dummy data"
         blobs = {blob["kind"]: blob for blob in popef._load(path)}
         self._metadata = blobs["metadata"]
+        assert self._metadata.get("version", 2) == _log["version"], "compiled for another IPU"
         code = {"np": np}
         exec(base64.b64decode(blobs["executable"]["data"]), code)
         self._step, self._states = code["step"], [{} for _ in range(self._metadata["replicas"])]
@@ -116,8 +126,11 @@ class ModelRunner:
             self._step(self._states[index % replicas], *(array[index] for array in inputs))
             for index in range(iterations * replicas)
         ]
-        steps = steps[-replicas:] if self._metadata["final"] else steps
-        return {
-            anchor["name"]: np.array(parts, popef._DTYPES[anchor["dtype"]]).tobytes()
-            for anchor, parts in zip(self._anchors("OUTPUT"), zip(*steps))
-        }
+        period = iterations if self._metadata["final"] else self._metadata.get("period", 1)
+        returned, buffers = dict(zip(self._metadata["returned"], zip(*steps))), {}
+        for anchor in self._anchors("OUTPUT"):
+            dtype = popef._DTYPES[anchor["dtype"]]
+            values = np.array(returned[anchor["name"]], dtype).reshape(iterations, -1)
+            values = values.sum(0, dtype) if self._metadata.get("sums") else values
+            buffers[anchor["name"]] = values[period - 1 :: period].tobytes()
+        return buffers

@@ -63,6 +63,11 @@ class _Device:
                 timeout=datetime.timedelta(seconds=seconds),
                 sleepTime=datetime.timedelta(seconds=1),
             )
+            # Or the device would run on dummy data when the host is late, and advance any state.
+            try:
+                config.timeout_ns = 0
+            except TypeError:
+                config.timeout_ns = datetime.timedelta(0)
             self._runner = runtime.ModelRunner(path, config=config)
 
     def describe_inputs(self) -> dict[str, tuple[str, tuple[int, ...]]]:
@@ -125,6 +130,7 @@ class IpuEngine(AnchoredEngine):
         self._device: _Device | None = _Device(self._path)
         try:
             inputs = self._agree_on_inputs(self._device, inputs, schedule.iterations)
+            outputs = _in_order_of_return(outputs, twin) if twin else outputs
             self._output_names = [port.name for port in outputs]
             if twin:
                 inputs, outputs = _named_like(twin, inputs, outputs)
@@ -290,6 +296,23 @@ class IpuEngine(AnchoredEngine):
     def close(self) -> None:
         self._release()
         self._files.close()
+
+
+def _in_order_of_return(ports: list[Port], twin: Metadata) -> list[Port]:
+    """PopART sorts outputs by generated names. An export puts each result's number into those."""
+    named = [Port.of(anchor, twin.replicationFactor()) for anchor in caller_anchors(twin, ())[1]]
+    wanted: list[Any] = list(range(len(named)))
+    found: dict[Any, Port] = {_conventions.result_number(port.name): port for port in ports}
+    if None in found:  # Ferrule's first exports have no numbers.
+        wanted = [math.prod(port.shape) for port in named]
+        found = {math.prod(port.shape): port for port in ports}
+    if len(found) != len(ports) or sorted(found) != sorted(wanted):
+        raise Error(
+            Status.FILE,
+            f"it does not say which of its anchors {listing(port.name for port in ports)} holds "
+            f"which of its results {listing(port.name for port in named)}. Export the model again.",
+        )
+    return [found[key] for key in wanted]
 
 
 def _named_like(twin: Metadata, *sides: list[Port]) -> list[list[Port]]:

@@ -100,7 +100,7 @@ def test_recorded_settings_are_in_the_file_and_change_no_result(tmp_path):
     assert_close(executor(x, y), poptorch.trainingModel(twin, options(2))(x, y), atol=0, rtol=0)
     assert_close(model.state_dict(), twin.state_dict(), atol=0, rtol=0)
     executor.save(tmp_path / "net.fpef")
-    assert poptorch.load(tmp_path / "net.fpef").options.toDict() == settings.toDict()
+    assert poptorch.load(tmp_path / "net.fpef").options.toDict() == executor.options.toDict()
     assert (
         json.loads(ferrule.load(tmp_path / "net.fpef").metadata("poptorch.Options"))["ipu_id"] == 3
     )

@@ -12,12 +12,14 @@ from ferrule.poptorch._executor import (
     load,
     trainingModel,
 )
+from ferrule.poptorch._hooks import registerPostCompileHook, registerPreCompileHook
 from ferrule.poptorch._placement import (
     BeginBlock,
     Block,
     BlockFunction,
     MultiConv,
     NameScope,
+    module_repr,
     removeBlocks,
 )
 from ferrule.poptorch._strategies import (
@@ -121,6 +123,7 @@ __all__ = [
     "ipu_print_tensor",
     "isRunningOnIpu",
     "load",
+    "module_repr",
     "nearest",
     "nop",
     "ops",
@@ -129,6 +132,8 @@ __all__ = [
     "profiling",
     "recomputationCheckpoint",
     "registerCustomArgParser",
+    "registerPostCompileHook",
+    "registerPreCompileHook",
     "removeBlocks",
     "serializedMatMul",
     "setLogLevel",

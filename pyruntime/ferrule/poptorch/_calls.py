@@ -64,7 +64,19 @@ class Call:
             if default is not _Parameter.empty and _is_same_constant(value, default):
                 self.form = {path: text for path, text in self.form.items() if path[0] != name}
 
+    def tensor_defaults(self) -> dict[str, torch.Tensor]:
+        parameters = self.signature.parameters.items()
+        return {name: p.default for name, p in parameters if isinstance(p.default, torch.Tensor)}
+
     def check_form(self, compiled: Mapping[_trees.Path, str]) -> None:
+        """A tensor that is a parameter's default is an input, which any call may give or not."""
+        for name, default in self.tensor_defaults().items():
+            own, described = (name,), _describe((name,), default)
+            if name in self._arguments and not any(path[0] == name for path in compiled):
+                compiled = {**compiled, own: described}
+            elif name not in self._arguments and own in compiled:
+                self._arguments[name] = self.tensors[own] = default
+                self.form[own] = described
         for path in {**compiled, **self.form} if compiled != self.form else ():
             found, expected = self.form.get(path, "left out"), compiled.get(path, "left out")
             if found != expected:

@@ -1,10 +1,11 @@
-"""`Options.loadFromFile`. Its lines look like Python, but are interpreted and never run."""
+"""Options from a file or the environment. They look like Python, but are never run as such."""
 
 from __future__ import annotations
 
 import ast
 import codecs
 import importlib
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 
 from ferrule._base.errors import Status, describe
+from ferrule.poptorch import enums
 from ferrule.poptorch._errors import ConfigFileError
 from ferrule.poptorch._settings import Settings
 from ferrule.poptorch._strategies import Phase, Stage, Strategy
@@ -37,6 +39,27 @@ def apply(options: Settings, path: str | os.PathLike[str]) -> None:
                     'Write one call on each line, such as "deviceIterations(4)".',
                     Status.FILE,
                 ) from error
+
+
+def apply_defaults(options: Settings) -> None:
+    """POPTORCH_DEFAULT_OPTIONS is a JSON object from setters to an argument, or a list of them."""
+    text = os.environ.get("POPTORCH_DEFAULT_OPTIONS", "").strip()
+    try:
+        for setter, given in json.loads(text or "{}").items():
+            arguments = given if isinstance(given, list) else [given]
+            call = f"options.{setter}({', '.join(map(_as_source, arguments))})"
+            _evaluate(ast.parse(call, mode="eval").body, options)
+    except Exception as error:
+        raise ConfigFileError(
+            f"POPTORCH_DEFAULT_OPTIONS cannot be applied ({describe(error)}). Set it to JSON such "
+            'as {"deviceIterations": 4}.'
+        ) from error
+
+
+def _as_source(value: Any) -> str:
+    kind, dot, _ = value.partition(".") if isinstance(value, str) else ("", "", "")
+    is_enum = dot and isinstance(getattr(enums, kind, None), type)
+    return f"poptorch.{value}" if is_enum else repr(value)
 
 
 def _decode(content: bytes) -> str:

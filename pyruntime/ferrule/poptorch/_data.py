@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from typing import Any, Iterable, Iterator, Mapping
+from typing import Any, Iterable, Iterator, List, Mapping
 
 import torch
 from torch.utils import data
 
 from ferrule._torch import modules
-from ferrule.poptorch._errors import Invalid, integer, of_type
+from ferrule.poptorch._errors import Invalid, integer, of_type, warn_of_rule
 from ferrule.poptorch.enums import DataLoaderMode, SharingStrategy
 from ferrule.poptorch.options import Options
 
@@ -42,15 +42,62 @@ class _Share:
 class _Combined:
     """Joins the micro-batches of a batch sampler into those of one call."""
 
-    def __init__(self, sampler: Any, count: int, drop_last: bool) -> None:
+    def __init__(self, sampler: Any, count: int, drop_last: bool, keeps_apart: bool) -> None:
         self._sampler, self._count, self._drop_last = sampler, count, drop_last
+        self._keeps_apart = keeps_apart
 
     def __len__(self) -> int:
         return _batches(len(self._sampler), self._count, self._drop_last)
 
     def __iter__(self) -> Iterator[list[Any]]:
         for group in data.BatchSampler(self._sampler, self._count, self._drop_last):
-            yield list(itertools.chain.from_iterable(group))  # type: ignore[arg-type]
+            parts = [_MicroBatch(indices) for indices in group]  # type: ignore[arg-type]
+            yield parts if self._keeps_apart else list(itertools.chain.from_iterable(parts))
+
+
+class _MicroBatch(List[Any]):
+    """The indices of one."""
+
+
+class _ByMicroBatch:
+    """A dataset that also gives all items of a micro-batch at once."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "_dataset":
+            raise AttributeError(name)
+        return getattr(self._dataset, name)
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, _MicroBatch):
+            return self._dataset[index]
+        fetch = getattr(self._dataset, "__getitems__", None)
+        return fetch(list(index)) if fetch else [self._dataset[each] for each in index]
+
+
+class _CollateEach:
+    """Collates each micro-batch by itself, and joins the results."""
+
+    def __init__(self, collate: Any) -> None:
+        self._collate, self._can_join = collate, True
+
+    def __call__(self, micro_batches: list[Any]) -> Any:
+        if self._can_join:
+            collated = [self._collate(items) for items in micro_batches]
+            try:
+                return _across(_join, collated)
+            except RuntimeError as error:
+                self._can_join = False
+                warn_of_rule(
+                    f"the results of collate_fn must be tensors that can be joined ({error})",
+                    "Here it now gets the items of all micro-batches at once.",
+                )
+        return self._collate(list(itertools.chain.from_iterable(micro_batches)))
 
 
 def _batches(rows: int, size: int, drop_last: bool) -> int:
@@ -77,7 +124,7 @@ def _across(function: Any, batches: list[Any]) -> Any:
 
 def _join(columns: list[Any]) -> Any:
     if isinstance(columns[0], torch.Tensor):
-        return torch.cat(columns)
+        return torch.cat([torch.atleast_1d(column) for column in columns])
     return list(itertools.chain.from_iterable(columns))
 
 
@@ -168,7 +215,11 @@ class DataLoader(data.DataLoader):
         if batch_sampler is not None:
             if batch_size not in (1, None):
                 raise Invalid("a batch_sampler sets the batch size. Leave out batch_size.")
-            kwargs["batch_sampler"] = _Combined(batch_sampler, count, drop_last)
+            keeps_apart = count > 1 and kwargs.get("collate_fn") is not None and not is_stream
+            if keeps_apart:
+                dataset = _ByMicroBatch(dataset)
+                kwargs["collate_fn"] = _CollateEach(kwargs["collate_fn"])
+            kwargs["batch_sampler"] = _Combined(batch_sampler, count, drop_last, keeps_apart)
             micro_batch = getattr(batch_sampler, "batch_size", None)
             loaded, drop_last, combined = 1, False, micro_batch and micro_batch * count
         super().__init__(

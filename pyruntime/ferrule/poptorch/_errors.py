@@ -57,6 +57,11 @@ def translated() -> Iterator[None]:
         raise Error(str(error), error.status) from error
 
 
+def warn_of_rule(rule: str, remedy: str) -> None:
+    """For a program that runs here, but not on an IPU."""
+    logger.warning("PopTorch would refuse this: %s. %s", rule, remedy)
+
+
 def of_type(name: str, value: _T, *kinds: type) -> _T:
     if not isinstance(value, kinds):
         expected = " or ".join(kind.__name__ for kind in kinds)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 import os
-from typing import Any, Callable, Mapping
+import time
+import weakref
+from typing import Any, Callable, Iterator, Mapping
 
 import torch
 
 from ferrule._base.errors import Status
 from ferrule._values.devices import torch_device
 from ferrule._values.random_streams import RandomStream
-from ferrule.poptorch import _outputs, _saving, _weights, profiling
+from ferrule.poptorch import _hooks, _outputs, _saving, _weights, profiling
 from ferrule.poptorch._calls import Call, signature_of, to_device
 from ferrule.poptorch._errors import Error, Invalid, integer, of_type, translated
 from ferrule.poptorch._groups import WeightGroups
@@ -18,6 +22,21 @@ from ferrule.poptorch._program import Program
 from ferrule.poptorch._updater import Updater, kind_of
 from ferrule.poptorch.enums import ConnectionType
 from ferrule.poptorch.options import Options
+
+
+class _Destroy:
+    """The `destroy` that a model gets in training. In a copy or a pickle it is None."""
+
+    def __init__(self, executor: PoplarExecutor) -> None:
+        self._executor = weakref.ref(executor)
+
+    def __call__(self) -> None:
+        executor = self._executor()
+        if executor is not None:
+            executor.destroy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
 
 
 class PoplarExecutor:
@@ -28,7 +47,8 @@ class PoplarExecutor:
     ) -> None:
         model = model.model if isinstance(model, PoplarExecutor) else model
         self._model = of_type("model", model, torch.nn.Module)
-        self._options = Options() if options is None else of_type("options", options, Options)
+        given = Options() if options is None else of_type("options", options, Options)
+        self._options = given._in_force(training, optimizer)
         accumulation = self._options.Training.gradient_accumulation
         if not training and accumulation != 1:
             raise Invalid(f"gradientAccumulation is {accumulation}. For inference, leave it at 1.")
@@ -54,7 +74,10 @@ class PoplarExecutor:
             self.random_seed = self._options.random_seed
         kind = "trainingModel" if training else "inferenceModel"
         self._channel = profiling.Channel(f"poptorch.{kind}")
-        self._options._freeze()
+        self._compilation_time = datetime.timedelta()
+        given._freeze()
+        if training and isinstance(getattr(model, "destroy", None), (type(None), _Destroy)):
+            vars(model)["destroy"] = _Destroy(self)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_model" not in self.__dict__:
@@ -86,6 +109,14 @@ class PoplarExecutor:
         updater = Updater(self._optimizer, weights, self._options) if is_training else None
         return Program(self._model, modes, self._options, weights, updater, form)
 
+    @contextlib.contextmanager
+    def _compiling(self) -> Iterator[None]:
+        _hooks.call(_hooks.before)
+        start = time.perf_counter()
+        yield
+        self._compilation_time = datetime.timedelta(seconds=time.perf_counter() - start)
+        _hooks.call(_hooks.after)
+
     def _adopt(self, program: Program | None) -> None:
         self._program, self._groups.is_compiled = program, program is not None
         attaches = self._options.connection_type is ConnectionType.Always
@@ -111,10 +142,11 @@ class PoplarExecutor:
         with self._channel.tracepoint("modelExecution"), _weights.turn, torch.inference_mode(False):
             if self._program and not self._is_attached:
                 self.attachToDevice()
-            program = self._program or self._build(call.form)
-            program.random = self._random
-            result = program.run(call)
-            self._adopt(program)
+            with contextlib.nullcontext() if self._program else self._compiling():
+                program = self._program or self._build(call.form)
+                program.random = self._random
+                result = program.run(call)
+                self._adopt(program)
             self._is_attached = True
             return result
 
@@ -123,10 +155,16 @@ class PoplarExecutor:
         call = Call(self._signature, args, kwargs)
         if self._program:
             return call.check_form(self._program.form)
-        with self._channel.tracepoint("compile"), _weights.turn, torch.inference_mode(False):
+        tracepoint = self._channel.tracepoint("compile")
+        with tracepoint, _weights.turn, torch.inference_mode(False), self._compiling():
             program = self._build(call.form)
             program.rehearse(call)
             self._adopt(program)
+
+    def compilationTime(self) -> datetime.timedelta:
+        """How long `compile` took, or else the first call."""
+        self._compiled("compilationTime")
+        return self._compilation_time
 
     def isCompiled(self) -> bool:
         return self._program is not None

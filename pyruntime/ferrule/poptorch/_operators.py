@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any, Callable
 
 import torch
@@ -12,6 +13,7 @@ from ferrule._base.errors import Status
 from ferrule.poptorch import _losses, _trees
 from ferrule.poptorch._errors import Error
 
+_LAYERS = r"(bi)?linear|conv(_transpose)?\dd|(batch|group|instance|layer)_norm|prelu"
 #: For a function: the types of operands that it is known to refuse. A trace must not see it fail.
 _refused: dict[Any, set[tuple[Any, ...]]] = {}
 
@@ -62,8 +64,8 @@ def _kinds(operands: Any) -> tuple[Any, ...]:
 def _call_leniently(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """An IPU takes int32 indices, mixed real kinds and the host's constants. torch may not."""
     if func in _refused and _kinds((args, kwargs)) in _refused[func]:
-        args, kwargs = _harmonised(func, args, kwargs)
-        return func(*args, **kwargs)
+        converted = _harmonised(func, args, kwargs)
+        return _like_activations(func, args, func(*converted[0], **converted[1]))
     try:
         return func(*args, **kwargs)
     except RuntimeError as error:
@@ -75,7 +77,13 @@ def _call_leniently(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         except RuntimeError:
             raise error from None
         _refused.setdefault(func, set()).add(kinds)
-        return result
+        return _like_activations(func, args, result)
+
+
+def _like_activations(func: Any, args: Any, result: Any) -> Any:
+    """A layer with float32 weights gives float16 for float16."""
+    is_half = bool(args) and getattr(args[0], "dtype", None) is torch.float16
+    return result.half() if is_half and re.fullmatch(_LAYERS, _name(func)) else result
 
 
 def _harmonised(func: Any, args: Any, kwargs: Any) -> Any:

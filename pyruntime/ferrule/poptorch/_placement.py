@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import textwrap
 from typing import Any, Callable
 
 import torch
@@ -133,6 +134,18 @@ def removeBlocks(module: torch.nn.Module) -> None:
     for member in of_type("module", module, torch.nn.Module).modules():
         for key in _block_hooks(member):
             del modules.forward_pre_hooks(member)[key]
+
+
+def module_repr(module: torch.nn.Module) -> str:
+    """Like `repr`, with each `BeginBlock` before the module at which it begins."""
+    hooks = modules.forward_pre_hooks(module)
+    blocks = [hooks[key] for key in _block_hooks(module)]
+    start = "".join(f"BeginBlock(user_id={b._user_id}, ipu_id={b._ipu_id}) " for b in blocks)
+    children = [f"({name}): {module_repr(child)}" for name, child in module.named_children()]
+    if not children:
+        return start + repr(module)
+    body = textwrap.indent("\n".join([*module.extra_repr().splitlines(), *children]), "  ")
+    return f"{start}{type(module).__name__}(\n{body}\n)"
 
 
 def BlockFunction(user_id: str | None = None, ipu_id: int | None = None) -> Callable[[Any], Any]:

@@ -13,7 +13,7 @@ from ferrule._torch import modules
 from ferrule._values import batching
 from ferrule._values.arrays import to_torch
 from ferrule._values.random_streams import RandomStream
-from ferrule.poptorch import _context, _operators, _outputs, _trees
+from ferrule.poptorch import _context, _operators, _outputs, _rules, _trees
 from ferrule.poptorch._calls import Call, to_device
 from ferrule.poptorch._errors import Error, Invalid, logger
 from ferrule.poptorch._outputs import GRADIENT, UPDATED, Series
@@ -92,6 +92,16 @@ class Program:
     def rehearse(self, call: Call) -> None:
         """Learn what the first micro-batch shows, and leave no trace."""
         inputs = self._micro_batch(self._upload(call), 0, 0)
+        try:
+            self._rehearse_on(call, inputs)
+        except Exception as error:
+            # PopTorch looks only at shapes, so a dummy input may hold an index that is none.
+            try:
+                self._rehearse_on(call, {path: torch.zeros_like(x) for path, x in inputs.items()})
+            except Exception:
+                raise error from error.__cause__
+
+    def _rehearse_on(self, call: Call, inputs: Tensors) -> None:
         try:
             with RandomStream(self.weights.device, 0).drawing(), self.running(self.weights):
                 self._forward(call, inputs, {}, is_rehearsal=True)
@@ -190,6 +200,8 @@ class Program:
                 example = {path: value.detach().clone() for path, value in inputs.items()}
                 seen.update(_outputs.input_names(example))
                 stack.enter_context(_outputs.watching_modules(self.model, seen))
+            if is_first:
+                stack.enter_context(_rules.watching_buffers(self.weights, self.options))
             with _context.inside(running), operators:
                 result = call.apply(self.function, inputs)
         values = _trees.tensors(result)
@@ -201,6 +213,8 @@ class Program:
                     "last loss function is not trained on, unless it ends in identity_loss."
                 )
             self._learn(placement, operators.saw_half, list(seen))
+            _rules.check_pipeline(self.placement, self.options, self.updater is not None)
+            _rules.check_defaults(call, self.options)
             self._shapes = {path: list(value.shape) for path, value in values.items()}
             self.example = call, example
         return result, loss.total if loss else None

@@ -15,7 +15,7 @@ _Self = TypeVar("_Self", bound="Settings")
 
 
 class Settings:
-    """Values that are read as attributes, and changed only by methods."""
+    """Values that are read as attributes. Assigning to one calls its setter."""
 
     def __init__(self, **defaults: Any) -> None:
         self._values, self._is_frozen = defaults, False
@@ -27,9 +27,14 @@ class Settings:
         return values[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.__dict__.get("_values", {}):
-            raise Frozen(f'"{name}" cannot be assigned to. Call the method that sets it.')
-        super().__setattr__(name, value)
+        first, *rest = name.split("_")
+        setter = getattr(type(self), first + "".join(map(str.title, rest)), None)
+        if first and rest and callable(setter):
+            setter(self, value)
+        elif name in self.__dict__.get("_values", {}):
+            self._store(**{name: value})
+        else:
+            super().__setattr__(name, value)
 
     def _store(self: _Self, **values: Any) -> _Self:
         if self._is_frozen:

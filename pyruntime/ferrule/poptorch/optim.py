@@ -85,6 +85,14 @@ class Optimizer(torch.optim.Optimizer):
         own = {name: getattr(self, name) for name in (*self._ATTRIBUTES, "variable_attrs")}
         return {**super().__getstate__(), **own}
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if any(name.startswith(("Accl", "Step")) for name in state_dict.get("ipu_state") or ()):
+            raise Invalid(
+                'this checkpoint has its moments under "ipu_state", in PopART\'s form, which is '
+                "not implemented. Delete that key to go on with fresh moments."
+            )
+        super().load_state_dict(state_dict)
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
@@ -238,6 +246,12 @@ class RMSprop(Optimizer, torch.optim.RMSprop):
 
     def _descend(self) -> None:
         """TensorFlow starts the mean square at 1, has eps under the root and lr in the momentum."""
+        for weight, group in self._weights():
+            state = self.state.get(weight)
+            # torch makes these at the first step only, but `setOptimizer` may turn them on later.
+            for key, setting in (("momentum_buffer", "momentum"), ("grad_avg", "centered")):
+                if state and group[setting] and key not in state:
+                    state[key] = torch.zeros_like(weight)
         if not self.use_tf_variant:
             return super()._descend()
         for weight, group in self._weights():

@@ -71,7 +71,7 @@ class _TrainingOptions(Settings):
             accumulation_and_replication_reduction_type=ReductionType.Mean,
             meanAccumulationAndReplicationReductionStrategy=MeanReductionStrategy.Post,
         )
-        self._popart = popart
+        self._popart, self._has_strategy = popart, False
 
     def gradientAccumulation(self, gradient_accumulation: int) -> _TrainingOptions:
         """The micro-batches that each replica takes for one step of the optimiser."""
@@ -93,7 +93,8 @@ class _TrainingOptions(Settings):
     ) -> _TrainingOptions:
         """Whether the mean's division comes before the sum, as for `Running`, or after it."""
         chosen = of_type("mean_reduction_strategy", mean_reduction_strategy, MeanReductionStrategy)
-        return self._store(meanAccumulationAndReplicationReductionStrategy=chosen)
+        self._store(meanAccumulationAndReplicationReductionStrategy=chosen)._has_strategy = True
+        return self
 
     def setAutomaticLossScaling(self, enabled: bool) -> _TrainingOptions:
         self._popart.set("automaticLossScalingSettings.enabled", _flag("enabled", enabled))
@@ -209,6 +210,7 @@ class Options(Settings):
         self.Distributed = _DistributedOptions()
         self.TensorLocations = _TensorLocationOptions()
         self._execution_strategy: Strategy = PipelinedExecution()
+        _config_file.apply_defaults(self)
 
     def deviceIterations(self, device_iterations: int) -> Options:
         """The steps that one call takes."""
@@ -376,7 +378,20 @@ class Options(Settings):
         for name, group in options._groups().items():
             if group is not options.Distributed:
                 group._store(**from_plain(plain[name]))
+        options.Training._has_strategy = True
         return options
+
+    def _in_force(self, is_training: bool, optimizer: Any) -> Options:
+        """A frozen copy, with the defaults that depend on the executor filled in."""
+        own = self.clone()
+        if own.defaultOutputMode():
+            own.outputMode(OutputMode.Final if is_training else OutputMode.All)
+        has_half_sums = getattr(optimizer, "accum_type", None) is torch.float16
+        if has_half_sums and not getattr(own.Training, "_has_strategy", False):
+            running = MeanReductionStrategy.Running
+            own.Training._store(meanAccumulationAndReplicationReductionStrategy=running)
+        own._freeze()
+        return own
 
     def _input_groups(self) -> Grouping:
         return group_replicas(self.input_cgt, self.input_group_size, self.replication_factor)

@@ -48,6 +48,7 @@ api_sources = files(
   'api/npz.c',
   'api/origins.c',
   'api/queries.c',
+  'api/read_only.c',
   'api/restarts.c',
   'api/stored.c',
   'api/tensor.c',

@@ -50,6 +50,7 @@ void ferrule_internal_tensor_set_requires_grad(void *self, int32_t flag) {
 ferrule_status ferrule_tensor_assign(ferrule_tensor target, ferrule_tensor source) {
   ferrule_array array;
   TRY(ferrule_tensor_describe(target, &array));
+  TRY(tensors_check_writable(&target, 1));
   tensor *self;
   TRY(handle_enter(target.id, KIND_TENSOR, &self));
   ferrule_status status = runtime_call("tensor_assign", "pV", self, source);
@@ -58,6 +59,7 @@ ferrule_status ferrule_tensor_assign(ferrule_tensor target, ferrule_tensor sourc
 }
 
 ferrule_status ferrule_tensor_mark_written(ferrule_tensor handle) {
+  TRY(tensors_check_writable(&handle, 1));
   tensor *self;
   TRY(handle_enter(handle.id, KIND_TENSOR, &self));
   if (self->origin && !object_has_peer(self)) {
@@ -126,6 +128,9 @@ static ferrule_status retain_with_peer(ferrule_model handle, model **self) {
 static ferrule_status forward_tensors(model *self, const dict *inputs, const dict *outputs,
                                       bool keep_graph, bool training) {
   TRY(require_tensors(outputs, "output"));
+  for (int32_t index = 0; index < outputs->size; index++) {
+    TRY(tensor_check_writable(outputs->entries[index].tensor));
+  }
   if (self->native_only) {
     return fail(FERRULE_ERROR_ENGINE,
                 "%s: the native engine was asked for, but it can neither keep a graph nor run in "
@@ -209,6 +214,7 @@ ferrule_status ferrule_optimizer_create(const ferrule_tensor *parameters, int32_
   if (!self) return fail_memory();
   ferrule_status status = dict_from_list(parameters, parameter_count, &self->parameters);
   if (status == FERRULE_OK) status = require_tensors(self->parameters, "parameter");
+  if (status == FERRULE_OK) status = tensors_check_writable(parameters, parameter_count);
   if (status == FERRULE_OK) {
     status = runtime_call("optimizer_create", "pEpi", self, self->parameters->entries,
                           self->parameters->size, settings, (int64_t)setting_count);

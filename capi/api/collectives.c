@@ -10,6 +10,7 @@
 #include "base/threads.h"
 #include "python/refusal.h"
 #include "python/runtime.h"
+#include "tensor.h"
 
 ferrule_status ferrule_comm_agree(int32_t comm, ferrule_status status, const char *message) {
   char *copy =
@@ -67,22 +68,27 @@ ferrule_status ferrule_array_broadcast(const ferrule_array *array, int32_t root,
       comm, runtime_call("array_broadcast", "Wii", array, 1, (int64_t)root, (int64_t)comm));
 }
 
+static ferrule_status describe_target(ferrule_tensor handle, ferrule_array *array) {
+  TRY(ferrule_tensor_describe(handle, array));
+  return tensors_check_writable(&handle, 1);
+}
+
 ferrule_status ferrule_tensor_all_reduce(ferrule_tensor tensor, const char *operation,
                                          int32_t comm) {
   ferrule_array array;
-  TRY(admit(ferrule_tensor_describe(tensor, &array), comm));
+  TRY(admit(describe_target(tensor, &array), comm));
   return ferrule_array_all_reduce(&array, operation, comm);
 }
 
 ferrule_status ferrule_tensor_reduce(ferrule_tensor tensor, const char *operation, int32_t root,
                                      int32_t comm) {
   ferrule_array array;
-  TRY(admit(ferrule_tensor_describe(tensor, &array), comm));
+  TRY(admit(describe_target(tensor, &array), comm));
   return ferrule_array_reduce(&array, operation, root, comm);
 }
 
 ferrule_status ferrule_tensor_broadcast(ferrule_tensor tensor, int32_t root, int32_t comm) {
   ferrule_array array;
-  TRY(admit(ferrule_tensor_describe(tensor, &array), comm));
+  TRY(admit(describe_target(tensor, &array), comm));
   return ferrule_array_broadcast(&array, root, comm);
 }

@@ -3,6 +3,7 @@
 
 #include "base/array.h"
 #include "base/error.h"
+#include "read_only.h"
 #include "tensor.h"
 
 /* The layout that version 1 of DLPack fixes. Its own header stays the user's to choose. */
@@ -21,6 +22,7 @@ typedef struct DLManagedTensorVersioned {
 
 enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_CUDA_MANAGED = 13 };
 enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_COMPLEX = 5, DL_BOOL = 6 };
+enum { DL_READ_ONLY = 1 };
 
 static const uint8_t type_codes[] = {
     [FERRULE_REAL16] = DL_FLOAT,       [FERRULE_REAL32] = DL_FLOAT,
@@ -70,6 +72,18 @@ static void call_deleter(void *pointer) {
   if (managed->deleter) managed->deleter(managed);
 }
 
+typedef struct {
+  managed_tensor *managed;
+  read_only_range range;
+} read_only_loan;
+
+static void end_loan(void *pointer) {
+  read_only_loan *loan = pointer;
+  read_only_remove(&loan->range);
+  call_deleter(loan->managed);
+  free(loan);
+}
+
 ferrule_status ferrule_tensor_from_dlpack(managed_tensor *managed, int32_t requires_grad,
                                           ferrule_tensor *result) {
   if (!managed) return fail_null("managed");
@@ -77,9 +91,23 @@ ferrule_status ferrule_tensor_from_dlpack(managed_tensor *managed, int32_t requi
   tensor *self = NULL;
   TRY(describe(managed, &array));
   TRY(tensor_alias(&array, requires_grad, &self));
-  TRY(handle_store(self, (uint64_t *)result));
-  self->release_owned = call_deleter;
-  self->owned = managed;
+  self->is_read_only = managed->flags & DL_READ_ONLY;
+  read_only_loan *loan = self->is_read_only ? malloc(sizeof *loan) : NULL;
+  if (self->is_read_only && !loan) {
+    object_release(self);
+    return fail_memory();
+  }
+  ferrule_status status = handle_store(self, (uint64_t *)result);
+  if (status != FERRULE_OK) {
+    free(loan);
+    return status;
+  }
+  if (loan) {
+    loan->managed = managed;
+    read_only_add(&loan->range, &array);
+  }
+  self->release_owned = loan ? end_loan : call_deleter;
+  self->owned = loan ? (void *)loan : managed;
   return FERRULE_OK;
 }
 
@@ -110,6 +138,7 @@ static ferrule_status export(tensor *self, exported_tensor *result) {
       .major = 1,
       .context = self,
       .deleter = delete_exported,
+      .flags = self->is_read_only ? DL_READ_ONLY : 0,
       .data = array->data,
       .device_type = array->device_type == FERRULE_CUDA ? DL_CUDA : DL_CPU,
       .device_index = array->device_index,

@@ -8,6 +8,7 @@
 #include "devices.h"
 #include "python/bridge.h"
 #include "python/runtime.h"
+#include "read_only.h"
 
 void tensor_leave_graph(tensor *self) {
   object_release(self->origin);
@@ -57,7 +58,9 @@ ferrule_status tensor_allocate(const ferrule_array *like, tensor **result) {
 
 void *ferrule_internal_tensor_new(const ferrule_array *array, int32_t requires_grad) {
   tensor *self = tensor_new(array, requires_grad);
-  if (self) runtime_note_peer(self);
+  if (!self) return NULL;
+  self->is_read_only = read_only_holds(array->data);
+  runtime_note_peer(self);
   return self;
 }
 
@@ -66,6 +69,25 @@ const ferrule_array *ferrule_internal_tensor_plain(void *pointer) {
   bool is_plain = !self->owned && !self->requires_grad && !object_has_peer(self) &&
                   self->array.device_type == FERRULE_CPU;
   return is_plain ? &self->array : NULL;
+}
+
+ferrule_status tensor_check_writable(const tensor *self) {
+  if (!self->is_read_only) return FERRULE_OK;
+  return fail(
+      FERRULE_ERROR_ARGUMENT,
+      "The tensor is read-only, by the flag of the DLPack tensor whose memory it has. Write "
+      "to the result of ferrule_tensor_clone instead.");
+}
+
+ferrule_status tensors_check_writable(const ferrule_tensor *handles, int32_t count) {
+  for (int32_t index = 0; index < count; index++) {
+    tensor *self;
+    TRY(handle_enter(handles[index].id, KIND_TENSOR, &self));
+    ferrule_status status = tensor_check_writable(self);
+    handle_leave(handles[index].id);
+    TRY(status);
+  }
+  return FERRULE_OK;
 }
 
 const ferrule_array *ferrule_internal_tensor_adopt(void *pointer, int32_t *requires_grad,

@@ -99,7 +99,8 @@ ferrule_status ferrule_tensor_copy(const ferrule_array *array, int32_t requires_
 struct DLManagedTensorVersioned; /* from dlpack.h, version 1 */
 
 /* Aliases a DLPack tensor in host or CUDA memory. On success Ferrule owns `managed`, and calls its
- * deleter once the memory is no longer used. */
+ * deleter once the memory is no longer used. With the read-only flag, a call that would write to
+ * the tensor or to a view of it is an error, and ferrule_tensor_to_dlpack keeps the flag. */
 ferrule_status ferrule_tensor_from_dlpack(struct DLManagedTensorVersioned *managed,
                                           int32_t requires_grad, ferrule_tensor *tensor);
 

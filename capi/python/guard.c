@@ -8,14 +8,17 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <ucontext.h>
 
 #include "base/error.h"
 #include "base/openmp.h"
 #include "bridge.h"
 #include "host/for_python.h"
 #include "host/stream_locale.h"
+#include "refusal.h"
 
-enum { ENOUGH_STACK = 1 << 20, SPARE_STACK = 16 << 20 };
+enum { ENOUGH_STACK = 1 << 20, SPARE_STACK = 16 << 20, STACK_FENCE = 1 << 16 };
 
 typedef struct {
   ferrule_status (*body)(void *);
@@ -101,20 +104,25 @@ static ferrule_status run_guarded(guarded_call *call) {
   return status;
 }
 
+typedef struct {
+  uintptr_t lowest;
+  size_t size;
+} stack_extent;
+
+static _Thread_local stack_extent stack;
+
 static bool has_enough_stack(void) {
-  static _Thread_local uintptr_t lowest;
-  static _Thread_local size_t size;
-  if (size == 0) {
+  if (stack.size == 0) {
     pthread_attr_t attributes;
     void *address;
     if (pthread_getattr_np(pthread_self(), &attributes) != 0) return true;
-    pthread_attr_getstack(&attributes, &address, &size);
+    pthread_attr_getstack(&attributes, &address, &stack.size);
     pthread_attr_destroy(&attributes);
-    lowest = (uintptr_t)address;
+    stack.lowest = (uintptr_t)address;
   }
   /* Beyond `size` is a stack of the host's own making, of unknown depth. */
-  uintptr_t left = (uintptr_t)__builtin_frame_address(0) - lowest;
-  return left >= ENOUGH_STACK && left <= size;
+  uintptr_t left = (uintptr_t)__builtin_frame_address(0) - stack.lowest;
+  return left >= ENOUGH_STACK && left <= stack.size;
 }
 
 /* exit() destroys its thread's C++ thread-locals, torch's among them, before any handler runs. */
@@ -142,9 +150,38 @@ static void *run_on_spare_stack(void *pointer) {
   return NULL;
 }
 
+static _Thread_local guarded_call *switched_call;
+
+static void run_switched(void) {
+  guarded_call *call = switched_call;
+  call->status = run_guarded(call);
+}
+
+/* Under MPI_THREAD_FUNNELED no other thread may call MPI, so this one changes its stack instead. */
+static ferrule_status run_on_this_thread(guarded_call *call) {
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK;
+  char *memory = mmap(NULL, SPARE_STACK, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (memory == MAP_FAILED) return fail_memory();
+  mprotect(memory, STACK_FENCE, PROT_NONE);
+  ucontext_t caller, callee;
+  getcontext(&callee);
+  callee.uc_stack = (stack_t){.ss_sp = memory, .ss_size = SPARE_STACK};
+  callee.uc_link = &caller;
+  makecontext(&callee, run_switched, 0);
+  stack_extent own = stack;
+  stack = (stack_extent){(uintptr_t)memory, SPARE_STACK};
+  switched_call = call;
+  swapcontext(&caller, &callee);
+  switched_call = NULL;
+  stack = own;
+  munmap(memory, SPARE_STACK);
+  return call->status;
+}
+
 ferrule_status guard_run(ferrule_status (*body)(void *), void *data, int32_t threads) {
   guarded_call call = {.body = body, .data = data, .threads = threads};
   if (!thread_is_ending() && has_enough_stack()) return run_guarded(&call);
+  if (!thread_is_ending() && is_main_thread_of_mpi()) return run_on_this_thread(&call);
   pthread_attr_t attributes;
   pthread_t thread;
   pthread_attr_init(&attributes);

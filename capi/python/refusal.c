@@ -25,6 +25,10 @@ static bool is_true(const char *question) {
   return ask && ask(&answer) == 0 && answer;
 }
 
+static bool is_running(void) { return is_true("MPI_Initialized") && !is_true("MPI_Finalized"); }
+
+bool is_main_thread_of_mpi(void) { return is_running() && is_true("MPI_Is_thread_main"); }
+
 static bool find_constants(int32_t comm, mpi_constants *found) {
   if (symbol("ompi_mpi_comm_world")) {
     mpi_handle (*convert)(int) = symbol("MPI_Comm_f2c");
@@ -40,7 +44,7 @@ static bool find_constants(int32_t comm, mpi_constants *found) {
 
 ferrule_status refuse_without_python(int32_t comm, ferrule_status status) {
   mpi_constants mpi;
-  if (!is_true("MPI_Initialized") || is_true("MPI_Finalized") || !find_constants(comm, &mpi)) {
+  if (!is_running() || !find_constants(comm, &mpi)) {
     return status;
   }
   int (*get_rank)(mpi_handle, int *) = symbol("MPI_Comm_rank");

@@ -6,10 +6,17 @@ import types
 import numpy as np
 import torch
 
+on_device = set()
 
-def as_tensor(memory):
+
+def as_tensor(memory, device=None):
+    """As before torch 2.5: it copies, unless it is told the device that the memory is on."""
     holder = types.SimpleNamespace(__array_interface__=memory.__cuda_array_interface__)
-    return torch.from_numpy(np.asarray(holder))
+    tensor = torch.from_numpy(np.asarray(holder))
+    if device != "cuda:0":
+        return tensor.clone()
+    on_device.add(tensor.data_ptr())
+    return tensor
 
 
 @contextlib.contextmanager
@@ -20,6 +27,7 @@ def stream(external):
 
 
 torch.as_tensor = as_tensor
+torch.Tensor.is_cuda = property(lambda tensor: tensor.data_ptr() in on_device)
 torch.Tensor.get_device = lambda tensor: 0
 torch.cuda.device_count = lambda: 1
 torch.cuda.stream = stream

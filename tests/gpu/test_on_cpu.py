@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import io
+import types
 import weakref
 from pathlib import Path
 
@@ -11,6 +13,8 @@ import torch
 
 import ferrule
 from ferrule._base.errors import check
+from ferrule._engines import onnx
+from ferrule._torch import jit
 from ferrule.capi import ffi, lib
 
 HERE = Path(__file__).parent
@@ -20,7 +24,7 @@ CAPSULE, USED = b"dltensor_versioned", b"used_dltensor_versioned"
 def test_device_arrays_are_aliased_and_run_on_the_callers_stream(build, small_models):
     preload = {"FERRULE_PRELOAD": HERE / "cuda_double.py"}
     lines = build(HERE / "device_arrays.c").run(cwd=small_models, env=preload).stdout.splitlines()
-    assert lines == ["wait", "15", "enter 1234 0", "leave", "25"]
+    assert lines == ["wait", "15", "enter 1234 0", "leave", "25", "wait", "wait"]
 
 
 def test_device_arrays_without_a_gpu_are_an_error(build, small_models):
@@ -84,3 +88,60 @@ def test_the_deleter_runs_after_the_last_use():
 def test_a_dlpack_type_that_ferrule_lacks_is_refused():
     with pytest.raises(ferrule.Error, match="16 bits"):
         from_dlpack(torch.ones(2, dtype=torch.bfloat16))
+
+
+def test_read_only_memory_is_never_written_and_keeps_its_flag(tmp_path):
+    class Doubles(torch.nn.Module):
+        def forward(self, x):
+            return x.mul_(2)
+
+    np.arange(6.0).tofile(tmp_path / "values")
+    source = np.asarray(np.memmap(tmp_path / "values", "float64", "r"))
+    whole, part, own = from_dlpack(source), ffi.new("ferrule_tensor *"), from_dlpack(np.ones(6))
+    check(lib.ferrule_tensor_narrow(whole[0], 0, 2, 3, part))
+    torch.jit.script(Doubles()).save(str(tmp_path / "doubles.pt"))
+    net = ferrule.load(tmp_path / "doubles.pt")
+    for handle in whole, part:
+        assert not np.from_dlpack(Exported(handle)).flags.writeable
+        for function, *arguments in (
+            (lib.ferrule_tensor_assign, handle[0], handle[0]),
+            (lib.ferrule_model_forward_tensors, net._handle[0], own, 1, handle, 1, 0, 0),
+            (lib.ferrule_optimizer_create, handle, 1, ffi.NULL, 0, ffi.new("ferrule_optimizer *")),
+        ):
+            with pytest.raises(ferrule.Error, match="read-only"):
+                check(function(*arguments))
+    results, no_dict = ffi.new("ferrule_dict *"), ffi.new("ferrule_dict *")
+    check(lib.ferrule_dict_create(results))
+    check(lib.ferrule_model_call(net._handle[0], ffi.NULL, whole, 1, no_dict[0], results[0]))
+    check(lib.ferrule_model_forward_tensors(net._handle[0], whole, 1, own, 1, 0, 0))
+    doubled = np.from_dlpack(Exported(own))
+    assert doubled.flags.writeable and doubled.tolist() == (2 * source).tolist()
+
+
+def test_remapping_gives_factory_calls_the_device():
+    class Fills(torch.nn.Module):
+        def forward(self, x, count: int):
+            like = torch.zeros_like(x)
+            for _ in range(count):
+                x = torch.zeros(3)
+            return x, torch.tensor([1.0]), like
+
+    module, saved = torch.jit.script(Fills()), io.BytesIO()
+    assert not jit.remap_devices(module, "cpu", only_cuda=False)
+    assert not jit.remap_devices(module, "meta", only_cuda=True)
+    assert jit.remap_devices(module, "meta", only_cuda=False)
+    torch.jit.save(module, saved)
+    results = torch.jit.load(io.BytesIO(saved.getvalue()))(torch.ones(1), 1)
+    assert [result.device.type for result in results] == ["meta", "meta", "cpu"]
+
+
+def test_onnx_runtime_is_told_to_find_pips_cuda(monkeypatch):
+    calls = []
+    runtime = types.SimpleNamespace(
+        get_available_providers=lambda: ["CUDAExecutionProvider"],
+        preload_dlls=lambda: calls.append("preload"),
+    )
+    monkeypatch.setattr(onnx, "has_visible_gpu", lambda: True)
+    for device, expected in ("cpu", []), ("cuda:0", ["preload"]):
+        onnx.OnnxEngine._choose_provider(types.SimpleNamespace(_runtime=runtime), device)
+        assert calls == expected

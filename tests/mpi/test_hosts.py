@@ -50,6 +50,13 @@ def test_two_ranks_bound_and_unbound(quiet_job, case):
     assert quiet_job.stdout.count(f"ok {case}\n") == 2, quiet_job.stderr
 
 
+def test_mpi_is_called_from_its_own_thread_and_outlives_the_process_groups(build):
+    program = build(HERE / "funneled.c", "-pthread", "-rdynamic", *mpi_flags("mpicc"))
+    done = mpirun(1, program.path, env={"FERRULE_PRELOAD": HERE / "nccl_double.py"})
+    lines = ["on the main thread: 1, elsewhere: 0", "shut down, MPI finalised: False", "finalised"]
+    assert done.stdout.splitlines() == lines, done.stderr
+
+
 @pytest.fixture(scope="module")
 def other_mpi(tmp_path_factory):
     path = tmp_path_factory.mktemp("other") / "libother.so"
@@ -78,6 +85,8 @@ def test_without_mpi4py_the_error_says_how_to_install_it(other_mpi, monkeypatch)
         ({"OMPI_COMM_WORLD_LOCAL_RANK": "3", "SLURM_LOCALID": "0"}, 3),
         ({"MPI_LOCALRANKID": "2", "SLURM_LOCALID": "0"}, 2),
         ({"SLURM_LOCALID": "5"}, 5),
+        ({"FLUX_TASK_LOCAL_ID": "2", "SLURM_LOCALID": "0"}, 2),
+        ({"JSM_NAMESPACE_LOCAL_RANK": "4"}, 4),
         ({"POPDIST_LOCAL_INSTANCE_INDEX": "1", "OMPI_COMM_WORLD_LOCAL_RANK": "0"}, 1),
     ],
 )

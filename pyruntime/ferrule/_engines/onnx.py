@@ -101,6 +101,9 @@ class OnnxEngine(Engine):
                 f'this ONNX Runtime cannot use the device "{device}". Use device="cpu", or for '
                 "CUDA install onnxruntime-gpu.",
             )
+        if has_visible_gpu() and hasattr(self._runtime, "preload_dlls"):
+            with imports.undisturbed():  # pip's CUDA and cuDNN are on no search path.
+                self._runtime.preload_dlls()
         self.device = f"cuda:{cuda_index(device)}"
         return _CUDA, {"device_id": int(self.device.partition(":")[2])}
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import glob
 import os
 
-# Slurm's comes last: under `mpirun` in a Slurm job, it numbers the launcher's daemons.
+# The schedulers' come last: under `mpirun` in a job, they number the launcher's daemons. Flux often
+# runs inside a Slurm job.
 _LOCAL_RANKS = (
     "POPDIST_LOCAL_INSTANCE_INDEX",
     "OMPI_COMM_WORLD_LOCAL_RANK",
     "MPI_LOCALRANKID",
     "MV2_COMM_WORLD_LOCAL_RANK",
     "PALS_LOCAL_RANKID",
+    "JSM_NAMESPACE_LOCAL_RANK",
+    "FLUX_TASK_LOCAL_ID",
     "SLURM_LOCALID",
 )
 

@@ -5,6 +5,8 @@ They are made directly, so torch's default group stays free for the host.
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import datetime
 import functools
 import itertools
@@ -18,6 +20,7 @@ import torch.distributed as dist
 
 from ferrule._base.errors import Error, Status
 from ferrule._parallel.library import require_mpi
+from ferrule._torch import modules
 
 if TYPE_CHECKING:
     from ferrule._parallel.communicator import Communicator
@@ -31,7 +34,19 @@ _serials = itertools.count(1)
 
 @functools.lru_cache(maxsize=None)
 def _serial_key() -> int:
-    return require_mpi().Comm.Create_keyval(nopython=True)
+    """Its first use also arranges for the groups' end."""
+    mpi = require_mpi()
+    # MPI_Finalize starts by deleting the attributes of COMM_SELF. A Python host may end first.
+    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=_shut_down, nopython=True), 1)
+    atexit.register(_shut_down)
+    return mpi.Comm.Create_keyval(nopython=True)
+
+
+def _shut_down(*attribute: Any) -> None:
+    """While all ranks are still there, and in the same order on each, or NCCL may hang at exit."""
+    while _groups:
+        with contextlib.suppress(Exception):  # That would abort the host's MPI_Finalize.
+            _groups.popitem()[1].shut_down()
 
 
 def group_for(ranks: Communicator, device: torch.device) -> TensorGroup:
@@ -96,6 +111,9 @@ class TensorGroup:
         with ranks.together(_CALL):
             self._group = make(store, ranks.rank, ranks.size)
         self._rank = ranks.rank
+
+    def shut_down(self) -> None:
+        modules.shut_down(self._group)
 
     def reduce(self, tensor: torch.Tensor, operation: str, root: int | None) -> None:
         options: Any = dist.AllreduceOptions() if root is None else dist.ReduceOptions()

@@ -102,6 +102,8 @@ def new_tensor(value: Value) -> Any:
         tracked = value.requires_grad
         if value.is_conj() or value.is_neg():
             value = value.resolve_conj().resolve_neg()
+        if value.is_cuda:
+            cuda.wait_unless_queued(value)
     return _register(lib.ferrule_internal_tensor_new(arrays.descriptor(value), tracked), value)
 
 

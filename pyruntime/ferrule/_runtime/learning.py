@@ -14,6 +14,7 @@ from ferrule._runtime.bridge import Arrays, entry, new_tensor, peers
 from ferrule._runtime.delivery import check_fit
 from ferrule._runtime.writes import changing, convert, memory_of, set_owner, write
 from ferrule._training.settings import Settings
+from ferrule._values import cuda
 from ferrule._values.arrays import Value, dtype_name, text, to_torch
 from ferrule._values.flat import Inputs, Results, select
 from ferrule.capi import ffi, lib
@@ -155,6 +156,8 @@ class Optimizer:
     def step(self) -> None:
         with changing(self._parameters):
             self._step()
+        for parameter in {p.device: p for p in self._parameters if p.is_cuda}.values():
+            cuda.wait_unless_queued(parameter)
 
 
 @entry

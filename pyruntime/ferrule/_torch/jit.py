@@ -82,7 +82,10 @@ def attribute_types(module: Any) -> dict[str, str]:
 
 
 def remap_devices(module: Any, device: str, only_cuda: bool) -> bool:
-    """Rewrite devices in attributes and constants, and say whether any changed."""
+    """Rewrite devices in attributes and constants, and say whether any changed.
+
+    Unless `only_cuda`, a call such as `torch.zeros(3)`, which means the CPU, gets the device too.
+    """
     target = torch.device(device)
 
     def is_wrong(value: Any) -> bool:
@@ -103,4 +106,23 @@ def remap_devices(module: Any, device: str, only_cuda: bool) -> bool:
                 ):
                     node.s_("value", device)
                     changed = True
+            if not only_cuda and target.type != "cpu":
+                changed |= _place_factories(owner._get_method(name).graph, target)
+    return changed
+
+
+def _place_factories(graph: Any, device: torch.device) -> bool:
+    from ferrule._torch import graphs
+
+    changed = False
+    for node in list(graphs.all_nodes(graph)):
+        schema, inputs = graphs.schema_of(node), list(node.inputs())
+        if schema is None or any(value.type().kind() == "TensorType" for value in inputs):
+            continue
+        for index, (formal, value) in enumerate(zip(schema.arguments, inputs)):
+            if formal.name == "device" and value.node().mustBeNone():
+                constant = graph.insertConstant(device)
+                constant.node().moveBefore(node)
+                node.replaceInput(index, constant)
+                changed = True
     return changed

@@ -52,6 +52,13 @@ def stop_workers(loader: Any) -> None:
         iterator._shutdown_workers()
 
 
+def shut_down(group: Any) -> None:
+    """A process group. Older torches have this under a private name, or only as the destructor."""
+    end = getattr(group, "shutdown", None) or getattr(group, "_shutdown", None)
+    if end:
+        end()
+
+
 def without_export_checks(program: Any) -> torch.nn.Module:
     """A `torch.export` program as a module that can be traced, and that shares its tensors."""
     checked = program.module()

@@ -37,13 +37,12 @@ def view(interface: dict[str, Any], index: int, owner: object) -> torch.Tensor:
     torch = _require_device(index, "an array")
     if any(stride < 0 for stride in interface["strides"]):
         raise Error(Status.ARGUMENT, "a device array has a negative stride. Pass a forward copy.")
-    # With no device named, torch takes the pointer's own and so never copies.
-    tensor = torch.as_tensor(_DeviceMemory(interface, owner))
-    if tensor.numel() and tensor.get_device() != index:
+    # With no device named, torch before 2.5 would copy to the CPU. With a wrong one, any copies.
+    tensor = torch.as_tensor(_DeviceMemory(interface, owner), device=f"cuda:{index}")
+    if tensor.numel() and tensor.data_ptr() != interface["data"][0]:
         raise Error(
             Status.DEVICE,
-            f"an array is said to be on CUDA device {index}, but is on {tensor.device}. Correct "
-            "its device index.",
+            f"an array is said to be on CUDA device {index}, but is not. Correct its device index.",
         )
     return tensor
 

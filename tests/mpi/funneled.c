@@ -17,6 +17,7 @@ int MPI_Allreduce(const void *from, void *to, int count, MPI_Datatype type, MPI_
 static void *simulate(void *unused) {
   int provided;
   MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+  load("dense.pt"); /* which preloads, and imports torch on this stack */
   float values[] = {1, 2, 3};
   ferrule_array x = ARRAY(values, REAL32, 3);
   int32_t world = MPI_Comm_c2f(MPI_COMM_WORLD);

@@ -50,9 +50,10 @@ def test_two_ranks_bound_and_unbound(quiet_job, case):
     assert quiet_job.stdout.count(f"ok {case}\n") == 2, quiet_job.stderr
 
 
-def test_mpi_is_called_from_its_own_thread_and_outlives_the_process_groups(build):
+def test_mpi_is_called_from_its_own_thread_and_outlives_the_process_groups(build, small_models):
     program = build(HERE / "funneled.c", "-pthread", "-rdynamic", *mpi_flags("mpicc"))
-    done = mpirun(1, program.path, env={"FERRULE_PRELOAD": HERE / "nccl_double.py"})
+    preload = {"FERRULE_PRELOAD": HERE / "nccl_double.py"}
+    done = mpirun(1, program.path, env=preload, cwd=small_models)
     lines = ["on the main thread: 1, elsewhere: 0", "shut down, MPI finalised: False", "finalised"]
     assert done.stdout.splitlines() == lines, done.stderr
 

@@ -2,6 +2,8 @@
 
 import copy
 import datetime
+import io
+import logging
 import pickle
 
 import pytest
@@ -9,6 +11,16 @@ import torch
 from torch.testing import assert_close
 
 from ferrule import poptorch
+
+
+@pytest.fixture
+def said(monkeypatch):
+    text, logger = io.StringIO(), logging.getLogger("ferrule.poptorch")
+    monkeypatch.setattr(logger, "handlers", [logging.StreamHandler(text)])
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    yield text
+    logger.setLevel(level)
 
 
 class Loss(torch.nn.Linear):
@@ -34,10 +46,10 @@ def test_each_micro_batch_is_collated_by_itself(workers):
     loader.terminate()
 
 
-def test_what_cannot_be_joined_is_collated_at_once(caplog):
+def test_what_cannot_be_joined_is_collated_at_once(said):
     options = poptorch.Options().deviceIterations(2)
     loader = poptorch.DataLoader(options, [4, 5, 6], batch_sampler=[[0], [1, 2]], collate_fn=sum)
-    assert list(loader) == [15] and "PopTorch would refuse" in caplog.text
+    assert list(loader) == [15] and "PopTorch would refuse" in said.getvalue()
 
 
 def test_default_options_come_from_the_environment(monkeypatch):
@@ -165,8 +177,8 @@ class Counts(torch.nn.Module):
         (Shift, False, '{"deviceIterations": 2}', 'default of "by"'),
     ],
 )
-def test_what_poptorch_refuses_warns_once(monkeypatch, caplog, make, trains, settings, rule):
+def test_what_poptorch_refuses_warns_once(monkeypatch, said, make, trains, settings, rule):
     monkeypatch.setenv("POPTORCH_DEFAULT_OPTIONS", settings)
     executor = (poptorch.trainingModel if trains else poptorch.inferenceModel)(make())
     executor(torch.ones(6, 1)), executor(torch.ones(6, 1))
-    assert caplog.text.count("PopTorch would refuse") == bool(rule) and rule in caplog.text
+    assert said.getvalue().count("PopTorch would refuse") == bool(rule) and rule in said.getvalue()

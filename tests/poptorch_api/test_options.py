@@ -150,7 +150,7 @@ def test_settings_that_would_change_float16_results_are_refused_there(name):
         lambda o: o.Precision.setPartialsType(torch.int8),
         lambda o: o._Popart.set("syntheticDataMode", 2),
         lambda o: o._Popart.set("groupNormStridedChannelGrouping", True),
-        lambda o: setattr(o, "device_iterations", 2),
+        lambda o: setattr(o, "device_iterations", 0),
         lambda o: poptorch.Phase("a").ipus(0, 1),
         lambda o: poptorch.Block(ipu_id=-1),
         lambda o: poptorch.setLogLevel("LOUD"),

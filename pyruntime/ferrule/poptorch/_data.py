@@ -51,7 +51,7 @@ class _Combined:
 
     def __iter__(self) -> Iterator[list[Any]]:
         for group in data.BatchSampler(self._sampler, self._count, self._drop_last):
-            parts = [_MicroBatch(indices) for indices in group]  # type: ignore[arg-type]
+            parts = [_MicroBatch(indices) for indices in group]  # type: ignore[call-overload]
             yield parts if self._keeps_apart else list(itertools.chain.from_iterable(parts))
 
 

@@ -54,7 +54,7 @@ def test_one_program_runs_torchscript_its_export_and_the_ipu(build, sdk, tmp_pat
     torch.jit.script(Column()).save(tmp_path / "m.pt")
     example = np.ones((2, 3))
     ferrule.export(tmp_path / "m.pt", example, tmp_path / "m.fpef", iterations=3, replicas=2)
-    check_columns(program, tmp_path / "m.pt", "torch")
+    check_columns(program, tmp_path / "m.pt", "native")
     check_columns(program, tmp_path / "m.fpef", "torch")
     check_columns(program, compile_columns(sdk, tmp_path / "m.popef"), "ipu")
 

@@ -14,7 +14,7 @@ contains
     type(ferrule_model) :: net
     integer :: stat
 
-    call net%load("net.pt", threads=1)
+    call net%load("net.pt2", threads=1)
     call net%forward(x, y, stat)
     if (stat /= 0) error stop "the call failed"
     call net%release()

@@ -52,7 +52,8 @@ enum {
   PORT_EXACT_KIND = 2, /* the other real kind does not convert */
   PORT_UNREAD = 4,     /* must be given, but may be any array */
   PORT_ABSENT = 8,     /* must not be given */
-  PORT_JOINED = 16     /* ports with one offset share their last axis, split as the caller likes */
+  PORT_JOINED = 16,    /* ports with one offset share their last axis, split as the caller likes */
+  PORT_NEEDS_32_BITS = 32 /* narrower integers do not convert: the model's sums would wrap */
 };
 
 /* The axis runs over the batch axes whose bits are set, in order, and then over `extent`. */

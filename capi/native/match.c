@@ -120,6 +120,7 @@ static bool is_integer(int64_t dtype) { return dtype >= FERRULE_INT8 && dtype <=
 static bool takes_dtype(const plan_port *port, int32_t dtype) {
   if (dtype == (int32_t)port->dtype) return true;
   if (port->flags & PORT_EXACT_KIND) return false;
+  if (port->flags & PORT_NEEDS_32_BITS) return dtype == FERRULE_INT32;
   return is_real(port->dtype) ? is_real(dtype) : is_integer(port->dtype) && is_integer(dtype);
 }
 

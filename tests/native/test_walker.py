@@ -294,3 +294,14 @@ def test_every_obstacle_is_listed_with_its_line():
     assert len(refusal.value.obstacles) == len(causes)
     for obstacle, (line, cause) in zip(refusal.value.obstacles, causes.items()):
         assert cause in obstacle and obstacle.endswith(f"test_walker.py:{first + line})")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_an_integers_width_shows_as_in_torch(tmp_path, dtype):
+    x = np.array([[100, -100]], dtype)
+    for code, widths in [("x * 2", ["int64"]), ("(x * 2).double()", ["int32", "int64"])]:
+        formula(code).save(str(tmp_path / "net.pt"))
+        net, expected = ferrule.load(tmp_path / "net.pt"), in_torch(formula(code), x)
+        found = net(x)
+        assert found.dtype == expected.dtype and found.tolist() == expected.tolist()
+        assert (net.engine == "native") == (dtype in widths)

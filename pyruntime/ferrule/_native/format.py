@@ -36,6 +36,7 @@ class PortFlag(enum.IntFlag):
     UNREAD = 4
     ABSENT = 8
     JOINED = 16
+    NEEDS_32_BITS = 32
 
 
 def variant_flags(program: Program) -> int:
@@ -44,7 +45,7 @@ def variant_flags(program: Program) -> int:
 
 
 def input_flags(entry: Input) -> int:
-    flags = PortFlag.NEEDS_KEY * entry.needs_key
+    flags = PortFlag.NEEDS_KEY * entry.needs_key | PortFlag.NEEDS_32_BITS * entry.needs_32_bits
     if entry.node is None:
         return flags | PortFlag.ABSENT
     return flags | (PortFlag.UNREAD if entry.is_unread else PortFlag.EXACT_KIND * entry.is_exact)

@@ -27,6 +27,8 @@ class Input:
     is_exact: bool = False
     #: The model never looks at it, so any array will do.
     is_unread: bool = False
+    #: Integers of fewer bits do not convert to it.
+    needs_32_bits: bool = False
 
 
 class Check(NamedTuple):

@@ -14,6 +14,7 @@ from ferrule._native.ir import Formula, Graph, Node, Program, Size, in_order, si
 from ferrule._native.ir.node import DTYPES
 from ferrule._native.ir.sizes import Symbol
 from ferrule._native.passes import axes
+from ferrule._native.variants import widths
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Attempt:
         self.failure: NotLowerable | None = None
         self.start_again()
         try:
-            self.program = source.interpret(self)
+            self.program = widths.guarded(source.interpret(self), self.declared)
         except NotLowerable as failure:
             self.failure = failure
 

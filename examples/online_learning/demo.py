@@ -64,8 +64,8 @@ def main() -> None:
         )
 
     torch.manual_seed(0)
-    any_batch = ({0: torch.export.Dim("batch")},)
-    program = torch.export.export(Closure(), (torch.ones(4, 5),), dynamic_shapes=any_batch)
+    any_batch = ({0: torch.export.Dim("members"), 1: torch.export.Dim("points")},)
+    program = torch.export.export(Closure(), (torch.ones(4, 8, 5),), dynamic_shapes=any_batch)
     torch.export.save(program, folder / "closure.pt2")
     sources = [HERE.parent / "lorenz96" / "dynamics.f90", HERE / "online_learning.f90"]
     compiler = [sys.executable, "-m", "ferrule", "fc", "-O2"]

@@ -54,7 +54,18 @@ class Library:
 
     def link_shared(self, folder, with_kernels=False):
         path, objects = folder / "libferrule.so", self.objects(ADDRESS, with_kernels)
-        run(["cc", "-shared", *sanitize(ADDRESS), f"-Wl,-soname,{path.name}", *objects, "-o", path])
+        run(
+            [
+                "cc",
+                "-shared",
+                *sanitize(ADDRESS),
+                f"-Wl,-soname,{path.name}",
+                *objects,
+                "-lm",
+                "-o",
+                path,
+            ]
+        )
         return path
 
 

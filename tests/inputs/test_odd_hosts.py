@@ -59,15 +59,15 @@ def test_a_forked_child_runs_or_is_told_why_it_cannot(host, scripted, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "waits.py").write_text(WAITS)
     env = {"OMP_NUM_THREADS": 2, "FERRULE_THREADS": 2}
-    model = scripted(nn.Sequential(Pressure(), MixesRows()))
+    model = scripted(nn.Sequential(Pressure(), StaysOnTorch()))
     done = host.run("fork", model, "python:waits.py:factory", cwd=tmp_path, env=env)
     after, during = done.stdout.splitlines()
     assert after == "child 101225" and "forked while another thread was in a call" in during
 
 
-class MixesRows(nn.Module):
+class StaysOnTorch(nn.Module):
     def forward(self, x):
-        return x.roll(int(torch.argmax(x[:, 0])), 0)
+        return x + 0 * torch.lgamma(x.abs() + 1)
 
 
 @pytest.mark.parametrize(

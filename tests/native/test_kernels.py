@@ -173,6 +173,7 @@ def test_neon_runs_under_emulation(cases, tmp_path):
     check_outputs(cases)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sets_of_this_cpu()[0] != "avx2", reason="it is for a CPU that stops at AVX2")
 def test_avx512_runs_on_a_stand_in_for_its_instructions(cases, tmp_path):
     flags = ["-O1", "-Wno-psabi", f"-I{HERE / 'avx512_stand_in'}"]

@@ -20,5 +20,5 @@ def require_ifx():
 
 
 def assert_checks_passed(done):
-    assert re.findall("^FAIL .*", done.stdout, re.MULTILINE) == []
+    assert re.findall("^FAIL .*", done.stdout, re.MULTILINE) == [], done.stdout
     assert done.stdout.startswith("pass ") and done.stdout.endswith("\ndone\n")

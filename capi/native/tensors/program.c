@@ -244,7 +244,9 @@ typedef struct {
 
 static division divide_rows(const tensor_call *call) {
   const stage_header *header = &last_stage(call->program)->header;
-  const int64_t worthwhile = call->threads == 1 ? 1 : call->sizes[header->cost] / THREAD_COST;
+  /* A region knows its own cost, which the header leaves out. */
+  const int64_t cost = header->regions ? INT64_MAX : call->sizes[header->cost];
+  const int64_t worthwhile = call->threads == 1 ? 1 : cost / THREAD_COST;
   const int32_t threads =
       worthwhile < 2 ? 1 : least_of(worthwhile, threads_for_call(call->threads));
   division plan = {.chunks = 1, .step_threads = threads, .chunk_threads = 1};

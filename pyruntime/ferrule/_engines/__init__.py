@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import gc
 import functools
 from typing import TYPE_CHECKING, Any, Callable, Collection, NamedTuple, Sequence
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 #: What `engine=` and FERRULE_ENGINE accept. The native engine is in C; see `Engine.lower`.
 NAMES = ("auto", "native", "torch", "inductor", "onnx", "ipu", "python")
+_LARGE_PLAN_BYTES = 1 << 20
 
 
 #: Takes a model back to where it was when this was made.
@@ -122,6 +124,13 @@ class Engine(abc.ABC):
     def lowering(self) -> Lowering | None:
         """What the last plan of `lower` was made from."""
         return self._lowering
+
+    def drop_lowering(self) -> None:
+        """Its graphs hold the weights in cycles, which are worth collecting if they are large."""
+        is_large = self._lowering is not None and len(self._lowering.plan) > _LARGE_PLAN_BYTES
+        self._lowering = None
+        if is_large:
+            gc.collect()
 
     def trainable(self) -> Trainable:
         raise Error(

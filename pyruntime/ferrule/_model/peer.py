@@ -192,4 +192,6 @@ class ModelPeer(LoadedModel):
             ) from obstacle
 
     def close(self) -> None:
+        self.turn.close()
+        self.engine.drop_lowering()
         self.engine.close()

@@ -22,6 +22,10 @@ class SharedTurn:
         #: The state has changed here, or plans that need it have come.
         self.is_news = False
 
+    def close(self) -> None:
+        """Let go of the model, which would otherwise wait for the garbage collector."""
+        del self._take, self._give
+
     def __enter__(self) -> None:
         self._lock.acquire()
         self._depth += 1

@@ -29,9 +29,7 @@ def python():
     prefix = Path.home() / ".cache" / "ferrule-tests" / "frameworks"
     if not (prefix / "complete").exists():
         run([sys.executable, "-m", "venv", prefix])
-        run(
-            [prefix / "bin" / "pip", "install", "--no-cache-dir", *PACKAGES.split()]
-        )
+        run([prefix / "bin" / "pip", "install", "--no-cache-dir", *PACKAGES.split()])
         (prefix / "complete").touch()
     return prefix / "bin" / "python"
 

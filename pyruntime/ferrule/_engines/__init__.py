@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import abc
-import gc
 import functools
+import gc
 from typing import TYPE_CHECKING, Any, Callable, Collection, NamedTuple, Sequence
 
 from ferrule._base.errors import Error, Status

@@ -14,7 +14,7 @@ demo: install
 	.venv/bin/python examples/lorenz96/demo.py
 
 test: install
-	@tools/ensure-packages c++ git strace arm cmake pkg-config flang blas mpi
+	@tools/ensure-packages c++ git strace cmake pkg-config flang blas mpi
 	@tools/ensure-ifx
 	.venv/bin/python -m pytest $(PYTEST_ARGS)
 

@@ -15,6 +15,7 @@ def test_the_docs_have_a_place_for_each_section():
         assert f"<!-- {section.stem} -->" in document
 
 
+@pytest.mark.slow
 def test_the_dense_sections_run_and_all_contenders_agree():
     sections = ["dense", "memory", "scaling"]
     command = [sys.executable, ROOT / "benchmarks/run.py", "--quick", "-w", "eddy", "-s", *sections]

@@ -163,6 +163,7 @@ def compile_engine(folder, compiler, name, main, flags, features=None):
     return folder / "program"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(IS_ARM, reason="this CPU runs NEON itself")
 def test_neon_runs_under_emulation(cases, tmp_path):
     compiler = "aarch64-linux-gnu-gcc"

@@ -82,6 +82,7 @@ def test_torch_api_runs_a_graphcore_file_on_the_ipu(build, sdk, tmp_path):
     assert list(map(float, found)) == [*range(2, 32, 2)] * 2
 
 
+@pytest.mark.slow
 def test_the_ipu_path_runs_on_python_38_without_torch(sdk, tmp_path):
     python = find_python("3.8", tmp_path / "conda")
     if not python:

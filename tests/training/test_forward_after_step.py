@@ -82,6 +82,7 @@ def test_a_frozen_model_sees_the_new_weights(load):
     assert not np.array_equal(model(PROBE), before)
 
 
+@pytest.mark.slow
 def test_the_inductor_engine_compiles_once_for_all_later_weights(load, monkeypatch):
     module = perceptron(nn.BatchNorm1d(8, affine=False), nn.Dropout(0.5))
     module[0].bias.requires_grad_(False)

@@ -30,15 +30,21 @@ class Cell:
     input_bias: Node | None = None
     state_bias: Node | None = None
 
+    def joint_bias(self) -> Node | None:
+        biases = [each for each in (self.input_bias, self.state_bias) if each is not None]
+        return biases[0] + biases[1] if len(biases) == 2 else biases[0] if biases else None
+
     def project(self, x: Node) -> Node:
         """All that goes into the gates and does not depend on the state."""
-        biases = [each for each in (self.input_bias, self.state_bias) if each is not None]
-        bias = biases[0] + biases[1] if len(biases) == 2 else biases[0] if biases else None
-        return products.linear(x, self.input_weight, bias)
+        return products.linear(x, self.input_weight, self.joint_bias())
 
     def advance(self, projected: Node, state: Sequence[Node]) -> list[Node]:
         """The next state, whose first member is the output."""
         raise NotImplementedError
+
+    def turn(self, x: Node, state: Sequence[Node]) -> list[Node]:
+        """The same from an input that is not yet projected."""
+        return self.advance(self.project(x), state)
 
 
 def _gates(x: Node, count: int) -> list[Node]:
@@ -67,10 +73,21 @@ class Lstm(Cell):
     readout: Activation = tanh
 
     def advance(self, projected: Node, state: Sequence[Node]) -> list[Node]:
-        output, memory = state
-        own = products.linear(output, self.state_weight)
+        own = products.linear(state[0], self.state_weight)
         # Sums by gate have the shape of all that follows, so the turn has one fused map.
-        take, keep, new, show = (a + b for a, b in zip(_gates(projected, 4), _gates(own, 4)))
+        return self._gated([a + b for a, b in zip(_gates(projected, 4), _gates(own, 4))], state[1])
+
+    def turn(self, x: Node, state: Sequence[Node]) -> list[Node]:
+        weights = self.state_weight, self.input_weight
+        if not all(weight.is_constant for weight in weights):
+            return super().turn(x, state)
+        # One product for both writes the gates once.
+        both = shapes.concat([state[0], x], 1)
+        gates = products.linear(both, shapes.concat(weights, 1), self.joint_bias())
+        return self._gated(_gates(gates, 4), state[1])
+
+    def _gated(self, gates: Sequence[Node], memory: Node) -> list[Node]:
+        take, keep, new, show = gates
         if self.peepholes:
             take, keep = take + self.peepholes[0] * memory, keep + self.peepholes[1] * memory
         take = self.gate(take)
@@ -129,7 +146,7 @@ def run(
         sequences.append(shapes.positions(x, 0) < shapes.unsqueeze(lengths, 1))
 
     def turn(state: Sequence[Node], items: Sequence[Node]) -> tuple[list[Node], list[Node]]:
-        following = cell.advance(cell.project(items[0]) if is_narrow else items[0], state)
+        following = (cell.turn if is_narrow else cell.advance)(items[0], state)
         if lengths is None:
             return following, following[:1]
         kept = [p.apply("where", items[1], new, old) for new, old in zip(following, state)]

@@ -7,6 +7,7 @@ from typing import Any, Dict, Iterable, NamedTuple, Sequence
 from ferrule._native.ir import Node, Program, Size, in_order
 from ferrule._native.ir.rewrite import split_inputs
 from ferrule._native.ir.sizes import Symbol, exact_quotient, of_factor, product, symbols_in
+from ferrule._native.passes.split_checks import splits
 
 
 class Place(NamedTuple):
@@ -26,16 +27,16 @@ class Mixed(Exception):
 Places = Dict[Node, Any]
 
 
-def _mentions(sizes: Iterable[Size], symbol: Symbol) -> bool:
+def mentions(sizes: Iterable[Size], symbol: Symbol) -> bool:
     return any(symbol in size.symbols for size in sizes if not isinstance(size, int))
 
 
 def place_in_shape(shape: Sequence[Size], symbol: Symbol, outer: Size = 1) -> Place | None:
-    axes = [axis for axis, extent in enumerate(shape) if _mentions([extent], symbol)]
+    axes = [axis for axis, extent in enumerate(shape) if mentions([extent], symbol)]
     if not axes:
         return None
     inner = exact_quotient(shape[axes[0]], of_factor(symbol) * outer)
-    if len(axes) > 1 or inner is None or _mentions([inner], symbol):
+    if len(axes) > 1 or inner is None or mentions([inner], symbol):
         raise Mixed
     return Place(axes[0], outer, inner)
 
@@ -71,7 +72,7 @@ def _stacked(places: Sequence[Place | None], axis: int) -> Place | None:
 def _in_scan(node: Node, places: Sequence[Place | None], symbol: Symbol) -> list[Place | None]:
     body = node["body"]
     first, sequences, captured = split_inputs(body, places)
-    if _mentions([node.graph.conditions.resolve(node["turns"])], symbol):
+    if mentions([node.graph.conditions.resolve(node["turns"])], symbol):
         raise Mixed
     items = [place and place._replace(axis=place.axis - 1) for place in sequences]
     inside = dict(zip([*body.carried, *body.items, *body.captured], first + items + captured))
@@ -84,7 +85,7 @@ def _in_scan(node: Node, places: Sequence[Place | None], symbol: Symbol) -> list
     return first + [place and place._replace(axis=place.axis + 1) for place in emitted]
 
 
-def _touched_axes(node: Node) -> Iterable[int]:
+def touched_axes(node: Node) -> Iterable[int]:
     """The axes of its first input along which an element may meet others."""
     if node.op in ("reduce", "contract"):
         return node["axes"]
@@ -101,7 +102,7 @@ def _touched_axes(node: Node) -> Iterable[int]:
     return ()
 
 
-def _attribute_sizes(node: Node) -> list[Size]:
+def attribute_sizes(node: Node) -> list[Size]:
     sizes = [*node.attributes.get("starts", ()), node.attributes.get("size", 0)]
     sizes += [size for pair in node.attributes.get("padding", ()) for size in pair]
     return [node.graph.conditions.resolve(size) for size in sizes]
@@ -113,14 +114,14 @@ def follow(node: Node, places: Sequence[Any], symbol: Symbol) -> Any:
         return _in_scan(node, places, symbol)
     if node.op == "part":
         return places[0][node["index"]]
-    if node.op == "rows" or _mentions(_attribute_sizes(node), symbol):
+    if node.op == "rows" or mentions(attribute_sizes(node), symbol):
         raise Mixed
     if not any(places):
         place = place_in_shape(node.shape, symbol)
         if place and node.op not in ("input", "slot", "expand"):
             raise Mixed
         return place
-    if places[0] and places[0].axis in _touched_axes(node):
+    if places[0] and places[0].axis in touched_axes(node):
         raise Mixed
     if node.op == "reshape":
         return _reshaped(node, places[0], symbol)
@@ -149,18 +150,22 @@ def places_of(nodes: Iterable[Node], symbol: Symbol) -> Places:
     return places
 
 
+def input_symbols(program: Program) -> list[Symbol]:
+    arrays = [entry.node for entry in program.inputs if entry.node and not entry.is_unread]
+    return list(dict.fromkeys(s for node in arrays for n in node.shape for s in symbols_in(n)))
+
+
 def independent(program: Program) -> list[Symbol]:
     """The symbols along which every result runs, with no row touching another."""
-    arrays = [entry.node for entry in program.inputs if entry.node and not entry.is_unread]
-    symbols = dict.fromkeys(s for node in arrays for size in node.shape for s in symbols_in(size))
     others = [*program.updates.values(), *program.measures.values()]
-    nodes = in_order([*program.results.values(), *others])
+    nodes = in_order(program.roots)
 
     def is_independent(symbol: Symbol) -> bool:
         places = places_of(nodes, symbol)
         ends = [places.get(result) for result in program.results.values()]
         # A result that holds several batches, one after the other, does not split by rows.
         runs = all(end and (end.outer == 1 or not isinstance(end.outer, int)) for end in ends)
-        return runs and all(node in places for node in others)
+        are_checks_apart = all(splits(check.holds, places) for check in program.checks)
+        return runs and are_checks_apart and all(node in places for node in others)
 
-    return list(filter(is_independent, symbols))
+    return list(filter(is_independent, input_symbols(program)))

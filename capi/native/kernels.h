@@ -15,6 +15,7 @@ typedef struct {
 typedef struct row_kernels row_kernels;
 typedef struct sweep_kernels sweep_kernels;
 typedef struct tensor_kernels tensor_kernels;
+typedef struct map_kernels map_kernels;
 
 typedef struct {
   const char *name;
@@ -22,6 +23,7 @@ typedef struct {
   const row_kernels *rows[2];
   const sweep_kernels *sweeps[2];
   const tensor_kernels *tensors[2];
+  const map_kernels *maps[2];
 } kernel_set;
 
 /* The index of a real dtype in the tables above. */

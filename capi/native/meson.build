@@ -14,6 +14,11 @@ kernel_families = {
   'rows': 'rows/kernels/row_table.c',
   'sweeps': 'rows/kernels/sweep_table.c',
   'tensors': 'tensors/kernels/tensor_table.c',
+  'maps': 'tensors/kernels/map_table.c',
+}
+# With these GCC interleaves the long chains of a map's vectors. They slow the products down.
+family_flags = {
+  'maps': meson.get_compiler('c').get_supported_arguments('-fschedule-insns', '-fsched-pressure'),
 }
 
 kernel_libraries = []
@@ -25,7 +30,10 @@ foreach family, source : kernel_families
         table,
         source,
         # A compiler that fused or reordered arithmetic would break the bit-for-bit promise.
-        c_args: flags + ['-fno-fast-math', '-ffp-contract=off', '-fno-math-errno'] + [
+        c_args: flags + family_flags.get(family, []) + [
+          '-fno-fast-math',
+          '-ffp-contract=off',
+          '-fno-math-errno',
           '-DSIMD_' + name.to_upper(),
           '-DREAL_BITS=' + bits,
           '-DTABLE_NAME=' + table,

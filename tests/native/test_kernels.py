@@ -32,6 +32,7 @@ KERNEL_FAMILIES = {
     "rows": NATIVE / "rows" / "kernels" / "row_table.c",
     "sweeps": NATIVE / "rows" / "kernels" / "sweep_table.c",
     "tensors": NATIVE / "tensors" / "kernels" / "tensor_table.c",
+    "maps": NATIVE / "tensors" / "kernels" / "map_table.c",
 }
 IS_ARM = platform.machine() == "aarch64"
 ROWS = 75
@@ -75,11 +76,17 @@ class Field(nn.Module):
         )
         self.levels = nn.GRU(21, 36, batch_first=True)
         self.attention = nn.TransformerEncoderLayer(36, 2, 70, batch_first=True)
+        self.head = nn.Linear(36, 3)
+        self.rows = nn.Sequential(
+            nn.Conv2d(1, 5, (1, 27)), nn.SiLU(), nn.Conv2d(5, 4, 3, padding=1)
+        )
 
     def forward(self, x):
         assert x.size(1) == 210
         y = self.grid(x.nan_to_num(0.0, 0.0, 0.0).view(-1, 2, 5, 21)).flatten(2)[:, :, :21]
-        return self.attention(self.levels(y)[0]).flatten(1)
+        y = self.attention(self.levels(y)[0])
+        long_rows = self.rows(y.reshape(-1, 1, 2, 90)).flatten(1)
+        return torch.cat([y.flatten(1), self.head(y).flatten(1), long_rows], 1)
 
 
 def graph_network():

@@ -80,16 +80,21 @@ static const real EXP_RANGE = BY_KIND(87, 708), EXP_OVERFLOW = BY_KIND(88.9, 709
 
 INLINE vec vector_exp(vec x) {
   vec shifted;
+#if !defined(SIMD_AVX512)
   if (__builtin_expect(!any(magnitude(x) > EXP_RANGE), 1)) {
     vec fraction = small_exp(exp_remainder(x, &shifted));
     return fraction * power_of_two(shifted);
   }
-  /* Scaling in two halves reaches subnormal numbers and infinity, and is as exact as one scaling.
-   */
+#endif
   x = at_most(at_least(x, splat(BY_KIND(-105, -746))), splat(EXP_OVERFLOW));
   vec fraction = small_exp(exp_remainder(x, &shifted));
+#if defined(SIMD_AVX512)
+  return X86(scalef)(fraction, shifted - EXPONENT_ROUNDER);
+#else
+  /* Scaling in two halves reaches subnormal numbers and infinity, and is as exact as one. */
   vec half = round_small((shifted - EXPONENT_ROUNDER) * (real)0.5);
   return fraction * power_of_two(half + EXPONENT_ROUNDER) * power_of_two(shifted - half);
+#endif
 }
 
 /* 1 + exp(x), which is infinite a little early. */

@@ -133,7 +133,7 @@ typedef struct {
   ptrdiff_t panel_stride, b_stride;
 } contract_job;
 
-enum { CONTRACT_ROWS = 96 }; /* of one task */
+enum { CONTRACT_ROWS = 96 /* of one task */, MAX_DOT_COLUMNS = 5 };
 
 /* An axis of a convolution, the batch among them. A tile's inputs are copied to a patch, in which
  * the axis is split into phases: so every tap reads one phase, at a shift, with stride 1. */
@@ -156,7 +156,10 @@ typedef struct {
   int64_t patch_bytes;
   bool relu, rescales, owns_gaps;
   bool fetches_ahead;         /* x is too large to be in the second cache */
-  bool is_direct;             /* y lies as the patch does, so sums go straight there */
+  bool fetches_result;        /* and so is y */
+  bool by_rows;               /* each row of a tile is a line, not the whole tile */
+  bool is_direct;             /* a line lies in y as in the patch, so sums go straight there */
+  bool reads_in_place;        /* x itself serves as the patch */
   map_instruction activation; /* any other than ReLU */
   plane_kernel *copy;
 } conv_job;
@@ -167,10 +170,15 @@ enum { CONV_MARGIN = 6 * 64 };
 /* ---- Kernels, for one instruction set and one element size ---- */
 
 struct tensor_kernels {
-  int32_t lanes, reduce_length; /* of one task */
+  int32_t lanes;
   /* By whether they convert from the other real kind, and whether they make NaNs plain. */
   plane_kernel *planes[2][2];
-  /* NULL if this size lacks the code. */
-  map_function *(*function_for)(int64_t code);
-  job_kernel *map, *reduce, *contract, *conv;
+  job_kernel *contract, *dots, *conv;
+};
+
+struct map_kernels {
+  int32_t reduce_length; /* of one task */
+  /* The quickest for tiles of about so many elements. NULL if this size lacks the code. */
+  map_function *(*function_for)(int64_t code, int64_t elements);
+  job_kernel *map, *reduce;
 };

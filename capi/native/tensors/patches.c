@@ -9,7 +9,8 @@ enum {
   LEAST_TILE_BYTES = 2 << 10,
   PATCH_BYTES = 128 << 10, /* these two together stay well within the second cache */
   SUMS_BYTES = 128 << 10,
-  ENOUGH_TASKS = 16
+  ENOUGH_TASKS = 16,
+  COPY_COST = 8 /* of an element, in multiply-adds */
 };
 
 static const double ABSURD_BYTES = 0x1p40;
@@ -53,7 +54,48 @@ static bool lies_as_patch(const conv_job *job) {
   return true;
 }
 
-size_t plan_patches(conv_job *job) {
+/* Whether each tap of each cell finds its input in x, a fixed shift away. */
+static bool can_read_in_place(const conv_job *job) {
+  for (int32_t i = 0; i < CONV_AXES; i++) {
+    const conv_axis *axis = &job->axes[i];
+    if (axis->stride > 1 || axis->padding ||
+        axis->extent + (axis->taps - 1) * axis->dilation > job->x->shape[view_axis(i)]) {
+      return false;
+    }
+  }
+  return job->x->strides[CONV_AXES] == (int64_t)dtype_size(job->x->dtype);
+}
+
+/* Rows waste the rest of their last vector, and a flat line the cells between its rows. But rows go
+ * straight to y and may need no patch. Costs are in multiply-adds for each cell of the tile. */
+static void choose_lines(conv_job *job, int32_t lanes, double span, int64_t flat_length) {
+  const conv_axis *row = &job->axes[CONV_AXES - 1];
+  double cells = 1;
+  for (int32_t i = 0; i < CONV_AXES; i++) cells *= job->axes[i].tile;
+  const double terms = (double)job->channels * job->taps;
+  const double copy = COPY_COST * job->channels * span / cells;
+  const bool is_direct = lies_as_patch(job), needs_patch = !can_read_in_place(job);
+  const double flat = job->outputs * (terms * flat_length / cells + COPY_COST * !is_direct) + copy;
+  const double rows =
+      job->outputs * terms * parts_of(row->tile, lanes) * lanes / row->tile + copy * needs_patch;
+  /* Few outputs need many vectors to keep the multipliers busy. */
+  const int64_t shortest = row->extent - (row->tiles - 1) * row->tile;
+  job->by_rows = shortest >= (job->outputs < 4 ? 6 : 2) * lanes && rows < flat;
+  job->is_direct = job->by_rows || is_direct;
+  job->reads_in_place = job->by_rows && !needs_patch;
+}
+
+static void take_input_as_patch(conv_job *job) {
+  for (int32_t i = 0; i < CONV_AXES; i++) {
+    job->axes[i].pitch = job->x->strides[view_axis(i)] / (int64_t)dtype_size(job->x->dtype);
+    job->axes[i].phases = 1;
+    job->axes[i].shift = job->axes[i].dilation;
+  }
+  job->phase_bytes = job->x->strides[1];
+  job->patch_bytes = 0;
+}
+
+size_t plan_patches(conv_job *job, int32_t lanes) {
   const int64_t size = dtype_size(job->y->dtype), panels = parts_of(job->outputs, CONV_PANEL);
   const int64_t fitting = most_of(PATCH_BYTES / job->channels * 2 / 3, SUMS_BYTES / job->outputs);
   const int64_t cells = most_of(least_of(TILE_BYTES, fitting), LEAST_TILE_BYTES) / size;
@@ -64,7 +106,8 @@ size_t plan_patches(conv_job *job) {
     conv_axis *axis = &job->axes[i];
     int64_t most = job->tiles > 1 && i < CONV_AXES - 2 ? 1 : cells / (int64_t)span;
     /* Whole rows can go straight to y, but a tile of few rows copies its halo too often. */
-    if (i == CONV_AXES - 1 && job->axes[i - 1].extent > 1 && axis->extent > cells / 2)
+    if (i == CONV_AXES - 1 && job->axes[i - 1].extent > 1 && axis->extent > cells / 2 &&
+        !can_read_in_place(job))
       most = cells / 4;
     set_tile(axis, most);
     axis->pitch = span;
@@ -77,13 +120,21 @@ size_t plan_patches(conv_job *job) {
   job->phases = phases;
   job->fetches_ahead = job->x->strides[CONV_AXES] == size &&
                        (double)job->x->strides[1] * job->x->shape[1] > 2 * PATCH_BYTES;
-  job->is_direct = lies_as_patch(job);
+  job->fetches_result = (double)job->y->strides[1] * job->y->shape[1] > 4 * PATCH_BYTES;
+  choose_lines(job, lanes, span * phases, flat_length);
   job->phase_bytes = staggered((int64_t)span * size);
+  if (job->by_rows) {
+    const int64_t rows = job->axes[0].tile * job->axes[1].tile * job->axes[2].tile;
+    flat_length = rows * parts_of(job->axes[3].tile, lanes) * lanes;
+  }
   job->sums_bytes = staggered(flat_length * size + CONV_MARGIN);
   const int64_t patches =
-      parts_of(job->channels, most_of(PATCH_BYTES / (job->phase_bytes * job->phases), 1));
+      job->reads_in_place
+          ? 1
+          : parts_of(job->channels, most_of(PATCH_BYTES / (job->phase_bytes * job->phases), 1));
   job->patch_channels = parts_of(job->channels, patches);
   job->patch_bytes = job->phase_bytes * job->phases * job->patch_channels + CONV_MARGIN;
+  if (job->reads_in_place) take_input_as_patch(job);
   /* The sums of a whole run wait while the patch takes further channels. */
   const int64_t runs = patches > 1 ? parts_of(job->outputs * job->sums_bytes, 2 * SUMS_BYTES)
                                    : ENOUGH_TASKS / (job->tiles * job->groups) + 1;
@@ -118,6 +169,7 @@ void find_tile(const conv_job *job, int64_t task, conv_tile *tile) {
   tile->group = index % job->groups;
   tile->y = address_of(job->y->at) +
             (tile->group * job->outputs + tile->first_output) * job->y->strides[1];
+  tile->x = address_of(job->x->at) + tile->group * job->channels * job->x->strides[1];
   tile->flat_length = 1;
   index /= job->groups;
   for (int32_t i = CONV_AXES - 1; i >= 0; i--) {
@@ -126,6 +178,7 @@ void find_tile(const conv_job *job, int64_t task, conv_tile *tile) {
     tile->extents[i] = least_of(axis->tile, axis->extent - tile->starts[i]);
     tile->flat_length += (tile->extents[i] - 1) * axis->pitch;
     tile->y += tile->starts[i] * job->y->strides[view_axis(i)];
+    if (job->reads_in_place) tile->x += tile->starts[i] * job->x->strides[view_axis(i)];
     index /= axis->tiles;
   }
 }

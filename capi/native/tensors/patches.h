@@ -4,14 +4,15 @@
 #include "jobs.h"
 
 typedef struct {
-  char *y; /* its first cell of its first output */
+  char *y;       /* its first cell of its first output */
+  const char *x; /* its first cell of its first channel, if that is read in place */
   int64_t group, first_output, outputs, starts[CONV_AXES], extents[CONV_AXES];
   ptrdiff_t flat_length; /* from its first cell to its last, in the patch */
 } conv_tile;
 
 /* Completes a job whose views, axes' shapes and counts of channels are set. Returns the bytes of
  * scratch memory that it needs, or 0 if that is absurd. */
-size_t plan_patches(conv_job *job);
+size_t plan_patches(conv_job *job, int32_t lanes);
 
 static inline size_t shifts_bytes(const conv_job *job) {
   return parts_of(job->patch_channels * job->taps * sizeof(ptrdiff_t), 64) * 64;

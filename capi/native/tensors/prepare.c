@@ -51,6 +51,10 @@ static const tensor_kernels *kernels_of(const step_draft *draft) {
   return draft->stage->kernels->tensors[draft->dtype != FERRULE_REAL32];
 }
 
+static const map_kernels *maps_of(const step_draft *draft) {
+  return draft->stage->kernels->maps[draft->dtype != FERRULE_REAL32];
+}
+
 static plane_kernel *mover(const step_draft *draft, int32_t to, int32_t from) {
   return plane_kernel_for(draft->stage->kernels->tensors, to, from, false);
 }
@@ -79,7 +83,8 @@ static bool prepare_move(step_draft *draft) {
 
 /* ---- Maps ---- */
 
-static bool read_instructions(step_draft *draft, map_job *job, bool *folded, bool *folds) {
+static bool read_instructions(step_draft *draft, map_job *job, int64_t elements, bool *folded,
+                              bool *folds) {
   job->instructions = take(draft->memory, job->instruction_count, sizeof *job->instructions);
   if (!job->instructions) return false;
   uint64_t mapped = 0;
@@ -88,7 +93,7 @@ static bool read_instructions(step_draft *draft, map_job *job, bool *folded, boo
     for (int k = 1; k < 5; k++) {
       if (words[k] < 0 || words[k] >= job->slots) return false;
     }
-    map_function *function = kernels_of(draft)->function_for(code);
+    map_function *function = maps_of(draft)->function_for(code, elements);
     bool is_output = target < job->outputs;
     if (!function || (!is_output && (code >= CODE_FOLD || target < job->operands))) return false;
     job->instructions[i] = (map_instruction){function, target, words[2], words[3], words[4], code};
@@ -177,7 +182,8 @@ static bool prepare_map(step_draft *draft) {
                    .operand = take(draft->memory, operands, sizeof(map_slot))};
   int64_t *shape = take(draft->memory, shaped->rank, sizeof *shape);
   bool folded[MAX_SLOTS] = {false}, folds = false;
-  if (!job->operand || !shape || !shaped->rank || !read_instructions(draft, job, folded, &folds)) {
+  if (!job->operand || !shape || !shaped->rank ||
+      !read_instructions(draft, job, elements_of(shaped, shaped->rank), folded, &folds)) {
     return false;
   }
   const int64_t strip = STRIP_BYTES / dtype_size(job->dtype), lanes = kernels_of(draft)->lanes;
@@ -208,7 +214,7 @@ static bool prepare_map(step_draft *draft) {
     if (!prepare_slot(draft, job, i, axes, folded[i])) return false;
   }
   draft->scratch_bytes = job->slots * (size_t)(STRIP_BYTES + SLOT_GAP);
-  return finish(draft, kernels_of(draft)->map, tasks, elements_of(shaped, shaped->rank),
+  return finish(draft, maps_of(draft)->map, tasks, elements_of(shaped, shaped->rank),
                 ELEMENT_COST * (job->instruction_count + operands));
 }
 
@@ -220,7 +226,7 @@ static bool prepare_reduce(step_draft *draft) {
     return false;
   }
   NEW_JOB(reduce_job, job);
-  const tensor_kernels *kernels = kernels_of(draft);
+  const map_kernels *kernels = maps_of(draft);
   *job = (reduce_job){to, from, (int32_t)draft->parameters[0],
                       parts_of(to->shape[to->rank - 1], kernels->reduce_length)};
   return finish(draft, kernels->reduce, elements_of(to, to->rank - 1) * job->strips,
@@ -244,18 +250,19 @@ static bool prepare_contract(step_draft *draft) {
   }
   const int64_t m = c->shape[rank], n = c->shape[rank + 1], k = a->shape[rank + 1];
   const int64_t panel = PANEL_BYTES / real_size(draft->dtype), *own = b->shape + rank;
-  const bool is_packed = b->rank == rank + 3;
-  if (is_packed ? own[0] != parts_of(n, panel) || own[1] != k || own[2] != panel
-                : b->rank != rank + 2 || own[0] != k || own[1] != n) {
+  const bool is_packed = b->rank == rank + 3, as_dots = draft->parameters[0] & CONTRACT_AS_DOTS;
+  if (is_packed ? as_dots || own[0] != parts_of(n, panel) || own[1] != k || own[2] != panel
+                : b->rank != rank + 2 || own[as_dots] != k || own[!as_dots] != n) {
     return false;
   }
+  if (as_dots && (n < 1 || n > MAX_DOT_COLUMNS || !has_adjacent_last_axis(a))) return false;
   NEW_JOB(contract_job, job);
   *job = (contract_job){.c = c,
                         .a = a,
                         .b = b,
                         .addend = addend,
                         .rank = rank,
-                        .relu = draft->parameters[0],
+                        .relu = draft->parameters[0] & CONTRACT_RELU,
                         .m = m,
                         .n = n,
                         .k = k,
@@ -264,7 +271,7 @@ static bool prepare_contract(step_draft *draft) {
                         .panel_stride = is_packed ? b->strides[rank] : PANEL_BYTES,
                         .b_stride = b->strides[rank + is_packed]};
   job->column_blocks = parts_of(n, job->block_columns);
-  return finish(draft, kernels_of(draft)->contract,
+  return finish(draft, as_dots ? kernels_of(draft)->dots : kernels_of(draft)->contract,
                 elements_of(c, rank) * job->row_blocks * job->column_blocks,
                 elements_of(c, c->rank), k + ELEMENT_COST);
 }
@@ -303,25 +310,25 @@ static bool prepare_conv(step_draft *draft) {
   }
   NEW_JOB(conv_job, job);
   const int64_t groups = weights->shape[0];
-  *job =
-      (conv_job){.y = y,
-                 .x = x,
-                 .weights = weights,
-                 .slope = slope,
-                 .groups = groups,
-                 .channels = x->shape[1] / groups,
-                 .outputs = y->shape[1] / groups,
-                 .relu = relu,
-                 .rescales = flags & CONV_RESCALES,
-                 .owns_gaps = flags & CONV_OWNS_GAPS,
-                 .activation = {kernels_of(draft)->function_for(code), 0, 1, 2, 2, (uint8_t)code},
-                 .copy = mover(draft, draft->dtype, draft->dtype)};
+  *job = (conv_job){
+      .y = y,
+      .x = x,
+      .weights = weights,
+      .slope = slope,
+      .groups = groups,
+      .channels = x->shape[1] / groups,
+      .outputs = y->shape[1] / groups,
+      .relu = relu,
+      .rescales = flags & CONV_RESCALES,
+      .owns_gaps = flags & CONV_OWNS_GAPS,
+      .activation = {maps_of(draft)->function_for(code, INT64_MAX), 0, 1, 2, 2, (uint8_t)code},
+      .copy = mover(draft, draft->dtype, draft->dtype)};
   if (!job->activation.function || !read_geometry(draft, job) ||
       weights->shape[1] != parts_of(job->outputs, CONV_PANEL)) {
     return false;
   }
   const int64_t count = job->outputs ? elements_of(y, 5) : 0;
-  if (count && !(draft->scratch_bytes = plan_patches(job))) return false;
+  if (count && !(draft->scratch_bytes = plan_patches(job, kernels_of(draft)->lanes))) return false;
   return finish(draft, kernels_of(draft)->conv, count ? job->tiles * groups * job->runs : 0, count,
                 weights->shape[2]);
 }

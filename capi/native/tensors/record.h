@@ -83,8 +83,7 @@ typedef struct {
  *           A fold combines each STRIP_BYTES of the last axis into one element of its target.
  * reduce    to [..., length], from [..., depth, length]. Parameter: the code that combines.
  * contract  c [..., m, n], a [..., m, k], b, and perhaps an addend like c: c = a b + addend.
- *           b is [..., k, n], or [..., panels, k, PANEL_BYTES of n].
- *           Parameter: whether ReLU follows.
+ *           b is [..., k, n], or [..., panels, k, PANEL_BYTES of n]. Parameter: CONTRACT_ flags.
  * conv      y [batch, outputs, *grid], x [batch, channels, *grid], weights, slope; 3-D grids.
  *           The weights are [groups, panels, terms + 3, CONV_PANEL outputs]. Their last rows
  *           are a bias, and a factor and an addend that may follow ReLU.
@@ -113,6 +112,11 @@ enum {
   TENSOR_SCAN,
   TENSOR_ROWS,
   TENSOR_KINDS
+};
+
+enum {
+  CONTRACT_RELU = 1,   /* follows the sum */
+  CONTRACT_AS_DOTS = 2 /* b is [..., n, k] with few columns, and a is adjacent along k */
 };
 
 enum {

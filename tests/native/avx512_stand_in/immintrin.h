@@ -28,6 +28,10 @@ typedef long long __m512i __attribute__((vector_size(64)));
     for (int i = 0; i < lanes; i++) a[i] = sqrt(a[i]);                                            \
     return a;                                                                                     \
   }                                                                                               \
+  STAND_IN vector_##kind _mm512_scalef_##kind(vector_##kind a, vector_##kind b) {                 \
+    for (int i = 0; i < lanes; i++) a[i] = b[i] == b[i] ? ldexp(a[i], floor(b[i])) : b[i];        \
+    return a;                                                                                     \
+  }                                                                                               \
   STAND_IN vector_##kind _mm512_permutex2var_##kind(vector_##kind a, __m512i order,               \
                                                     vector_##kind b) {                            \
     index_type indices[lanes];                                                                    \

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/map.h"
-#include "planes.h"
+#include "vectors.h"
 
 enum {
   PER_PANEL = PANEL_BYTES / VECTOR_BYTES,
@@ -128,9 +128,11 @@ INLINE char *matrix_of(const contract_job *job, const view *of, int64_t index) {
   return index ? start + offset_within(index, job->rank, job->c->shape, of->strides) : start;
 }
 
-static bool contract_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
-  (void)scratch;
-  const contract_job *job = untyped;
+typedef void block_product(const contract_job *job, product_tile block, ptrdiff_t rows,
+                           ptrdiff_t columns);
+
+INLINE bool run_blocks(block_product *multiply, const contract_job *job, int64_t first,
+                       int64_t end) {
   const int32_t rank = job->rank;
   for (int64_t task = first; task < end; task++) {
     int64_t index = 0, row = 0, column = 0;
@@ -151,8 +153,13 @@ static bool contract_run(const void *untyped, int64_t first, int64_t end, char *
       t.addend_row = job->addend->strides[rank];
       t.addend = matrix_of(job, job->addend, index) + row * t.addend_row + column * SIZE;
     }
-    multiply_block(job, t, least_of(job->m - row, CONTRACT_ROWS),
-                   least_of(job->n - column, job->block_columns));
+    multiply(job, t, least_of(job->m - row, CONTRACT_ROWS),
+             least_of(job->n - column, job->block_columns));
   }
   return true;
+}
+
+static bool contract_run(const void *job, int64_t first, int64_t end, char *scratch) {
+  (void)scratch;
+  return run_blocks(multiply_block, job, first, end);
 }

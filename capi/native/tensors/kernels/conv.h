@@ -1,13 +1,14 @@
 /* Convolutions. Vectors run along the grid, so no lane is wasted however few the channels are.
  *
  * A tile's inputs are copied to a patch, and the tile is then one flat line in which each term is
- * a fixed shift. The cells between its rows are computed too, and dropped. A cell adds its terms in
+ * a fixed shift. The cells between its rows are computed too, and dropped. Where that costs more,
+ * each row is a line, and an input that needs no padding is read in place. A cell adds its terms in
  * order, by channel and then by tap, and then its bias: so it has the same bits in any tile.
  */
 #pragma once
 
-#include "planes.h"
 #include "tensors/patches.h"
+#include "vectors.h"
 
 enum { CONV_OUTPUTS = REGISTERS / 4, CONV_VECTORS = 3, CONV_NARROW_VECTORS = 6 };
 
@@ -20,7 +21,7 @@ typedef struct {
   char *target;
   ptrdiff_t earlier_pitch, target_pitch;
   const char *finish; /* the weights' last rows, once all channels are summed; or NULL */
-  bool relu, rescales;
+  bool relu, rescales, fetches_target;
   /* Channels of the next tile's input, which are fetched while the multipliers are busy. */
   uintptr_t ahead;
   ptrdiff_t ahead_pitch, ahead_channels;
@@ -43,6 +44,10 @@ INLINE void convolve(const conv_line *line, ptrdiff_t at, const int outputs, con
       __builtin_prefetch((const char *)(line->ahead + channel * line->ahead_pitch + at + bytes), 0,
                          2);
     }
+  }
+  if (line->fetches_target) {
+    EACH_SUM(if (v * VECTOR_BYTES % 64 == 0) __builtin_prefetch(
+        line->target + at + o * line->target_pitch + v * VECTOR_BYTES, 0, 2))
   }
   const char *const patch = line->patch + at, *weights = line->weights;
   const ptrdiff_t *shift = line->shifts, *const end = shift + line->terms;
@@ -76,6 +81,8 @@ INLINE void convolve(const conv_line *line, ptrdiff_t at, const int outputs, con
     };                                                                                            \
     ptrdiff_t at = 0;                                                                             \
     for (; at + WIDE * VECTOR_BYTES <= bytes; at += WIDE * VECTOR_BYTES) {                        \
+      /* Four vectors are quicker as two pairs. */                                                \
+      if (WIDE == 3 && (size_t)(bytes - at - 1) / VECTOR_BYTES == 3) break;                       \
       convolve(line, at, outputs, WIDE);                                                          \
     }                                                                                             \
     for (; at + VECTOR_BYTES < bytes; at += 2 * VECTOR_BYTES) {                                   \
@@ -95,23 +102,56 @@ CONV_LINES(DEFINE_CONV_LINE)
 #define CONV_LINE_ENTRY(outputs) conv_line_##outputs,
 static void (*const conv_lines[])(const conv_line *, ptrdiff_t) = {CONV_LINES(CONV_LINE_ENTRY)};
 
+/* Takes `count` outputs along one line of `length` cells. Their sums go to `y` or, if
+ * that is NULL, wait in `own`. */
+INLINE void convolve_line(const conv_job *job, conv_line *line, int64_t count, ptrdiff_t length,
+                          char *own, char *y, char *slope) {
+  line->earlier = line->earlier ? own : NULL;
+  line->target = y ? y : own;
+  line->fetches_target = y && job->fetches_result;
+  line->target_pitch = y ? job->y->strides[1] : job->sums_bytes;
+  /* Sums in scratch memory come in whole vectors, so that none is added to twice. */
+  conv_lines[count - 1](line, y ? length * SIZE : parts_of(length, LANES) * VECTOR_BYTES);
+  if (y && job->activation.code != CODE_COPY) {
+    const lane result = {y, line->target_pitch, VECTOR_BYTES};
+    job->activation.function(&job->activation, (lane[]){result, result, {slope, 0, 0}}, count,
+                             length);
+  }
+}
+
+INLINE void convolve_rows(const conv_job *job, const conv_tile *tile, conv_line line, int64_t count,
+                          char *own, char *y, char *slope) {
+  const conv_axis *axes = job->axes;
+  const int64_t *strides = job->y->strides, length = tile->extents[3];
+  const char *const patch = line.patch;
+  for (int64_t b = 0; b < tile->extents[0]; b++) {
+    for (int64_t k = 0; k < tile->extents[1]; k++) {
+      for (int64_t j = 0; j < tile->extents[2]; j++) {
+        char *const row = y ? y + b * strides[0] + k * strides[2] + j * strides[3] : NULL;
+        line.patch = patch + (b * axes[0].pitch + k * axes[1].pitch + j * axes[2].pitch) * SIZE;
+        convolve_line(job, &line, count, length, own, row, slope);
+        own += parts_of(length, LANES) * VECTOR_BYTES;
+        line.ahead += job->x->strides[3] * axes[2].stride;
+      }
+    }
+  }
+}
+
 /* Adds the patch's channels, from `channel` on, to the sums of the tile's run of outputs. */
 INLINE void convolve_patch(const conv_job *job, const conv_tile *tile, int64_t channel,
                            conv_line line, char *sums) {
   const view *weights = job->weights;
   const int64_t channels = least_of(job->patch_channels, job->channels - channel);
   const bool is_last = channel + channels == job->channels;
-  const bool is_direct = is_last && job->is_direct && tile->flat_length >= 2 * LANES;
-  /* Sums in scratch memory come in whole vectors, so that none is added to twice. */
-  const ptrdiff_t bytes =
-      is_direct ? tile->flat_length * SIZE : parts_of(tile->flat_length, LANES) * VECTOR_BYTES;
+  const bool is_direct =
+      is_last && (job->by_rows || (job->is_direct && tile->flat_length >= 2 * LANES));
   char slope[VECTOR_BYTES];
   store(slope, spread(address_of(job->slope->at)));
   const int64_t share = parts_of(channels, parts_of(tile->outputs, CONV_OUTPUTS));
   line.ahead_pitch = job->x->strides[1];
   line.ahead += line.ahead ? channel * line.ahead_pitch : 0;
   line.terms = channels * job->taps;
-  line.target_pitch = is_direct ? job->y->strides[1] : job->sums_bytes;
+  line.earlier = channel ? sums : NULL;
   for (int64_t done = 0; done < tile->outputs; done += CONV_OUTPUTS) {
     const int64_t output = tile->first_output + done,
                   count = least_of(tile->outputs - done, CONV_OUTPUTS);
@@ -121,19 +161,14 @@ INLINE void convolve_patch(const conv_job *job, const conv_tile *tile, int64_t c
     char *const y = tile->y + done * job->y->strides[1];
     line.weights = panel + channel * job->taps * CONV_PANEL * SIZE;
     line.finish = is_last ? line.weights + line.terms * CONV_PANEL * SIZE : NULL;
-    line.earlier = channel ? own : NULL;
-    line.target = is_direct ? y : own;
     line.ahead_channels = line.ahead ? least_of(share, channels - done / CONV_OUTPUTS * share) : 0;
-    conv_lines[count - 1](&line, bytes);
-    line.ahead += line.ahead ? share * line.ahead_pitch : 0;
-    if (is_last && !is_direct) {
-      deliver_sums(job, tile, y, count, own, slope, VECTOR_BYTES);
-    } else if (is_last && job->activation.code != CODE_COPY) {
-      const lane lanes[] = {{y, line.target_pitch, VECTOR_BYTES},
-                            {y, line.target_pitch, VECTOR_BYTES},
-                            {slope, 0, 0}};
-      job->activation.function(&job->activation, lanes, count, tile->flat_length);
+    if (job->by_rows) {
+      convolve_rows(job, tile, line, count, own, is_direct ? y : NULL, slope);
+    } else {
+      convolve_line(job, &line, count, tile->flat_length, own, is_direct ? y : NULL, slope);
     }
+    line.ahead += line.ahead ? share * line.ahead_pitch : 0;
+    if (is_last && !is_direct) deliver_sums(job, tile, y, count, own, slope, VECTOR_BYTES);
   }
 }
 
@@ -153,8 +188,9 @@ static bool conv_run(const void *untyped, int64_t first, int64_t end, char *scra
     line.ahead = job->fetches_ahead && task + 1 < end && (task + 1) % job->runs == 0
                      ? newest_input(job, task + 1)
                      : 0;
-    const bool has_patch =
-        task > first && tile.first_output && job->patch_channels == job->channels;
+    if (job->reads_in_place) line.patch = tile.x;
+    const bool has_patch = job->reads_in_place || (task > first && tile.first_output &&
+                                                   job->patch_channels == job->channels);
     for (int64_t channel = 0; channel < job->channels; channel += job->patch_channels) {
       if (!has_patch) fill_patch(job, &tile, channel, scratch);
       convolve_patch(job, &tile, channel, line, sums);

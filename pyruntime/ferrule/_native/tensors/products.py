@@ -19,6 +19,8 @@ from ferrule._native.tensors.views import View, constant_view, itemsize, merge_a
 
 _CONV_PANEL = 8
 _RESCALES, _OWNS_GAPS = 1, 2
+_RELU, _AS_DOTS = 1, 2
+_MAX_DOT_COLUMNS, _MAX_DOT_TERMS = 5, 4096
 _MAX_GEOMETRY = 1 << 20
 
 
@@ -137,6 +139,26 @@ def _panels(view: View, outer: Sequence[int], terms: Sequence[int], columns: Seq
     return packed.expanded((*view.shape[:rank], *shape[rank:]))
 
 
+def _lines(view: View, outer: Sequence[int], terms: Sequence[int], columns: Sequence[int]) -> View:
+    """A constant as [*outer, columns, terms]."""
+    view = view.permuted([*outer, *columns, *terms])
+    rank = len(outer)
+    batch, inner = numbers(view.lean().shape[:rank]), numbers(view.shape[rank:])
+    shape = (*batch, math.prod(inner[: len(columns)]), math.prod(inner[len(columns) :]))
+
+    def make() -> np.ndarray:
+        return np.broadcast_to(view.values(), (*batch, *inner)).reshape(shape)
+
+    lines = constant_view(("lines", view.key, shape[-2:]), make, view.dtype, shape)
+    return lines.expanded((*view.shape[:rank], *shape[rank:]))
+
+
+def _is_better_as_dots(view: View, terms: Sequence[int], columns: Sequence[int]) -> bool:
+    """Only the weights decide, since it changes the order of a sum and the batch must not."""
+    depth, count = (math.prod(numbers([view.shape[i] for i in axes])) for axes in (terms, columns))
+    return count <= _MAX_DOT_COLUMNS and 12 * max(count, 2) <= depth <= _MAX_DOT_TERMS
+
+
 def _is_packable(view: View, axes: Sequence[int]) -> bool:
     return view.is_known and all(isinstance(view.shape[i], int) and view.shape[i] for i in axes)
 
@@ -168,6 +190,7 @@ def emit_contract(
     rows, columns = free_axes(node, 1 - side), free_axes(node, side)
     terms = [axis for axis in a.order() if axis in node["axes"]]
     is_packed = _is_packable(b, [*terms, *columns])
+    as_dots = is_packed and _is_better_as_dots(b, terms, columns)
     if not is_packed:
         columns = [axis for axis in b.order() if axis in columns]
     outer = [axis for axis in range(node.rank) if axis not in (*rows, *columns, *terms)]
@@ -179,9 +202,9 @@ def emit_contract(
     if result is None or c is None or not c.is_adjacent(-1):
         result = steps.fresh(node.dtype, node.shape, [*terms, *outer, *columns])
         c = _arranged(steps, result, [*each, columns], adjacent=True)
-    operands = [c, _arranged(steps, a, [*each, [], terms], adjacent=False)]
+    operands = [c, _arranged(steps, a, [*each, [], terms], adjacent=as_dots)]
     if is_packed:
-        operands.append(_panels(b, outer, terms, columns))
+        operands.append((_lines if as_dots else _panels)(b, outer, terms, columns))
     else:
         operands.append(_arranged(steps, b, [*each, terms, columns], adjacent=True))
     if addend is not None:
@@ -201,7 +224,8 @@ def emit_contract(
         for h, t in zip(heads, tails)
     )
     uses = product(whole[axis] for axis in rows) if is_packed else None
-    steps.add(Step("contract", [c], read, [int(relu)], node.dtype, product(whole), uses))
+    flags = _RELU * relu | _AS_DOTS * as_dots
+    steps.add(Step("contract", [c], read, [flags], node.dtype, product(whole), uses))
     return result
 
 

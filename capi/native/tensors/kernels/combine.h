@@ -1,0 +1,144 @@
+/* Sums, products and extremes: along the lines of a map's tile, or across an outer axis. */
+#pragma once
+
+#include "elementwise.h"
+
+#define WHOLE_NUMBER(value) ((vec)((real_bits)(value) + (bits){0}))
+
+/* The code, the function, and what combining nothing gives. */
+#define COMBINATIONS(X)                                                             \
+  X(MAP_add, map_add, splat(0))                                                     \
+  X(MAP_mul, map_mul, splat(1))                                                     \
+  X(MAP_maximum, map_maximum, splat(-INFINITY))                                     \
+  X(MAP_minimum, map_minimum, splat(INFINITY))                                      \
+  IF_WIDE(X(CODE_INTEGER_add, integer_add, WHOLE_NUMBER(0))                         \
+              X(CODE_INTEGER_mul, integer_mul, WHOLE_NUMBER(1))                     \
+                  X(CODE_INTEGER_maximum, integer_maximum, WHOLE_NUMBER(INT64_MIN)) \
+                      X(CODE_INTEGER_minimum, integer_minimum, WHOLE_NUMBER(INT64_MAX)))
+
+/* A line of up to this many vectors is combined in order, and a longer one in four parts. */
+enum { SHORT_LINE = 8 };
+
+INLINE vec load_last(vec none, const char *x, ptrdiff_t count) {
+  return choose(lane_numbers() < (real_bits)count, load_part(x, count), none);
+}
+
+INLINE void combine_short_lines(elementwise *combine, vec none, vec *totals, const int count,
+                                lane from, ptrdiff_t length) {
+#define EACH_LINE(...)                          \
+  UNROLLED for (int i = 0; i < count; i++) {    \
+    const char *x = from.start + i * from.line; \
+    totals[i] = __VA_ARGS__;                    \
+  }
+  const ptrdiff_t whole = (size_t)most_of(length - 1, 0) / LANES;
+  const lane line = from;
+  from.start += whole * from.step;
+  EACH_LINE(load_last(none, x, length - whole * LANES))
+  for (ptrdiff_t v = 0; v < whole; v++) {
+    from.start = line.start + v * from.step;
+    EACH_LINE(combine(totals[i], load(x), none))
+  }
+#undef EACH_LINE
+}
+
+INLINE vec combine_long_line(elementwise *combine, vec none, const char *x, ptrdiff_t step,
+                             ptrdiff_t length) {
+  vec sums[4] = {none, none, none, none};
+  for (; length >= 4 * LANES; length -= 4 * LANES) {
+    UNROLLED for (int i = 0; i < 4; i++, x += step) sums[i] = combine(sums[i], load(x), none);
+  }
+  UNROLLED for (int i = 0; i < 3; i++) {
+    if (length >= LANES) sums[i] = combine(sums[i], load(x), none), x += step, length -= LANES;
+  }
+  if (length) sums[3] = combine(sums[3], load_last(none, x, length), none);
+  return combine(combine(sums[0], sums[1], none), combine(sums[2], sums[3], none), none);
+}
+
+INLINE void fold(elementwise *combine, vec none, lane to, lane from, ptrdiff_t lines,
+                 ptrdiff_t length) {
+  for (; lines > 0; lines -= LANES, to.start += LANES * to.line) {
+    const ptrdiff_t count = least_of(lines, LANES);
+    vec totals[LANES], total;
+    if (count == LANES && length <= SHORT_LINE * LANES) {
+      vec in_registers[LANES];
+      combine_short_lines(combine, none, in_registers, LANES, from, length);
+      total = combine_lanes(combine, in_registers);
+      from.start += LANES * from.line;
+    } else {
+      UNROLLED for (int i = 0; i < LANES; i++) totals[i] = none;
+      for (ptrdiff_t i = 0; i < count; i++, from.start += from.line) {
+        if (length <= SHORT_LINE * LANES) {
+          combine_short_lines(combine, none, totals + i, 1, from, length);
+        } else {
+          totals[i] = combine_long_line(combine, none, from.start, from.step, length);
+        }
+      }
+      total = combine_lanes(combine, totals);
+    }
+    if (to.line == SIZE) {
+      store_part(to.start, total, count);
+    } else {
+      for (ptrdiff_t i = 0; i < count; i++) {
+        memcpy(to.start + i * to.line, (char *)&total + i * SIZE, SIZE);
+      }
+    }
+  }
+}
+
+enum { REDUCE_VECTORS = 4, CASCADE_BITS = 4, CASCADE_LEVELS = 5 };
+
+/* Across an outer axis. Each level of the cascade takes 16 totals of the one below. */
+INLINE void cascade(elementwise *combine, vec none, char *to, const char *from, ptrdiff_t stride,
+                    int64_t depth, ptrdiff_t length) {
+  vec levels[CASCADE_LEVELS][REDUCE_VECTORS];
+  ptrdiff_t counts[REDUCE_VECTORS];
+  UNROLLED for (int v = 0; v < REDUCE_VECTORS; v++) {
+    counts[v] = most_of(least_of(length - v * LANES, LANES), 0);
+    UNROLLED for (int level = 0; level < CASCADE_LEVELS; level++) levels[level][v] = none;
+  }
+  for (int64_t k = 1; k <= depth; k++, from += stride) {
+    UNROLLED for (int v = 0; v < REDUCE_VECTORS; v++) {
+      levels[0][v] = combine(levels[0][v], load_part(from + v * VECTOR_BYTES, counts[v]), none);
+    }
+    UNROLLED for (int level = 1; level < CASCADE_LEVELS; level++) {
+      if (k < depth && k % (1 << CASCADE_BITS * level)) break;
+      UNROLLED for (int v = 0; v < REDUCE_VECTORS; v++) {
+        levels[level][v] = combine(levels[level][v], levels[level - 1][v], none);
+        levels[level - 1][v] = none;
+      }
+    }
+  }
+  UNROLLED for (int v = 0; v < REDUCE_VECTORS; v++) {
+    store_part(to + v * VECTOR_BYTES, levels[CASCADE_LEVELS - 1][v], counts[v]);
+  }
+}
+
+#define DEFINE_COMBINATION(code, function, none)                                              \
+  static void fold_##function(const map_instruction *instruction, const lane *lanes,          \
+                              ptrdiff_t lines, ptrdiff_t length) {                            \
+    fold(function, none, lanes[instruction->target], lanes[instruction->a], lines, length);   \
+  }                                                                                           \
+  static void cascade_##function(char *to, const char *from, ptrdiff_t stride, int64_t depth, \
+                                 ptrdiff_t length) {                                          \
+    cascade(function, none, to, from, stride, depth, length);                                 \
+  }
+COMBINATIONS(DEFINE_COMBINATION)
+
+static bool reduce_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
+  (void)scratch;
+  const reduce_job *job = untyped;
+  const view *to = job->to, *from = job->from;
+  const int32_t outer = to->rank - 1;
+  for (int64_t task = first; task < end; task++) {
+    int64_t start = task % job->strips * REDUCE_VECTORS * LANES, index = task / job->strips;
+    char *target = address_of(to->at) + offset_within(index, outer, to->shape, to->strides);
+    char *source = address_of(from->at) + offset_within(index, outer, to->shape, from->strides);
+#define CASCADE_CASE(code, function, none)                                                 \
+  case code:                                                                               \
+    cascade_##function(target + start * SIZE, source + start * SIZE, from->strides[outer], \
+                       from->shape[outer], to->shape[outer] - start);                      \
+    break;
+    switch (job->code) { COMBINATIONS(CASCADE_CASE) }
+  }
+  return true;
+}

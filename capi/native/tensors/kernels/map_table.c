@@ -1,0 +1,10 @@
+/* The kernels of maps and reductions. They are compiled for each instruction set and real kind, as
+ * TABLE_NAME. */
+#include "fused.h"
+
+const map_kernels TABLE_NAME = {
+    .reduce_length = REDUCE_VECTORS * LANES,
+    .function_for = function_for,
+    .map = map_run,
+    .reduce = reduce_run,
+};

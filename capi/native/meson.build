@@ -66,6 +66,7 @@ native_dep = declare_dependency(
     'select.c',
     'state.c',
     'tensors/bind.c',
+    'tensors/division.c',
     'tensors/indexing.c',
     'tensors/move.c',
     'tensors/patches.c',

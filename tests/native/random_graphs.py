@@ -11,6 +11,7 @@ from ferrule._native.ir import primitives as p
 from ferrule._native.ir.scans import scan
 from ferrule._native.ir.sizes import product
 from ferrule._native.passes.axes import independent
+from ferrule._native.passes.bands import bands_of
 from ferrule._native.tensors import tensor_variant
 
 WIDTHS = [1, 2, 3, 5, 8, 17, 33, 70]
@@ -194,4 +195,5 @@ class RandomGraph:
 
 def tensor_plan(program):
     data = Data()
-    return Writer([tensor_variant(program, data, independent(program))], data).write()
+    variant = tensor_variant(program, data, independent(program), list(bands_of(program)))
+    return Writer([variant], data).write()

@@ -1,8 +1,7 @@
 /* A call of a tensor variant: from the caller's arrays through scratch memory and back.
  *
- * Where rows are independent, they go through all steps a chunk at a time, so that scratch memory
- * stays in cache and does not grow with the batch. Threads then share the chunks. Otherwise they
- * share each step. */
+ * Where division.c finds a way, rows go through all steps a chunk at a time. Threads then share the
+ * chunks. Otherwise they share each step. */
 #include "program.h"
 
 #include <stdatomic.h>
@@ -11,19 +10,13 @@
 
 #include "base/array.h"
 #include "base/error.h"
-#include "base/threads.h"
+#include "division.h"
 #include "fpguard.h"
 #include "narrowing.h"
 #include "pool.h"
 #include "run_steps.h"
 
-enum {
-  MAX_STAGES = 64,
-  MAX_SYMBOLS = 256,
-  CHUNK_BYTES = 256 << 10,
-  LARGE_ROW_BYTES = 2 << 20, /* the steps of one such row keep all threads busy */
-  THREAD_COST = 1 << 20
-};
+enum { MAX_STAGES = 64, MAX_SYMBOLS = 256 };
 
 ferrule_status tensors_open(const int64_t *words, int64_t count, const char *data,
                             int64_t data_bytes, const kernel_set *kernels,
@@ -109,25 +102,25 @@ static ferrule_array as_array(const stage *stage, const bound_stage *bound, int6
 
 /* Takes the inputs' rows from `first` on through the steps. */
 static ferrule_status compute(const tensor_call *call, step_runner *runner, bound_stage *bound,
-                              int64_t first) {
+                              int cut, int64_t first) {
   const stage *stage = runner->stage;
   if (!runner_prepare(runner, bound)) return fail_memory();
   for (int64_t port = 0; port < stage->header.inputs + stage->header.slots; port++) {
     exchange(runner, &bound->ports[port], given(call, stage, port),
-             call->reversed && port < stage->header.inputs, stage->ports[port].row_axis, first,
+             call->reversed && port < stage->header.inputs, stage->ports[port].cut_axes[cut], first,
              false);
   }
   return run_steps(runner, bound->steps, bound->steps + stage->header.steps);
 }
 
 static void deliver(const tensor_call *call, const step_runner *runner, const bound_stage *bound,
-                    int64_t first) {
+                    int cut, int64_t first) {
   const stage *stage = runner->stage;
   for (const tensor_argument *output = call->outputs; output < call->outputs + call->output_count;
        output++) {
     const int64_t port = stage->header.inputs + stage->header.slots + output->port;
     exchange(runner, &bound->ports[port], output->array, call->reversed,
-             stage->ports[port].row_axis, first, true);
+             stage->ports[port].cut_axes[cut], first, true);
   }
 }
 
@@ -186,7 +179,7 @@ static ferrule_status measure(const tensor_call *call, const stage *stage, int64
   const view *result = &bound->ports[stage->header.inputs + stage->header.slots];
   if (result->rank || result->dtype != FERRULE_INT64) return fail_corrupt_stage();
   fp_state host = fp_enter();
-  ferrule_status status = compute(call, &runner, bound, 0);
+  ferrule_status status = compute(call, &runner, bound, CUT_ROWS, 0);
   fp_leave(host);
   if (status == FERRULE_OK) memcpy(value, address_of(result->at), sizeof *value);
   return report(call, status, runner.failure);
@@ -215,7 +208,7 @@ static ferrule_status run_whole(const tensor_call *call, step_runner *runner) {
   const int64_t updates = results + stage->header.results;
   bound_stage *bound;
   TRY(stage_bind(stage, call->sizes, &bound));
-  ferrule_status status = compute(call, runner, bound, 0);
+  ferrule_status status = compute(call, runner, bound, CUT_ROWS, 0);
   TRY(report(call, status, runner->failure));
   for (int32_t i = 0; i < call->output_count; i++) {
     const int64_t port = results + call->outputs[i].port;
@@ -231,43 +224,13 @@ static ferrule_status run_whole(const tensor_call *call, step_runner *runner) {
     ferrule_array update = as_array(stage, bound, port, false);
     exchange(runner, &bound->ports[port], state_replace(call->state, &update), false, -1, 0, true);
   }
-  deliver(call, runner, bound, 0);
+  deliver(call, runner, bound, CUT_ROWS, 0);
   return FERRULE_OK;
 }
 
 /* ---- A chunk of rows at a time ---- */
 
-typedef struct {
-  int64_t rows, chunk, chunks;
-  int32_t step_threads, chunk_threads;
-} division;
-
-static division divide_rows(const tensor_call *call) {
-  const stage_header *header = &last_stage(call->program)->header;
-  /* A region knows its own cost, which the header leaves out. */
-  const int64_t cost = header->regions ? INT64_MAX : call->sizes[header->cost];
-  const int64_t worthwhile = call->threads == 1 ? 1 : cost / THREAD_COST;
-  const int32_t threads =
-      worthwhile < 2 ? 1 : least_of(worthwhile, threads_for_call(call->threads));
-  division plan = {.chunks = 1, .step_threads = threads, .chunk_threads = 1};
-  if (header->row_symbol < 0 || header->updates || call->sizes[header->row_symbol] < 2) return plan;
-  const int64_t row_bytes = most_of(call->sizes[header->row_bytes], 1);
-  plan.rows = call->sizes[header->row_symbol];
-  plan.chunks = parts_of(plan.rows, most_of(header->least_rows, CHUNK_BYTES / row_bytes));
-  if (row_bytes < LARGE_ROW_BYTES || plan.chunks >= 8 * threads) {
-    plan.chunks = parts_of(plan.chunks, threads) * threads;
-    plan.step_threads = 1;
-    plan.chunk_threads = threads;
-  }
-  plan.chunk = parts_of(plan.rows, plan.chunks);
-  /* Whole register tiles, and whole vectors where they run across rows. */
-  const int64_t multiple = plan.chunk >= 48 ? 48 : plan.chunk >= 12 ? 6 : 1;
-  plan.chunk = parts_of(plan.chunk, multiple) * multiple;
-  plan.chunks = parts_of(plan.rows, plan.chunk);
-  return plan;
-}
-
-bool tensors_write_early(const tensor_call *call) { return divide_rows(call).chunks > 1; }
+bool tensors_write_early(const tensor_call *call) { return divide_call(call).chunks > 1; }
 
 typedef struct {
   const tensor_call *call;
@@ -282,7 +245,8 @@ static ferrule_status bind_chunk(const shared_chunks *shared, int64_t chunk, bou
   const division *plan = &shared->plan;
   int64_t symbols[MAX_SYMBOLS];
   memcpy(symbols, shared->call->sizes, stage->header.symbols * sizeof *symbols);
-  symbols[stage->header.row_symbol] = least_of(plan->chunk, plan->rows - chunk * plan->chunk);
+  const int64_t left_out = plan->rows - least_of(plan->chunk, plan->rows - chunk * plan->chunk);
+  symbols[stage->header.cuts[plan->cut].symbol] -= left_out;
   TRY(stage_bind(stage, symbols, bound));
   /* The ports must take these rows and nothing else, whatever the record says. */
   for (int64_t port = 0; port < port_count(stage); port++) {
@@ -290,11 +254,8 @@ static ferrule_status bind_chunk(const shared_chunks *shared, int64_t chunk, bou
     const stage_port *spec = &stage->ports[port];
     for (int32_t axis = 0; inside->at.base && axis < inside->rank; axis++) {
       const int64_t whole = shared->call->sizes[spec->shape[axis]];
-      if (axis == spec->row_axis
-              ? whole != plan->rows || inside->shape[axis] != symbols[stage->header.row_symbol]
-              : inside->shape[axis] != whole) {
-        return fail_corrupt_stage();
-      }
+      const bool is_cut = axis == spec->cut_axes[plan->cut];
+      if (inside->shape[axis] != whole - (is_cut ? left_out : 0)) return fail_corrupt_stage();
     }
   }
   return FERRULE_OK;
@@ -323,9 +284,9 @@ static void work_on_chunks(void *context, void *own, int64_t first, int64_t end)
     bound_stage *bound;
     ferrule_status status = bind_chunk(shared, chunk, &bound);
     if (status == FERRULE_OK)
-      status = compute(shared->call, &runner, bound, chunk * shared->plan.chunk);
+      status = compute(shared->call, &runner, bound, shared->plan.cut, chunk * shared->plan.chunk);
     if (status == FERRULE_OK) {
-      deliver(shared->call, &runner, bound, chunk * shared->plan.chunk);
+      deliver(shared->call, &runner, bound, shared->plan.cut, chunk * shared->plan.chunk);
     } else {
       if (runner.failure) shared->failure = runner.failure;
       shared->status = status;
@@ -334,7 +295,7 @@ static void work_on_chunks(void *context, void *own, int64_t first, int64_t end)
 }
 
 ferrule_status tensors_run(const tensor_call *call) {
-  shared_chunks shared = {.call = call, .plan = divide_rows(call)};
+  shared_chunks shared = {.call = call, .plan = divide_call(call)};
   shared.runner =
       (step_runner){.stage = last_stage(call->program), .threads = shared.plan.step_threads};
   for (int32_t i = 0; i < call->output_count; i++) {

@@ -18,6 +18,18 @@
 
 #include <stdint.h>
 
+/* A way to run the steps on a chunk at a time. A chunk of n rows takes n + margin of the symbol,
+ * and each port has the symbol's extent less a fixed number. Rows are independent, and have no
+ * margin. Bands are the lines of a grid, whose results need only the next lines of the inputs. */
+typedef struct {
+  int64_t symbol; /* or -1 if there is no such way */
+  int64_t margin;
+  int64_t least_rows; /* that make a chunk efficient */
+  int64_t row_bytes;  /* a size: one row's scratch */
+} stage_cut;
+
+enum { CUT_ROWS, CUT_BANDS, CUT_COUNT };
+
 typedef struct {
   int64_t symbols, formulas;
   int64_t early_formulas; /* those that ports, conditions and this header use */
@@ -25,10 +37,8 @@ typedef struct {
   int64_t inputs, slots, results, updates; /* the ports, in this order */
   int64_t buffers, places, regions, steps;
   int64_t may_fail; /* values may make a step fail */
-  /* Rows along this symbol are independent, so the steps may run on a chunk at a time; or -1. */
-  int64_t row_symbol;
-  int64_t least_rows;      /* that make a chunk efficient */
-  int64_t row_bytes, cost; /* sizes: one row's scratch, and the whole call's multiply-adds */
+  stage_cut cuts[CUT_COUNT];
+  int64_t cost; /* a size: the whole call's multiply-adds */
 } stage_header;
 
 /* The extent of a port's axis or, if `port` is -1, the result of stage number `axis`. */
@@ -52,7 +62,7 @@ typedef struct {
 typedef struct {
   int64_t key; /* a text */
   int64_t dtype, rank;
-  int64_t row_axis; /* whose extent is the row symbol, or -1 */
+  int64_t cut_axes[CUT_COUNT]; /* that run along each cut's symbol, or -1 */
   int64_t shape[15];
 } stage_port;
 

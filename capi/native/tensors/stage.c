@@ -36,8 +36,11 @@ static const void *section(stage *stage, int64_t count, size_t size) {
 static bool valid_sizes(const stage *stage, int64_t number) {
   const stage_header *header = &stage->header;
   const int64_t early = header->symbols + header->early_formulas;
-  bool valid = within(header->row_bytes, early) && within(header->cost, early) &&
-               within(header->least_rows, MAX_COUNT);
+  bool valid = within(header->cost, early);
+  for (const stage_cut *cut = header->cuts; valid && cut < header->cuts + CUT_COUNT; cut++) {
+    valid = cut->symbol >= -1 && cut->symbol < header->symbols && within(cut->margin, MAX_COUNT) &&
+            cut->least_rows > 0 && cut->least_rows < MAX_COUNT && within(cut->row_bytes, early);
+  }
   for (int64_t i = 0; valid && i < header->symbols; i++) {
     stage_symbol symbol = stage->symbols[i];
     valid = symbol.port == -1 ? within(symbol.axis, number)
@@ -60,8 +63,10 @@ static bool valid_sizes(const stage *stage, int64_t number) {
 static bool valid_port(const stage *stage, const stage_port *port) {
   const stage_header *header = &stage->header;
   bool valid = stage_text(stage, port->key) && port->dtype >= FERRULE_REAL32 &&
-               port->dtype <= FERRULE_BOOL && within(port->rank, FERRULE_MAX_RANK + 1) &&
-               port->row_axis >= -1 && port->row_axis < port->rank;
+               port->dtype <= FERRULE_BOOL && within(port->rank, FERRULE_MAX_RANK + 1);
+  for (int cut = 0; valid && cut < CUT_COUNT; cut++) {
+    valid = port->cut_axes[cut] >= -1 && port->cut_axes[cut] < port->rank;
+  }
   for (int64_t i = 0; valid && i < port->rank; i++) {
     valid = within(port->shape[i], header->symbols + header->early_formulas);
   }
@@ -97,9 +102,7 @@ bool stage_open(stage *stage, int64_t number, const int64_t *words, int64_t coun
   stage->ports = section(stage, port_count(stage), sizeof *stage->ports);
   stage->buffers = section(stage, header->buffers, sizeof *stage->buffers);
   stage->regions = section(stage, header->regions, sizeof *stage->regions);
-  bool valid = stage->words && within(header->early_formulas, header->formulas + 1) &&
-               header->row_symbol >= -1 && header->row_symbol < header->symbols &&
-               header->least_rows > 0;
+  bool valid = stage->words && within(header->early_formulas, header->formulas + 1);
   for (int64_t i = 0; valid && i < port_count(stage); i++)
     valid = valid_port(stage, &stage->ports[i]);
   for (int64_t i = 0; valid && i < header->regions; i++)

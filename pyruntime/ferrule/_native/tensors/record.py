@@ -13,6 +13,7 @@ from ferrule._native.format import MAX_RANK, Data
 from ferrule._native.ir import sizes
 from ferrule._native.ir.conditions import Condition
 from ferrule._native.ir.sizes import Factor, Size, Symbol
+from ferrule._native.passes.bands import Band
 from ferrule._native.tensors import memory
 from ferrule._native.tensors.steps import KINDS, Parameter, Step
 from ferrule._native.tensors.views import Buffer, View, itemsize, typical
@@ -24,6 +25,9 @@ _SCRATCH, _DATA, _WINDOW = range(3)
 
 #: How many rows should share each weight while it is in a register or the first cache.
 _WEIGHT_USES = 24
+#: Of a band's work, how much may go to cells that its neighbour computes too.
+_REPEATED_SHARE = 0.03
+_MOST_LINES = 1 << 20
 
 
 class StagePort(NamedTuple):
@@ -43,6 +47,7 @@ class Stage:
     #: What the earlier stages give, in order.
     measured: list[Symbol]
     row_symbol: Symbol | None
+    band: Band | None
 
     @property
     def ports(self) -> list[StagePort]:
@@ -94,6 +99,15 @@ class _Sizes:
         return self._numbers[size]
 
 
+def _with_extent(size: Size, symbol: Symbol | None, extent: int) -> Size:
+    return sizes.substitute(size, lambda factor: extent if factor is symbol else None)
+
+
+def _axis_of(view: View, symbol: Symbol | None) -> int:
+    along = (axis for axis, n in enumerate(view.shape) if symbol and symbol in sizes.symbols_in(n))
+    return next(along, -1)
+
+
 class _StageWriter:
     def __init__(self, stage: Stage, data: Data) -> None:
         self.stage, self.data, self.size = stage, data, _Sizes(stage)
@@ -116,14 +130,10 @@ class _StageWriter:
                 self.places.append([root])
         self.buffers = {buffer: i for i, buffer in enumerate(dict.fromkeys(roots + windows))}
         self.regions: list[tuple[int, int]] = []
-
-    def row_axis(self, view: View) -> int:
-        symbol = self.stage.row_symbol
-        row = symbol and sizes.of_factor(symbol)
-        return view.shape.index(row) if row is not None and row in view.shape else -1
+        self.cut_symbols = stage.row_symbol, stage.band and stage.band.symbol
 
     def for_one_row(self, size: Size) -> Size:
-        return sizes.substitute(size, lambda factor: 1 if factor is self.stage.row_symbol else None)
+        return _with_extent(size, self.stage.row_symbol, 1)
 
     def least_rows(self) -> int:
         """Enough that the weights of every costly product are used several times over."""
@@ -140,13 +150,31 @@ class _StageWriter:
                     )
         return least
 
+    def cuts(self, scratch: Size, cost: Size) -> list[int]:
+        """A stage_cut for the rows, and one for the band."""
+        row, band, symbols = self.stage.row_symbol, self.stage.band, list(self.size.symbols)
+        rows = bands = [-1, 0, 1, self.size(0)]
+        if row is not None:
+            rows = [symbols.index(row), 0, self.least_rows(), self.size(self.for_one_row(scratch))]
+        if band is not None:
+
+            def for_lines(size: Size, count: int) -> Size:
+                return _with_extent(size, band.symbol, band.margin + count)
+
+            one, two = (typical(for_lines(cost, count)) for count in (1, 2))
+            repeated = max(one / max(two - one, 1) - 1, 0)  # lines' worth, in each band
+            least = min(int(repeated / _REPEATED_SHARE) + 1, _MOST_LINES)
+            line_bytes = self.size(for_lines(scratch, 2) - for_lines(scratch, 1))
+            bands = [symbols.index(band.symbol), band.margin, least, line_bytes]
+        return rows + bands
+
     def port(self, port: StagePort) -> list[int]:
         shape = list(map(self.size, port.view.shape))
         head = (
             self.data.text(port.key),
             dtype_code(port.dtype),
             len(shape),
-            self.row_axis(port.view),
+            *(_axis_of(port.view, symbol) for symbol in self.cut_symbols),
         )
         return [*head, *shape, *[0] * (MAX_RANK - len(shape))]
 
@@ -201,23 +229,16 @@ class _StageWriter:
         ]
         largest = [max(place, key=memory.typical_bytes) for place in self.places]
         scratch = sum(buffer.count * itemsize(buffer.dtype) for buffer in largest)
-        row_bytes = size(0 if stage.row_symbol is None else self.for_one_row(scratch))
-        cost = size(sum(step.cost for step in stage.steps))
+        total = sum(step.cost for step in stage.steps)
+        cuts, cost = self.cuts(scratch, total), size(total)
         early = len(size.formulas)
         buffers = [self.buffer(buffer) for buffer in self.buffers]
         stream = [*(self.view(port.view) for port in stage.ports), *map(self.step, self.steps)]
-        row_symbol = -1 if stage.row_symbol is None else list(size.symbols).index(stage.row_symbol)
         header = [
             *(len(size.symbols), len(size.formulas), early, len(conditions)),
             *map(len, (stage.inputs, stage.slots, stage.results, stage.updates)),
             *(len(buffers), len(self.places), len(self.regions), len(self.steps)),
-            *(
-                any(step.may_fail for step in self.steps),
-                row_symbol,
-                self.least_rows(),
-                row_bytes,
-                cost,
-            ),
+            *(any(step.may_fail for step in self.steps), *cuts, cost),
         ]
         rows: list[Sequence[int]] = [header, *size.symbols.values(), *size.formulas, *conditions]
         return [word for row in (*rows, *ports, *buffers, *self.regions, *stream) for word in row]

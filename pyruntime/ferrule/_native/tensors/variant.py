@@ -21,6 +21,7 @@ from ferrule._native.format import (
 from ferrule._native.ir import Node, Program, sizes
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.sizes import Symbol
+from ferrule._native.passes.bands import Band
 from ferrule._native.tensors import products
 from ferrule._native.tensors.placement import stored_dtype
 from ferrule._native.tensors.record import Stage, StagePort, write_record
@@ -45,7 +46,12 @@ def _as_steps_take_it(node: Node, inputs: Sequence[Node]) -> Node | None:
     return None
 
 
-def _stage(program: Program, measured: list[Symbol], row_symbol: Symbol | None) -> Stage:
+def _stage(
+    program: Program,
+    measured: list[Symbol],
+    row_symbol: Symbol | None = None,
+    band: Band | None = None,
+) -> Stage:
     steps = Steps()
     inputs = {e.key: e.node for e in program.inputs if e.node is not None and not e.is_unread}
     leaves = [*inputs.values(), *program.slots.values()]
@@ -75,7 +81,7 @@ def _stage(program: Program, measured: list[Symbol], row_symbol: Symbol | None) 
         c for c in program.graph.conditions if not later.intersection(sizes.symbols_in(c.size))
     ]
     return Stage(
-        ports(inputs), slots, results, updates, steps.all, conditions, measured, row_symbol
+        ports(inputs), slots, results, updates, steps.all, conditions, measured, row_symbol, band
     )
 
 
@@ -96,8 +102,10 @@ def _can_chunk(program: Program, symbol: Symbol) -> bool:
     return not program.updates and not program.measures
 
 
-def tensor_variant(program: Program, data: Data, independent: Sequence[Symbol] = ()) -> Variant:
-    """Rows along the `independent` symbols may be computed apart."""
+def tensor_variant(
+    program: Program, data: Data, independent: Sequence[Symbol] = (), bands: Sequence[Band] = ()
+) -> Variant:
+    """Rows along the `independent` symbols may be computed apart, and so may `bands`."""
     checks = [
         c._replace(holds=p.reduce("min", c.holds, range(c.holds.rank))) for c in program.checks
     ]
@@ -106,11 +114,12 @@ def tensor_variant(program: Program, data: Data, independent: Sequence[Symbol] =
         raise NotLowerable(f"more than {_MAX_STAGES - 1} of its sizes depend on values")
     symbols = list(program.measures)
     stages = [
-        _stage(replace(program, results={"": scalar}, updates={}, checks=()), symbols[:i], None)
+        _stage(replace(program, results={"": scalar}, updates={}, checks=()), symbols[:i])
         for i, scalar in enumerate(program.measures.values())
     ]
     row_symbol = next((symbol for symbol in independent if _can_chunk(program, symbol)), None)
-    stages.append(_stage(program, symbols, row_symbol))
+    band = next((band for band in bands if band.symbol is not row_symbol), None)
+    stages.append(_stage(program, symbols, row_symbol, band))
     record = write_record(stages, data)
 
     inputs = tuple(

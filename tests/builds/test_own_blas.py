@@ -1,5 +1,6 @@
 """The host and torch each keep their own BLAS, though the routines have the same names."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -55,4 +56,6 @@ def test_a_rebinding_that_cannot_be_done_is_an_error(tmp_path):
     )
     sources = ["bundled_blas.c", "sealed_pages.c"]
     message = fail_host(tmp_path, sources, {"FERRULE_PRELOAD": library})
-    assert f"{library} would call this program's BLAS" in message and "Permission denied" in message
+    # conda's NumPy is hardened too, and is loaded first.
+    assert re.search(r"(hardened|numpy/\S+)\.so would call this program's BLAS", message)
+    assert "Permission denied" in message

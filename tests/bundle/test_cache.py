@@ -46,6 +46,7 @@ def test_the_second_run_starts_no_python_and_gives_the_same_bits(steps, cache, t
     assert steps(path, "call", FERRULE_PLAN_CACHE=" Off ").has_python
 
 
+@pytest.mark.skipif(not hasattr(torch, "export"), reason="this torch is too old to export")
 def test_an_exported_model_is_cached_too(steps, cache, tmp_path):
     module, batch = dense([3, 5, 3]), {0: torch.export.Dim("batch")}
     program = torch.export.export(module, (torch.from_numpy(X),), dynamic_shapes=[batch])

@@ -377,7 +377,7 @@ static void a_time_loop_does_not_grow(void) {
     ferrule_tensor tensor = {0};
     ferrule_dict results = {0};
     OK(ferrule_dict_create(&results));
-    for (int call = 0; call < 2000; call++) step(net, &tensor, results, 1);
+    for (int call = 0; call < 8000; call++) step(net, &tensor, results, 1);
     long memory = resident_kilobytes();
     int64_t handles = live_handles();
     for (int call = 0; call < calls[engine]; call++) step(net, &tensor, results, call % 4 == 0);

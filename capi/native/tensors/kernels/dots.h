@@ -50,13 +50,15 @@ static void multiply_dots(const contract_job *job, product_tile t, ptrdiff_t row
   for (ptrdiff_t wide; columns > 0; columns -= wide) {
     wide = least_of(columns, LANES);
 #define STRIP_OF(count) \
-  if (count <= LANES && wide == count) dot_strip(t, rows, count <= LANES ? count : 1);
-    STRIP_OF(1)
-    STRIP_OF(2)
-    STRIP_OF(3)
-    STRIP_OF(4) STRIP_OF(5)
+  if (count <= LANES && wide == count) dot_strip(t, rows, count <= LANES ? count : 1)
+    STRIP_OF(1);
+    STRIP_OF(2);
+    STRIP_OF(3);
+    STRIP_OF(4);
+    STRIP_OF(5);
+    _Static_assert(MAX_DOT_COLUMNS == 5, "each count needs its strip");
 #undef STRIP_OF
-        t.b += wide * t.b_stride;
+    t.b += wide * t.b_stride;
     t.c += wide * SIZE;
     if (t.addend) t.addend += wide * SIZE;
   }

@@ -42,9 +42,11 @@ def _run(program: Path, loop: str, rounds: int) -> list[float]:
 def measure(settings: Settings) -> Report:
     rows = []
     for loop, title in LOOPS.items():
-        (expected, theirs), (found, ours) = (
-            _run(program, loop, 30 * settings.rounds) for program in _programs()
-        )
+        turns = [
+            [_run(program, loop, 30 * settings.rounds) for program in _programs()]
+            for _ in range(1 + settings.rounds // 4)
+        ]
+        (expected, theirs), (found, ours) = map(min, zip(*turns))
         if not abs(found / expected - 1) < 1e-4:
             raise SystemExit(f"{loop}: the loss is {found}, but {expected} in libtorch")
         rows.append([title, figure(1e6 * theirs), figure(1e6 * ours), at_most(ours / theirs, GOAL)])

@@ -71,6 +71,10 @@ class TorchScriptEngine(TorchEngine):
         return "forward" in self._callable and self._effects["forward"].writes_inputs
 
     def is_stateful(self) -> bool:
+        return self._is_stateful
+
+    @functools.cached_property
+    def _is_stateful(self) -> bool:
         return any(method.keeps_state for method in self._callable.values())
 
     def draws(self, is_seeded: bool) -> bool:

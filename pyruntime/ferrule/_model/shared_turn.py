@@ -19,6 +19,7 @@ class SharedTurn:
         """`give` returns the packed state, or None if the plans have no use for it."""
         self._address, self._take, self._give = address, take, give
         self._lock, self._depth = threading.RLock(), 0
+        self._state = ffi.new("void **"), ffi.new("size_t *")
         #: The state has changed here, or plans that need it have come.
         self.is_news = False
 
@@ -33,7 +34,8 @@ class SharedTurn:
             return
         lib.ferrule_internal_model_take_turn(self._address)
         try:
-            data, size = ffi.new("void **"), ffi.new("size_t *")
+            data, size = self._state
+            data[0] = ffi.NULL
             check(lib.ferrule_internal_model_read_state(self._address, data, size))
             if data[0]:
                 self._take(ffi.buffer(ffi.gc(data[0], lib.free), size[0])[:])

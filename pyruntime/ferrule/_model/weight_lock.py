@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import time
-from typing import Iterator
 
 _POLL_SECONDS = 1e-4
 
@@ -36,16 +34,30 @@ class WeightLock:
     def __exit__(self, *exception: object) -> None:
         self._users.pop()
 
-    @contextlib.contextmanager
-    def alone(self) -> Iterator[None]:
+    def alone(self) -> _Alone:
         """Have the model to oneself. Those who waited for the last turn go first."""
-        while self._waiting:
+        return _Alone(self)
+
+
+class _Alone:
+    __slots__ = ("_lock",)
+
+    def __init__(self, lock: WeightLock) -> None:
+        self._lock = lock
+
+    def __enter__(self) -> None:
+        lock = self._lock
+        while lock._waiting:
             time.sleep(_POLL_SECONDS)
-        with self._gate:
-            self._is_closed = True
-            try:
-                while self._users:
-                    time.sleep(_POLL_SECONDS)
-                yield
-            finally:
-                self._is_closed = False
+        lock._gate.acquire()
+        try:
+            lock._is_closed = True
+            while lock._users:
+                time.sleep(_POLL_SECONDS)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock._is_closed = False
+        self._lock._gate.release()

@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 from types import ModuleType
-from typing import Any, ContextManager
+from typing import Any, Callable, ContextManager, TypeVar
 
 import numpy as np
 
 from ferrule._host import imports
 from ferrule._values.arrays import Value
 
+_Result = TypeVar("_Result")
 _AS_IT_IS = contextlib.nullcontext()
+_IS_PRIVATE = "_ferrule_is_private"
 _WAS_ZEROED = "_ferrule_was_zeroed"
 
 
@@ -32,18 +34,34 @@ def tracking() -> ContextManager[Any]:
     return _AS_IT_IS if torch.is_grad_enabled() else torch.enable_grad()
 
 
+def tracked(function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """A call within `tracking`, at less cost."""
+    if imports.require_torch().is_grad_enabled():
+        return function(*arguments)
+    with tracking():
+        return function(*arguments)
+
+
 def kept_copy(value: Value) -> Value:
     """A contiguous copy that stays in the graph. Autograd cannot see a caller's later writes."""
     if isinstance(value, np.ndarray):
         return value.copy()
+    if _IS_PRIVATE in value.__dict__:
+        return value
     return value.clone(memory_format=imports.require_torch().contiguous_format)
+
+
+def mark_private(result: Value) -> None:
+    """For a tensor that no handle shows the caller. Unless it is a view, it needs no copy."""
+    if getattr(result, "grad_fn", None) and steps().owns_packed_memory(result):
+        setattr(result, _IS_PRIVATE, True)
 
 
 def drop_gradient(leaf: Value) -> None:
     """Its gradient reads as zeros from now on, without the cost of making and adding to them."""
     if leaf.grad is not None:
         leaf.grad = None
-        setattr(leaf, _WAS_ZEROED, True)
+        leaf.__dict__[_WAS_ZEROED] = True
 
 
 def gradient_of(value: Value) -> Value:

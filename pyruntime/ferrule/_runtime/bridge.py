@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import threading
 from typing import Any, Callable, TypeVar
 
@@ -55,27 +56,29 @@ class Arrays:
 
 def tensor_value(tensor: Any) -> Value:
     """The value behind a C tensor object, or None for NULL."""
-    if not tensor:
-        return None
-    if tensor not in peers:
+    peer = peers.get(tensor)
+    if peer is None:
+        if not tensor:
+            return None
         plain = lib.ferrule_internal_tensor_plain(tensor)
         if plain:
             return arrays.view(plain)[1]
         with _adopting:
             if tensor not in peers:
                 peers[tensor] = _adopt(tensor)
-    peer = peers[tensor]
+        peer = peers[tensor]
     if type(peer) is Assigned:
         with imports.require_torch().enable_grad():
             peer = peers[tensor] = peer.joined()
     return peer
 
 
-def _operand(tensor: Any) -> Value:
+def _read_operand(value: Any) -> Value:
     """The same for what only reads the value, and so can do with an equal one elsewhere."""
-    peer = peers.get(tensor)
-    stand_in = peer.stand_in() if type(peer) is Assigned else None
-    return tensor_value(tensor) if stand_in is None else stand_in
+    peer = peers.get(value.pointer)
+    if type(peer) is Assigned:
+        peer = peer.stand_in()
+    return tensor_value(value.pointer) if peer is None else peer
 
 
 def _adopt(tensor: Any) -> Value:
@@ -104,13 +107,10 @@ def new_tensor(value: Value) -> Any:
             value = value.resolve_conj().resolve_neg()
         if value.is_cuda:
             cuda.wait_unless_queued(value)
-    return _register(lib.ferrule_internal_tensor_new(arrays.descriptor(value), tracked), value)
-
-
-def _register(address: Any, peer: Any) -> Any:
+    address = lib.ferrule_internal_tensor_new(arrays.descriptor(value), tracked)
     if not address:
         raise MemoryError
-    peers[address] = peer
+    peers[address] = value
     return address
 
 
@@ -134,14 +134,15 @@ def _write_text(value: Any, text: str | bytes) -> None:
     ffi.memmove(value.pointer, data, len(data))
 
 
+_TEXT = ffi.typeof("char *")
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "i": lambda value: value.integer,
-    "d": lambda value: value.real,
-    "s": lambda value: arrays.text(ffi.cast("char *", value.pointer)),
+    "i": operator.attrgetter("integer"),
+    "d": operator.attrgetter("real"),
+    "s": lambda value: arrays.text(ffi.cast(_TEXT, value.pointer)),
     "b": lambda value: ffi.buffer(value.pointer, value.integer)[:],
-    "p": lambda value: value.pointer,
+    "p": operator.attrgetter("pointer"),
     **dict.fromkeys("Tt", lambda value: tensor_value(value.pointer)),
-    **dict.fromkeys("Vv", lambda value: _operand(value.pointer)),
+    **dict.fromkeys("Vv", _read_operand),
     **dict.fromkeys("MRO", lambda value: peers[value.pointer]),
     **dict.fromkeys("AW", Arrays),
     "E": _read_entries,

@@ -9,10 +9,10 @@ from ferrule._base.errors import Error, Status, as_error, check, listing
 from ferrule._engines.input_copies import Copy, Recording
 from ferrule._host import imports
 from ferrule._runtime import ftorch_rules
-from ferrule._runtime.autograd import drop_gradient, kept_copy, steps, tracking
+from ferrule._runtime.autograd import drop_gradient, kept_copy, mark_private, steps, tracking
 from ferrule._runtime.bridge import Arrays, entry, new_tensor, peers
 from ferrule._runtime.delivery import check_fit
-from ferrule._runtime.writes import changing, convert, memory_of, set_owner, write
+from ferrule._runtime.writes import changing, convert, memory_of, owners_of, set_owner, write
 from ferrule._training.settings import Settings
 from ferrule._values import cuda
 from ferrule._values.arrays import Value, dtype_name, text, to_torch
@@ -22,6 +22,8 @@ from ferrule.capi import ffi, lib
 if TYPE_CHECKING:
     from ferrule._model.peer import ModelPeer
     from ferrule._training.learner import Learner
+
+_ENTRIES = ffi.typeof("ferrule_internal_entry *")
 
 
 @contextlib.contextmanager
@@ -42,8 +44,15 @@ def _learner_of(model: ModelPeer, trains: bool = False) -> Iterator[Learner]:
         raise as_error(error, model.name) from error
 
 
+def _kind_of(value: Value) -> tuple[Any, str]:
+    return value.shape, dtype_name(value.dtype)
+
+
 def _take(model: ModelPeer, results: Results, outputs: Inputs, arrays: Arrays) -> list[Value]:
     """The result for each output, once all are known to fit. A scalar also fits shape [1]."""
+    values = list(results.values())
+    if list(map(_kind_of, values)) == [_kind_of(output) for _, output in outputs]:
+        return values
     if ftorch_rules.apply_to(model):
         results = ftorch_rules.fitted(results, outputs)
     values = select(results, outputs)
@@ -66,6 +75,8 @@ def _run(
     if not training:
         with model.calling("forward"):
             return _take(model, model.engine.run("forward", inputs, None), outputs, arrays)
+    if learner.is_the_same_in_training:
+        return _take(model, learner.run(inputs, lambda: None), outputs, arrays)
     state, seed = learner.get_state(), model.stream.seed
     drawing = model.stream.drawing() if learner.may_draw else contextlib.nullcontext()
     try:
@@ -81,7 +92,7 @@ def _run(
 
 
 def _addresses(entries: Any, count: int) -> list[Any]:
-    return [entry.tensor for entry in ffi.cast("ferrule_internal_entry *", entries)[0:count]]
+    return [entry.tensor for entry in ffi.cast(_ENTRIES, entries)[0:count]]
 
 
 def _write_to_input(address: Any, given: Value, copy: Copy, keep_graph: bool) -> None:
@@ -116,6 +127,7 @@ def model_forward_tensors(
             target = _addresses(input_entries, len(inputs))[index]
             _write_to_input(target, inputs[index][1], copy, bool(keep_graph))
         for target, (_, output), value in zip(targets, outputs, values):
+            mark_private(value)
             write(target, output, value if keep_graph else to_torch(value).detach())
 
 
@@ -147,6 +159,8 @@ class Optimizer:
             optimizer = make_optimizer(parameters, settings)
         optimizer.param_groups[0]["lr"] = settings.get("learning_rate", 1e-3)
         self._parameters, self._step = parameters, steps().quick_step(optimizer)
+        self._owners = owners_of(parameters)
+        self._one_on_each_gpu = list({p.device: p for p in parameters if p.is_cuda}.values())
 
     def zero_gradients(self) -> None:
         """As in torch, `step` then skips a parameter until a `backward` has reached it."""
@@ -154,9 +168,9 @@ class Optimizer:
             drop_gradient(parameter)
 
     def step(self) -> None:
-        with changing(self._parameters):
+        with changing(self._owners):
             self._step()
-        for parameter in {p.device: p for p in self._parameters if p.is_cuda}.values():
+        for parameter in self._one_on_each_gpu:
             cuda.wait_unless_queued(parameter)
 
 

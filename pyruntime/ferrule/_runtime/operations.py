@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrule._base.errors import Error, Status, listing
 from ferrule._host import imports
-from ferrule._runtime.autograd import kept_copy, steps, tracking
+from ferrule._runtime.autograd import kept_copy, steps, tracked, tracking
 from ferrule._runtime.bridge import entry
 from ferrule._values.arrays import Value, dtype_name, is_real, to_numpy, to_torch
 from ferrule._values.devices import torch_device
@@ -28,7 +28,7 @@ _BINARY: dict[str, Callable[..., Value]] = {
     "power": operator.pow,
 }
 #: Their derivatives do not need their operands.
-_LINEAR = ("negate", "sum", "mean", "add", "subtract")
+_LINEAR = ("add", "subtract")
 _LOSSES = ("mse", "cross_entropy")
 _REDUCTIONS = ("none", "mean", "sum")
 _TYPE_NAMES = dict(
@@ -37,13 +37,24 @@ _TYPE_NAMES = dict(
 _TYPE_NAMES.update(float32="Float", float64="Double")
 
 
-def _operands(*values: Value, are_kept: bool = True) -> list[Value]:
-    """As tensors on one device. A graph gets copies: autograd cannot see the caller's writes."""
-    tensors = [value for value in values if not isinstance(value, np.ndarray)]
-    if are_kept and any([tensor.requires_grad for tensor in tensors]):
-        values = tuple(map(kept_copy, values))
-    devices = [tensor.device for tensor in tensors if tensor.is_cuda]
-    return [to_torch(value).to(devices[0]) if devices else to_torch(value) for value in values]
+def _operands(first: Value, second: Value) -> tuple[Value, Value]:
+    """As tensors on one device."""
+    first, second = to_torch(first), to_torch(second)
+    if first.is_cuda or second.is_cuda:
+        device = first.device if first.is_cuda else second.device
+        return first.to(device), second.to(device)
+    return first, second
+
+
+def _is_tracked(value: Value) -> bool:
+    return not isinstance(value, np.ndarray) and value.requires_grad
+
+
+def _as_graph_keeps(first: Value, second: Value, is_product: bool = False) -> tuple[Value, Value]:
+    """A graph gets copies of what its derivative needs: autograd cannot see the caller's writes."""
+    needs = _is_tracked(first), _is_tracked(second)
+    keeps_second, keeps_first = needs if is_product else (any(needs),) * 2
+    return kept_copy(first) if keeps_first else first, kept_copy(second) if keeps_second else second
 
 
 def _choose(name: str, names: Any, what: str) -> None:
@@ -52,8 +63,6 @@ def _choose(name: str, names: Any, what: str) -> None:
 
 
 def _check_broadcast(operation: str, first: Value, second: Value) -> None:
-    if first.shape == second.shape:
-        return
     extents = zip(reversed(first.shape), reversed(second.shape))
     if any(left != right and 1 not in (left, right) for left, right in extents):
         raise Error(
@@ -65,17 +74,25 @@ def _check_broadcast(operation: str, first: Value, second: Value) -> None:
 
 @entry
 def tensor_apply(operation: str, first: Value, second: Value) -> Value:
-    functions = _UNARY if second is None else _BINARY
-    _choose(operation, functions, f"operation on {'one tensor' if second is None else 'two'}")
-    if second is not None:
+    if second is None:
+        _choose(operation, _UNARY, "operation on one tensor")
+        if operation == "mean" and "int" in dtype_name(first.dtype):
+            raise Error(
+                Status.DTYPE, "A tensor of integers has no mean. Convert it to a real kind."
+            )
+        return tracked(_UNARY[operation], to_torch(first))
+    _choose(operation, _BINARY, "operation on two")
+    return tracked(_apply_to_two, operation, first, second)
+
+
+def _apply_to_two(operation: str, first: Value, second: Value) -> Value:
+    if operation == "power" and isinstance(second, np.ndarray) and second.ndim == 0:
+        return to_torch(kept_copy(first) if _is_tracked(first) else first).pow(second.item())
+    if first.shape != second.shape:
         _check_broadcast(operation, first, second)
-    if operation == "mean" and "int" in dtype_name(first.dtype):
-        raise Error(Status.DTYPE, "A tensor of integers has no mean. Convert it to a real kind.")
-    with tracking():
-        if operation == "power" and isinstance(second, np.ndarray) and second.ndim == 0:
-            return _operands(first)[0] ** second.item()
-        given = [first] if second is None else [first, second]
-        return functions[operation](*_operands(*given, are_kept=operation not in _LINEAR))
+    if operation not in _LINEAR:
+        first, second = _as_graph_keeps(first, second, is_product=operation == "multiply")
+    return _BINARY[operation](*_operands(first, second))
 
 
 @entry
@@ -100,7 +117,7 @@ def tensor_loss(loss: str, estimate: Value, target: Value, reduction: str) -> Va
         )
     torch = imports.require_torch()
     with tracking():
-        estimate, target = _operands(estimate, target)
+        estimate, target = _operands(*_as_graph_keeps(estimate, target))
         if estimate.dtype != target.dtype:
             kind = torch.promote_types(estimate.dtype, target.dtype)
             estimate, target = estimate.to(kind), target.to(torch.int64 if has_labels else kind)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule._base.errors import Error, Status
 from ferrule._host import imports
-from ferrule._runtime.autograd import tracking
+from ferrule._runtime.autograd import tracked, tracking
 from ferrule._runtime.bridge import entry, peers, tensor_value
 from ferrule._values import cuda, places
 from ferrule._values.arrays import (
@@ -33,11 +33,17 @@ def set_owner(weight: Value, model_address: Any) -> None:
     setattr(weight, _OWNER, model_address)
 
 
-def changing(values: Iterable[Value]) -> ContextManager[None]:
-    """Keep calls away from the models that own any of these, and renew their plans afterwards."""
-    owners = {getattr(value, _OWNER, None) for value in values} - {None}
-    models = sorted((peers[address] for address in owners), key=id)
-    return models[0].changing() if len(models) == 1 else _changing_all(models)
+def owners_of(values: Iterable[Value]) -> list[Any]:
+    """The models that any of these are weights of, in the order in which to lock them."""
+    addresses = {getattr(value, _OWNER, None) for value in values} - {None}
+    return sorted((peers[address] for address in addresses), key=id)
+
+
+def changing(models: list[Any]) -> ContextManager[None]:
+    """Keep calls away from the models, and renew their plans afterwards."""
+    if len(models) > 1:
+        return _changing_all(models)
+    return models[0].changing() if models else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -66,8 +72,9 @@ def memory_of(address: Any) -> Value:
 
 def convert(source: Value, target: Value, what: str) -> Value:
     """`source` as `write` takes it, after a check that it fits `target`'s shape and dtype."""
-    if tuple(source.shape) != tuple(target.shape):
-        if {tuple(source.shape), tuple(target.shape)} != {(), (1,)}:
+    shape = source.shape
+    if shape != target.shape:
+        if (shape, target.shape) not in (((), (1,)), ((1,), ())):
             raise Error(
                 Status.SHAPE,
                 f"{what} has shape {list(source.shape)}, but the tensor that is to take it has "
@@ -118,7 +125,7 @@ def write(address: Any, target: Value, source: Value) -> None:
     memory = to_torch(target).detach()
     # The source may overlap the target.
     if _is_variable(target) or not is_tracked:
-        with changing([target]):
+        with changing(owners_of([target])):
             memory.copy_(to_torch(copy(source)))
     else:
         with tracking():
@@ -132,15 +139,17 @@ def write(address: Any, target: Value, source: Value) -> None:
 @entry
 def tensor_assign(address: Any, source: Value) -> None:
     target = memory_of(address)
-    with contextlib.nullcontext() if isinstance(source, np.ndarray) else tracking():
+    if isinstance(source, np.ndarray):
         write(address, target, convert(source, target, "The value"))
+    else:
+        write(address, target, tracked(convert, source, target, "The value"))
 
 
 @entry
 def tensor_mark_written(address: Any) -> None:
     value = memory_of(address)
     if _is_variable(value):
-        with changing([value]):
+        with changing(owners_of([value])):
             value.detach().mul_(1)  # A graph that holds its old values must refuse `backward`.
     else:
         _rebind(address, value if isinstance(value, np.ndarray) else value.detach(), False)

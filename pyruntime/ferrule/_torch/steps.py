@@ -9,12 +9,17 @@ from typing import Any, Callable
 
 import torch
 
+_MOST_JOINED = 1 << 16
 _REDUCTIONS: dict[str, Any] = {"none": 0, "mean": 1, "sum": 2}
 
 
 def mse(estimate: torch.Tensor, target: torch.Tensor, reduction: str) -> torch.Tensor:
     """For operands of one shape."""
     return torch._C._nn.mse_loss(estimate, target, _REDUCTIONS[reduction])
+
+
+def owns_packed_memory(tensor: torch.Tensor) -> bool:
+    return tensor._base is None and tensor.is_contiguous()
 
 
 def backward(tensor: torch.Tensor, seed: torch.Tensor | None, retain_graph: bool) -> None:
@@ -54,11 +59,20 @@ class _Adam:
     def __init__(self, group: dict[str, Any], decays_weights: bool) -> None:
         self._group, self._decays_weights = group, decays_weights
         self._steps = dict.fromkeys(group["params"], 0)
+        weights, count = group["params"], 3 if group["amsgrad"] else 2
+        sizes = [weight.numel() for weight in weights]
+        #: The moments of all weights and their scales, each as one tensor, if they are few.
+        self._joined: list[torch.Tensor] = []
+        if len({(w.dtype, w.device) for w in weights}) == 1 and sum(sizes) <= _MOST_JOINED:
+            self._joined = [weights[0].new_zeros(sum(sizes)) for _ in range(count + 1)]
+            *moments, self._scales = (
+                [part.view(weight.shape) for part, weight in zip(whole.split(sizes), weights)]
+                for whole in self._joined
+            )
+        else:
+            moments = [list(map(torch.zeros_like, weights)) for _ in range(count)]
         #: For each weight: the mean gradient, its mean square and AMSGrad's peak of that.
-        self._moments = {
-            weight: [torch.zeros_like(weight) for _ in range(3 if group["amsgrad"] else 2)]
-            for weight in group["params"]
-        }
+        self._moments = dict(zip(weights, zip(*moments)))
 
     def __call__(self, weights: list[Any], gradients: list[Any]) -> None:
         group = self._group
@@ -71,15 +85,28 @@ class _Adam:
             self._steps[weight] += 1
         steps = [self._steps[weight] for weight in weights]
         means, squares, *peaks = map(list, zip(*(self._moments[weight] for weight in weights)))
-        torch._foreach_lerp_(means, gradients, 1 - beta1)
-        torch._foreach_mul_(squares, beta2)
-        torch._foreach_addcmul_(squares, gradients, gradients, 1 - beta2)
-        if peaks:
-            torch._foreach_maximum_(peaks[0], squares)
-        scales = torch._foreach_sqrt(peaks[0] if peaks else squares)
-        torch._foreach_div_(scales, [(1 - beta2**step) ** 0.5 for step in steps])
-        torch._foreach_add_(scales, group["eps"])
+        if self._joined and len(weights) == len(self._steps) and len(set(steps)) == 1:
+            self._advance_joined(torch._C._nn.flatten_dense_tensors(gradients), steps[0])
+            scales = self._scales
+        else:
+            torch._foreach_lerp_(means, gradients, 1 - beta1)
+            torch._foreach_mul_(squares, beta2)
+            torch._foreach_addcmul_(squares, gradients, gradients, 1 - beta2)
+            if peaks:
+                torch._foreach_maximum_(peaks[0], squares)
+            scales = list(torch._foreach_sqrt(peaks[0] if peaks else squares))
+            torch._foreach_div_(scales, [(1 - beta2**step) ** 0.5 for step in steps])
+            torch._foreach_add_(scales, group["eps"])
         torch._foreach_addcdiv_(weights, means, scales, [-rate / (1 - beta1**n) for n in steps])
+
+    def _advance_joined(self, gradient: torch.Tensor, step: int) -> None:
+        mean, square, *peak, scale = self._joined
+        beta1, beta2 = self._group["betas"]
+        mean.lerp_(gradient, 1 - beta1)
+        square.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
+        if peak:
+            square = torch.maximum(peak[0], square, out=peak[0])
+        torch.sqrt(square, out=scale).div_((1 - beta2**step) ** 0.5).add_(self._group["eps"])
 
 
 def quick_step(optimizer: torch.optim.Optimizer) -> Callable[[], object]:
@@ -95,8 +122,12 @@ def quick_step(optimizer: torch.optim.Optimizer) -> Callable[[], object]:
     update = _Sgd(group) if kind is torch.optim.SGD else _Adam(group, kind is torch.optim.AdamW)
 
     def step() -> None:
-        reached = [(memory, weight.grad) for weight, memory in pairs if weight.grad is not None]
+        reached, gradients = [], []
+        for weight, memory in pairs:
+            if (gradient := weight.grad) is not None:
+                reached.append(memory)
+                gradients.append(gradient.to_dense() if gradient.is_sparse else gradient)
         if reached:
-            update([memory for memory, _ in reached], [g.to_dense() for _, g in reached])
+            update(reached, gradients)
 
     return step

@@ -58,6 +58,8 @@ class Learner:
         if jit.is_script(self.module):
             self._study_script()
         self.has_state = bool(self.get_state())
+        #: It has no mode to switch, state to protect or noise to draw.
+        self.is_the_same_in_training = not (self._switches or self.has_state or self.may_draw)
 
     def _study_script(self) -> None:
         graph = jit.method(self.module).inlined_graph

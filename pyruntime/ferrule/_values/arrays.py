@@ -39,6 +39,8 @@ _CODES = {dtype.name: code for code, dtype in DTYPES.items()}
 
 _MAX_RANK: int = lib.FERRULE_MAX_RANK
 _DESCRIPTOR = struct.Struct(f"@PP4i{2 * _MAX_RANK}q")
+_POINTER = struct.Struct("@P")
+_DESCRIPTOR_POINTER = ffi.typeof("ferrule_array *")
 
 
 class _HostMemory:
@@ -112,30 +114,29 @@ def address(value: Value) -> int:
     )
 
 
+@functools.lru_cache(maxsize=256)
+def _layout(dtype: Any, shape: Sequence[int], strides: Sequence[int], unit: int, gpu: int) -> bytes:
+    """All of a descriptor but its data. `gpu` is -1 for the host."""
+    code = dtype_code(dtype)
+    if len(shape) > _MAX_RANK:
+        code, shape, strides = 0, (), ()
+    device = (lib.FERRULE_CPU, 0) if gpu < 0 else (lib.FERRULE_CUDA, gpu)
+    unused = (0,) * (_MAX_RANK - len(shape))
+    extents = (*shape, *unused, *(stride * unit for stride in strides), *unused)
+    return _DESCRIPTOR.pack(0, 0, code, len(shape), *device, *extents)[_POINTER.size :]
+
+
 def descriptor(value: Value) -> Any:
     """A new `ferrule_array *` for `value`, with dtype 0 if none can describe it. Reads no data."""
-    data = dtype = device_type = device_index = 0
-    shape: Sequence[int] = ()
-    strides: Sequence[int] = ()
     if isinstance(value, np.ndarray):
-        data, dtype = address(value), dtype_code(value.dtype)
-        shape, strides = value.shape, value.strides
-    elif not (value.is_sparse or value.is_sparse_csr or value.is_nested):
-        data, dtype, shape = value.data_ptr(), dtype_code(value.dtype), value.shape
-        size = value.element_size()
-        strides = [stride * size for stride in value.stride()]
-        if value.is_cuda:
-            device_type, device_index = lib.FERRULE_CUDA, value.get_device()
-    if len(shape) > _MAX_RANK:
-        dtype, shape, strides = 0, (), ()
-    unused = (0,) * (_MAX_RANK - len(shape))
-    result = ffi.new("ferrule_array *")
-    _DESCRIPTOR.pack_into(
-        ffi.buffer(result),
-        0,
-        *(data, 0, dtype, len(shape), device_type, device_index),
-        *(*shape, *unused, *strides, *unused),
-    )
+        data, layout = address(value), _layout(value.dtype, value.shape, value.strides, 1, -1)
+    elif value.is_sparse or value.is_sparse_csr or value.is_nested:
+        data, layout = 0, _layout(None, (), (), 0, -1)
+    else:
+        data, gpu = value.data_ptr(), value.get_device() if value.is_cuda else -1
+        layout = _layout(value.dtype, value.shape, value.stride(), value.element_size(), gpu)
+    result = ffi.new(_DESCRIPTOR_POINTER)
+    ffi.memmove(result, _POINTER.pack(data) + layout, _DESCRIPTOR.size)
     return result
 
 
@@ -154,14 +155,16 @@ def to_torch(value: Value) -> torch.Tensor:
     """The value as a tensor. Copies only a layout that torch cannot alias."""
     if not isinstance(value, np.ndarray):
         return value
-    if (1 in value.shape or not value.flags.carray) and not torch_can_alias(value):
-        value = value.copy()
-    return imports.require_torch().from_numpy(value)
+    return imports.require_torch().from_numpy(value if torch_can_alias(value) else value.copy())
 
 
 def torch_can_alias(array: np.ndarray[Any, Any]) -> bool:
-    regular = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
-    return regular and array.flags.aligned and array.flags.writeable
+    return array.flags.behaved and _are_regular(array.strides, array.itemsize)
+
+
+@functools.lru_cache(maxsize=256)
+def _are_regular(strides: Sequence[int], size: int) -> bool:
+    return all(stride >= 0 and stride % size == 0 for stride in strides)
 
 
 def copy(value: Value) -> Value:

@@ -133,3 +133,53 @@ def test_an_output_may_overlap_an_input_across_chunks():
     with probe.opened(tensor_plan(program_of(lambda x: dict(results={"y": x + 1})))) as plan:
         probe.run_plan(plan, {"x": x[:-1]}, {"y": x[1:]})
     np.testing.assert_array_equal(x[1:], expected)
+
+
+def check_long_rows(seed):
+    random, graph = np.random.default_rng(seed), Graph()
+    rank, dtype = int(random.integers(1, 4)), random.choice(["float32", "float64"]).item()
+    groups, channels, outputs = map(int, random.choice([[1, 3, 9], [2, 2, 5], [1, 70, 17]]))
+    taps, dilation = (random.integers(1, 4, rank).tolist() for _ in range(2))
+    padding = [(pad, pad) for pad in random.integers(0, 2, rank).tolist()]
+    grid = [*random.integers(7, 12, rank - 1), random.choice([32, 48, 64, 100, 800]) + seed % 7]
+    symbols = [graph.conditions.symbol(f"axis{i}") for i in range(rank)]
+    x = y = graph.input("x", dtype, (2, groups * channels, *symbols))
+    if seed % 3 == 0:
+        axis = int(random.integers(1, x.rank))
+        y = p.narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+    weight = random.normal(size=(groups * outputs, channels, *taps)) / channels
+    y = p.conv(y, graph.constant(weight, dtype), [1] * rank, padding, dilation, groups)
+    program = Program(graph, (Input("x", x),), {"y": p.apply(["relu", "tanh"][seed % 2], y)})
+    field = random.normal(size=(2, groups * channels, *grid)).astype(dtype)
+    expected = program.evaluate({"x": field})
+    with probe.opened(tensor_plan(program)) as plan:
+        whole = results_of(plan, {"x": field}, expected)["y"]
+        np.testing.assert_allclose(whole, expected["y"], 0, 3e-5, err_msg=f"seed {seed}")
+        if seed % 3:
+            like = {"y": whole[..., : 20 - (grid[-1] - whole.shape[-1])]}
+            tile = results_of(plan, {"x": field[..., :20]}, like)["y"]
+            assert tile[..., :-1].tobytes() == like["y"][..., :-1].tobytes(), seed
+
+
+def test_long_rows_of_a_convolution_have_the_bits_of_short_ones():
+    for seed in range(40):
+        check_long_rows(seed)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("columns", [2, 3, 4, 5])
+def test_a_product_with_few_columns_gives_a_row_the_same_bits_in_any_batch(columns, dtype):
+    random = np.random.default_rng(columns)
+    weight, x = random.normal(size=(1, 71, columns)), random.normal(size=(23, 71)).astype(dtype)
+
+    def narrow(x):
+        rows = p.reshape(x, [x.shape[0], 71, 1])
+        product = p.contract(rows, x.graph.constant(weight, dtype), [1])
+        return dict(results={"y": p.apply("relu", product + 0.5)})
+
+    expected = np.maximum(x @ weight[0] + 0.5, 0).astype(dtype)[:, None]
+    with probe.opened(tensor_plan(program_of(narrow, dtype, 71))) as plan:
+        whole = results_of(plan, {"x": x}, {"y": expected})["y"]
+        last = results_of(plan, {"x": x[-1:]}, {"y": expected[-1:]})["y"]
+    np.testing.assert_allclose(whole, expected, 0, 100 * np.finfo(dtype).eps)
+    assert last.tobytes() == whole[-1:].tobytes()

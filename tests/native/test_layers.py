@@ -110,7 +110,9 @@ def test_exported(name, decomposed, tmp_path):
     torch.export.save(program, tmp_path / "net.pt2")
     with ferrule.load(tmp_path / "net.pt2", engine="native") as model, torch.no_grad():
         found = tree_leaves(model(*(x.numpy() for x in inputs)))
-        expected = tuple(each.numpy() for each in tree_leaves(module(*inputs)))
+        # torch's decompositions may change a result, as that of upsampling by 1.05.
+        original = program.module() if decomposed else module
+        expected = tuple(each.numpy() for each in tree_leaves(original(*inputs)))
     assert_close(tuple(found), expected, TOLERANCE[torch.float32])
 
 

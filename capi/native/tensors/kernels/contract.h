@@ -40,22 +40,21 @@ INLINE void multiply_tile(const product_tile *t, const int rows, const int colum
           multiply_add(left, right[v], sums[r][v]);
     }
   }
-#define EACH_SUM(...)                                           \
-  UNROLLED for (int r = 0; r < rows; r++) {                     \
-    UNROLLED for (int v = 0; v < columns; v++) { __VA_ARGS__; } \
-  }
-  char *const c = t->c;
-  const char *const addend = t->addend;
-  const ptrdiff_t c_row = t->c_row, addend_row = t->addend_row, last_lanes = t->last_lanes;
+  const ptrdiff_t last_lanes = t->last_lanes;
+#define EACH_SUM(start, pitch, ...) EACH_VECTOR(rows, columns, start, pitch, __VA_ARGS__)
 #define FETCH(from) (v + 1 < columns ? load(from) : load_part(from, last_lanes))
-  if (t->continues) EACH_SUM(sums[r][v] += FETCH(c + r * c_row + v * VECTOR_BYTES))
-  if (addend) EACH_SUM(sums[r][v] += FETCH(addend + r * addend_row + v * VECTOR_BYTES))
-  if (t->relu) EACH_SUM(sums[r][v] = at_least(sums[r][v], splat(0)))
+  if (t->continues) EACH_SUM(t->c, t->c_row, sums[r][v] += FETCH(at))
+  if (t->addend) EACH_SUM(t->addend, t->addend_row, sums[r][v] += FETCH(at))
+  if (t->relu) {
+    UNROLLED for (int i = 0; i < rows * columns; i++) {
+      sums[i / columns][i % columns] = at_least(sums[i / columns][i % columns], splat(0));
+    }
+  }
   if (last_lanes == LANES) {
-    EACH_SUM(store(c + r * c_row + v * VECTOR_BYTES, sums[r][v]))
+    EACH_SUM(t->c, t->c_row, store(at, sums[r][v]))
   } else {
-    EACH_SUM(store_part(c + r * c_row + v * VECTOR_BYTES, sums[r][v],
-                        v + 1 < columns ? LANES : last_lanes))
+    EACH_SUM(t->c, t->c_row,
+             v + 1 < columns ? store(at, sums[r][v]) : store_part(at, sums[r][v], last_lanes))
   }
 #undef FETCH
 #undef EACH_SUM

@@ -27,7 +27,8 @@ typedef struct {
   ptrdiff_t ahead_pitch, ahead_channels;
 } conv_line;
 
-INLINE void convolve(const conv_line *line, ptrdiff_t at, const int outputs, const int vectors) {
+INLINE void convolve(const conv_line *line, ptrdiff_t offset, const int outputs,
+                     const int vectors) {
 #define EACH_SUM(...)                                           \
   UNROLLED for (int o = 0; o < outputs; o++) {                  \
     UNROLLED for (int v = 0; v < vectors; v++) { __VA_ARGS__; } \
@@ -35,21 +36,22 @@ INLINE void convolve(const conv_line *line, ptrdiff_t at, const int outputs, con
 #define WEIGHT(start, row) splat(load_real(start + (row * CONV_PANEL + o) * SIZE))
   vec sums[CONV_OUTPUTS][CONV_NARROW_VECTORS];
   if (line->earlier) {
-    EACH_SUM(sums[o][v] = load(line->earlier + at + o * line->earlier_pitch + v * VECTOR_BYTES))
+    EACH_VECTOR(outputs, vectors, line->earlier + offset, line->earlier_pitch,
+                sums[r][v] = load(at))
   } else {
     EACH_SUM(sums[o][v] = splat(0))
   }
   for (ptrdiff_t channel = 0; channel < line->ahead_channels; channel++) {
     UNROLLED for (int bytes = 0; bytes < vectors * VECTOR_BYTES; bytes += 64) {
-      __builtin_prefetch((const char *)(line->ahead + channel * line->ahead_pitch + at + bytes), 0,
-                         2);
+      __builtin_prefetch((const char *)(line->ahead + channel * line->ahead_pitch + offset + bytes),
+                         0, 2);
     }
   }
   if (line->fetches_target) {
-    EACH_SUM(if (v * VECTOR_BYTES % 64 == 0) __builtin_prefetch(
-        line->target + at + o * line->target_pitch + v * VECTOR_BYTES, 0, 2))
+    EACH_VECTOR(outputs, vectors, line->target + offset, line->target_pitch,
+                if (v * VECTOR_BYTES % 64 == 0) __builtin_prefetch(at, 0, 2))
   }
-  const char *const patch = line->patch + at, *weights = line->weights;
+  const char *const patch = line->patch + offset, *weights = line->weights;
   const ptrdiff_t *shift = line->shifts, *const end = shift + line->terms;
   do {
     vec x[CONV_NARROW_VECTORS];
@@ -66,9 +68,7 @@ INLINE void convolve(const conv_line *line, ptrdiff_t at, const int outputs, con
     if (line->rescales)
       EACH_SUM(sums[o][v] = multiply_add(sums[o][v], WEIGHT(finish, 1), WEIGHT(finish, 2)))
   }
-  char *const target = line->target + at;
-  const ptrdiff_t pitch = line->target_pitch;
-  EACH_SUM(store(target + o * pitch + v * VECTOR_BYTES, sums[o][v]))
+  EACH_VECTOR(outputs, vectors, line->target + offset, line->target_pitch, store(at, sums[r][v]))
 #undef WEIGHT
 #undef EACH_SUM
 }

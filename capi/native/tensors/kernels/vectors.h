@@ -70,6 +70,21 @@ INLINE bits lane_numbers(void) {
   return numbers;
 }
 
+/* Visits vector `v` of row `r` of a register tile, which lies at `at`. Left to itself, GCC would
+ * work out all the addresses first, and spill them. */
+#define EACH_VECTOR(rows, vectors, start, pitch, ...)           \
+  {                                                             \
+    __typeof__(&*(start)) row = (start);                        \
+    const ptrdiff_t row_pitch = (pitch);                        \
+    UNROLLED for (int r = 0; r < rows; r++, row += row_pitch) { \
+      __asm__ volatile("" : "+r"(row));                         \
+      UNROLLED for (int v = 0; v < vectors; v++) {              \
+        __typeof__(row) const at = row + v * VECTOR_BYTES;      \
+        __VA_ARGS__;                                            \
+      }                                                         \
+    }                                                           \
+  }
+
 typedef vec elementwise(vec a, vec b, vec c);
 
 /* Lane i of the result combines the lanes of vector i, each in the same halving order. */

@@ -133,7 +133,12 @@ typedef struct {
   ptrdiff_t panel_stride, b_stride;
 } contract_job;
 
-enum { CONTRACT_ROWS = 96 /* of one task */, MAX_DOT_COLUMNS = 5 };
+enum {
+  CONTRACT_ROWS = 96 /* of one task */,
+  MAX_DOT_COLUMNS = 5,
+  LONE_COLUMNS = 8, /* vectors in a register tile of one row */
+  RUN_TERMS = 512
+};
 
 /* An axis of a convolution, the batch among them. A tile's inputs are copied to a patch, in which
  * the axis is split into phases: so every tap reads one phase, at a shift, with stride 1. */
@@ -174,6 +179,7 @@ struct tensor_kernels {
   /* By whether they convert from the other real kind, and whether they make NaNs plain. */
   plane_kernel *planes[2][2];
   job_kernel *contract, *dots, *conv;
+  job_kernel *lone_row; /* for a product that is one register tile of one row */
 };
 
 struct map_kernels {
@@ -181,4 +187,5 @@ struct map_kernels {
   /* The quickest for tiles of about so many elements. NULL if this size lacks the code. */
   map_function *(*function_for)(int64_t code, int64_t elements);
   job_kernel *map, *reduce;
+  job_kernel *lone_map; /* for one tile, all of whose operands are direct */
 };

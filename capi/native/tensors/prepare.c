@@ -210,11 +210,14 @@ static bool prepare_map(step_draft *draft) {
     if (i != axes.inner && i != axes.lines) tasks *= shape[job->rank++] = shaped->shape[i];
   }
   job->shape = shape;
+  bool is_lone = tasks == 1;
   for (int32_t i = 0; i < operands; i++) {
     if (!prepare_slot(draft, job, i, axes, folded[i])) return false;
+    is_lone &= job->operand[i].mode == SLOT_DIRECT;
   }
   draft->scratch_bytes = job->slots * (size_t)(STRIP_BYTES + SLOT_GAP);
-  return finish(draft, maps_of(draft)->map, tasks, elements_of(shaped, shaped->rank),
+  return finish(draft, is_lone ? maps_of(draft)->lone_map : maps_of(draft)->map, tasks,
+                elements_of(shaped, shaped->rank),
                 ELEMENT_COST * (job->instruction_count + operands));
 }
 
@@ -271,9 +274,14 @@ static bool prepare_contract(step_draft *draft) {
                         .panel_stride = is_packed ? b->strides[rank] : PANEL_BYTES,
                         .b_stride = b->strides[rank + is_packed]};
   job->column_blocks = parts_of(n, job->block_columns);
-  return finish(draft, as_dots ? kernels_of(draft)->dots : kernels_of(draft)->contract,
-                elements_of(c, rank) * job->row_blocks * job->column_blocks,
-                elements_of(c, c->rank), k + ELEMENT_COST);
+  const tensor_kernels *kernels = kernels_of(draft);
+  const int64_t tasks = elements_of(c, rank) * job->row_blocks * job->column_blocks;
+  const bool is_lone = tasks == 1 && m == 1 && n <= LONE_COLUMNS * kernels->lanes && k <= RUN_TERMS;
+  return finish(draft,
+                as_dots   ? kernels->dots
+                : is_lone ? kernels->lone_row
+                          : kernels->contract,
+                tasks, elements_of(c, c->rank), k + ELEMENT_COST);
 }
 
 static bool read_geometry(const step_draft *draft, conv_job *job) {

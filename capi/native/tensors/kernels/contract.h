@@ -8,10 +8,8 @@
 enum {
   PER_PANEL = PANEL_BYTES / VECTOR_BYTES,
   TILE_ROWS = 6,
-  TILE_COLUMNS = REGISTERS / 8, /* in vectors, as are the next two */
-  LONE_COLUMNS = 8,             /* of a tile with one row */
-  TALL_ROWS = 12,               /* of a tile with one column */
-  RUN_TERMS = 512
+  TILE_COLUMNS = REGISTERS / 8, /* in vectors */
+  TALL_ROWS = 12                /* of a tile with one column */
 };
 
 typedef struct {
@@ -155,6 +153,24 @@ INLINE bool run_blocks(block_product *multiply, const contract_job *job, int64_t
     multiply(job, t, least_of(job->m - row, CONTRACT_ROWS),
              least_of(job->n - column, job->block_columns));
   }
+  return true;
+}
+
+static bool lone_row_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
+  (void)first, (void)end, (void)scratch;
+  const contract_job *job = untyped;
+  const size_t last = job->n - 1;
+  product_tile t = {.a = address_of(job->a->at),
+                    .b = address_of(job->b->at),
+                    .addend = job->addend ? address_of(job->addend->at) : NULL,
+                    .c = address_of(job->c->at),
+                    .a_stride = job->a->strides[job->rank + 1],
+                    .b_stride = job->b_stride,
+                    .panel_stride = job->panel_stride,
+                    .terms = job->k,
+                    .last_lanes = last % LANES + 1,
+                    .relu = job->relu};
+  product_tiles[1][last / LANES + 1](&t);
   return true;
 }
 

@@ -63,6 +63,23 @@ INLINE lane open_slot(const map_job *job, int32_t number, const map_tile *tile, 
   return (lane){own.start, slot->line ? own.line : 0, VECTOR_BYTES};
 }
 
+/* A turn of a small scan is mostly overhead. */
+static bool lone_map_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
+  (void)first, (void)end;
+  const map_job *job = untyped;
+  const ptrdiff_t pitch = (size_t)(job->length + LANES - 1) / LANES * VECTOR_BYTES;
+  const ptrdiff_t lines = job->lines, length = job->length, slot_bytes = lines * pitch + SLOT_GAP;
+  lane lanes[MAX_SLOTS], *next = lanes;
+  for (const map_slot *slot = job->operand; next < lanes + job->operands; slot++) {
+    *next++ = (lane){address_of(slot->at), slot->line, VECTOR_BYTES};
+  }
+  for (; next < lanes + job->slots; scratch += slot_bytes)
+    *next++ = (lane){scratch, pitch, VECTOR_BYTES};
+  const map_instruction *each = job->instructions, *const last = each + job->instruction_count;
+  for (; each < last; each++) each->function(each, lanes, lines, length);
+  return true;
+}
+
 static bool map_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   const map_job *job = untyped;
   const ptrdiff_t pitch = (size_t)(job->tile_length + LANES - 1) / LANES * VECTOR_BYTES;

@@ -6,5 +6,6 @@ const map_kernels TABLE_NAME = {
     .reduce_length = REDUCE_VECTORS * LANES,
     .function_for = function_for,
     .map = map_run,
+    .lone_map = lone_map_run,
     .reduce = reduce_run,
 };

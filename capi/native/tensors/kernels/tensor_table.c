@@ -8,6 +8,7 @@ const tensor_kernels TABLE_NAME = {
     .lanes = LANES,
     .planes = {{plane_0_0, plane_0_1}, {plane_1_0, plane_1_1}},
     .contract = contract_run,
+    .lone_row = lone_row_run,
     .dots = dots_run,
     .conv = conv_run,
 };

@@ -83,6 +83,8 @@ static bool prepare_move(step_draft *draft) {
 
 /* ---- Maps ---- */
 
+enum { TILE_STRIPS = 14 }; /* in all of a tile's slots, if those are few */
+
 static bool read_instructions(step_draft *draft, map_job *job, int64_t elements, bool *folded,
                               bool *folds) {
   job->instructions = take(draft->memory, job->instruction_count, sizeof *job->instructions);
@@ -202,7 +204,8 @@ static bool prepare_map(step_draft *draft) {
   job->tile_length =
       least_of(most_of(job->length, 1), axes.transposes && !folds ? strip / lanes : strip);
   const int64_t pitch = parts_of(job->tile_length, lanes) * lanes;
-  job->tile_lines = least_of(strip / pitch, most_of(job->lines, 1));
+  const int64_t strips = most_of(TILE_STRIPS / job->slots, 1);
+  job->tile_lines = least_of(strips * strip / pitch, most_of(job->lines, 1));
   job->line_tiles = parts_of(job->lines, job->tile_lines);
   job->length_tiles = most_of(parts_of(job->length, job->tile_length), folds);
   int64_t tasks = job->line_tiles * job->length_tiles;
@@ -215,7 +218,8 @@ static bool prepare_map(step_draft *draft) {
     if (!prepare_slot(draft, job, i, axes, folded[i])) return false;
     is_lone &= job->operand[i].mode == SLOT_DIRECT;
   }
-  draft->scratch_bytes = job->slots * (size_t)(STRIP_BYTES + SLOT_GAP);
+  draft->scratch_bytes =
+      job->slots * (size_t)(job->tile_lines * pitch * dtype_size(job->dtype) + SLOT_GAP);
   return finish(draft, is_lone ? maps_of(draft)->lone_map : maps_of(draft)->map, tasks,
                 elements_of(shaped, shaped->rank),
                 ELEMENT_COST * (job->instruction_count + operands));

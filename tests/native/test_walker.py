@@ -305,3 +305,17 @@ def test_an_integers_width_shows_as_in_torch(tmp_path, dtype):
         found = net(x)
         assert found.dtype == expected.dtype and found.tolist() == expected.tolist()
         assert (net.engine == "native") == (dtype in widths)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "y = x * 1; y[:, 1:] = 0.1; y",
+        "y = x * 1; y[:, [2, 0]] = x.size(0) * 0.1; y",
+        "x * torch.tensor([0.1, 0.2, float(x[0, 0])], dtype=x.dtype)",
+        "x * torch.tensor(16777217, dtype=x.dtype)",
+    ],
+)
+def test_a_real_number_becomes_a_tensor_by_way_of_float32_as_in_torchscript(code):
+    module, x = formula(code), random(7, 3, dtype="float64")
+    np.testing.assert_array_equal(run(read(module, x), x), in_torch(module, x))

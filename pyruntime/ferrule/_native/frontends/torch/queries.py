@@ -54,7 +54,10 @@ def _tensor(walk: Walk, data: Any, dtype: Any = None, device: Any = None, grad: 
     if name not in (*DTYPES, *promotion.NARROW):
         return NotImplemented
     narrow = name if name in promotion.NARROW else None
-    node = _stacked(walk, data, "int64" if narrow else name)
+    held = "int64" if narrow else name
+    # TorchScript makes a tensor of the numbers' own dtype first, so 0.1 passes through float32.
+    own = promotion.result_dtype(*numbers) if numbers else held
+    node = p.cast(_stacked(walk, data, own if own == "float32" else held), held)
     made = walk.made(Tensor.of(promotion.wrapped(node, narrow) if narrow else node, narrow))
     return autograd.set_requires_grad(walk, made) if grad else made
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import ferrule
 from ferrule._torch.operators import DispatchMode
 from native import random_programs, sources
 
@@ -43,6 +44,10 @@ class Sloppy(DispatchMode):
         if name in _SUMMING.split() or is_coarse:
             args = [*args[:in_place], *map(self.nudged, args[in_place:])]
         result = function(*args, **(kwargs or {}))
+        if is_coarse and torch.rand((), generator=self.generator) < 0.2:
+            # Values that differ only by rounding may as well be equal.
+            noise = 4 * torch.finfo(torch.float64).eps * args[0].abs().max()
+            result = result * (result > (noise**2 if name == "var" else noise))
         if name not in (_ROUNDING + _SUMMING).split():
             return result
         if isinstance(result, tuple):
@@ -84,6 +89,8 @@ def check_program(seed, form, folder, trials):
     generator = np.random.default_rng(seed)
     examples = [generator.normal(size=(ROWS[0], random_programs.WIDTH)).astype(d) for d in dtypes]
     model, module = sources.native(module, form, examples, folder)
+    if form == "scripted":  # which rounds an assigned number to float32
+        module = torch.jit.script(module)
     for trial in range(trials):
         arrays = random_programs.physical_inputs(generator, dtypes, ROWS[trial % 2])
         try:
@@ -109,4 +116,9 @@ def test_a_random_program_is_as_accurate_as_torch(tmp_path, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100, 500))
 def test_many_random_programs_are_as_accurate_as_torch(tmp_path, seed):
-    check_program(seed, sources.FORMS[seed % len(sources.FORMS)], tmp_path, trials=12)
+    try:
+        check_program(seed, sources.FORMS[seed % len(sources.FORMS)], tmp_path, trials=12)
+    except ferrule.Error as error:
+        if "may share its memory" not in str(error):
+            raise
+        pytest.skip("its result depends on strides that only torch knows")

@@ -143,7 +143,8 @@ enum {
 /* An axis of a convolution, the batch among them. A tile's inputs are copied to a patch, in which
  * the axis is split into phases: so every tap reads one phase, at a shift, with stride 1. */
 typedef struct {
-  int64_t extent, taps, stride, dilation, padding;
+  int64_t first, extent; /* the part of y that the job computes */
+  int64_t taps, stride, dilation, padding;
   int64_t tile, tiles;
   int64_t phases, shift, reach; /* between the taps of one phase, and from its first to its last */
   ptrdiff_t pitch;              /* in the patch, in elements */
@@ -151,7 +152,7 @@ typedef struct {
 
 enum { CONV_AXES = 4 };
 
-typedef struct {
+typedef struct conv_job {
   const view *y, *x, *weights, *slope;
   conv_axis axes[CONV_AXES];
   int64_t groups, channels, outputs, taps, phases; /* in one group */
@@ -167,6 +168,8 @@ typedef struct {
   bool reads_in_place;        /* x itself serves as the patch */
   map_instruction activation; /* any other than ReLU */
   plane_kernel *copy;
+  double cell_cost;
+  const struct conv_job *ends; /* for the last cells of each row, or NULL; its tasks follow */
 } conv_job;
 
 /* Beyond a patch, and beyond each output's sums, which whole register tiles may run over. */

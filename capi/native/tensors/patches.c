@@ -10,7 +10,8 @@ enum {
   PATCH_BYTES = 128 << 10, /* these two together stay well within the second cache */
   SUMS_BYTES = 128 << 10,
   ENOUGH_TASKS = 16,
-  COPY_COST = 8 /* of an element, in multiply-adds */
+  COPY_COST = 8,   /* of an element, in multiply-adds */
+  GATHER_COST = 32 /* the same, where it is seldom in the cache */
 };
 
 static const double ABSURD_BYTES = 0x1p40;
@@ -20,8 +21,8 @@ static int32_t view_axis(int32_t axis) { return axis ? axis + 1 : 0; }
 
 static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
 
-/* Taps `phases` apart read the same phase. Where the reach would dwarf the tile, each has its own.
- */
+/* Taps `phases` apart read the same phase. Where the reach would dwarf the tile, or the tile is
+ * the narrow end of the rows, each has its own. */
 static void set_tile(conv_axis *axis, int64_t most) {
   axis->tiles = parts_of(axis->extent, most_of(most, 1));
   axis->tile = parts_of(axis->extent, axis->tiles);
@@ -29,7 +30,7 @@ static void set_tile(conv_axis *axis, int64_t most) {
   axis->phases = least_of(axis->stride / common_divisor(axis->stride, axis->dilation), axis->taps);
   axis->shift = axis->phases * axis->dilation / axis->stride;
   axis->reach = (axis->taps - 1) / axis->phases * axis->shift;
-  if (axis->reach > axis->tile) {
+  if (axis->reach > axis->tile || axis->first) {
     axis->phases = axis->taps;
     axis->reach = 0;
   }
@@ -59,7 +60,8 @@ static bool can_read_in_place(const conv_job *job) {
   for (int32_t i = 0; i < CONV_AXES; i++) {
     const conv_axis *axis = &job->axes[i];
     if (axis->stride > 1 || axis->padding ||
-        axis->extent + (axis->taps - 1) * axis->dilation > job->x->shape[view_axis(i)]) {
+        axis->first + axis->extent + (axis->taps - 1) * axis->dilation >
+            job->x->shape[view_axis(i)]) {
       return false;
     }
   }
@@ -81,6 +83,7 @@ static void choose_lines(conv_job *job, int32_t lanes, double span, int64_t flat
   /* Few outputs need many vectors to keep the multipliers busy. */
   const int64_t shortest = row->extent - (row->tiles - 1) * row->tile;
   job->by_rows = shortest >= (job->outputs < 4 ? 6 : 2) * lanes && rows < flat;
+  job->cell_cost = job->by_rows ? rows : flat;
   job->is_direct = job->by_rows || is_direct;
   job->reads_in_place = job->by_rows && !needs_patch;
 }
@@ -95,7 +98,7 @@ static void take_input_as_patch(conv_job *job) {
   job->patch_bytes = 0;
 }
 
-size_t plan_patches(conv_job *job, int32_t lanes) {
+static size_t plan_part(conv_job *job, int32_t lanes) {
   const int64_t size = dtype_size(job->y->dtype), panels = parts_of(job->outputs, CONV_PANEL);
   const int64_t fitting = most_of(PATCH_BYTES / job->channels * 2 / 3, SUMS_BYTES / job->outputs);
   const int64_t cells = most_of(least_of(TILE_BYTES, fitting), LEAST_TILE_BYTES) / size;
@@ -144,6 +147,26 @@ size_t plan_patches(conv_job *job, int32_t lanes) {
          (patches > 1 ? job->run_outputs : CONV_PANEL) * job->sums_bytes;
 }
 
+/* Rows that end in a part of a vector waste the rest of it. If that costs more than gathering their
+ * ends does, those are a job of their own. */
+size_t plan_patches(conv_job *job, conv_job *ends, int32_t lanes) {
+  conv_job front = *ends = *job;
+  const int64_t width = job->axes[CONV_AXES - 1].extent, left = width % lanes;
+  const size_t bytes = plan_part(job, lanes);
+  if (!bytes || !left || width < 2 * lanes) return bytes;
+  front.owns_gaps = ends->owns_gaps = false;
+  front.axes[CONV_AXES - 1].extent = ends->axes[CONV_AXES - 1].first = width - left;
+  ends->axes[CONV_AXES - 1].extent = left;
+  const size_t front_bytes = plan_part(&front, lanes), ends_bytes = plan_part(ends, lanes);
+  const double gathering = (double)GATHER_COST * lanes * (job->channels + job->outputs);
+  const double cost = front.cell_cost * (width - left) + ends->cell_cost * left + gathering;
+  if (!front_bytes || !ends_bytes || cost >= job->cell_cost * width) return bytes;
+  *job = front;
+  job->ends = ends;
+  ends->fetches_ahead = false;
+  return most_of(front_bytes, ends_bytes);
+}
+
 void list_shifts(const conv_job *job, ptrdiff_t *shifts) {
   const int64_t size = dtype_size(job->y->dtype);
   int64_t count = 1, phase_bytes = job->phase_bytes;
@@ -174,8 +197,9 @@ void find_tile(const conv_job *job, int64_t task, conv_tile *tile) {
   index /= job->groups;
   for (int32_t i = CONV_AXES - 1; i >= 0; i--) {
     const conv_axis *axis = &job->axes[i];
-    tile->starts[i] = index % axis->tiles * axis->tile;
-    tile->extents[i] = least_of(axis->tile, axis->extent - tile->starts[i]);
+    const int64_t start = index % axis->tiles * axis->tile;
+    tile->starts[i] = axis->first + start;
+    tile->extents[i] = least_of(axis->tile, axis->extent - start);
     tile->flat_length += (tile->extents[i] - 1) * axis->pitch;
     tile->y += tile->starts[i] * job->y->strides[view_axis(i)];
     if (job->reads_in_place) tile->x += tile->starts[i] * job->x->strides[view_axis(i)];

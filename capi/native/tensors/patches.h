@@ -11,8 +11,12 @@ typedef struct {
 } conv_tile;
 
 /* Completes a job whose views, axes' shapes and counts of channels are set. Returns the bytes of
- * scratch memory that it needs, or 0 if that is absurd. */
-size_t plan_patches(conv_job *job, int32_t lanes);
+ * scratch memory that it needs, or 0 if that is absurd. `ends` is room for a second job. */
+size_t plan_patches(conv_job *job, conv_job *ends, int32_t lanes);
+
+static inline int64_t own_tasks(const conv_job *job) {
+  return job->tiles * job->groups * job->runs;
+}
 
 static inline size_t shifts_bytes(const conv_job *job) {
   return parts_of(job->patch_channels * job->taps * sizeof(ptrdiff_t), 64) * 64;

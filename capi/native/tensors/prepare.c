@@ -340,9 +340,12 @@ static bool prepare_conv(step_draft *draft) {
     return false;
   }
   const int64_t count = job->outputs ? elements_of(y, 5) : 0;
-  if (count && !(draft->scratch_bytes = plan_patches(job, kernels_of(draft)->lanes))) return false;
-  return finish(draft, kernels_of(draft)->conv, count ? job->tiles * groups * job->runs : 0, count,
-                weights->shape[2]);
+  const tensor_kernels *kernels = kernels_of(draft);
+  if (!count) return finish(draft, kernels->conv, 0, 0, 0);
+  conv_job *ends = take(draft->memory, 1, sizeof *ends);
+  if (!ends || !(draft->scratch_bytes = plan_patches(job, ends, kernels->lanes))) return false;
+  const int64_t tasks = own_tasks(job) + (job->ends ? own_tasks(ends) : 0);
+  return finish(draft, kernels->conv, tasks, count, weights->shape[2]);
 }
 
 /* ---- Indices ---- */

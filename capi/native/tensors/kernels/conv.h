@@ -131,6 +131,11 @@ INLINE void convolve_rows(const conv_job *job, const conv_tile *tile, conv_line 
         line.patch = patch + (b * axes[0].pitch + k * axes[1].pitch + j * axes[2].pitch) * SIZE;
         convolve_line(job, &line, count, length, own, row, slope);
         own += parts_of(length, LANES) * VECTOR_BYTES;
+        /* The row's last taps reach beyond what its vectors fetch. */
+        for (ptrdiff_t channel = 0; channel < line.ahead_channels; channel++) {
+          __builtin_prefetch(
+              (const char *)(line.ahead + channel * line.ahead_pitch + length * SIZE), 0, 2);
+        }
         line.ahead += job->x->strides[3] * axes[2].stride;
       }
     }
@@ -172,8 +177,7 @@ INLINE void convolve_patch(const conv_job *job, const conv_tile *tile, int64_t c
   }
 }
 
-static bool conv_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
-  const conv_job *job = untyped;
+static void convolve_tiles(const conv_job *job, int64_t first, int64_t end, char *scratch) {
   ptrdiff_t *const shifts = (ptrdiff_t *)(scratch + job->patch_bytes);
   char *const sums = scratch + job->patch_bytes + shifts_bytes(job);
   conv_line line = {.patch = scratch,
@@ -196,5 +200,12 @@ static bool conv_run(const void *untyped, int64_t first, int64_t end, char *scra
       convolve_patch(job, &tile, channel, line, sums);
     }
   }
+}
+
+static bool conv_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
+  const conv_job *job = untyped;
+  const int64_t own = own_tasks(job);
+  if (first < own) convolve_tiles(job, first, least_of(end, own), scratch);
+  if (end > own) convolve_tiles(job->ends, most_of(first - own, 0), end - own, scratch);
   return true;
 }

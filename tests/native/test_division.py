@@ -102,3 +102,15 @@ def test_a_guard_sees_the_whole_input(guard, shape, axis, tmp_path):
                 model(x)
         else:
             assert_native(model, module, x)
+
+
+def test_long_chains_that_reuse_each_value_compile_quickly(tmp_path):
+    code = """
+row, mean, count = (x[:, 0] > 0).long(), x.mean(), torch.tensor(x.size(0))
+for _ in range(60):
+    row, mean, count = (row * row + row) % 2 + row, mean.sin() * mean.cos(), count + count - count
+assert mean < 1
+x.index_select(0, row).tanh().index_add(0, row, x)[: int(count)]
+"""
+    module = formula(code)
+    assert_native(load(tmp_path, module), module, random(7, 3))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from ferrule._native.ir import Node
+from ferrule._native.ir import Node, in_order
 
 _OPPOSITE = {"max": "min", "min": "max", "": ""}
 _EXTREMES = {"maximum": "max", "minimum": "min"}
@@ -16,24 +16,25 @@ _EXTREMES = {"maximum": "max", "minimum": "min"}
 
 def splits(holds: Node, places: Mapping[Node, Any]) -> bool:
     """`places` has the nodes that a part can compute alone, with None for those that all share."""
-    return holds in places or _extreme(holds, places) == "min"
+    extremes: dict[Node, str] = {}
+    for node in in_order([holds], stops=places.__contains__):
+        extremes[node] = _extreme(node, places, extremes) if node.inputs else ""
+    return holds in places or extremes[holds] == "min"
 
 
-def _extreme(node: Node, places: Mapping[Node, Any]) -> str:
-    """ "max" or "min" if its value is that extreme of the values that the parts give, else ""."""
-    if node in places or not node.inputs:
-        return ""
+def _extreme(node: Node, places: Mapping[Node, Any], extremes: Mapping[Node, str]) -> str:
+    """Which extreme of the values that the parts give is its own: "max", "min" or neither."""
     first = node.inputs[0]
     if node.op == "reduce" and node["how"] in ("max", "min"):
-        return node["how"] if first in places or _extreme(first, places) == node["how"] else ""
+        return node["how"] if first in places or extremes[first] == node["how"] else ""
     keeps_order = node.op == "cast" and (node.is_real or first.dtype == "bool")
     if keeps_order or node.op in ("reshape", "permute", "detach"):
-        return _extreme(first, places)
+        return extremes.get(first, "")
     if node.op != "map":
         return ""
     function, operands = _as_logic(node)
     varying = [each for each in operands if each not in places or places[each] is not None]
-    kinds = {_extreme(each, places) for each in varying}
+    kinds = {extremes.get(each, "") for each in varying}
     if len(kinds) != 1:
         return ""
     (kind,) = kinds

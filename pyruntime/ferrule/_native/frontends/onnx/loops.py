@@ -54,14 +54,17 @@ def _require_same_shape(new: Node, old: Node) -> None:
 
 def _slope(x: Node, variable: Node) -> int | None:
     """How much `x` grows with an integer, if it is that plus or minus terms without it."""
-    if x is variable or variable not in in_order([x]):
-        return int(x is variable)
-    if x.op == "reshape":
-        return _slope(x.inputs[0], variable)
-    if x.op != "map" or x["function"] not in ("add", "sub"):
-        return None
-    a, b = (_slope(each, variable) for each in x.inputs)
-    return None if a is None or b is None else a + b if x["function"] == "add" else a - b
+    slopes: dict[Node, int | None] = {variable: 1}
+    for node in in_order([x], stops=lambda node: node is variable):
+        if not any(each in slopes for each in node.inputs):
+            continue
+        a, b = (slopes.get(each, 0) for each in (node.inputs[0], node.inputs[-1]))
+        sign = {"add": 1, "sub": -1}.get(node["function"]) if node.op == "map" else None
+        if node.op == "reshape":
+            slopes[node] = a
+        else:
+            slopes[node] = None if a is None or b is None or sign is None else a + sign * b
+    return slopes.get(x, 0)
 
 
 def _at(x: Node, variable: Node, value: int) -> Node:

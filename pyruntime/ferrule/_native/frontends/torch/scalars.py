@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from dataclasses import dataclass, replace
@@ -144,6 +145,17 @@ def from_node(node: Node, keeps_weights: bool = False) -> Any:
 
 def _ratio(node: Node) -> tuple[Size, int] | None:
     """A scalar as a size over a number, if it follows from sizes with no rounding that matters."""
+
+    @functools.lru_cache(maxsize=None)
+    def of(each: Node) -> tuple[Size, int] | None:
+        return _ratio_from(each, of)
+
+    return of(node)
+
+
+def _ratio_from(
+    node: Node, of: Callable[[Node], tuple[Size, int] | None]
+) -> tuple[Size, int] | None:
     if node.op == "size":
         return node["size"], 1
     if node.is_constant:
@@ -157,7 +169,7 @@ def _ratio(node: Node) -> tuple[Size, int] | None:
         return None
     operands = []
     for source in node.inputs:
-        if (ratio := _ratio(source)) is None:
+        if (ratio := of(source)) is None:
             return None
         operands.append(ratio)
     (a, b), (c, d) = operands[0], operands[-1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Collection
 
 from ferrule._native.builders.indexing import from_start
-from ferrule._native.ir import Node, Size
+from ferrule._native.ir import Node, Size, in_order
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.rewrite import remake
 
@@ -21,13 +21,19 @@ def index_columns(index: Node, outer: int, rows: Size, inner: int) -> list[Node]
 
 def _as_vector(x: Node, rows: Size) -> Node:
     """Elementwise work on it is then done on vectors too."""
-    while x.op == "reshape":
-        x = x.inputs[0]
-    if x.count == 1:
-        return p.reshape(x, [1])
-    if x.op == "map":
-        return remake(x, [_as_vector(each, rows) for each in x.inputs])
-    return p.reshape(x, [rows])
+
+    def is_end(node: Node) -> bool:
+        return node.count == 1 or node.op not in ("map", "reshape")
+
+    vectors: dict[Node, Node] = {}
+
+    def vector_of(node: Node) -> Node:
+        return vectors.get(node) or p.reshape(node, [1 if node.count == 1 else rows])
+
+    for node in in_order([x], stops=is_end):
+        inputs = list(map(vector_of, node.inputs))
+        vectors[node] = remake(node, inputs) if node.op == "map" else inputs[0]
+    return vector_of(x)
 
 
 def without_needless_wraps(uses: Collection[tuple[Node, Size]]) -> dict[tuple[Node, Size], Node]:

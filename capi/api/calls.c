@@ -109,18 +109,21 @@ __attribute__((noinline)) static ferrule_status forward_uncovered(model_call *ca
   return plan && unexplained ? explain_failure(self, plan, arrays, status) : status;
 }
 
+static inline ferrule_status run_forward(model_call *call, const char *method, call_arrays arrays) {
+  (void)method;
+  ferrule_status status = forward_on_plan(call->self, arrays);
+  return status == NATIVE_NOT_COVERED ? forward_uncovered(call, arrays) : status;
+}
+
+static ferrule_status run_method(model_call *call, const char *method, call_arrays arrays) {
+  return forward_in_runtime(call, method, arrays, another_method);
+}
+
 ferrule_status ferrule_model_forward(ferrule_model handle, const ferrule_array *inputs,
                                      int32_t input_count, const ferrule_array *outputs,
                                      int32_t output_count) {
-  TRY(check_list(inputs, input_count, "inputs"));
-  TRY(check_list(outputs, output_count, "outputs"));
-  call_arrays arrays = {inputs, outputs, input_count, output_count};
-  model_call call;
-  TRY(begin(&call, handle));
-  watch_inputs(&call, "forward", arrays);
-  ferrule_status status = forward_on_plan(call.self, arrays);
-  if (status == NATIVE_NOT_COVERED) status = forward_uncovered(&call, arrays);
-  return end_watched(&call, "forward", arrays, status);
+  const call_arrays arrays = {inputs, outputs, input_count, output_count};
+  return call_on_arrays(run_forward, handle, "forward", arrays);
 }
 
 ferrule_status ferrule_model_forward_method(ferrule_model handle, const char *method,
@@ -129,14 +132,8 @@ ferrule_status ferrule_model_forward_method(ferrule_model handle, const char *me
   if (is_forward(method)) {
     return ferrule_model_forward(handle, inputs, input_count, outputs, output_count);
   }
-  TRY(check_list(inputs, input_count, "inputs"));
-  TRY(check_list(outputs, output_count, "outputs"));
-  call_arrays arrays = {inputs, outputs, input_count, output_count};
-  model_call call;
-  TRY(begin(&call, handle));
-  watch_inputs(&call, method, arrays);
-  return end_watched(&call, method, arrays,
-                     forward_in_runtime(&call, method, arrays, another_method));
+  const call_arrays arrays = {inputs, outputs, input_count, output_count};
+  return call_on_arrays(run_method, handle, method, arrays);
 }
 
 /* ---- On tensors ---- */

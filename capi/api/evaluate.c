@@ -38,16 +38,15 @@ __attribute__((cold)) static ferrule_status evaluate_uncovered(model_call *call,
   return status;
 }
 
+static inline ferrule_status evaluate(model_call *call, const char *method, call_arrays arrays) {
+  (void)method;
+  ferrule_status status = evaluate_on_plan(call->self, arrays);
+  return status == NATIVE_NOT_COVERED ? evaluate_uncovered(call, arrays) : status;
+}
+
 ferrule_status ferrule_model_evaluate(ferrule_model handle, const ferrule_array *inputs,
                                       int32_t input_count, const ferrule_array *outputs,
                                       int32_t output_count) {
-  TRY(check_list(inputs, input_count, "inputs"));
-  TRY(check_list(outputs, output_count, "outputs"));
-  call_arrays arrays = {inputs, outputs, input_count, output_count};
-  model_call call;
-  TRY(begin(&call, handle));
-  watch_inputs(&call, "forward", arrays);
-  ferrule_status status = evaluate_on_plan(call.self, arrays);
-  if (status == NATIVE_NOT_COVERED) status = evaluate_uncovered(&call, arrays);
-  return end_watched(&call, "forward", arrays, status);
+  const call_arrays arrays = {inputs, outputs, input_count, output_count};
+  return call_on_arrays(evaluate, handle, "forward", arrays);
 }

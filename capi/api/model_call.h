@@ -81,3 +81,15 @@ static inline ferrule_status end_watched(model_call *call, const char *name, cal
   if (call->watch) capture_end(call->watch, status, arrays.outputs, arrays.output_count);
   return end(call, name, status);
 }
+
+/* All that surrounds `run`, which is inlined here. */
+__attribute__((always_inline)) static inline ferrule_status call_on_arrays(
+    ferrule_status (*run)(model_call *, const char *, call_arrays), ferrule_model handle,
+    const char *method, call_arrays arrays) {
+  TRY(check_list(arrays.inputs, arrays.input_count, "inputs"));
+  TRY(check_list(arrays.outputs, arrays.output_count, "outputs"));
+  model_call call;
+  TRY(begin(&call, handle));
+  watch_inputs(&call, method, arrays);
+  return end_watched(&call, method, arrays, run(&call, method, arrays));
+}

@@ -51,6 +51,21 @@ class Mesh(nn.Module):
         return torch.zeros_like(x).index_add(0, edges[0], flux)
 
 
+class Closure(nn.Module):
+    """Bands of a grid, and a product with few columns."""
+
+    def __init__(self):
+        super().__init__()
+        self.stencil, self.head = nn.Conv2d(2, 24, 3), nn.Linear(24, 2)
+
+    def forward(self, x):
+        return self.head(self.stencil(x).tanh().permute(0, 2, 3, 1))
+
+
+def closure_inputs(size):
+    return (np.cos(np.arange(2.0 * size**3 * 20)).reshape(1, 2, size**3, 20),)
+
+
 def field_inputs(size):
     return (np.cos(np.arange(2.0 * 2 * size * 5)).reshape(2, 2, size, 5),)
 
@@ -61,7 +76,11 @@ def mesh_inputs(size):
     ) ** 2 % size
 
 
-CASES = {"field": (Field, field_inputs), "mesh": (Mesh, mesh_inputs)}
+CASES = {
+    "closure": (Closure, closure_inputs),
+    "field": (Field, field_inputs),
+    "mesh": (Mesh, mesh_inputs),
+}
 
 
 @pytest.mark.parametrize("name", CASES)

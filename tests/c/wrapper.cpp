@@ -27,6 +27,10 @@ static void use_every_handle() {
   CHECK(y[0] == 8 * 4.5 && y[1] == 4 * 4.5);
   moved.gradient({view(x, {1, 3})}, {view(weights, {1, 2})}, {view(slope, {1, 3})});
   CHECK(slope[2] == 3 * 4.5);
+  std::vector<double> direction{0, 0, 2}, change(2), matrix(6), beside(2);
+  moved.tangent({view(x, {1, 3})}, {view(direction, {1, 3})}, {view(change, {1, 2})});
+  moved.jacobian({view(x, {1, 3})}, {view(matrix, {1, 2, 3})}, {view(beside, {1, 2})});
+  CHECK(change[0] == 2 * 3 * 4.5 && matrix[2] == 3 * 4.5 && beside == y);
   CHECK(moved.attribute<int64_t>("levels") == 61 && moved.attribute<double>("cutoff") == 4.5);
   CHECK(moved.attribute<std::string>("title") == "água" && moved.metadata("binary").size() == 3);
   CHECK((moved.attribute<ferrule::Tensor>("grid").shape() == std::vector<int64_t>{2, 3}));

@@ -74,6 +74,11 @@ void models(const string &text, const ferrule_load_options &options, const ferru
   constant.forward(arrays, arrays);
   constant.forward(arrays, arrays, text);
   constant.gradient(arrays, arrays, arrays);
+  constant.gradient(arrays, arrays, arrays, arrays);
+  constant.tangent(arrays, arrays, arrays);
+  constant.tangent(arrays, arrays, arrays, arrays);
+  constant.jacobian(arrays, arrays);
+  constant.jacobian(arrays, arrays, arrays);
   GIVES(Dict, constant.call(dict));
   GIVES(Dict, constant.call(dict, text));
   GIVES(string, constant.info(text));

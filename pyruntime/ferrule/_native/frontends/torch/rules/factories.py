@@ -6,6 +6,7 @@ from typing import Any, Sequence
 
 from ferrule._native.builders import elementwise as e
 from ferrule._native.builders import indexing, masks, matrices, shapes
+from ferrule._native.errors import BeyondRule
 from ferrule._native.frontends.torch.rules.promotion import as_node, result_dtype
 from ferrule._native.frontends.torch.rules.table import Context, Rule, rule
 from ferrule._native.ir import Formula, Node, Size
@@ -92,8 +93,15 @@ def _evenly(context: Context, start: Any, end: Any, steps: Size, dtype: str) -> 
     return e.where((place < steps // 2) | e.equal(place, 0), rising, falling)
 
 
+def _leave_known_to_torch(*arguments: Any) -> None:
+    """Its last bit depends on the CPU's vectors, which shows in a float64 model."""
+    if all(isinstance(each, (int, float)) for each in arguments):
+        raise BeyondRule("it has evenly spaced numbers that torch cannot make")
+
+
 @rule("linspace")
 def _linspace(start: Any, end: Any, steps: Size, context: Context, dtype: Any = None) -> Node:
+    _leave_known_to_torch(start, end, steps)
     dtype = dtype or "float32"
     start, end = (as_node(context.graph, each, dtype) for each in (start, end))
     return p.cast(_evenly(context, start, end, steps, "float64"), dtype)
@@ -103,6 +111,7 @@ def _linspace(start: Any, end: Any, steps: Size, context: Context, dtype: Any = 
 def _logspace(
     start: Any, end: Any, steps: Size, context: Context, base: Any = 10.0, dtype: Any = None
 ) -> Node:
+    _leave_known_to_torch(start, end, steps, base)
     exponents = _evenly(context, start, end, steps, "float64")
     powers = p.apply("pow", as_node(context.graph, base, "float64"), exponents)
     return p.cast(powers, dtype or "float32")

@@ -265,7 +265,8 @@ void fill_patch(const conv_job *job, const conv_tile *tile, int64_t first, char 
       }
     }
     move_job move;
-    move_run(&move, 0, move_prepare(&move, &to, &from, job->copy), NULL);
+    const int64_t tasks = move_prepare(&move, &to, &from, job->copy);
+    if (tasks) move_run(&move, 0, tasks, NULL);
   }
 }
 

@@ -52,10 +52,14 @@ def test_a_cell_has_the_same_bits_in_a_band_and_in_a_small_tile(tmp_path):
         assert_same_bits(model(x[:, :, row : row + 26, 40:61]), whole[:, :, row : row + 20, 40:55])
 
 
-def test_an_input_may_have_the_size_of_the_result(tmp_path):
-    module = closure(f"{PLAIN} * mask", "x, mask")
-    x, mask = random(1, 2, 701, 134), random(1, 2, 695, 128, seed=1)
-    assert_native(load(tmp_path, module), module, x, mask)
+@pytest.mark.parametrize("parameters", ["x, mask", "mask, x"])
+@pytest.mark.parametrize(
+    "code", [f"{PLAIN} * mask", "assert x.size(2) == mask.size(2) + 6; self.first(x)"]
+)
+def test_an_input_may_be_smaller_than_the_field(code, parameters, tmp_path):
+    module = closure(code, parameters)
+    arrays = dict(x=random(1, 2, 701, 134), mask=random(1, 2, 695, 128, seed=1))
+    assert_native(load(tmp_path, module), module, *map(arrays.get, parameters.split(", ")))
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def _band(program: Program, symbol: Symbol) -> Band | None:
                 found[node] = _follow(node, [found[each] for each in node.inputs], symbol)
             except Mixed:
                 continue
-    widest = max((place.margin for place in found.values() if place), default=0)
+    widest = max([0, *(place.margin for place in found.values() if place)])
     ends = [found.get(result) for result in program.results.values()]
     is_whole = bool(ends) and all(end and end.margin == widest for end in ends)
     are_checks_apart = all(splits(check.holds, found) for check in program.checks)

@@ -141,13 +141,15 @@ def race(
     return best
 
 
-def require_agreement(label: str, contenders: Mapping[str, Contender]) -> None:
-    """End the run unless all have the outputs of the first, relative to each one's magnitude."""
+def require_agreement(label: str, contenders: Mapping[str, Contender], exempt: float = 0) -> None:
+    """End the run unless all have the outputs of the first, relative to each one's magnitude.
+    `exempt` is the share of the elements that may differ."""
     first, *others = contenders
     expected = contenders[first].outputs()
     for name in others:
         for key, found in contenders[name].outputs().items():
-            error = np.abs(found - expected[key]).max() / np.abs(expected[key]).max()
+            errors = np.abs(found - expected[key]) / np.abs(expected[key]).max()
+            error = np.quantile(errors, 1 - exempt, method="higher") if exempt else errors.max()
             if not error <= _TOLERANCES[found.dtype.name]:
                 raise SystemExit(
                     f'{label}: "{key}" of {name} is off that of {first} by {error:.1e}'

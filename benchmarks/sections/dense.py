@@ -24,6 +24,7 @@ HEADLINES = {
     ("eddy", 1): "Ocean eddy closure, 27-20-3, one point",
     ("convection", 1): "Convection, five layers of about 128, one column",
     ("convection", 384): "Convection, 384 columns",
+    ("climsim", 384): "ClimSim, six layers of about 640, 384 columns",
     ("mima", 8192): "MiMA's gravity-wave drag, float64, 8,192 columns",
 }
 OURS = ("Ferrule", 'axes="same"', "torch_api", "torch engine")

@@ -23,6 +23,8 @@ GOALS = {
     "lstm": {16: {"gradient": 3, "tangent": 3}},
     "stencil": {264: {"gradient": 3, "tangent": 3}},
 }
+#: Where a ReLU's input is within rounding of 0, its slope may be either.
+AT_KINKS = 0.002
 HEADLINES = {("material", 512, "jacobian"): "A material law's 6x6 Jacobian, float64, 512 points"}
 
 
@@ -68,7 +70,7 @@ def measure(settings: Settings) -> Report:
                         "Ferrule": ferrule.open(model, verb).bind(*_arrays(workload, size, verb)),
                     }
                     best = race({**contenders, "forward": forward}, settings.rounds)
-                    require_agreement(f"{label}, {verb}", contenders)
+                    require_agreement(f"{label}, {verb}", contenders, AT_KINKS)
                     times = [
                         figure(1e6 * best[name]) for name in ("forward", "Ferrule", "libtorch")
                     ]

@@ -25,6 +25,7 @@ GOALS = {
 }
 COLD = "stencil", 40
 HEADLINES = {
+    ("ocean", 84): "Wide convolutional closure, 84x84",
     ("stencil", 264): "Convolutional closure, a field of 264x264",
     ("unet", 128): "U-Net, 128x128",
     ("lstm", 384): "LSTM over 60 levels, 384 columns",

@@ -57,5 +57,5 @@ def test_a_rebinding_that_cannot_be_done_is_an_error(tmp_path):
     sources = ["bundled_blas.c", "sealed_pages.c"]
     message = fail_host(tmp_path, sources, {"FERRULE_PRELOAD": library})
     # conda's NumPy is hardened too, and is loaded first.
-    assert re.search(r"(hardened|numpy/\S+)\.so would call this program's BLAS", message)
+    assert re.search(r"(hardened\.so|numpy/\S+) would call this program's BLAS", message)
     assert "Permission denied" in message

@@ -153,7 +153,7 @@ def test_folded_weights_follow_a_trainer(factor, is_current):
     matrix = WIDE.copy()
     simple = simplified(lambda x: linear(x * 0.3, x.graph.weight("w", matrix.copy)))
     matrix *= factor
-    assert simple.graph.refresh() == is_current
+    assert simple.graph.refresh({}) == is_current
     if is_current:
         np.testing.assert_allclose(simple.evaluate({"x": ROWS})["y"], 0.3 * ROWS @ matrix.T)
 

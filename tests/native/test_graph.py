@@ -83,6 +83,21 @@ def test_a_changed_weight_outdates_only_a_graph_that_looked_at_it():
     doubled = graph.weight("w", array.copy) * 2
     graph.assume(doubled, lambda value: value != 0)
     array[0] = 3
-    assert graph.refresh() and graph.value(doubled).tolist() == [6, 0]
+    assert graph.refresh({}) and graph.value(doubled).tolist() == [6, 0]
     array[1] = 1
-    assert not graph.refresh()
+    assert not graph.refresh({})
+
+
+def test_the_graphs_of_a_model_read_each_weight_once():
+    graphs, arrays = [Graph(), Graph()], [np.array([3.0]), np.array([1.0]), np.array([1.0])]
+    weights = [graph.weight("w", arrays.pop) for graph in graphs]
+    readings = {}
+    assert all(graph.refresh(readings) for graph in graphs)
+    assert [graph.value(w).item() for graph, w in zip(graphs, weights)] == [3, 3]
+
+
+@pytest.mark.parametrize("changed", [np.ones(2), np.ones(1, np.float32)])
+def test_a_weight_of_another_shape_or_kind_outdates_its_graph(changed):
+    graph = Graph()
+    graph.weight("w", [changed, np.ones(1)].pop)
+    assert not graph.refresh({})

@@ -6,6 +6,8 @@ import contextlib
 from dataclasses import replace
 from typing import Callable, Collection, Hashable, Iterable, NamedTuple
 
+import numpy as np
+
 from ferrule._native import compiler, probe
 from ferrule._native.check.judge import Judge
 from ferrule._native.derivatives import Derivatives
@@ -196,7 +198,8 @@ class Lowering:
         If something that shaped the plan has changed, such as a number attribute or a buffer of
         indices, the model is lowered afresh, which may raise `NotLowerable`.
         """
-        if self.source.is_current() and all(graph.refresh() for graph in self._graphs):
+        readings: dict[str, np.ndarray] = {}
+        if self.source.is_current() and all(graph.refresh(readings) for graph in self._graphs):
             self.plan = self._writer.write()
         else:
             self._lower_afresh()

@@ -44,6 +44,7 @@ class Graph:
         #: The symbols that come from values, each with its int64 scalar, in the order of need.
         self.measures: dict[Symbol, Node] = {}
         self._nodes: dict[Hashable, Node] = {}
+        self._weights: dict[str, Node] = {}
         self._values: dict[Node, Any] = {}
         self._recipes: dict[Node, str] = {}
         self._assumptions: list[tuple[Node, Callable[[np.ndarray], Any], Any]] = []
@@ -84,11 +85,11 @@ class Graph:
     def weight(self, name: str, read: Callable[[], np.ndarray]) -> Node:
         """A constant that a trainer or a method may change. `refresh` reads it again.
         Its name must mean the same in every graph of one model."""
-        if ("weight", name) not in self._nodes:
+        if name not in self._weights:
             array = read()
             node = self.node("weight", (), array.dtype.name, array.shape, name=name, read=read)
-            self._nodes["weight", name], self._values[node] = node, array
-        return self._nodes["weight", name]
+            self._weights[name], self._values[node] = node, array
+        return self._weights[name]
 
     def size(self, size: Size) -> Node:
         """The size as an int64 scalar."""
@@ -157,14 +158,16 @@ class Graph:
     def known(self, node: Node) -> np.ndarray:
         return self.assume(node, np.array)
 
-    def refresh(self) -> bool:
-        """Read the weights again. False if the graph is no longer the model's."""
+    def refresh(self, readings: dict[str, np.ndarray]) -> bool:
+        """Read the weights again, unless another graph of the model has put them in `readings`.
+        False if the graph is no longer the model's."""
         self._values = {n: value for n, value in self._values.items() if not n.depends_on_weights}
-        for node in self._nodes.values():
-            if node.op == "weight":
-                array = self.value(node)
-                if (array.dtype.name, array.shape) != (node.dtype, node.shape):
-                    return False
+        for name, node in self._weights.items():
+            if name not in readings:
+                readings[name] = node["read"]()
+            array = self._values[node] = readings[name]
+            if array.dtype != node.dtype or array.shape != node.shape:
+                return False
         return all(
             np.asarray(fact_of(self.value(node))).tobytes() == np.asarray(fact).tobytes()
             for node, fact_of, fact in self._assumptions

@@ -9,6 +9,8 @@ import pkgutil
 import re
 from inspect import Parameter
 
+from release import recorded
+
 _PROTOCOLS = [
     "call",
     "enter",
@@ -146,7 +148,10 @@ def record():
         if homes[id(thing)] == path or not callable(thing):
             yield from _describe(path, thing, homes)
     lib = things["ferrule.capi.lib"]
-    yield from (f"ferrule.capi.lib.{name}" for name in dir(lib) if name.lower()[:8] == "ferrule_")
+    names = [f"ferrule.capi.lib.{name}" for name in dir(lib) if name.lower()[:8] == "ferrule_"]
+    # An internal name is no promise, unless a release has listed it already.
+    listed = recorded("python")
+    yield from (name for name in names if "_internal_" not in name.lower() or name in listed)
 
 
 def _find(path):
@@ -173,9 +178,9 @@ class _AnyName(dict):
         return type(name, (), {"__getattr__": lambda _, member: _Text(f"{name}.{member}")})()
 
 
-def signature_faults(recorded, function):
-    """Why a call that fitted the `recorded` signature would fail, or mean something else."""
-    old = inspect.signature(eval(f"lambda {recorded[1:-1]}: None", {}, _AnyName())).parameters
+def signature_faults(signature, function):
+    """Why a call that fitted the recorded `signature` would fail, or mean something else."""
+    old = inspect.signature(eval(f"lambda {signature[1:-1]}: None", {}, _AnyName())).parameters
     new = _parameters(function)
     by_name = {each.name: each for each in new}
     for index, was in enumerate(old.values()):

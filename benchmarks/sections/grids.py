@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import tempfile
 import time
@@ -58,28 +59,37 @@ def _growth(workload: Layered, settings: Settings) -> list[str]:
     """Cells are those of the result, and the sides stay multiples of 4 for the U-Net's sake."""
     usual = max(workload.batches) - workload.margin
     tenfold = 4 * round(usual * 10 ** (1 / workload.axes) / 4)
-    small, large = (_costs(workload, side + workload.margin, settings) for side in (usual, tenfold))
     cells = (tenfold / usual) ** workload.axes
-    ratios = np.divide(large, small) / [cells, cells, 1, 1]
+    with contextlib.ExitStack() as stack:
+        small, large = (_Grid(workload, side + workload.margin, stack) for side in (usual, tenfold))
+        best = race({"small": small.contender, "large": large.contender}, settings.rounds)
+    ratios = (
+        best["large"] / best["small"] / cells,
+        large.scratch_megabytes / small.scratch_megabytes / cells,
+        large.compile_seconds / small.compile_seconds,
+        large.bundle_bytes / small.bundle_bytes,
+    )
     verdicts = [at_most(ratio, 1 + NOISE) for ratio in ratios]
     label = workload.label(tenfold + workload.margin)
-    return [label, figure(1e6 * large[0]), figure(large[1]), *verdicts]
+    return [label, figure(1e6 * best["large"]), figure(large.scratch_megabytes), *verdicts]
 
 
-def _costs(workload: Layered, size: int, settings: Settings) -> tuple[float, float, float, int]:
-    """The seconds of a call, its scratch in MB, the seconds to compile with an example of this
-    size, and the bytes that this gives."""
-    inputs, outputs = workload.arrays(size)
-    with tempfile.TemporaryDirectory() as folder, Caller(programs.ferrule_program()) as caller:
+class _Grid:
+    """A field compiled with an example of one size, and called in a process of its own."""
+
+    def __init__(self, workload: Layered, size: int, stack: contextlib.ExitStack) -> None:
+        inputs, outputs = workload.arrays(size)
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
         example, bundle = Path(folder, "example.npz"), Path(folder, "field.fpef")
         np.savez(example, *inputs.values())
         start = time.perf_counter()
         ferrule_command("compile", workload.torchscript(), "--inputs", example, "-o", bundle)
-        compiling = time.perf_counter() - start
-        contender = caller.open(bundle).bind(inputs, outputs)
+        self.compile_seconds = time.perf_counter() - start
+        self.bundle_bytes = bundle.stat().st_size
+
+        caller = stack.enter_context(Caller(programs.ferrule_program()))
+        self.contender = caller.open(bundle).bind(inputs, outputs)
         caller.reset_peak()
         before = caller.megabytes()
-        contender.time()
-        scratch = max(caller.megabytes("VmHWM") - before, 0.1)
-        seconds = race({"Ferrule": contender}, settings.rounds)["Ferrule"]
-        return seconds, scratch, compiling, bundle.stat().st_size
+        self.contender.time()
+        self.scratch_megabytes = max(caller.megabytes("VmHWM") - before, 0.1)

@@ -9,11 +9,11 @@ enum {
   THREAD_COST = 1 << 20
 };
 
-static int32_t useful_threads(const tensor_call *call, const stage_header *header) {
+static int32_t useful_threads(const stage_header *header, const int64_t *sizes, int32_t threads) {
   /* A region knows its own cost, which the header leaves out. */
-  const int64_t cost = header->regions ? INT64_MAX : call->sizes[header->cost];
-  const int64_t worthwhile = call->threads == 1 ? 1 : cost / THREAD_COST;
-  return worthwhile < 2 ? 1 : least_of(worthwhile, threads_for_call(call->threads));
+  const int64_t cost = header->regions ? INT64_MAX : sizes[header->cost];
+  const int64_t worthwhile = threads == 1 ? 1 : cost / THREAD_COST;
+  return worthwhile < 2 ? 1 : least_of(worthwhile, threads_for_call(threads));
 }
 
 static void give_threads_chunks(division *plan) {
@@ -45,16 +45,16 @@ static void divide_bands(division *plan, int64_t least_rows, int64_t row_bytes) 
   plan->chunk = parts_of(plan->rows, plan->chunks);
 }
 
-division divide_call(const tensor_call *call) {
-  const stage_header *header = &last_stage(call->program)->header;
-  division plan = {.chunks = 1, .step_threads = useful_threads(call, header), .chunk_threads = 1};
+division divide_call(const stage_header *header, const int64_t *sizes, int32_t threads) {
+  division plan = {
+      .chunks = 1, .step_threads = useful_threads(header, sizes, threads), .chunk_threads = 1};
   for (int way = 0; way < CUT_COUNT && !header->updates; way++) {
     const stage_cut *cut = &header->cuts[way];
-    if (cut->symbol < 0 || call->sizes[cut->symbol] - cut->margin < 2) continue;
+    if (cut->symbol < 0 || sizes[cut->symbol] - cut->margin < 2) continue;
     plan.cut = way;
-    plan.rows = call->sizes[cut->symbol] - cut->margin;
+    plan.rows = sizes[cut->symbol] - cut->margin;
     (way == CUT_ROWS ? divide_rows : divide_bands)(&plan, cut->least_rows,
-                                                   most_of(call->sizes[cut->row_bytes], 1));
+                                                   most_of(sizes[cut->row_bytes], 1));
     plan.chunks = parts_of(plan.rows, plan.chunk);
     break;
   }

@@ -2,7 +2,7 @@
  * batch or the grid, and how its threads share them. */
 #pragma once
 
-#include "program.h"
+#include "stage.h"
 
 typedef struct {
   int cut;
@@ -10,4 +10,5 @@ typedef struct {
   int32_t step_threads, chunk_threads;
 } division;
 
-division divide_call(const tensor_call *call);
+/* `threads` is for threads_for_call. */
+division divide_call(const stage_header *header, const int64_t *sizes, int32_t threads);

@@ -230,7 +230,11 @@ static ferrule_status run_whole(const tensor_call *call, step_runner *runner) {
 
 /* ---- A chunk of rows at a time ---- */
 
-bool tensors_write_early(const tensor_call *call) { return divide_call(call).chunks > 1; }
+static division division_of(const tensor_call *call) {
+  return divide_call(&last_stage(call->program)->header, call->sizes, call->threads);
+}
+
+bool tensors_write_early(const tensor_call *call) { return division_of(call).chunks > 1; }
 
 typedef struct {
   const tensor_call *call;
@@ -295,7 +299,7 @@ static void work_on_chunks(void *context, void *own, int64_t first, int64_t end)
 }
 
 ferrule_status tensors_run(const tensor_call *call) {
-  shared_chunks shared = {.call = call, .plan = divide_call(call)};
+  shared_chunks shared = {.call = call, .plan = division_of(call)};
   shared.runner =
       (step_runner){.stage = last_stage(call->program), .threads = shared.plan.step_threads};
   for (int32_t i = 0; i < call->output_count; i++) {

@@ -62,11 +62,15 @@ def _growth(workload: Layered, settings: Settings) -> list[str]:
     cells = (tenfold / usual) ** workload.axes
     with contextlib.ExitStack() as stack:
         small, large = (_Grid(workload, side + workload.margin, stack) for side in (usual, tenfold))
-        best = race({"small": small.contender, "large": large.contender}, settings.rounds)
+        # Turns of one length, since a short turn is more often undisturbed than a long one.
+        turn = large.contender.time()
+        best = race({"small": small.contender, "large": large.contender}, settings.rounds, turn)
+        compiles = [(small.compile(), large.compile()) for _ in range(min(settings.rounds, 3))]
+    small_compile, large_compile = np.min(compiles, axis=0)
     ratios = (
         best["large"] / best["small"] / cells,
         large.scratch_megabytes / small.scratch_megabytes / cells,
-        large.compile_seconds / small.compile_seconds,
+        large_compile / small_compile,
         large.bundle_bytes / small.bundle_bytes,
     )
     verdicts = [at_most(ratio, 1 + NOISE) for ratio in ratios]
@@ -82,9 +86,8 @@ class _Grid:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         example, bundle = Path(folder, "example.npz"), Path(folder, "field.fpef")
         np.savez(example, *inputs.values())
-        start = time.perf_counter()
-        ferrule_command("compile", workload.torchscript(), "--inputs", example, "-o", bundle)
-        self.compile_seconds = time.perf_counter() - start
+        self._arguments = (workload.torchscript(), "--inputs", example, "-o", bundle)
+        self.compile()
         self.bundle_bytes = bundle.stat().st_size
 
         caller = stack.enter_context(Caller(programs.ferrule_program()))
@@ -93,3 +96,9 @@ class _Grid:
         before = caller.megabytes()
         self.contender.time()
         self.scratch_megabytes = max(caller.megabytes("VmHWM") - before, 0.1)
+
+    def compile(self) -> float:
+        """Returns the seconds that it took."""
+        start = time.perf_counter()
+        ferrule_command("compile", *self._arguments)
+        return time.perf_counter() - start

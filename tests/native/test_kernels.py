@@ -182,7 +182,7 @@ def test_neon_runs_under_emulation(cases, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sets_of_this_cpu()[0] != "avx2", reason="it is for a CPU that stops at AVX2")
+@pytest.mark.skipif("avx2" not in sets_of_this_cpu(), reason="the stand-in is built on AVX2")
 def test_avx512_runs_on_a_stand_in_for_its_instructions(cases, tmp_path):
     flags = ["-O1", "-Wno-psabi", f"-I{HERE / 'avx512_stand_in'}"]
     run([compile_engine(tmp_path, "cc", "avx512", "run_plans.c", flags, X86_SETS["avx2"]), *cases])

@@ -78,12 +78,8 @@ class Derivatives:
             if not keyed and noise.draws_of(forward) and program.ignores_other_keys:
                 program = replace(program, inputs=(*program.inputs, Input(noise.KEY, None, True)))
             variant = compiler.schedule(program, made.data)
-            checked, data = variant, made.data
-            if not judge.is_guarded:
-                data = Data()
-                checked = compiler.schedule(replace(program, checks=()), data)
-            with probe.opened(Writer([checked], data).write()) as handle:
-                judge.check(handle, is_thorough=all(map(_is_refusal, made.variants.values())))
+            with probe.opened(Writer([variant], made.data).write()) as handle:
+                judge.check(probe.opener(judge.compiled, handle))
         return variant
 
 

@@ -32,6 +32,14 @@ class NeedsExamples(NotLowerable):
     """The model may lower once the shapes of its inputs are known."""
 
 
+class NoTrial(NeedsExamples):
+    """The model refuses every input that the check has tried, so nothing is known of its plan."""
+
+
+class Disagreement(NotLowerable):
+    """The check has found a fault in Ferrule, which no other choice of sizes would mend."""
+
+
 class DependsOnValues(NotLowerable):
     def __init__(self, what: str = "its control flow depends on the values of a tensor") -> None:
         super().__init__(what)

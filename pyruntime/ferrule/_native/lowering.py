@@ -146,7 +146,7 @@ class Lowering:
         with probe.opened(Writer([c.variant for _, c, _ in pending], self._data).write()) as handle:
             for attempt, compiled, own in pending:
                 with contextlib.suppress(*[NotLowerable] * (own is not judge)):
-                    self._check(handle, own, own is judge or self._is_new(compiled))
+                    own.check(probe.opener(own.compiled, handle))
                     self.compiled.append(compiled)
                     self._signatures.add(attempt.signature)
 
@@ -164,20 +164,6 @@ class Lowering:
             program = replace(program, inputs=(*program.inputs, Input(noise.KEY, None, True)))
         self._graphs.append(attempt.graph)
         return Compiled(with_ports(attempt.program), compiler.schedule(program, self._data), keyed)
-
-    def _is_new(self, compiled: Compiled) -> bool:
-        """Whether it has steps for rows that no variant has been checked with at every scale."""
-        steps = compiled.variant.steps
-        return all(steps and steps != each.variant.steps for each in self.compiled)
-
-    def _check(self, handle: object, judge: Judge, is_thorough: bool) -> None:
-        if judge.is_guarded:
-            judge.check(handle, is_thorough)
-            return
-        data = Data()
-        unguarded = compiler.schedule(replace(judge.compiled, checks=()), data)
-        with probe.opened(Writer([unguarded], data).write()) as own:
-            judge.check(own, is_thorough)
 
     def cover(self, examples: Examples) -> bool:
         """Try to extend the plan to a call with these inputs. True if `plan` has changed."""

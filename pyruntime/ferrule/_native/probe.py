@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Any, Iterator, Mapping
+from typing import Any, Callable, ContextManager, Iterator, Mapping
 
 import numpy as np
 
 from ferrule._base.errors import check
+from ferrule._native import compiler
+from ferrule._native.format import Data, Writer
+from ferrule._native.ir import Program
 from ferrule._values.arrays import descriptor, view
 from ferrule.capi import ffi, lib
 
@@ -21,6 +24,18 @@ def opened(plan: bytes) -> Iterator[Any]:
         yield handle[0]
     finally:
         lib.ferrule_internal_plan_close(handle[0])
+
+
+def opener(ready: Program, handle: Any) -> Callable[[Program], ContextManager[Any]]:
+    """For the check. The program that is `ready` has been opened as `handle` already."""
+
+    def open_program(program: Program) -> ContextManager[Any]:
+        if program is ready:
+            return contextlib.nullcontext(handle)
+        data = Data()
+        return opened(Writer([compiler.schedule(program, data)], data).write())
+
+    return open_program
 
 
 @contextlib.contextmanager

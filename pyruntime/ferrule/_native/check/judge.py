@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from dataclasses import replace
-from typing import Any, Dict, Iterator, Mapping, Sequence
+from typing import Any, Callable, ContextManager, Dict, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -19,6 +19,10 @@ from ferrule._native.passes import noise
 from ferrule._values import agreement
 
 Arrays = Dict[str, np.ndarray]
+#: Some of the values that a call gave each of its integer and bool inputs, by key.
+Samples = Mapping[str, np.ndarray]
+#: Schedules a program, and gives the handle with which `probe` runs it.
+Opener = Callable[[Program], ContextManager[Any]]
 
 #: An error is excused if float32 takes the reference this part as far from its float64 self.
 _SHARE_OF_ERROR = 1 / 8
@@ -32,7 +36,9 @@ class Judge:
     #: Those of a thorough check.
     scales: Sequence[Scale] = SCALES
 
-    def __init__(self, source: Source, program: Program, keyed: int = 0) -> None:
+    def __init__(
+        self, source: Source, program: Program, keyed: int = 0, samples: Samples | None = None
+    ) -> None:
         self._source, self._program, self._keyed = source, program, keyed
         self.compiled = noise.expand(program, keyed)
         self._trials = Trials(self.compiled, source.read_state())
@@ -85,9 +91,15 @@ class Judge:
             return False
         return True
 
-    def check(self, handle: Any, is_thorough: bool) -> None:
-        """Raise `NotLowerable` unless the open plan agrees with the reference."""
-        scales = [self._scale, *(s for s in self.scales if s is not self._scale and is_thorough)]
+    def check(self, opened: Opener) -> None:
+        """Raise `NotLowerable` unless the plan of `compiled` agrees with the reference."""
+        with opened(
+            self.compiled if self.is_guarded else replace(self.compiled, checks=())
+        ) as handle:
+            self._check(handle)
+
+    def _check(self, handle: Any) -> None:
+        scales = [self._scale, *(s for s in self.scales if s is not self._scale)]
         for scale in scales:
             # A wrong rule shows again on other inputs, and a tie broken by rounding does not.
             faults = list(itertools.takewhile(bool, self._faults(handle, scale)))

@@ -10,6 +10,7 @@ import onnx
 from onnx import inliner, numpy_helper
 
 from ferrule._native.errors import NotLowerable
+from ferrule._native.frontends.call import Call
 from ferrule._native.frontends.onnx import is_beyond_runtime, operators, rewriting, tensors  # noqa: F401
 from ferrule._native.frontends.onnx.extents import Extents
 from ferrule._native.frontends.onnx.scope import (
@@ -21,7 +22,7 @@ from ferrule._native.frontends.onnx.scope import (
     needed_nodes,
     versions_of,
 )
-from ferrule._native.frontends.source import Call, Outcome, Refusal, Source, Trial
+from ferrule._native.frontends.source import Outcome, Refusal, Source, Trial
 from ferrule._native.ir import REALS, Input, Node, Program
 
 #: Opens a serialised model in ONNX Runtime, or gives the file's own session for None.

@@ -11,7 +11,8 @@ import torch
 
 from ferrule._base.errors import Error
 from ferrule._native.errors import NotLowerable
-from ferrule._native.frontends.source import Call, Outcome, Source, Trial
+from ferrule._native.frontends.call import Call
+from ferrule._native.frontends.source import Outcome, Source, Trial
 from ferrule._native.frontends.torch import containers, reference, scalars
 from ferrule._native.frontends.torch.attributes import Attributes, Readings, state_as_array
 from ferrule._native.frontends.torch.constants import Foreign

@@ -9,7 +9,8 @@ from typing import Any, Callable, Sequence
 
 from ferrule._base.errors import Error
 from ferrule._native.errors import NeedsExamples, NotLowerable
-from ferrule._native.frontends.source import Call, Trial
+from ferrule._native.frontends.call import Call
+from ferrule._native.frontends.source import Trial
 from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.base import TorchSource, kind_of
 from ferrule._native.frontends.torch.parameters import Arguments, flat_keys, trial_arguments

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Hashable, Iterator, NamedTuple
 
 from ferrule._native.errors import DependsOnValues, Misfit, NeedsExamples, NotLowerable
-from ferrule._native.frontends.source import Call
+from ferrule._native.frontends.call import Call
 from ferrule._native.frontends.torch import tensors
 from ferrule._native.frontends.torch.rules import Narrow
 from ferrule._native.frontends.torch.tensors import Memory, Tensor

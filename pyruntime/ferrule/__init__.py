@@ -11,13 +11,13 @@ from ferrule.capi import lib as _lib
 if TYPE_CHECKING:
     from ferrule._client.model import Model, load
     from ferrule._client.training import Trainer, all_reduce, broadcast, reduce
-    from ferrule._export import export
     from ferrule._export.bundles import compile
+    from ferrule._graphcore.export import export
 else:
     _HOMES = {
         **dict.fromkeys(["Model", "load"], "_client.model"),
         **dict.fromkeys(["Trainer", "all_reduce", "broadcast", "reduce"], "_client.training"),
-        "export": "_export",
+        "export": "_graphcore.export",
         "compile": "_export.bundles",
     }
 

@@ -8,7 +8,7 @@ from ferrule._base.errors import Error, as_error
 from ferrule._base.options import word
 from ferrule._cli.array_files import read_inputs
 from ferrule._cli.modules import as_examples, find_model
-from ferrule._export import export
+from ferrule._graphcore.export import export
 from ferrule._host import imports
 from ferrule._values.batching import OUTPUT_MODES
 

@@ -109,7 +109,7 @@ def _check_mode(path: str, mode: str, replicas: int) -> str:
 
 def _check_state(path: str) -> str:
     """`ferrule.export` refuses state, so PopTorch compiles this model by itself."""
-    from ferrule._export import graphcore
+    from ferrule._graphcore.export import graphcore
 
     torch, poptorch = imports.require_torch(), graphcore.require_poptorch()
     ones = torch.ones(_MICRO_BATCH, _FEATURES)

@@ -14,7 +14,16 @@ from ferrule._formats import other_frameworks
 from ferrule._formats.diagnosis import diagnose
 
 # Asked in this order. Importing one must not import torch or any optional package.
-_FORMATS = ("python", "bundle", "fpef", "torchscript", "aoti", "exported", "onnx", "graphcore")
+_FORMATS = (
+    "ferrule._formats.python",
+    "ferrule._formats.bundle",
+    "ferrule._graphcore.formats.fpef",
+    "ferrule._formats.torchscript",
+    "ferrule._formats.aoti",
+    "ferrule._formats.exported",
+    "ferrule._formats.onnx",
+    "ferrule._graphcore.formats.graphcore",
+)
 
 
 class Format(Protocol):
@@ -41,7 +50,7 @@ def recognise(source: Source) -> Format:
     if foreign:
         raise Error(Status.FILE, f"{source.name}: {foreign}")
     for name in _FORMATS:
-        candidate: Any = importlib.import_module(f"{__name__}.{name}")
+        candidate: Any = importlib.import_module(name)
         if candidate.recognises(source):
             return candidate
     raise Error(Status.FILE, f"{source.name}: {diagnose(source)}")

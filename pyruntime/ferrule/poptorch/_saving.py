@@ -16,8 +16,9 @@ from ferrule._base.errors import Status, describe
 from ferrule._base.source import Source
 from ferrule._container.reading import is_portable
 from ferrule._engines.torchscript import TorchScriptEngine
-from ferrule._export import export, scripting
-from ferrule._formats import popef as popef_format
+from ferrule._export import scripting
+from ferrule._graphcore.export import export
+from ferrule._graphcore.formats import popef as popef_format
 from ferrule._torch import jit
 from ferrule._torch.script_archive import read_module
 from ferrule._values import storage

@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrule._base.errors import Error, Status, listing
 from ferrule._engines import Engine, only_forward
-from ferrule._engines.anchored.ports import Ports
+from ferrule._graphcore.engines.ports import Ports
 from ferrule._values import batching
 from ferrule._values.arrays import Value
 from ferrule._values.binding import Parameter, Signature

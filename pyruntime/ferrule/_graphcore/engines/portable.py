@@ -11,12 +11,12 @@ import numpy as np
 from ferrule._base.errors import Error, Status
 from ferrule._base.source import Source
 from ferrule._engines import Trainable
-from ferrule._engines.anchored import blobs, independence
-from ferrule._engines.anchored.base import HAS_STATE, AnchoredEngine
-from ferrule._engines.anchored.lowering import lower_anchored
-from ferrule._engines.anchored.ports import Port, Ports, anchors_of, caller_anchors
-from ferrule._engines.anchored.programs import Program, Replica
 from ferrule._engines.attributes import copy_state
+from ferrule._graphcore.engines import blobs, independence
+from ferrule._graphcore.engines.base import HAS_STATE, AnchoredEngine
+from ferrule._graphcore.engines.lowering import lower_anchored
+from ferrule._graphcore.engines.ports import Port, Ports, anchors_of, caller_anchors
+from ferrule._graphcore.engines.programs import Program, Replica
 from ferrule._native import NotLowerable
 from ferrule._native.lowering import Lowering
 from ferrule._torch.script_archive import read_module

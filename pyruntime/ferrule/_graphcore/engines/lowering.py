@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Mapping
 
-from ferrule._engines.anchored.independence import coupling_in
-from ferrule._engines.anchored.ports import Ports
-from ferrule._engines.anchored.programs import Replica
-from ferrule._engines.anchored.source import AnchoredSource
+from ferrule._graphcore.engines.independence import coupling_in
+from ferrule._graphcore.engines.ports import Ports
+from ferrule._graphcore.engines.programs import Replica
+from ferrule._graphcore.engines.source import AnchoredSource
 from ferrule._native import NotLowerable
 from ferrule._native.ir import REALS
 from ferrule._native.lowering import Lowering

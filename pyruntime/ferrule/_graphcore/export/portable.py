@@ -10,8 +10,8 @@ from typing import Any
 from ferrule._base.errors import Error, Status
 from ferrule._base.source import Source
 from ferrule._export import scripting
-from ferrule._export.package import LOAD, SAVE, Package, tensor_info
-from ferrule._formats import popef as popef_format
+from ferrule._graphcore.export.package import LOAD, SAVE, Package, tensor_info
+from ferrule._graphcore.formats import popef as popef_format
 from ferrule._torch.script_archive import read_module
 from ferrule._values.arrays import dtype_name, to_numpy
 from ferrule.popef import Anchor, TensorDataInfo, TensorType, Writer, WritingMode

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ferrule._base.errors import Error, Status
-from ferrule._engines.anchored.ports import Port, anchors_of
-from ferrule._engines.anchored.programs import Program
+from ferrule._graphcore.engines.ports import Port, anchors_of
+from ferrule._graphcore.engines.programs import Program
 from ferrule._values.arrays import Value, copy, to_numpy
 from ferrule._values.batching import cast
 from ferrule._values.flat import Results

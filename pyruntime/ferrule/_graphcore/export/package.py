@@ -11,12 +11,12 @@ from ferrule._base.errors import Error, Status
 from ferrule._base.source import Source
 from ferrule._client.values import spread
 from ferrule._engines import row_probe
-from ferrule._engines.anchored.base import HAS_STATE
-from ferrule._engines.anchored.portable import PortableEngine
-from ferrule._engines.anchored.programs import signature_of
 from ferrule._engines.torchscript import TorchScriptEngine
 from ferrule._export import scripting
 from ferrule._formats import torchscript
+from ferrule._graphcore.engines.base import HAS_STATE
+from ferrule._graphcore.engines.portable import PortableEngine
+from ferrule._graphcore.engines.programs import signature_of
 from ferrule._torch.script_archive import read_module
 from ferrule._values import batching
 from ferrule._values.arrays import Value, dtype_name, to_numpy

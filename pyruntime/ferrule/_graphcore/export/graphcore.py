@@ -14,10 +14,10 @@ import torch
 from ferrule._base.errors import Error, Status
 from ferrule._base.files import replacing
 from ferrule._base.source import Source
-from ferrule._engines.anchored.ports import caller_anchors
-from ferrule._engines.anchored.programs import number_parameters
-from ferrule._export.package import Package
-from ferrule._formats import popef as popef_format
+from ferrule._graphcore.engines.ports import caller_anchors
+from ferrule._graphcore.engines.programs import number_parameters
+from ferrule._graphcore.export.package import Package
+from ferrule._graphcore.formats import popef as popef_format
 from ferrule._host import imports
 from ferrule._torch.script_archive import read_module
 from ferrule._values import batching

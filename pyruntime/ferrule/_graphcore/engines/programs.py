@@ -9,10 +9,10 @@ from typing import Any, Collection, Mapping, Sequence, cast
 import torch
 
 from ferrule._base.errors import Error, Status, listing
-from ferrule._engines.anchored.ports import anchors_of
 from ferrule._engines.attributes import copy_state
 from ferrule._engines.torch_base import Method
 from ferrule._engines.torchscript import TorchScriptEngine
+from ferrule._graphcore.engines.ports import anchors_of
 from ferrule._torch import jit
 from ferrule._values.arrays import Value, copy, to_torch
 from ferrule._values.binding import Parameter, ParameterKind, Signature

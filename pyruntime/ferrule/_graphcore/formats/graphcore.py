@@ -5,10 +5,10 @@ from __future__ import annotations
 from ferrule._base.errors import Error, Status
 from ferrule._base.source import Source
 from ferrule._engines import Engine
-from ferrule._engines.anchored.ipu import IpuEngine
 from ferrule._engines.options import Options
-from ferrule._formats.fpef import open_portable
-from ferrule._formats.popef import describe, metadata, read
+from ferrule._graphcore.engines.ipu import IpuEngine
+from ferrule._graphcore.formats.fpef import open_portable
+from ferrule._graphcore.formats.popef import describe, metadata, read
 from ferrule.popef import Model, _conventions
 
 __all__ = ["NAME", "describe", "metadata", "open_engine", "recognises"]

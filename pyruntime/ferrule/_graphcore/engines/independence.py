@@ -6,9 +6,9 @@ from typing import Mapping, Sequence
 
 from ferrule._base.errors import Error
 from ferrule._engines import row_probe
-from ferrule._engines.anchored.ports import Ports
-from ferrule._engines.anchored.programs import Replica
-from ferrule._engines.anchored.source import AnchoredSource
+from ferrule._graphcore.engines.ports import Ports
+from ferrule._graphcore.engines.programs import Replica
+from ferrule._graphcore.engines.source import AnchoredSource
 from ferrule._native.errors import DependsOnValues
 from ferrule._native.ir import in_order
 from ferrule._native.ir.sizes import of_factor

@@ -8,7 +8,7 @@ from ferrule._container.reading import is_portable as recognises
 from ferrule._engines import Engine
 from ferrule._engines.options import Options
 from ferrule._formats import torchscript
-from ferrule._formats.popef import describe, metadata, read
+from ferrule._graphcore.formats.popef import describe, metadata, read
 from ferrule._host import imports
 from ferrule._values.devices import torch_device
 from ferrule.popef import Metadata, Model
@@ -28,7 +28,7 @@ def open_portable(model: Model, described: Metadata, executable: Source, device:
     device = torch_device(device)
     imports.require_torch()
 
-    from ferrule._engines.anchored.portable import PortableEngine
+    from ferrule._graphcore.engines.portable import PortableEngine
 
     return PortableEngine(described, executable, device, model)
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any, Mapping, Sequence
 
 from ferrule._base.errors import Error
-from ferrule._engines.anchored.ports import Ports
-from ferrule._engines.anchored.programs import Program, Replica, signature_of
+from ferrule._graphcore.engines.ports import Ports
+from ferrule._graphcore.engines.programs import Program, Replica, signature_of
 from ferrule._native import NotLowerable, ir
 from ferrule._native.frontends.source import Trial
 from ferrule._native.frontends.torch.attributes import Attributes

@@ -18,8 +18,8 @@ from ferrule._base.errors import Error, Status, listing
 from ferrule._base.options import variable
 from ferrule._base.source import Source
 from ferrule._engines import row_probe
-from ferrule._engines.anchored.base import HAS_STATE, AnchoredEngine
-from ferrule._engines.anchored.ports import Port, Ports, caller_anchors
+from ferrule._graphcore.engines.base import HAS_STATE, AnchoredEngine
+from ferrule._graphcore.engines.ports import Port, Ports, caller_anchors
 from ferrule._values.arrays import Value, to_numpy
 from ferrule._values.batching import folded_shape
 from ferrule._values.flat import Inputs, Results

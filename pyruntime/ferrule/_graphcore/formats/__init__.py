@@ -1,0 +1,1 @@
+"""The two kinds of PopEF file, as formats that `ferrule._formats` lists."""

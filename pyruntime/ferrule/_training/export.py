@@ -8,11 +8,11 @@ from typing import Any, Iterator, List, Mapping, Optional, Tuple
 
 import numpy as np
 
-from ferrule import _export
 from ferrule._base.errors import Error, Status
 from ferrule._base.files import refuse_foreign_name, replacing
 from ferrule._export.programs import serialise_program, to_program
 from ferrule._export.scripting import from_program, to_archive
+from ferrule._graphcore import export as popef_export
 from ferrule._host import imports
 from ferrule._torch import jit
 from ferrule._torch.script_archive import read_module
@@ -84,7 +84,7 @@ def export(path: str, learner: Learner, metadata: Mapping[str, bytes], layout: L
                 source = to_archive(learner.module, examples, path)
             module = read_module(source, "cpu")
         if is_popef:
-            _export.export(module, examples, path, opaque=extras)
+            popef_export.export(module, examples, path, opaque=extras)
             return
         with replacing(path) as file:
             archive = io.BytesIO()  # Through torch's writer, a full disk would be no OSError.

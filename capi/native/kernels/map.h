@@ -1,7 +1,9 @@
 /* The elementwise functions of a plan. */
 #pragma once
 
-#include "functions.h"
+#include "angles.h"
+#include "error_function.h"
+#include "exponentials.h"
 #include "kernels.h"
 
 #define MAP(name, result)                      \
@@ -50,6 +52,21 @@ MAP(silu, over_one_plus_exp(a, -a))
 MAP(gelu, a * normal_distribution(a))
 MAP(gelu_tanh, over_one_plus_exp(a, (a + a * a * a * (real)0.044715) * (real)(-M_SQRT2 * M_2_SQRTPI)))
 MAP(softplus, choose(a * b > c, a, vector_log1p(vector_exp(a * b)) / b))
+MAP(pow, vector_pow(a, b))
+MAP(fmod, vector_fmod(a, b))
+MAP(atan2, vector_atan2(a, b))
+MAP(hypot, vector_hypot(a, b))
+MAP(tan, vector_tan(a))
+MAP(asin, vector_asin(a))
+MAP(acos, vector_acos(a))
+MAP(atan, vector_atan(a))
+MAP(sinh, vector_sinh(a))
+MAP(cosh, vector_cosh(a))
+MAP(asinh, vector_asinh(a))
+MAP(acosh, vector_acosh(a))
+MAP(atanh, vector_atanh(a))
+MAP(log2, vector_log2(a))
+MAP(log10, vector_log10(a))
 /* clang-format on */
 
 static inline real call_library(uint32_t op, real a, real b) {

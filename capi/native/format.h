@@ -1,19 +1,25 @@
 /* The serialised plan, which ferrule/_native/format.py writes and docs/internals/plan.md describes.
  *
- * A plan is a header, its variants, ports and steps, and then a data section. Every field is
- * little-endian. Nothing in it depends on the CPU that runs it.
+ * A plan is a header, the size of each form, its variants, ports and steps, a data section, and
+ * then the forms. Every field is little-endian. Nothing in it depends on the CPU that runs it.
+ *
+ * A *form* is a constant in the layout that a kernel reads. The executors find forms in a table,
+ * whose entry 0 is the data section. Each starts at a multiple of PLAN_ALIGNMENT, and a vector may
+ * be read from its last byte. The table and the addresses in it last as long as the plan, but the
+ * values of any entry after the first may change between calls.
  */
 #pragma once
 
 #include <stdint.h>
 
+#include "base/bytes.h"
 #include "ferrule.h"
 #include "kernels/map_codes.h"
 
 #define PLAN_MAGIC "FRULPLAN"
 
 enum {
-  PLAN_VERSION = 2,    /* version 1 lacks tensor variants and the later kinds of step */
+  PLAN_VERSION = 3,
   PLAN_ALIGNMENT = 64, /* of the data section, and the widest vector */
   PANEL_BYTES = 64,    /* a constant matrix comes in panels of columns this wide */
   MAX_ROW_BYTES = 1 << 24
@@ -27,7 +33,17 @@ typedef struct {
   uint32_t result_count; /* the same in every variant */
   uint32_t row_bytes;    /* scratch memory for one row */
   uint64_t data_bytes;
+  uint64_t form_count; /* with the data section, which has no size among the others' */
 } plan_header;
+
+/* Where a constant starts: so many bytes into an entry of the table of forms. */
+typedef struct {
+  uint32_t form, offset;
+} plan_constant;
+
+static inline const char *constant_at(const bytes *forms, plan_constant constant) {
+  return (const char *)forms[constant.form].data + constant.offset;
+}
 
 enum {
   VARIANT_SKIPS_ONE = 1,    /* no batch axis may have extent 1 */

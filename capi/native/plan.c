@@ -16,6 +16,7 @@ typedef struct {
   const plan_port *ports;
   const plan_step *steps;
   const char *data;
+  bytes *forms; /* from the heap */
 } sections;
 
 static ferrule_status corrupt(const char *part) {
@@ -80,25 +81,43 @@ static bool valid_variant(const sections *plan, const plan_variant *spec) {
   return given == all;
 }
 
+/* The data section and the forms fill the `left` bytes that the plan ends with. */
+static ferrule_status find_forms(const uint64_t *sizes, uint64_t left, sections *plan) {
+  plan->forms = malloc(plan->header.form_count * sizeof *plan->forms);
+  if (!plan->forms) return fail_memory();
+  const unsigned char *next = (const unsigned char *)plan->data;
+  for (uint64_t i = 0; i < plan->header.form_count; i++) {
+    const uint64_t size = i ? sizes[i - 1] : plan->header.data_bytes;
+    if (size > left) return corrupt("wrong size");
+    const uint64_t padded = (size + PLAN_ALIGNMENT - 1) / PLAN_ALIGNMENT * PLAN_ALIGNMENT;
+    plan->forms[i] = (bytes){next, size};
+    next += padded;
+    left -= padded;
+  }
+  return left ? corrupt("wrong size") : FERRULE_OK;
+}
+
 static ferrule_status find_sections(const char *bytes, size_t size, sections *plan) {
   const plan_header *header = &plan->header;
   if (size < sizeof *header || memcmp(bytes, PLAN_MAGIC, sizeof header->magic) != 0) {
     return corrupt("no header");
   }
   memcpy(&plan->header, bytes, sizeof *header);
-  if (header->version < 1 || header->version > PLAN_VERSION) {
+  if (header->version != PLAN_VERSION) {
     return fail(FERRULE_ERROR_FILE,
-                "The native plan has format version %u, but this Ferrule reads up to version %d. "
+                "The native plan has format version %u, but this Ferrule reads version %d. "
                 "Compile the model again with this Ferrule's `ferrule compile`.",
                 header->version, PLAN_VERSION);
   }
-  uint64_t ports = sizeof *header + (uint64_t)header->variant_count * sizeof(plan_variant);
+  if (!header->form_count || header->form_count > size) return corrupt("wrong size");
+  uint64_t variants = sizeof *header + (header->form_count - 1) * sizeof(uint64_t);
+  uint64_t ports = variants + (uint64_t)header->variant_count * sizeof(plan_variant);
   uint64_t steps = ports + (uint64_t)header->port_count * sizeof(plan_port);
   uint64_t end = steps + (uint64_t)header->step_count * sizeof(plan_step);
   uint64_t data = (end + PLAN_ALIGNMENT - 1) / PLAN_ALIGNMENT * PLAN_ALIGNMENT;
-  if (size % PLAN_ALIGNMENT || data > size || header->data_bytes != size - data) {
-    return corrupt("wrong size");
-  }
+  if (size % PLAN_ALIGNMENT || data > size) return corrupt("wrong size");
+  plan->data = bytes + data;
+  TRY(find_forms((const uint64_t *)(bytes + sizeof *header), size - data, plan));
   uint64_t checksum = 0;
   for (size_t at = offsetof(plan_header, version); at < size; at += sizeof checksum) {
     uint64_t word;
@@ -106,10 +125,9 @@ static ferrule_status find_sections(const char *bytes, size_t size, sections *pl
     checksum += word;
   }
   if (checksum != header->checksum) return corrupt("wrong checksum");
-  plan->variants = (const plan_variant *)(bytes + sizeof *header);
+  plan->variants = (const plan_variant *)(bytes + variants);
   plan->ports = (const plan_port *)(bytes + ports);
   plan->steps = (const plan_step *)(bytes + steps);
-  plan->data = bytes + data;
   return FERRULE_OK;
 }
 
@@ -122,7 +140,7 @@ static ferrule_status validate(const sections *plan) {
   for (uint32_t i = 0; i < header->variant_count; i++) {
     if (!valid_variant(plan, &plan->variants[i])) return corrupt("bad signature");
   }
-  const step_bounds bounds = {header->row_bytes, header->data_bytes, plan->data};
+  const step_bounds bounds = {header->row_bytes, plan->forms, header->form_count};
   for (uint32_t i = 0; i < header->step_count; i++) {
     if (!step_is_valid(&bounds, &plan->steps[i])) return corrupt("bad step");
   }
@@ -172,8 +190,8 @@ static bool has_ports_of(const stage *stage, const variant *variant, int32_t res
 
 static ferrule_status open_tensors(const sections *found, native_plan *plan, variant *variant) {
   const char *record = found->data + (size_t)variant->spec.first_step * PLAN_ALIGNMENT;
-  TRY(tensors_open((const int64_t *)record, variant->spec.step_count, found->data,
-                   found->header.data_bytes, plan->kernels, &variant->tensors));
+  TRY(tensors_open((const int64_t *)record, variant->spec.step_count, found->forms,
+                   found->header.form_count, plan->kernels, &variant->tensors));
   const tensor_program *program = variant->tensors;
   if (!program) return corrupt("bad record");
   for (const stage *each = program->stages; each <= last_stage(program); each++) {
@@ -207,20 +225,25 @@ static ferrule_status open_bytes(const char *bytes, size_t size, native_plan **o
   const kernel_set *kernels;
   sections found = {0};
   TRY(kernels_select(&kernels));
-  TRY(find_sections(bytes, size, &found));
-  TRY(validate(&found));
-  native_plan *plan = calloc(1, sizeof *plan + found.header.variant_count * sizeof(variant));
-  if (!plan) return fail_memory();
+  ferrule_status status = find_sections(bytes, size, &found);
+  if (status == FERRULE_OK) status = validate(&found);
+  native_plan *plan = NULL;
+  if (status == FERRULE_OK)
+    plan = calloc(1, sizeof *plan + found.header.variant_count * sizeof(variant));
+  if (!plan) {
+    free(found.forms);
+    return status == FERRULE_OK ? fail_memory() : status;
+  }
   *plan = (native_plan){.kernels = kernels,
                         .data = found.data,
+                        .forms = found.forms,
                         .row_bytes = found.header.row_bytes,
                         .result_count = found.header.result_count,
                         .variant_count = found.header.variant_count};
   for (int32_t i = plan->variant_count - 1; i >= 0; i--) {
     variant *next = &plan->variants[i];
     *next = prepare_variant(&found, &found.variants[i], kernels);
-    ferrule_status status =
-        next->spec.flags & VARIANT_TENSORS ? open_tensors(&found, plan, next) : FERRULE_OK;
+    status = next->spec.flags & VARIANT_TENSORS ? open_tensors(&found, plan, next) : FERRULE_OK;
     if (status != FERRULE_OK) {
       native_close(plan);
       return status;
@@ -254,6 +277,7 @@ ferrule_status native_open(const void *bytes, size_t size, native_plan **plan) {
 void native_close(native_plan *plan) {
   if (!plan) return;
   for (int32_t i = 0; i < plan->variant_count; i++) free(plan->variants[i].tensors);
+  free(plan->forms);
   free(plan->bytes);
   free(plan);
 }

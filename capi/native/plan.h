@@ -21,6 +21,7 @@ typedef struct {
 struct native_plan {
   const kernel_set *kernels;
   const char *data;
+  bytes *forms; /* the first is `data` */
   ptrdiff_t row_bytes;
   int32_t result_count, variant_count;
   int32_t most_ports; /* of any variant */

@@ -37,12 +37,25 @@ static uint32_t corrupted(uint32_t word) {
   }
 }
 
+static size_t variants_start(const plan_header *header) {
+  return sizeof *header + (header->form_count - 1) * sizeof(uint64_t);
+}
+
+static const plan_variant *first_variant_of(const char *bytes) {
+  return (const plan_variant *)(bytes + variants_start((const plan_header *)bytes));
+}
+
+static size_t data_start(const plan_header *header) {
+  size_t end = variants_start(header) + header->variant_count * sizeof(plan_variant) +
+               header->port_count * sizeof(plan_port) + header->step_count * sizeof(plan_step);
+  return (end + PLAN_ALIGNMENT - 1) / PLAN_ALIGNMENT * PLAN_ALIGNMENT;
+}
+
 /* A word of the first variant's record, if it has one. Small changes get past the most checks. */
-static void corrupt_record(char *bytes, size_t size) {
+static void corrupt_record(char *bytes) {
   const plan_header *header = (const plan_header *)bytes;
-  const plan_variant *first = (const plan_variant *)(header + 1);
-  int64_t *words =
-      (int64_t *)(bytes + size - header->data_bytes + first->first_step * PLAN_ALIGNMENT);
+  const plan_variant *first = first_variant_of(bytes);
+  int64_t *words = (int64_t *)(bytes + data_start(header) + first->first_step * PLAN_ALIGNMENT);
   int64_t *word = &words[below(first->step_count)];
   const int64_t values[] = {*word + 1,
                             *word - 1,
@@ -63,13 +76,13 @@ static uint32_t span_first, span_count;
 /* Changes a few words, mostly of the structure, and mends the checksum so that they are read. */
 static void corrupt(char *bytes, size_t size) {
   const plan_header *header = (const plan_header *)bytes;
-  uint32_t *words = (uint32_t *)bytes, all = size / 4, structure = all - header->data_bytes / 4;
+  uint32_t *words = (uint32_t *)bytes, all = size / 4, structure = data_start(header) / 4;
   uint32_t steps = header->step_count * sizeof(plan_step) / 4;
-  uint32_t first_variant = (sizeof *header + sizeof(plan_variant)) / 4;
-  uint32_t ports = (sizeof *header + header->variant_count * sizeof(plan_variant)) / 4;
+  uint32_t first_variant = (variants_start(header) + sizeof(plan_variant)) / 4;
+  uint32_t ports = (variants_start(header) + header->variant_count * sizeof(plan_variant)) / 4;
   const bool is_in_record =
-      ((const plan_variant *)(header + 1))->flags & VARIANT_TENSORS && !span_count && below(8);
-  if (is_in_record) corrupt_record(bytes, size);
+      first_variant_of(bytes)->flags & VARIANT_TENSORS && !span_count && below(8);
+  if (is_in_record) corrupt_record(bytes);
   for (int changes = is_in_record ? 0 : 1 + below(3); changes > 0; changes--) {
     uint32_t places[] = {below(all), below(structure), below(first_variant),
                          ports + below(3) * sizeof(plan_port) / 4 + below(12),

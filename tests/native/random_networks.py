@@ -157,8 +157,9 @@ def plan_with_regions(program):
     found = []
     for record in (node["record"] for node in in_order(program.roots) if node.op == "rows"):
         words = np.frombuffer(record, "<u4")
-        steps = words[-12 * int(words[8]) :].reshape(-1, 12)
-        first, last = (len(plan) - data.size + steps[[0, -1], 7]) // 4
+        steps = words[-15 * int(words[8]) :].reshape(-1, 15)
+        data_start = plan.find(record) - data.place(words)
+        first, last = (data_start + steps[[0, -1], 7]) // 4
         spans = [(plan.find(record) // 4, words.size), (first, last - first + 1)]
         found.append(Region(spans, {STEP_KINDS[kind] for kind in steps[:, 0]}))
     return plan, found

@@ -153,7 +153,9 @@ static void run_chunk(const band_run *run, int32_t number, char *lines) {
     if (is_scatter(run, step, true)) clear(call, step, own->first_target, next->first_target);
   }
   if (own->first_row == next->first_row) return;
-  block_run at = {.block = {call->data, lines, 0}, .chunk = own, .held = lines + run->line_bytes};
+  block_run at = {.block = {(const char *)call->forms->data, call->forms, lines, 0},
+                  .chunk = own,
+                  .held = lines + run->line_bytes};
   char *waiting = waiting_rows(run, number);
   for (const sweep_step *step = run->steps, *barrier = step; step < run->end; step = barrier + 1) {
     for (at.number = 0; at.number < next->first_block - own->first_block; at.number++) {

@@ -14,7 +14,7 @@ typedef struct {
 /* A call of a region, with its operands checked and its memory found. */
 typedef struct {
   region_parts parts;
-  const char *data;
+  const bytes *forms;
   const sweep_kernels *kernels;
   const region_operand *operands;
   const bound_domain *domains;

@@ -136,7 +136,7 @@ static void copy_rows(const call *call, const binding *bound, const frame *frame
 }
 
 static void run_rows(const call *call, char *scratch, int64_t first, int64_t rows) {
-  const frame frame = {call->plan->data, scratch, call->plan->row_bytes, rows};
+  const frame frame = {call->plan->forms, scratch, call->plan->row_bytes, rows};
   const binding *bound = call->bindings;
   for (int32_t i = 0; i < call->input_count; i++) copy_rows(call, bound++, &frame, first);
   run_steps_on_rows(call->plan, call->variant, &frame);
@@ -167,7 +167,7 @@ static void clear_inputs(const call *call, const frame *frame) {
 }
 
 static void run_block(const call *call, char *scratch, int64_t first, int64_t rows, int64_t width) {
-  const frame frame = {call->plan->data, scratch, call->plan->row_bytes, width};
+  const frame frame = {call->plan->forms, scratch, call->plan->row_bytes, width};
   const binding *bound = call->bindings;
   if (rows < width) clear_inputs(call, &frame);
   for (int32_t i = 0; i < call->input_count; i++) copy_block(call, bound++, &frame, first, rows);

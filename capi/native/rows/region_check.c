@@ -9,11 +9,12 @@ enum { MAX_LINES = 1 << 22, MAX_COLUMNS = 1 << 24, MAX_DOMAINS = 256, MAX_OPERAN
 typedef struct {
   region_parts parts;
   const char *data;
-  uint64_t data_bytes, size;
+  const bytes *forms;
+  uint64_t form_count, size;
 } checker;
 
 static bool has_words(const checker *check, uint64_t offset, uint64_t count) {
-  return fits(offset, count, sizeof(uint32_t), check->data_bytes);
+  return fits(offset, count, sizeof(uint32_t), check->forms->size);
 }
 
 static bool are_lines(const checker *check, uint64_t offset, uint64_t count) {
@@ -27,8 +28,8 @@ static bool are_lines(const checker *check, uint64_t offset, uint64_t count) {
   return true;
 }
 
-static bool has_values(const checker *check, const sweep_step *step, uint64_t count) {
-  return fits(step->values, count, check->size, check->data_bytes);
+static bool has_values(const checker *check, plan_constant values, uint64_t count) {
+  return in_form(check->forms, check->form_count, values, count, check->size);
 }
 
 static uint64_t rounded_up(uint64_t count, uint64_t unit) {
@@ -48,7 +49,7 @@ static bool valid_sums(const checker *check, const sweep_step *step) {
     if (!are_lines(check, at, factors)) return false;
     at += factors * sizeof(uint32_t);
   }
-  return has_values(check, step, terms);
+  return has_values(check, step->values, terms);
 }
 
 static bool valid_move(const checker *check, const region_band *band, const sweep_step *step) {
@@ -80,7 +81,8 @@ static bool valid_step(const checker *check, const region_band *band, const swee
   switch (step->kind) {
     case SWEEP_DENSE:
       return depth && are_lines(check, step->table, step->repeats * (depth + count)) &&
-             has_values(check, step, rounded_up(count, SWEEP_PANEL) * (depth + 1));
+             has_values(check, step->values, rounded_up(count, SWEEP_PANEL) * depth) &&
+             has_values(check, step->biases, count);
     case SWEEP_SUMS:
       return valid_sums(check, step);
     case SWEEP_MAP:
@@ -141,7 +143,7 @@ static bool valid_storage(const region_parts *parts) {
   return true;
 }
 
-bool region_is_valid(const char *record, size_t size, const char *data, size_t data_bytes) {
+bool region_is_valid(const char *record, size_t size, const bytes *forms, size_t form_count) {
   const region_header *header = (const region_header *)record;
   if (size < sizeof *header || !is_real(header->dtype) || header->line_count < FIXED_LINES ||
       header->line_count > MAX_LINES || header->domain_count > MAX_DOMAINS ||
@@ -153,7 +155,8 @@ bool region_is_valid(const char *record, size_t size, const char *data, size_t d
                  (uint64_t)header->step_count * sizeof(sweep_step)) {
     return false;
   }
-  const checker check = {parts_of(record), data, data_bytes, real_size(header->dtype)};
+  const checker check = {parts_of(record), (const char *)forms->data, forms, form_count,
+                         real_size(header->dtype)};
   if (!valid_storage(&check.parts)) return false;
   for (uint32_t i = 0; i < header->band_count; i++) {
     if (!valid_band(&check, &check.parts.bands[i])) return false;

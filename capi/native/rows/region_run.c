@@ -116,7 +116,7 @@ static bool find_memory(const region_call *call, bound_domain *domains) {
   return true;
 }
 
-ferrule_status region_run(const char *record, const char *data, const kernel_set *kernels,
+ferrule_status region_run(const char *record, const bytes *forms, const kernel_set *kernels,
                           const int64_t *sizes, int32_t size_count, const region_operand *operands,
                           int32_t operand_count, int32_t threads) {
   const region_parts parts = parts_of(record);
@@ -133,7 +133,7 @@ ferrule_status region_run(const char *record, const char *data, const kernel_set
     if (!is_in_range(&operands[index->operand], sizes[index->target])) return NATIVE_BAD_INDEX;
   }
   region_call call = {.parts = parts,
-                      .data = data,
+                      .forms = forms,
                       .kernels = kernels->sweeps[kind_of(header->dtype)],
                       .operands = operands,
                       .size = real_size(header->dtype),

@@ -18,11 +18,15 @@ enum {
 /* The rows or the block that a step works on. Rows may be read and written up to a vector beyond
  * the end of a step's elements. */
 typedef struct {
-  const char *data; /* the plan's data section */
+  const bytes *forms;
   char *scratch;
   ptrdiff_t row_bytes;
   ptrdiff_t rows; /* in a block, its width: a whole number of vectors */
 } frame;
+
+static inline const char *constant_in(const frame *frame, plan_operand operand) {
+  return constant_at(frame->forms, constant_of(operand));
+}
 
 typedef void step_kernel(const plan_step *step, const frame *frame);
 

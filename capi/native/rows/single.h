@@ -65,7 +65,7 @@ static inline bool forward_single_row(const native_plan *plan, const variant *va
     kernels[own]->load[given].line(scratch + port->offset, read[i].data, read[i].count,
                                    read[i].stride);
   }
-  run_steps_on_rows(plan, variant, &(frame){plan->data, scratch, plan->row_bytes, 1});
+  run_steps_on_rows(plan, variant, &(frame){plan->forms, scratch, plan->row_bytes, 1});
   for (int32_t i = 0; i < output_count; i++) {
     const plan_port *port = &variant->results[i];
     kernels[kind_of(port->dtype)]->store[kind_of(outputs[i].dtype)].line(

@@ -7,14 +7,16 @@ static bool in_scratch(const step_bounds *bounds, uint64_t offset, uint64_t coun
   return fits(offset, count, size, bounds->row_bytes);
 }
 
-static bool in_data(const step_bounds *bounds, uint64_t offset, uint64_t count, uint64_t size) {
-  return fits(offset, count, size, bounds->data_bytes);
+static bool is_constant(const step_bounds *bounds, plan_operand operand, uint64_t count,
+                        uint64_t size) {
+  return in_form(bounds->forms, bounds->form_count, constant_of(operand), count, size);
 }
 
 static bool valid_operand(const step_bounds *bounds, const plan_step *step, plan_operand operand) {
   uint64_t count = operand.flags & OPERAND_REPEATED ? 1 : step->count;
-  return (operand.flags & OPERAND_CONSTANT ? in_data : in_scratch)(bounds, operand.offset, count,
-                                                                   real_size(step->dtype));
+  uint64_t size = real_size(step->dtype);
+  return operand.flags & OPERAND_CONSTANT ? is_constant(bounds, operand, count, size)
+                                          : in_scratch(bounds, operand.offset, count, size);
 }
 
 static bool valid_dense(const step_bounds *bounds, const plan_step *step) {
@@ -22,16 +24,17 @@ static bool valid_dense(const step_bounds *bounds, const plan_step *step) {
   uint64_t panels = (step->count * size + PANEL_BYTES - 1) / PANEL_BYTES;
   uint64_t span = (step->repeats - (uint64_t)1) * step->stride + step->depth;
   return step->op < DENSE_OPS && in_scratch(bounds, step->a.offset, span, size) &&
-         in_data(bounds, step->b.offset, panels * (step->depth + (uint64_t)1), PANEL_BYTES) &&
-         in_data(bounds, step->c.offset, 1, size);
+         is_constant(bounds, step->b, panels * step->depth, PANEL_BYTES) &&
+         is_constant(bounds, step->c, step->count, size) && is_constant(bounds, step->d, 1, size);
 }
 
 static bool valid_reduce(const step_bounds *bounds, const plan_step *step) {
   uint64_t entries = (uint64_t)step->count * step->depth;
-  if (step->op >= REDUCE_OPS || !in_data(bounds, step->b.offset, entries, sizeof(uint32_t))) {
+  if (step->op >= REDUCE_OPS || step->b.form ||
+      !is_constant(bounds, step->b, entries, sizeof(uint32_t))) {
     return false;
   }
-  const uint32_t *offsets = (const uint32_t *)(bounds->data + step->b.offset);
+  const uint32_t *offsets = (const uint32_t *)constant_at(bounds->forms, constant_of(step->b));
   for (uint64_t i = 0; i < entries; i++) {
     if (!in_scratch(bounds, offsets[i], 1, real_size(step->dtype))) return false;
   }

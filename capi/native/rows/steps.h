@@ -12,37 +12,49 @@ enum { DENSE_PLAIN, DENSE_RELU, DENSE_LEAKY_RELU, DENSE_OPS };
 enum { REDUCE_SUM, REDUCE_PRODUCT, REDUCE_MAX, REDUCE_MIN, REDUCE_OPS };
 
 enum {
-  OPERAND_CONSTANT = 1, /* in the data section, not in scratch memory */
+  OPERAND_CONSTANT = 1, /* in a form, not in scratch memory */
   OPERAND_REPEATED = 2  /* one element that stands for all */
 };
 
 typedef struct {
-  uint32_t flags, offset;
+  uint32_t flags, form, offset;
 } plan_operand;
+
+static inline plan_constant constant_of(plan_operand operand) {
+  return (plan_constant){operand.form, operand.offset};
+}
 
 /* Writes `count` elements to scratch memory at `target`, `repeats` times over for a dense step.
  *
  * dense:  target[r][i] = op(bias[i] + sum of weight[i][k] * a[r * stride + k] for k < depth).
- *         `b` is panels of a row of biases and `depth` rows of weights; `c` is the leaky slope.
+ *         `b` is panels of `depth` rows of weights, `c` the biases and `d` the leaky slope.
  * map:    target[i] = op(a[i], b[i], c[i]).
  * reduce: target[i] = op over k < depth of the element at offset b[i][k]. At depth 1 it gathers.
+ *         `b` is in the data section, since its values are checked only once.
  * cast:   target[i] = a[i], which is of the other real kind.
  */
 typedef struct {
   uint32_t kind, op, dtype, target;
   uint32_t count, depth, repeats, stride;
-  plan_operand a, b, c;
+  plan_operand a, b, c, d;
 } plan_step;
 
-/* The memory that steps may touch: one row of scratch memory, and the plan's data section. */
+/* The memory that steps may touch: one row of scratch memory, and the table of forms. */
 typedef struct {
-  uint64_t row_bytes, data_bytes;
-  const char *data;
+  uint64_t row_bytes;
+  const bytes *forms;
+  uint64_t form_count;
 } step_bounds;
 
 /* Whether `count` aligned items of `size` bytes at `offset` end within `limit`. */
 static inline bool fits(uint64_t offset, uint64_t count, uint64_t size, uint64_t limit) {
   return offset % size == 0 && offset <= limit && count <= (limit - offset) / size;
+}
+
+static inline bool in_form(const bytes *forms, uint64_t form_count, plan_constant constant,
+                           uint64_t count, uint64_t size) {
+  return constant.form < form_count &&
+         fits(constant.offset, count, size, forms[constant.form].size);
 }
 
 bool step_is_valid(const step_bounds *bounds, const plan_step *step);

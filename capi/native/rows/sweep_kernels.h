@@ -8,6 +8,7 @@ enum { MAX_BLOCK_ROWS = LINE_BYTES / sizeof(float) };
 
 typedef struct {
   const char *data; /* the plan's data section */
+  const bytes *forms;
   char *lines;
   /* Only the vectors that hold these rows are computed. Spare lanes repeat the last row. */
   int32_t rows;

@@ -59,15 +59,18 @@ typedef struct {
 
 /* What a step's table holds, and what the step does:
  *
- * dense:   `repeats` times, `depth` inputs and `count` outputs. The values are panels, each of a
- * row of biases and `depth` rows of weights. sums:    for each of `count` outputs: its line, the
- * numbers of its terms with one, two and three factors in one word, and their factors. Each term
- * has a value, its coefficient. map:     `count` times, an output and `depth` operands of the
- * function `op`. gather:  the lines that take `count` columns of the array, from the rows that the
- * index names. store:   the lines that give them, for each row's own place. scatter: the lines that
- * are added to them, in a table that starts as zeros. save:    the lines to put aside, from line
- * `column` of the kept ones, or if `op` of those held only within the band. restore: the lines that
- * take them back. barrier: all blocks of a chunk pass the earlier steps before any goes on.
+ * dense:   `repeats` times, `depth` inputs and `count` outputs. The values are panels of `depth`
+ *          rows of weights, and each output has a bias.
+ * sums:    for each of `count` outputs: its line, the numbers of its terms with one, two and three
+ *          factors in one word, and their factors. Each term has a value, its coefficient.
+ * map:     `count` times, an output and `depth` operands of the function `op`.
+ * gather:  the lines that take `count` columns of the array, from the rows that the index names.
+ * store:   the lines that give them, for each row's own place.
+ * scatter: the lines that are added to them, in a table that starts as zeros.
+ * save:    the lines to put aside, from line `column` of the kept ones, or if `op` of those held
+ *          only within the band.
+ * restore: the lines that take them back.
+ * barrier: all blocks of a chunk pass the earlier steps before any goes on.
  */
 enum {
   SWEEP_DENSE,
@@ -85,7 +88,8 @@ typedef struct {
   uint32_t kind, op;
   uint32_t needs[2]; /* a bit for each result that needs it; the last is for all further ones */
   uint32_t count, depth, repeats;
-  uint32_t table, values; /* offsets in the data section */
+  uint32_t table; /* an offset in the data section */
+  plan_constant values, biases;
   uint32_t array, index, column;
 } sweep_step;
 

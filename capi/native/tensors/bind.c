@@ -88,6 +88,17 @@ static void bind_window(binder *b, int64_t number, int64_t count) {
       (window){&bases[number], &bases[spec->where], start * size, stride * size, most_of(count, 1)};
 }
 
+static void bind_form(binder *b, int64_t number, int64_t size) {
+  const stage_buffer *spec = &b->stage->buffers[number];
+  const int64_t start = count_of(b, spec->start);
+  if (spec->where < 0 || spec->where >= b->stage->form_count || start % 8 ||
+      start + size > (int64_t)b->stage->forms[spec->where].size) {
+    refuse(b);
+    return;
+  }
+  b->bound->bases[number] = (char *)b->stage->forms[spec->where].data + start;
+}
+
 static void bind_buffers(binder *b) {
   const stage *stage = b->stage;
   const int64_t buffers = stage->header.buffers, places = stage->header.places;
@@ -102,14 +113,13 @@ static void bind_buffers(binder *b) {
     const int64_t count = count_of(b, spec->count), where = spec->where;
     const int64_t bytes =
         is_stored_dtype(spec->dtype) ? count * (int64_t)dtype_size(spec->dtype) : refuse(b);
-    b->extents[i] = (extent){count, 0, 0, spec->need, spec->dtype, spec->store == STORE_DATA};
+    b->extents[i] = (extent){count, 0, 0, spec->need, spec->dtype, spec->store == STORE_FORM};
     b->windows[i].base = NULL;
     starts[i] = -1;
     if (spec->store == STORE_WINDOW) {
       bind_window(b, i, count);
-    } else if (spec->store == STORE_DATA && where >= 0 && where % 8 == 0 &&
-               where <= stage->data_bytes - bytes) {
-      b->bound->bases[i] = (char *)stage->data + where;
+    } else if (spec->store == STORE_FORM) {
+      bind_form(b, i, bytes);
     } else if (spec->store == STORE_SCRATCH && where >= 0 && where < places) {
       /* A line more than it needs, so that places of one size fall in different cache sets. */
       ends[where + 1] =

@@ -18,8 +18,8 @@
 
 enum { MAX_STAGES = 64, MAX_SYMBOLS = 256 };
 
-ferrule_status tensors_open(const int64_t *words, int64_t count, const char *data,
-                            int64_t data_bytes, const kernel_set *kernels,
+ferrule_status tensors_open(const int64_t *words, int64_t count, const bytes *forms,
+                            int64_t form_count, const kernel_set *kernels,
                             tensor_program **program) {
   *program = NULL;
   if (count < 1 || words[0] < 1 || words[0] > MAX_STAGES || words[0] >= count) return FERRULE_OK;
@@ -31,7 +31,7 @@ ferrule_status tensors_open(const int64_t *words, int64_t count, const char *dat
        start += valid ? words[++i] : 0) {
     stage *next = &opened->stages[i];
     valid = words[1 + i] >= 0 && words[1 + i] <= count - start &&
-            stage_open(next, i, words + start, words[1 + i], data, data_bytes, kernels) &&
+            stage_open(next, i, words + start, words[1 + i], forms, form_count, kernels) &&
             next->header.symbols <= MAX_SYMBOLS &&
             (i + 1 == words[0] || (next->header.results == 1 && !next->header.updates));
   }

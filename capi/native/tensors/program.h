@@ -10,8 +10,8 @@ typedef struct {
 } tensor_program;
 
 /* `*program` is left NULL if the record is corrupt. The caller frees it. */
-ferrule_status tensors_open(const int64_t *words, int64_t count, const char *data,
-                            int64_t data_bytes, const kernel_set *kernels,
+ferrule_status tensors_open(const int64_t *words, int64_t count, const bytes *forms,
+                            int64_t form_count, const kernel_set *kernels,
                             tensor_program **program);
 
 static inline const stage *last_stage(const tensor_program *program) {

@@ -66,10 +66,10 @@ typedef struct {
   int64_t shape[15];
 } stage_port;
 
-enum { STORE_SCRATCH, STORE_DATA, STORE_WINDOW };
+enum { STORE_SCRATCH, STORE_FORM, STORE_WINDOW };
 
 /* scratch: `count` elements at place number `where`. Buffers that share a place never live at once.
- * data:    `count` elements at byte `where` of the data section.
+ * form:    `count` elements from byte `start` of form number `where`.
  * window:  into the earlier buffer `where`. In turn t of a scan it starts at
  *          `start + t % count * stride`.
  * `need` has a bit for each result that it serves; results from 63 on share the last. */

@@ -76,7 +76,7 @@ static ferrule_status run_region(step_runner *runner, const bound_step *step) {
     operands[i] = (region_operand){is_wanted ? address_of(of->at) : NULL, of->shape[0], of->dtype};
   }
   ferrule_status status =
-      region_run(job->record, runner->stage->data, runner->stage->kernels, job->sizes,
+      region_run(job->record, runner->stage->forms, runner->stage->kernels, job->sizes,
                  job->size_count, operands, job->operand_count, runner->threads);
   if (status != NATIVE_BAD_INDEX) return status;
   runner->failure = step->failure;

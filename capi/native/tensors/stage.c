@@ -76,17 +76,20 @@ static bool valid_port(const stage *stage, const stage_port *port) {
 static bool valid_region(const stage *stage, stage_region region) {
   return within(region.offset, stage->data_bytes) && region.offset % 8 == 0 &&
          within(region.bytes, stage->data_bytes - region.offset + 1) &&
-         region_is_valid(stage->data + region.offset, region.bytes, stage->data, stage->data_bytes);
+         region_is_valid(stage->data + region.offset, region.bytes, stage->forms,
+                         stage->form_count);
 }
 
-bool stage_open(stage *stage, int64_t number, const int64_t *words, int64_t count, const char *data,
-                int64_t data_bytes, const kernel_set *kernels) {
+bool stage_open(stage *stage, int64_t number, const int64_t *words, int64_t count,
+                const bytes *forms, int64_t form_count, const kernel_set *kernels) {
   static atomic_uint_fast64_t serials;
   *stage = (__typeof__(*stage)){.serial = ++serials,
                                 .words = words,
                                 .end = words + count,
-                                .data = data,
-                                .data_bytes = data_bytes,
+                                .data = (const char *)forms->data,
+                                .data_bytes = forms->size,
+                                .forms = forms,
+                                .form_count = form_count,
                                 .kernels = kernels};
   const stage_header *header = section(stage, 1, sizeof *header);
   if (!header) return false;

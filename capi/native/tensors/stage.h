@@ -1,6 +1,7 @@
 /* A stage of a tensor variant: its record, its sizes, and its steps bound to them. */
 #pragma once
 
+#include "base/bytes.h"
 #include "jobs.h"
 #include "kernels.h"
 
@@ -18,6 +19,8 @@ typedef struct {
   const int64_t *words, *end; /* the ports' views and the steps */
   const char *data;
   int64_t data_bytes;
+  const bytes *forms; /* the first is `data` */
+  int64_t form_count;
   const kernel_set *kernels;
 } stage;
 
@@ -27,8 +30,8 @@ static inline int64_t port_count(const stage *stage) {
 }
 
 /* False if the words are corrupt. `number` is the stage's place in its record. */
-bool stage_open(stage *stage, int64_t number, const int64_t *words, int64_t count, const char *data,
-                int64_t data_bytes, const kernel_set *kernels);
+bool stage_open(stage *stage, int64_t number, const int64_t *words, int64_t count,
+                const bytes *forms, int64_t form_count, const kernel_set *kernels);
 
 /* NULL unless a whole string starts there. */
 const char *stage_text(const stage *stage, int64_t offset);

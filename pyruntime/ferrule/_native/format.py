@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import enum
+import hashlib
 import struct
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Callable, Hashable, NamedTuple, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Sequence
 
 import numpy as np
 
 from ferrule._values.arrays import dtype_code
 
 if TYPE_CHECKING:
-    from ferrule._native.ir import Input, Program
+    from ferrule._native.ir import Input, Node, Program
     from ferrule._native.rows.steps import Step
 
-VERSION = 2
+VERSION = 3
 ALIGNMENT = 64
 PANEL_BYTES = 64
 MAX_RANK = 15
 MAX_ROW_BYTES = 1 << 24
 UNBOUNDED = 0xFFFFFFFF
+#: A larger constant is a form even if no weight goes into it, so that plans can share it.
+_MAX_PLACED_BYTES = 1 << 16
 
 
 class VariantFlag(enum.IntFlag):
@@ -85,29 +88,60 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
+def bytes_of(node: Node) -> int:
+    return int(node.count) * np.dtype(node.dtype).itemsize  # type: ignore[arg-type]
+
+
+class Address(NamedTuple):
+    """Where a constant starts. Form 0 is the data section."""
+
+    form: int = 0
+    offset: int = 0
+
+
 class Data:
-    """The data section: arrays, each held once and made afresh whenever the plan is written."""
+    """A plan's constants, each held once: the data section, which never changes, and the forms."""
 
     def __init__(self) -> None:
         # Operands that a step does not use point at these zeros.
         self.size = ALIGNMENT
-        self._places: dict[Hashable, tuple[int, Callable[[], Any]]] = {}
+        #: In the order of their indices, which count from 1.
+        self.forms: list[Node] = []
+        self._indices: dict[str, int] = {}
+        self._places: dict[bytes, tuple[int, np.ndarray]] = {}
 
-    def place(self, key: Hashable, make: Callable[[], Any]) -> int:
+    def place(self, array: np.ndarray) -> int:
+        """Where these values start in the data section. They must not depend on weights."""
+        content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        key = hashlib.sha256(content.data).digest()
         if key not in self._places:
-            self._places[key] = self.size, make
-            self.size += aligned(make().nbytes)
+            self._places[key] = self.size, content
+            self.size += aligned(content.size)
         return self._places[key][0]
 
     def text(self, text: str) -> int:
-        terminated = np.frombuffer(text.encode(errors="backslashreplace") + b"\0", np.uint8)
-        return self.place(text, lambda: terminated)
+        return self.place(np.frombuffer(text.encode(errors="backslashreplace") + b"\0", np.uint8))
+
+    def form(self, node: Node) -> int:
+        """The index of the form that holds a constant's values, in row-major order."""
+        recipe = node.graph.recipe(node)
+        if recipe not in self._indices:
+            self.forms.append(node)
+            self._indices[recipe] = len(self.forms)
+        return self._indices[recipe]
+
+    def address(self, node: Node) -> Address:
+        """Of a constant that has the layout and the dtype that a kernel reads."""
+        if node.op == "reshape":
+            node = node.inputs[0]
+        if node.depends_on_weights or bytes_of(node) > _MAX_PLACED_BYTES:
+            return Address(self.form(node))
+        return Address(0, self.place(node.graph.value(node)))
 
     def write(self, target: np.ndarray) -> None:
-        for offset, make in self._places.values():
-            array = make()
-            place = target[offset : offset + array.nbytes].view(array.dtype.newbyteorder("<"))
-            place.reshape(array.shape)[...] = array
+        """The data section."""
+        for offset, content in self._places.values():
+            target[offset : offset + content.size] = content
 
 
 class Writer:
@@ -129,15 +163,22 @@ class Writer:
             ports += [port.pack(data) for port in variant.inputs + variant.results]
         counts = len(variants), len(ports), len(steps), len(variants[0].results)
         row_bytes = max(variant.row_bytes for variant in variants)
-        header = struct.pack("<8s8x6IQ", b"FRULPLAN", VERSION, *counts, row_bytes, data.size)
+        self._data, self._data_bytes, self._forms = data, data.size, list(data.forms)
+        sizes = data.size, 1 + len(data.forms), *map(bytes_of, data.forms)
+        header = struct.pack(
+            f"<8s8x6I{len(sizes)}Q", b"FRULPLAN", VERSION, *counts, row_bytes, *sizes
+        )
         self._front = b"".join([header, *records, *ports, *(step.pack() for step in steps)])
-        self._data = data
 
     def write(self) -> bytes:
-        start = aligned(len(self._front))
-        plan = np.zeros(start + self._data.size, np.uint8)
+        sizes = len(self._front), self._data_bytes, *map(bytes_of, self._forms)
+        ends = np.cumsum([aligned(size) for size in sizes])
+        plan = np.zeros(ends[-1], np.uint8)
         plan[: len(self._front)] = np.frombuffer(self._front, np.uint8)
-        self._data.write(plan[start:])
+        self._data.write(plan[ends[0] : ends[1]])
+        for node, start in zip(self._forms, ends[1:]):
+            value = node.graph.value(node)
+            plan[start : start + value.nbytes].view(node.dtype).reshape(value.shape)[...] = value
         words = plan.view("<u8")
         words[1] = words[2:].sum()
         return plan.tobytes()

@@ -33,7 +33,7 @@ enum {
 
 /* What a tile works on. Its outputs, or its items, are `target_stride` bytes apart. */
 typedef struct {
-  const char *weights, *input;
+  const char *weights, *biases, *input;
   char *target;
   ptrdiff_t depth, panel_stride, input_stride, target_stride;
   uint32_t op;
@@ -41,11 +41,12 @@ typedef struct {
 } tile;
 
 INLINE tile tile_of(const plan_step *step, const frame *frame) {
-  return (tile){.weights = frame->data + step->b.offset,
+  return (tile){.weights = constant_in(frame, step->b),
+                .biases = constant_in(frame, step->c),
                 .depth = step->depth,
-                .panel_stride = (step->depth + (ptrdiff_t)1) * PANEL_BYTES,
+                .panel_stride = step->depth * (ptrdiff_t)PANEL_BYTES,
                 .op = step->op,
-                .slope = frame->data + step->c.offset};
+                .slope = constant_in(frame, step->d)};
 }
 
 INLINE int is_narrow(const plan_step *step) { return step->count <= NARROW_VECTORS * LANES; }
@@ -100,7 +101,6 @@ INLINE void activate(const tile *t, vec *sums, int count) {
 
 /* ---- Rows layout: vectors run along outputs. An item is a row, or a repeat within one. ---- */
 
-/* Row 0 of a panel is the biases. */
 INLINE vec panel_vector(const tile *t, ptrdiff_t row, int v) {
   return load(t->weights + v / PANEL_VECTORS * t->panel_stride + row * PANEL_BYTES +
               v % PANEL_VECTORS * VECTOR_BYTES);
@@ -110,14 +110,15 @@ INLINE void rows_term(const tile *t, vec *sums, ptrdiff_t k, const int items, co
   UNROLLED for (int i = 0; i < items; i++) {
     vec x = splat(load_real(t->input + i * t->input_stride + k * SIZE));
     UNROLLED for (int v = 0; v < vectors; v++) {
-      sums[i * vectors + v] = multiply_add(panel_vector(t, k + 1, v), x, sums[i * vectors + v]);
+      sums[i * vectors + v] = multiply_add(panel_vector(t, k, v), x, sums[i * vectors + v]);
     }
   }
 }
 
 INLINE void rows_tile(const tile *t, const int chains, const int items, const int vectors) {
   vec sums[MOST_SUMS];
-  UNROLLED for (int s = 0; s < items * vectors; s++) sums[s] = panel_vector(t, 0, s % vectors);
+  UNROLLED for (int s = 0; s < items * vectors; s++) sums[s] =
+      load(t->biases + s % vectors * VECTOR_BYTES);
   SUM_TERMS(t, sums, items * vectors, chains, rows_term, items, vectors);
   UNROLLED for (int s = 0; s < items * vectors; s++) {
     store(t->target + s / vectors * t->target_stride + s % vectors * VECTOR_BYTES, sums[s]);
@@ -142,6 +143,7 @@ APART void dense_lone_wide(const plan_step *step, const frame *frame) {
                   : (left / 2 + PANEL_VECTORS - 1) / PANEL_VECTORS * PANEL_VECTORS;
     WITH_CONSTANT(vectors, LONE_VECTORS, rows_tile, &t, 1, 1)
     t.weights += vectors / PANEL_VECTORS * t.panel_stride;
+    t.biases += vectors * VECTOR_BYTES;
     t.target += vectors * VECTOR_BYTES;
   }
 }
@@ -159,6 +161,7 @@ INLINE void dense_items(const tile *all, ptrdiff_t items, ptrdiff_t vectors, con
     ptrdiff_t first = (turn ? turn - 1 : groups - 1) * tile_vectors;
     tile t = *all;
     t.weights += first / PANEL_VECTORS * t.panel_stride;
+    t.biases += first * VECTOR_BYTES;
     t.target += first * VECTOR_BYTES;
     for (ptrdiff_t left = items; left > 0; left -= tile_items) {
       WITH_CONSTANT(smaller(left, tile_items), tile_items, items_tile, &t,
@@ -197,7 +200,7 @@ static void dense_rows(const plan_step *step, const frame *frame) {
 
 INLINE void block_term(const tile *t, vec *sums, ptrdiff_t k, const int vectors,
                        const int outputs) {
-  const char *weights = t->weights + (k + 1) * PANEL_BYTES, *input = t->input + k * t->input_stride;
+  const char *weights = t->weights + k * PANEL_BYTES, *input = t->input + k * t->input_stride;
   if (outputs >= TILE_OUTPUTS) __builtin_prefetch(weights + PREFETCH_BYTES, 0, 2);
   vec x[BLOCK_VECTORS];
   UNROLLED for (int v = 0; v < vectors; v++) x[v] = load_once(input + v * VECTOR_BYTES);
@@ -212,7 +215,7 @@ INLINE void block_term(const tile *t, vec *sums, ptrdiff_t k, const int vectors,
 INLINE void block_tile(const tile *t, const int chains, const int vectors, const int outputs) {
   vec sums[MOST_SUMS];
   UNROLLED for (int s = 0; s < outputs * vectors; s++) {
-    sums[s] = splat(load_real(t->weights + s / vectors * SIZE));
+    sums[s] = splat(load_real(t->biases + s / vectors * SIZE));
   }
   SUM_TERMS(t, sums, outputs * vectors, chains, block_term, vectors, outputs);
   char *target = t->target;
@@ -225,6 +228,7 @@ INLINE void block_tile(const tile *t, const int chains, const int vectors, const
 INLINE tile from_output(const tile *layer, size_t first) {
   tile t = *layer;
   t.weights += first / PANEL * t.panel_stride + first % PANEL * SIZE;
+  t.biases += first * SIZE;
   t.target += first * t.target_stride;
   return t;
 }

@@ -58,14 +58,14 @@ static void run_map(uint32_t op, const map_walk *walk) {
 INLINE map_operand operand_of_rows(plan_operand operand, const frame *frame) {
   int repeated = operand.flags & OPERAND_REPEATED;
   if (operand.flags & OPERAND_CONSTANT)
-    return (map_operand){frame->data + operand.offset, 0, repeated};
+    return (map_operand){constant_in(frame, operand), 0, repeated};
   return (map_operand){frame->scratch + operand.offset, frame->row_bytes, repeated};
 }
 
 INLINE map_operand operand_of_block(plan_operand operand, const frame *frame) {
   ptrdiff_t stride = operand.flags & OPERAND_REPEATED ? 0 : SIZE;
   if (operand.flags & OPERAND_CONSTANT)
-    return (map_operand){frame->data + operand.offset, stride, 1};
+    return (map_operand){constant_in(frame, operand), stride, 1};
   return (map_operand){frame->scratch + operand.offset * frame->rows, stride * frame->rows, 0};
 }
 

@@ -34,7 +34,7 @@ static void reduce_rows(const plan_step *step, const frame *frame) {
   const uint32_t op = step->op, count = step->count, depth = step->depth;
   for (ptrdiff_t r = 0; r < frame->rows; r++) {
     char *row = frame->scratch + r * frame->row_bytes, *target = row + step->target;
-    const uint32_t *offsets = (const uint32_t *)(frame->data + step->b.offset);
+    const uint32_t *offsets = (const uint32_t *)constant_in(frame, step->b);
     if (depth == 1) {
       _Pragma("GCC unroll 4") for (size_t i = 0; i < count; i++) {
         store_real(target + i * SIZE, load_real(row + offsets[i]));
@@ -53,7 +53,7 @@ static void reduce_rows(const plan_step *step, const frame *frame) {
 
 static void reduce_block(const plan_step *step, const frame *frame) {
   const uint32_t op = step->op, count = step->count, depth = step->depth;
-  const uint32_t *offsets = (const uint32_t *)(frame->data + step->b.offset);
+  const uint32_t *offsets = (const uint32_t *)constant_in(frame, step->b);
   const ptrdiff_t width = frame->rows;
   char *scratch = frame->scratch, *target = scratch + step->target * width;
   for (uint32_t i = 0; i < count; i++, offsets += depth) {

@@ -36,15 +36,15 @@ INLINE const uint32_t *table_of(const sweep_step *step, const block *block) {
   }
 
 INLINE void dense_tile(char *lines, const uint32_t *inputs, const uint32_t *targets,
-                       const char *weights, ptrdiff_t depth, const int vectors, const int outputs) {
+                       const char *weights, const char *biases, ptrdiff_t depth, const int vectors,
+                       const int outputs) {
   vec sums[STRIP_OUTPUTS][STRIP];
   UNROLLED for (int o = 0; o < outputs; o++) {
-    UNROLLED for (int v = 0; v < vectors; v++) sums[o][v] = splat(load_real(weights + o * SIZE));
+    UNROLLED for (int v = 0; v < vectors; v++) sums[o][v] = splat(load_real(biases + o * SIZE));
   }
   const uint32_t *end = inputs + depth;
   do {
     const char *input = lines + *inputs;
-    weights += SWEEP_PANEL * SIZE;
     __builtin_prefetch(weights + 1024);
     vec x[STRIP];
     UNROLLED for (int v = 0; v < vectors; v++) x[v] = load_once(input + v * VECTOR_BYTES);
@@ -53,6 +53,7 @@ INLINE void dense_tile(char *lines, const uint32_t *inputs, const uint32_t *targ
       UNROLLED for (int v = 0; v < vectors; v++) sums[o][v] =
           multiply_add(weight, x[v], sums[o][v]);
     }
+    weights += SWEEP_PANEL * SIZE;
   } while (++inputs < end);
   UNROLLED for (int o = 0; o < outputs; o++) {
     char *target = lines + targets[o];
@@ -64,20 +65,22 @@ INLINE void dense_strip(const sweep_step *step, const block *block, char *lines,
                         const int vectors) {
   const size_t count = step->count, depth = step->depth;
   const uint32_t *inputs = table_of(step, block);
+  const char *panels = constant_at(block->forms, step->values);
+  const char *all_biases = constant_at(block->forms, step->biases);
   for (uint32_t repeat = 0; repeat < step->repeats; repeat++, inputs += depth + count) {
     for (size_t first = 0; first < count;) {
       const char *weights =
-          block->data + step->values +
-          (first / SWEEP_PANEL * (depth + 1) * SWEEP_PANEL + first % SWEEP_PANEL) * SIZE;
+          panels + (first / SWEEP_PANEL * depth * SWEEP_PANEL + first % SWEEP_PANEL) * SIZE;
+      const char *biases = all_biases + first * SIZE;
       const uint32_t *targets = inputs + depth + first;
       if (first + STRIP_OUTPUTS <= count) {
-        dense_tile(lines, inputs, targets, weights, depth, vectors, STRIP_OUTPUTS);
+        dense_tile(lines, inputs, targets, weights, biases, depth, vectors, STRIP_OUTPUTS);
         first += STRIP_OUTPUTS;
       } else if (first + 2 <= count) {
-        dense_tile(lines, inputs, targets, weights, depth, vectors, 2);
+        dense_tile(lines, inputs, targets, weights, biases, depth, vectors, 2);
         first += 2;
       } else {
-        dense_tile(lines, inputs, targets, weights, depth, vectors, 1);
+        dense_tile(lines, inputs, targets, weights, biases, depth, vectors, 1);
         first += 1;
       }
     }
@@ -108,7 +111,7 @@ INLINE void add_terms(vec *sums, const char *lines, const uint32_t **table, cons
 INLINE void sum_thirds(const sweep_step *step, const block *block, char *lines, const int thirds) {
   const int vectors = thirds * THIRD;
   const uint32_t *table = table_of(step, block);
-  const char *values = block->data + step->values;
+  const char *values = constant_at(block->forms, step->values);
   for (uint32_t left = step->count; left; left--) {
     char *target = lines + *table++;
     const uint32_t counts = *table++;

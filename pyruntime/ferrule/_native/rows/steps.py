@@ -6,9 +6,6 @@ import enum
 import struct
 from typing import NamedTuple
 
-import numpy as np
-
-from ferrule._native.format import PANEL_BYTES
 from ferrule._values.arrays import dtype_code
 
 OPS = {
@@ -34,6 +31,7 @@ class OperandFlag(enum.IntFlag):
 class Operand(NamedTuple):
     flags: int = OperandFlag.CONSTANT | OperandFlag.REPEATED
     offset: int = 0
+    form: int = 0
 
 
 class Step(NamedTuple):
@@ -50,16 +48,9 @@ class Step(NamedTuple):
     def pack(self) -> bytes:
         codes = list(OPS).index(self.kind), OPS[self.kind].index(self.op), dtype_code(self.dtype)
         sizes = self.target, self.length, self.depth, self.repeats, self.stride
-        a, b, c = (*self.operands, Operand(), Operand())[:3]
-        return struct.pack("<14I", *codes, *sizes, *a, *b, *c)
-
-
-def pack_panels(weight: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
-    """[outputs, inputs] as [panel, 1 + inputs, outputs of a panel], with the bias first."""
-    (count, depth), width = weight.shape, PANEL_BYTES // weight.itemsize
-    padded = np.zeros((-(-count // width) * width, 1 + depth), weight.dtype)
-    padded[:count, 0], padded[:count, 1:] = 0 if bias is None else bias, weight
-    return padded.reshape(-1, width, 1 + depth).transpose(0, 2, 1)
+        operands = (*self.operands, *[Operand()] * 3)[:4]
+        words = [word for each in operands for word in (each.flags, each.form, each.offset)]
+        return struct.pack("<20I", *codes, *sizes, *words)
 
 
 class Gaps:

@@ -5,34 +5,17 @@ from __future__ import annotations
 
 from typing import Mapping, Sequence
 
+from ferrule._native import packing
 from ferrule._native.ir import Node
 from ferrule._native.tensors import maps
 from ferrule._native.tensors.maps import Computed, Group, Value
 from ferrule._native.tensors.placement import stored_dtype
 from ferrule._native.tensors.steps import Steps
-from ferrule._native.tensors.views import View, constant_view
+from ferrule._native.views import View
 
 
 def view_of_constant(node: Node, dtype: str = "") -> View:
-    """A view of a constant stays a view, so that graphs which see a weight differently share it."""
-    if node.op in VIEWS:
-        view = view_through(node, view_of_constant(node.inputs[0], dtype))
-        if view is not None:
-            return view
-    graph, dtype = node.graph, dtype or stored_dtype(node.dtype)
-    return constant_view(graph.recipe(node), lambda: graph.value(node), dtype, node.shape)
-
-
-VIEWS = ("reshape", "permute", "expand", "slice")
-
-
-def view_through(node: Node, view: View) -> View | None:
-    """None for a reshape that must copy."""
-    if node.op == "permute":
-        return view.permuted(node["axes"])
-    if node.op == "slice":
-        return view.region(node["starts"], node.shape, node["steps"])
-    return view.expanded(node.shape) if node.op == "expand" else view.reshaped(node.shape)
+    return packing.view_of(node, dtype or stored_dtype(node.dtype))
 
 
 class Values:

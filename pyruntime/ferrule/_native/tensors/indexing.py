@@ -6,7 +6,7 @@ from ferrule._native.ir import Node
 from ferrule._native.ir.primitives import replaced
 from ferrule._native.ir.sizes import product
 from ferrule._native.tensors.steps import ELEMENT_COST, Parameter, Step, Steps, code_of
-from ferrule._native.tensors.views import View, merge_axes
+from ferrule._native.views import View, merge_axes
 
 
 def index_failure(node: Node) -> str:

@@ -6,6 +6,7 @@ import collections
 from dataclasses import dataclass, field
 from typing import Iterator, Sequence, Union
 
+from ferrule._native import packing
 from ferrule._native.ir import Node
 from ferrule._native.ir.primitives import replaced
 from ferrule._native.ir.sizes import Shape, larger, product
@@ -19,7 +20,7 @@ from ferrule._native.tensors.steps import (
     Steps,
     code_of,
 )
-from ferrule._native.tensors.views import View, constant_view, itemsize, merge_axes
+from ferrule._native.views import View, itemsize, merge_axes
 
 #: So that a group's strips stay near the first cache, and within MAX_SLOTS of record.h.
 MAX_INPUTS, MAX_VALUES, MAX_REQUESTS = 18, 38, 8
@@ -83,7 +84,7 @@ class Group:
         """It walks memory as its fullest input lies, and ends on an axis that it folds."""
 
         def fullness(view: View) -> tuple[int, bool]:
-            return sum(n != 1 for n in view.lean().shape), view.buffer.read is None
+            return sum(n != 1 for n in view.lean().shape), view.buffer.constant is None
 
         order = max((load.view for load in self.loads), key=fullness).order()
         folded = [axis for axis in order if axis in self.fold_axes]
@@ -94,7 +95,7 @@ def _laid_out(view: View) -> View:
     """A constant whose last axis is strided is stored anew, so that it is read in place."""
     if not view.is_known or view.strides[-1] in (0, 1):
         return view
-    return constant_view(view.key, view.values, view.dtype, view.lean().shape).expanded(view.shape)
+    return packing.stored(packing.node_of(view.lean())).expanded(view.shape)
 
 
 def _join_pairs(group: Group, kept: Sequence[Value]) -> None:

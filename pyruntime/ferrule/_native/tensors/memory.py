@@ -6,7 +6,7 @@ import collections
 from typing import Iterator, Mapping, Sequence
 
 from ferrule._native.tensors.steps import Step
-from ferrule._native.tensors.views import Buffer, itemsize, typical
+from ferrule._native.views import Buffer, itemsize, typical
 
 #: As a step's or buffer's need.
 ALWAYS = -1
@@ -76,7 +76,7 @@ def assign_places(
     places: list[list[Buffer]] = []
     sizes: list[int] = []
     for buffer in sorted(lifetimes, key=lifetimes.__getitem__):
-        if buffer.read is not None:
+        if buffer.constant is not None:
             continue
         size = typical_bytes(buffer)
         free = [

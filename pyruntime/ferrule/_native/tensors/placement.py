@@ -10,7 +10,7 @@ from ferrule._native.ir import Node
 from ferrule._native.ir.primitives import replaced
 from ferrule._native.ir.sizes import Size
 from ferrule._native.tensors.steps import Steps
-from ferrule._native.tensors.views import View
+from ferrule._native.views import View
 
 
 def stored_dtype(dtype: str) -> str:

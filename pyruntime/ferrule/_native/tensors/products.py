@@ -6,16 +6,14 @@ import math
 from dataclasses import dataclass
 from typing import Mapping, Sequence
 
-import numpy as np
-
+from ferrule._native import packing
 from ferrule._native.errors import NotLowerable
-from ferrule._native.format import PANEL_BYTES
 from ferrule._native.ir import Node
+from ferrule._native.ir import primitives as p
 from ferrule._native.ir.functions import FOR_REALS
-from ferrule._native.ir.primitives import unexpanded
 from ferrule._native.ir.sizes import Size, numbers, product
 from ferrule._native.tensors.steps import Step, Steps, code_of
-from ferrule._native.tensors.views import View, constant_view, itemsize, merge_axes, typical
+from ferrule._native.views import View, merge_axes, typical
 
 _CONV_PANEL = 8
 _RESCALES, _OWNS_GAPS = 1, 2
@@ -93,7 +91,7 @@ def free_axes(node: Node, side: int) -> list[int]:
 
 def is_better_as_sum(node: Node) -> bool:
     """Whether a contract would fill just one lane of each vector."""
-    known = [side for side in (0, 1) if unexpanded(node.inputs[side]).is_constant]
+    known = [side for side in (0, 1) if p.unexpanded(node.inputs[side]).is_constant]
     return not any(free_axes(node, side) for side in known or (0, 1))
 
 
@@ -122,35 +120,14 @@ def _arranged(steps: Steps, view: View, groups: Sequence[Sequence[int]], adjacen
     return result
 
 
-def _panels(view: View, outer: Sequence[int], terms: Sequence[int], columns: Sequence[int]) -> View:
-    """A constant as [*outer, panels, terms, columns of a panel]."""
-    view = view.permuted([*outer, *terms, *columns])
-    rank, width = len(outer), PANEL_BYTES // itemsize(view.dtype)
-    batch, inner = numbers(view.lean().shape[:rank]), numbers(view.shape[rank:])
-    depth, count = math.prod(inner[: len(terms)]), math.prod(inner[len(terms) :])
-    shape = (*batch, -(-count // width), depth, width)
-
-    def make() -> np.ndarray:
-        matrices = np.broadcast_to(view.values(), (*batch, *inner)).reshape(-1, depth, count)
-        padded = np.pad(matrices, [(0, 0), (0, 0), (0, -count % width)])
-        return padded.reshape(len(matrices), depth, -1, width).transpose(0, 2, 1, 3)
-
-    packed = constant_view(("panels", view.key, depth, count), make, view.dtype, shape)
-    return packed.expanded((*view.shape[:rank], *shape[rank:]))
-
-
-def _lines(view: View, outer: Sequence[int], terms: Sequence[int], columns: Sequence[int]) -> View:
-    """A constant as [*outer, columns, terms]."""
-    view = view.permuted([*outer, *columns, *terms])
-    rank = len(outer)
-    batch, inner = numbers(view.lean().shape[:rank]), numbers(view.shape[rank:])
-    shape = (*batch, math.prod(inner[: len(columns)]), math.prod(inner[len(columns) :]))
-
-    def make() -> np.ndarray:
-        return np.broadcast_to(view.values(), (*batch, *inner)).reshape(shape)
-
-    lines = constant_view(("lines", view.key, shape[-2:]), make, view.dtype, shape)
-    return lines.expanded((*view.shape[:rank], *shape[rank:]))
+def _matrices(
+    view: View, outer: Sequence[int], rows: Sequence[int], columns: Sequence[int]
+) -> Node:
+    """A constant as [*outer, rows, columns], with extent 1 on the outer axes where it repeats."""
+    view = view.permuted([*outer, *rows, *columns])
+    batch, inner = view.lean().shape[: len(outer)], view.shape[len(outer) :]
+    node = packing.node_of(view._replace(shape=(*batch, *inner)))
+    return p.reshape(node, (*batch, product(inner[: len(rows)]), product(inner[len(rows) :])))
 
 
 def _is_better_as_dots(view: View, terms: Sequence[int], columns: Sequence[int]) -> bool:
@@ -204,7 +181,12 @@ def emit_contract(
         c = _arranged(steps, result, [*each, columns], adjacent=True)
     operands = [c, _arranged(steps, a, [*each, [], terms], adjacent=as_dots)]
     if is_packed:
-        operands.append((_lines if as_dots else _panels)(b, outer, terms, columns))
+        if as_dots:
+            form = _matrices(b, outer, columns, terms)
+        else:
+            form = packing.panels(_matrices(b, outer, terms, columns))
+        shape = (*(b.shape[axis] for axis in outer), *form.shape[len(outer) :])
+        operands.append(packing.stored(form).expanded(shape))
     else:
         operands.append(_arranged(steps, b, [*each, terms, columns], adjacent=True))
     if addend is not None:
@@ -236,21 +218,12 @@ def _conv_weights(found: Product) -> View:
     node = found.nodes[0]
     graph, weight, groups = node.graph, node.inputs[1], node["groups"]
     count, *inner = numbers(weight.shape)
-    outputs, rows = count // groups, math.prod(inner) + 3
     zero = graph.constant(0, node.dtype)
     ends = [found.addend or zero, *(found.rescaling or (zero, zero))]
-
-    def make() -> np.ndarray:
-        columns = [np.broadcast_to(graph.value(end).reshape(-1), count) for end in ends]
-        table = np.column_stack([graph.value(weight).reshape(count, -1), *columns])
-        spare = [(0, 0), (0, -outputs % _CONV_PANEL), (0, 0)]
-        padded = np.pad(table.reshape(groups, outputs, rows), spare)
-        return padded.reshape(groups, -1, _CONV_PANEL, rows).transpose(0, 1, 3, 2)
-
-    key = "conv", groups, *map(graph.recipe, (weight, *ends))
-    return constant_view(
-        key, make, node.dtype, (groups, -(-outputs // _CONV_PANEL), rows, _CONV_PANEL)
-    )
+    columns = [p.expand(p.reshape(end, (end.count, 1)), (count, 1)) for end in ends]
+    table = p.concat([p.reshape(weight, (count, math.prod(inner))), *columns], 1)
+    matrices = p.permute(p.reshape(table, (groups, count // groups, table.shape[1])), (0, 2, 1))
+    return packing.stored(packing.panels(matrices, _CONV_PANEL))
 
 
 def _on_three_axes(view: View) -> View:

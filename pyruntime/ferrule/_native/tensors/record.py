@@ -16,12 +16,12 @@ from ferrule._native.ir.sizes import Factor, Size, Symbol
 from ferrule._native.passes.bands import Band
 from ferrule._native.tensors import memory
 from ferrule._native.tensors.steps import KINDS, Parameter, Step
-from ferrule._native.tensors.views import Buffer, View, itemsize, typical
+from ferrule._native.views import Buffer, View, itemsize, typical
 from ferrule._values.arrays import dtype_code
 
 _NUMBER, _ADD, _MULTIPLY, _DIVIDE, _MAX = range(5)
 _RELATIONS = ("==", "!=", ">=")
-_SCRATCH, _DATA, _WINDOW = range(3)
+_SCRATCH, _FORM, _WINDOW = range(3)
 
 #: How many rows should share each weight while it is in a register or the first cache.
 _WEIGHT_USES = 24
@@ -125,7 +125,7 @@ class _StageWriter:
         used = [view.buffer for step in self.steps for view in (*step.written, *step.read)]
         roots = [buffer.root for buffer in (*used, *ends, *windows)]
         for root in roots:
-            if root.read is None and root not in self.place_of:
+            if root.constant is None and root not in self.place_of:
                 self.place_of[root] = len(self.places)
                 self.places.append([root])
         self.buffers = {buffer: i for i, buffer in enumerate(dict.fromkeys(roots + windows))}
@@ -185,19 +185,20 @@ class _StageWriter:
         return [*head, *map(self.size, view.shape + view.strides)]
 
     def buffer(self, buffer: Buffer) -> list[int]:
+        start = buffer.start
         if buffer.parent is not None:
             store, where = _WINDOW, self.buffers[buffer.parent]
-        elif buffer.read is not None:
-            store, where = _DATA, self.data.place(buffer.key, buffer.read)
+        elif buffer.constant is not None:
+            store, (where, start) = _FORM, self.data.address(buffer.constant)
         else:
             store, where = _SCRATCH, self.place_of[buffer]
-        extents = map(self.size, (buffer.count, buffer.start, buffer.stride))
+        extents = map(self.size, (buffer.count, start, buffer.stride))
         return [store, dtype_code(buffer.dtype), where, self.needs[buffer.root], *extents]
 
     def parameter(self, value: Parameter) -> int:
         if isinstance(value, bytes):
             record = np.frombuffer(value, np.uint8)
-            self.regions.append((self.data.place(value, lambda: record), len(value)))
+            self.regions.append((self.data.place(record), len(value)))
             return self.size(len(self.regions) - 1)
         return self.size(self.data.text(value) if isinstance(value, str) else value)
 

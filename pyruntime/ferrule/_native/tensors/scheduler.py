@@ -11,10 +11,10 @@ from ferrule._native.ir.functions import identity_of
 from ferrule._native.ir.rewrite import split_inputs
 from ferrule._native.ir.sizes import Size, product
 from ferrule._native.tensors import indexing, products
-from ferrule._native.tensors.fusion import VIEWS, Values, view_of_constant, view_through
+from ferrule._native.tensors.fusion import Values, view_of_constant
 from ferrule._native.tensors.placement import Placement, part_views, stored_dtype
 from ferrule._native.tensors.steps import Step, Steps
-from ferrule._native.tensors.views import Buffer, View, packed
+from ferrule._native.views import VIEWS, Buffer, View, packed, view_through
 
 
 class Scheduler:

@@ -7,7 +7,7 @@ from typing import Sequence, Union
 
 from ferrule._native.ir.sizes import Size, product
 from ferrule._native.rows.steps import OPS
-from ferrule._native.tensors.views import Buffer, View, merge_axes, packed
+from ferrule._native.views import Buffer, View, merge_axes, packed
 
 KINDS = (
     *("move", "iota", "map", "reduce", "contract", "conv"),

@@ -132,6 +132,6 @@ def tensor_variant(
         _port(port.key, 0, port.dtype, node)
         for port, node in zip(stages[-1].results, program.results.values())
     )
-    where = data.place(record.tobytes(), lambda: record) // ALIGNMENT, len(record)
+    where = data.place(record) // ALIGNMENT, len(record)
     flags = VariantFlag.TENSORS | variant_flags(program)
     return Variant(flags, 0, 0, 0, inputs, results, steps=(), row_bytes=0, record=where)

@@ -8,10 +8,13 @@ from typing import Collection, Sequence
 
 import numpy as np
 
+from ferrule._native import packing
 from ferrule._native.format import ALIGNMENT, Data
+from ferrule._native.ir import Node
+from ferrule._native.ir import primitives as p
 from ferrule._native.rows.direct.tasks import Task, Tasks
 from ferrule._native.rows.numbering import Elements
-from ferrule._native.rows.steps import Gaps, Operand, OperandFlag, Step, pack_panels
+from ferrule._native.rows.steps import Gaps, Operand, OperandFlag, Step
 
 _OTHER_KIND = {"float32": "float64", "float64": "float32"}
 
@@ -89,14 +92,15 @@ class Scheduler:
         self.temporaries.append(self.row.allocate(size * item_size(dtype)))
         return self.temporaries[-1]
 
+    def stored(self, node: Node, flags: int = 0) -> Operand:
+        form, offset = self.data.address(node)
+        return Operand(OperandFlag.CONSTANT | flags, offset, form)
+
     def constant(self, task: Task, elements: Elements) -> Operand:
         (value,), index = task.constants, elements - task.first
         repeated = (index == index[0]).all()
-        index = index[:1] if repeated else index
-        dtype = task.dtype
-        key = value.graph.recipe(value), dtype, index.tobytes()
-        offset = self.data.place(key, lambda: value.graph.value(value).ravel()[index].astype(dtype))
-        return Operand(OperandFlag.CONSTANT | (OperandFlag.REPEATED if repeated else 0), offset)
+        node = packing.taken(p.cast(value, task.dtype), index[:1] if repeated else index)
+        return self.stored(node, OperandFlag.REPEATED if repeated else 0)
 
     def addresses(self, elements: Elements) -> np.ndarray:
         """Where these elements lie, once any literals among them are copied into the row."""
@@ -112,10 +116,8 @@ class Scheduler:
         return self.address[elements]
 
     def table(self, addresses: np.ndarray) -> tuple[Operand, Operand]:
-        table = addresses.astype(np.uint32)
-        return Operand(), Operand(
-            OperandFlag.CONSTANT, self.data.place(table.tobytes(), lambda: table)
-        )
+        table = self.data.place(addresses.astype(np.uint32))
+        return Operand(), Operand(OperandFlag.CONSTANT, table)
 
     def contiguous(self, elements: Elements, dtype: str) -> int:
         """Where these elements start in the row, once they are gathered if they lie apart."""
@@ -134,11 +136,12 @@ class Scheduler:
             return Operand(OperandFlag.REPEATED, self.contiguous(elements[:1], dtype))
         return Operand(0, self.contiguous(elements, dtype))
 
-    def panels(self, task: Task) -> Operand:
-        constants, graph = task.constants, task.constants[0].graph
-        key = "panels", *map(graph.recipe, constants)
-        offset = self.data.place(key, lambda: pack_panels(*map(graph.value, constants)))
-        return Operand(OperandFlag.CONSTANT, offset)
+    def layer(self, task: Task) -> tuple[Operand, Operand]:
+        weight, *biases = task.constants
+        bias = biases[0] if biases else weight.graph.constant(0, weight.dtype)
+        bias = p.expand(p.reshape(bias, [bias.count]), [task.count])
+        panels = packing.panels(p.permute(weight, (1, 0)))
+        return self.stored(panels), self.stored(packing.canonical(bias))
 
     def operands(self, task: Task) -> tuple[Operand, ...]:
         first, *others = task.operands
@@ -148,7 +151,7 @@ class Scheduler:
             return (Operand(0, self.contiguous(first, _OTHER_KIND[task.dtype])),)
         if task.kind == "dense":
             line = Operand(0, self.contiguous(first, task.dtype))
-            return line, self.panels(task), *(self.operand(s, task.dtype) for s in others)
+            return line, *self.layer(task), *(self.operand(s, task.dtype) for s in others)
         return tuple(self.operand(elements, task.dtype) for elements in task.operands)
 
     def run(self, results: Sequence[Elements]) -> None:

@@ -167,7 +167,9 @@ class RegionBuilder:
         for sweep in sweeps:
             sweep.batches = in_cache_order(fused(sweep.batches, count, coefficients), count)
         recorder = Recorder(self._kind, coefficients, count, len(self._operands))
-        return recorder.record(sweeps, len(self._sizes), len(self._results), data)
+        return recorder.record(
+            sweeps, len(self._sizes), len(self._results), data, self._nodes[0].graph
+        )
 
     def build(self, data: Data) -> Replacements:
         """The nodes that stand for its results."""

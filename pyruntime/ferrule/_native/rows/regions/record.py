@@ -10,6 +10,7 @@ from typing import Sequence
 import numpy as np
 
 from ferrule._native.format import ALIGNMENT, Data
+from ferrule._native.ir import Graph
 from ferrule._native.rows.regions.batches import (
     ONE,
     Array,
@@ -44,14 +45,18 @@ class _Step:
     repeats: int = 0
     table: int = 0
     values: int = 0
+    biases: int = 0
     array: int = 0
     index: int = _OWN_ROWS
     column: int = 0
 
     def pack(self, tables: int, values: int) -> bytes:
-        sizes = self.count, self.depth, self.repeats, tables + self.table, values + self.values
+        sizes = self.count, self.depth, self.repeats, tables + self.table
+        constants = values, self.values, values, self.biases
         moved = self.array, self.index, self.column
-        return struct.pack("<2IQ8I", KINDS.index(self.kind), self.op, self.needs, *sizes, *moved)
+        return struct.pack(
+            "<2IQ11I", KINDS.index(self.kind), self.op, self.needs, *sizes, *constants, *moved
+        )
 
 
 def _needs(sweeps: Sequence[Sweep], element_count: int) -> dict[tuple[Sweep, Batch], int]:
@@ -88,7 +93,7 @@ class Recorder:
         self._tables: list[np.ndarray] = []
         self._recipes: list[tuple[int, Recipe]] = []
         self._table_bytes = self._value_count = self._line_count = 0
-        self._matrices: dict[Recipe, int] = {}
+        self._matrices: dict[Recipe, tuple[int, int]] = {}
         self._arrays: dict[Array, int] = {}
         self._indices: dict[Index, int] = {}
         #: The first column or line of each array that is the region's own.
@@ -116,11 +121,15 @@ class Recorder:
     def _dense(self, batch: Dense, lines: np.ndarray) -> _Step:
         (repeats, count), depth, matrix = batch.outputs.shape, batch.terms.shape[1], batch.matrix
         if matrix not in self._matrices:
-            size = (count + -count % _PANEL) * (depth + 1)
-            self._matrices[matrix] = self._values(size, lambda values: _panels(matrix(values)))
+            size = (count + -count % _PANEL) * depth
+            self._matrices[matrix] = (
+                self._values(size, lambda values: _panels(matrix(values)[:, 1:])),
+                self._values(count, lambda values: matrix(values)[:, 0]),
+            )
+        values, biases = self._matrices[matrix]
         table = self._table(lines[np.concatenate([batch.terms, batch.outputs], 1)] * _LINE_BYTES)
         return _Step(
-            "dense", count, depth=depth, repeats=repeats, table=table, values=self._matrices[matrix]
+            "dense", count, depth=depth, repeats=repeats, table=table, values=values, biases=biases
         )
 
     def _sums(self, batch: Sums, lines: np.ndarray) -> _Step:
@@ -226,7 +235,12 @@ class Recorder:
         return packed
 
     def record(
-        self, sweeps: Sequence[Sweep], domain_count: int, result_count: int, data: Data
+        self,
+        sweeps: Sequence[Sweep],
+        domain_count: int,
+        result_count: int,
+        data: Data,
+        graph: Graph,
     ) -> bytes:
         bands = [list(band) for _, band in itertools.groupby(sweeps, lambda sweep: sweep.band)]
         self._place_arrays(bands)
@@ -259,9 +273,8 @@ class Recorder:
         header += [domain_count, len(self._indices), len(self._arrays), len(bands), len(steps)]
         tables = np.concatenate(self._tables)
         self._tables.clear()
-        offsets = (
-            data.place((self, "tables"), lambda: tables),
-            data.place(self, self._packed_values),
-        )
+        name, shape = f"region {len(data.forms)}", (self._value_count,)
+        values = graph.node("weight", (), self._kind, shape, name=name, read=self._packed_values)
+        offsets = data.place(tables), data.form(values)
         front = np.array([*header, *words, *band_words], "<u4").tobytes()
         return front + b"".join(step.pack(*offsets) for step in steps)

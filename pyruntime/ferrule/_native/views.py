@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import collections
 from dataclasses import dataclass
-from typing import Callable, Collection, Hashable, NamedTuple, Sequence
+from typing import Collection, NamedTuple, Sequence
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
+from ferrule._native.ir import Node
 from ferrule._native.ir.sizes import (
     Shape,
     Size,
     exact_quotient,
     is_static,
-    numbers,
     product,
     value_of,
 )
@@ -26,9 +25,8 @@ class Buffer:
     count: Size
     #: How many scans enclose the steps that first fill it.
     depth: int = 0
-    #: A constant has these two: what tells it from others, and its present flat values.
-    key: Hashable = None
-    read: Callable[[], np.ndarray] | None = None
+    #: The constant whose values it holds, in row-major order.
+    constant: Node | None = None
     #: A window has these three, and `count` positions: see capi/native/tensors/record.h.
     parent: Buffer | None = None
     start: Size = 0
@@ -110,22 +108,9 @@ class View(NamedTuple):
 
     @property
     def is_known(self) -> bool:
-        """Whether `values` can give its elements before any call."""
+        """Whether its elements are known before any call."""
         sizes = self.offset, *self.lean().shape, *self.strides
-        return self.buffer.read is not None and is_static(sizes)
-
-    def values(self) -> np.ndarray:
-        """Those of `lean()`."""
-        assert self.buffer.read is not None
-        (offset,), flat = numbers([self.offset]), self.buffer.read()
-        strides = [stride * flat.itemsize for stride in numbers(self.strides)]
-        return as_strided(flat[offset:], numbers(self.lean().shape), strides, writeable=False)
-
-    @property
-    def key(self) -> Hashable:
-        """Tells known views apart, whatever axes they have that do not move through memory."""
-        moving = [(n, s) for n, s in zip(self.shape, self.strides) if n != 1 and s != 0]
-        return self.buffer.key, self.offset, tuple(moving)
+        return self.buffer.constant is not None and is_static(sizes)
 
 
 def packed(buffer: Buffer, shape: Sequence[Size], order: Sequence[int] | None = None) -> View:
@@ -138,11 +123,16 @@ def packed(buffer: Buffer, shape: Sequence[Size], order: Sequence[int] | None = 
     return View(buffer, 0, tuple(shape), tuple(strides))
 
 
-def constant_view(key: Hashable, make: Callable[[], np.ndarray], dtype: str, shape: Shape) -> View:
-    def read() -> np.ndarray:
-        return np.ascontiguousarray(make(), dtype).reshape(-1)
+VIEWS = ("reshape", "permute", "expand", "slice")
 
-    return packed(Buffer(dtype, product(shape), key=(key, dtype), read=read), shape)
+
+def view_through(node: Node, view: View) -> View | None:
+    """None for a reshape that must copy."""
+    if node.op == "permute":
+        return view.permuted(node["axes"])
+    if node.op == "slice":
+        return view.region(node["starts"], node.shape, node["steps"])
+    return view.expanded(node.shape) if node.op == "expand" else view.reshaped(node.shape)
 
 
 def merge_axes(views: Sequence[View], apart: Collection[int] = ()) -> list[View]:

@@ -17,7 +17,7 @@ from ferrule._native import lower_torchscript, probe
 from ferrule._native.ir import in_order
 from ferrule._native.rows.regions.record import KINDS as SWEEP_KINDS
 from ferrule._native.rows.steps import OPS
-from native.calls import SPECIAL, assert_close, dense, formula, in_torch, random
+from native.calls import SPECIAL, assert_close, assert_same_bits, dense, formula, in_torch, random
 from native.random_graphs import RandomGraph, tensor_plan
 from native.random_networks import RandomNetwork, plan_with_regions
 from support.programs import ROOT, run
@@ -240,3 +240,23 @@ def test_a_damaged_or_newer_plan_is_an_error_that_says_so(cases):
 def test_the_writer_and_the_reader_number_the_functions_alike():
     codes = (CAPI / "native" / "kernels" / "map_codes.h").read_text()
     assert tuple(re.findall(r"X\((\w+)\)", codes)) == OPS["map"]
+
+
+# Beyond some of these ranges torch itself is less exact.
+RANGES = dict(exp=700, expm1=700, tanh=30, sigmoid=80, erf=7, erfc=9, sin=3e6, cos=3e6)
+
+
+@pytest.mark.parametrize("name", [*RANGES, "log", "log1p"])
+def test_a_function_is_good_to_a_few_units_in_the_last_place_over_its_range(load, name):
+    module = formula(f"torch.{name}(x)")
+    model = load(module)
+    sizes = np.geomspace(1e-42, RANGES.get(name, 1e38), 20_000)
+    x = np.concatenate([sizes, -sizes, np.linspace(-1, 1, 20_000) * RANGES.get(name, 3)])
+    for dtype in ("float32", "float64"):
+        with np.errstate(all="ignore"):
+            expected = in_torch(module, x.astype(dtype).astype("float64")).astype(dtype)
+        found, kind = model(x.astype(dtype)), np.finfo(dtype)
+        # erfc's exponent x**2 is rounded before it is raised.
+        units = 64 if name == "erfc" else 4
+        np.testing.assert_allclose(found, expected, rtol=units * kind.eps, atol=kind.tiny)
+        assert_same_bits(model(x[-1:].astype(dtype)), found[-1:])

@@ -1,15 +1,9 @@
-"""The gate that keeps programs written against the latest release working.
+"""What earlier releases left behind: programs linked to the C library, and stored files.
 
-`recorded/` holds the release's interface. Each module here has `record`, which describes the
-installed package in lines of text, and `broken`, which says what no longer holds of such lines.
+Python, Fortran and the commands need no gate: the manual's listings guard what is promised of them.
 """
 
 from pathlib import Path
 
 RECORDED = Path(__file__).with_name("recorded")
-PARTS = ("c_abi", "fortran", "python", "commands", "variables")
-
-
-def recorded(name):
-    lines = (RECORDED / f"{name}.txt").read_text().splitlines()
-    return [line for line in lines if line and not line.startswith("#")]
+STORED = Path(__file__).with_name("stored")

@@ -1,10 +1,9 @@
-"""Records the installed package as the latest release: `PYTHONPATH=tests python -m release`."""
+"""Records the installed C ABI as the latest release's: `PYTHONPATH=tests python -m release`."""
 
-import importlib
 import re
 import sys
 
-from release import PARTS, RECORDED, recorded
+from release import RECORDED, c_abi
 from release.installed import header
 
 _HEADING = "# The latest release. `PYTHONPATH=tests python -m release` writes this file.\n"
@@ -19,17 +18,13 @@ def _unused_cpp_names():
 
 
 def main():
-    parts = {name: importlib.import_module(f"release.{name}") for name in PARTS}
-    records = {name: list(dict.fromkeys(part.record())) for name, part in parts.items()}
-    for name, part in parts.items():
-        earlier = recorded(name) if (RECORDED / f"{name}.txt").exists() else []
-        faults = part.broken(list(dict.fromkeys(earlier + records[name])))
-        if faults:
-            sys.exit("Nothing was recorded, because this does not hold:\n" + "\n".join(faults))
+    facts = list(dict.fromkeys(c_abi.record()))
+    faults = c_abi.broken(list(dict.fromkeys(c_abi.recorded() + facts)))
+    if faults:
+        sys.exit("Nothing was recorded, because this does not hold:\n" + "\n".join(faults))
     for name in _unused_cpp_names():
         print(f"ferrule.hpp may have a new name, {name}. Add a use of it to {_CPP_USES}.")
-    for name, facts in records.items():
-        (RECORDED / f"{name}.txt").write_text(_HEADING + "".join(f"{fact}\n" for fact in facts))
+    c_abi.RECORD.write_text(_HEADING + "".join(f"{fact}\n" for fact in facts))
 
 
 main()

@@ -1,15 +1,24 @@
-"""ferrule.h and libferrule.so: prototypes, types, layouts, constants and exported symbols."""
+"""ferrule.h and libferrule.so: prototypes, types, layouts, constants and exported symbols.
+
+`record` describes the installed package in lines of text, and `broken` says which such lines no
+longer hold.
+"""
 
 import ctypes
 import re
 import subprocess
+import tempfile
+from pathlib import Path
 
 from pycparser import CParser, c_ast
 from pycparser.c_generator import CGenerator
 
 from ferrule.capi import ffi, lib
-from release.installed import config, header, library, rejected
+from release import RECORDED
+from release.installed import config, header, library
+from support.programs import run
 
+RECORD = RECORDED / "c_abi.txt"
 _STANDARD_TYPES = [f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 
@@ -47,6 +56,10 @@ def record():
     yield from sorted(f"macro {macro}" for macro in _macros())
 
 
+def recorded():
+    return [line for line in RECORD.read_text().splitlines() if not line.startswith("#")]
+
+
 def _macros():
     return {line.strip() for line in re.findall(r"#define (FERRULE_.*)", _preprocessed("-dM"))}
 
@@ -72,6 +85,26 @@ def _check(fact, number):
     return f"extern __typeof__({name}) *declared{number};\n{fact}"
 
 
+def _rejected(checks):
+    """Compile `checks`, which maps each fact to its code. Return the facts that draw errors."""
+    lines, owners = ["#include <stddef.h>", "#include <ferrule.h>"], {}
+    for fact, code in checks.items():
+        for line in code.splitlines():
+            lines.append(line)
+            owners[len(lines)] = fact
+    compiler = ["gcc", "-std=c11", "-ftrack-macro-expansion=0", *config("--cflags")]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "gate.c").write_text("\n".join(lines) + "\n")
+        command = [*compiler, "-fsyntax-only", "-fdiagnostics-plain-output", "gate.c"]
+        done = run(command, cwd=folder, check=False, env={"LC_ALL": "C"})
+    errors = {}
+    for number, message in re.findall(r"^gate\.c:(\d+):.*?error: (.*)", done.stderr, re.M):
+        errors.setdefault(owners.get(int(number), "the header"), message)
+    if done.returncode and not errors:
+        return [done.stderr]
+    return [f"{fact}\n    {message}" for fact, message in errors.items()]
+
+
 def broken(facts):
     macros, symbols = _macros(), ctypes.CDLL(str(library()))
     checks, faults = {}, []
@@ -83,5 +116,4 @@ def broken(facts):
         checks[fact] = _check(fact, number)
         if _function(fact) and not hasattr(symbols, _function(fact)):
             faults.append(f"{fact}\n    the library does not export it")
-    compiler = ["gcc", "-std=c11", "-ftrack-macro-expansion=0", *config("--cflags")]
-    return faults + rejected(compiler, ".c", "#include <stddef.h>\n#include <ferrule.h>", checks)
+    return faults + _rejected(checks)

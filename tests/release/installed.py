@@ -1,7 +1,6 @@
 """Where the installed package says that its parts are, and what compilers make of them."""
 
 import functools
-import re
 import shlex
 import tempfile
 from pathlib import Path
@@ -26,37 +25,8 @@ def library():
     return Path(_config()["--libdir"], "libferrule.so")
 
 
-@functools.lru_cache(maxsize=None)
-def _compiled_modules():
-    folder = tempfile.TemporaryDirectory()
-    command = ["gfortran", "-fsyntax-only", "-fc-prototypes", *config("--fortran-sources")]
-    return folder, run(command, cwd=folder.name).stdout
-
-
-def fortran_modules():
-    """A folder with gfortran's module files."""
-    return Path(_compiled_modules()[0].name)
-
-
 def fortran_prototypes():
     """The modules' bind(c) interfaces and types, as C."""
-    return _compiled_modules()[1]
-
-
-def rejected(compiler, suffix, preamble, checks):
-    """Compile `checks`, which maps each fact to its code. Return the facts that draw errors."""
-    lines, owners = preamble.splitlines(), {}
-    for fact, code in checks.items():
-        for line in code.splitlines():
-            lines.append(line)
-            owners[len(lines)] = fact
+    command = ["gfortran", "-fsyntax-only", "-fc-prototypes", *config("--fortran-sources")]
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, f"gate{suffix}").write_text("\n".join(lines) + "\n")
-        command = [*compiler, "-fsyntax-only", "-fdiagnostics-plain-output", f"gate{suffix}"]
-        done = run(command, cwd=folder, check=False, env={"LC_ALL": "C"})
-    errors = {}
-    for number, message in re.findall(r"^gate\.\w+:(\d+):.*?[Ee]rror: (.*)", done.stderr, re.M):
-        errors.setdefault(owners.get(int(number), "the preamble"), message)
-    if done.returncode and not errors:
-        return [done.stderr]
-    return [f"{fact}\n    {message}" for fact, message in errors.items()]
+        return run(command, cwd=folder).stdout

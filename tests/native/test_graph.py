@@ -81,7 +81,7 @@ def test_a_rewritten_scan_accumulates_backwards():
 def test_a_changed_weight_outdates_only_a_graph_that_looked_at_it():
     graph, array = Graph(), np.array([1.0, 0.0])
     doubled = graph.weight("w", array.copy) * 2
-    graph.assume(doubled, lambda value: value != 0)
+    graph.known(p.apply("not_equal", doubled, 0))
     array[0] = 3
     assert graph.refresh({}) and graph.value(doubled).tolist() == [6, 0]
     array[1] = 1

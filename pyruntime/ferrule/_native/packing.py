@@ -11,10 +11,10 @@ import math
 import numpy as np
 
 from ferrule._native.format import PANEL_BYTES
-from ferrule._native.ir import Node
+from ferrule._native.ir import Node, families
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.sizes import numbers
-from ferrule._native.views import VIEWS, Buffer, View, itemsize, merge_axes, packed, view_through
+from ferrule._native.views import Buffer, View, itemsize, merge_axes, packed, view_through
 
 
 def stored(node: Node) -> View:
@@ -24,7 +24,7 @@ def stored(node: Node) -> View:
 
 def view_of(node: Node, dtype: str) -> View:
     """A constant as a view of the buffer that all its views share, with elements of `dtype`."""
-    if node.op not in VIEWS:
+    if node.op not in families.VIEWS:
         return stored(p.cast(node, dtype))
     source = view_of(node.inputs[0], dtype)
     return view_through(node, source) or stored(p.reshape(node_of(source), node.shape))

@@ -123,9 +123,6 @@ def packed(buffer: Buffer, shape: Sequence[Size], order: Sequence[int] | None = 
     return View(buffer, 0, tuple(shape), tuple(strides))
 
 
-VIEWS = ("reshape", "permute", "expand", "slice")
-
-
 def view_through(node: Node, view: View) -> View | None:
     """None for a reshape that must copy."""
     if node.op == "permute":

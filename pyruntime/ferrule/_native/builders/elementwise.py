@@ -7,11 +7,9 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, Callable
+from typing import Callable
 
-import numpy as np
-
-from ferrule._native.ir import Node, Operand
+from ferrule._native.ir import Node, Operand, facts
 from ferrule._native.ir import primitives as p
 
 #: Takes what must hold, and the message with which the call fails otherwise.
@@ -98,7 +96,7 @@ def sinc(x: Node) -> Node:
 
 
 def _require_divisor(divisor: Node, check: Check) -> None:
-    if not divisor.is_real and not (divisor.is_constant and divisor.graph.assume(divisor, np.all)):
+    if not divisor.is_real and not (divisor.is_constant and facts.is_true(not_equal(divisor, 0))):
         check(not_equal(divisor, 0), "the model divides an integer by zero")
 
 
@@ -145,14 +143,9 @@ def whole_power(x: Node, exponent: int) -> Node:
     return half * half * x if exponent % 2 else half * half
 
 
-def _small_whole(values: np.ndarray) -> int:
-    value: Any = values.item()
-    return int(value) if 1 <= value <= _HIGHEST_PRODUCT and value % 1 == 0 else 0
-
-
 def power(x: Node, exponent: Node, check: Check) -> Node:
     is_one_number = exponent.is_constant and exponent.count == 1
-    if is_one_number and (whole := x.graph.assume(exponent, _small_whole)):
+    if is_one_number and (whole := facts.whole_number(exponent, 1, _HIGHEST_PRODUCT)):
         return p.with_rank(whole_power(x, whole), exponent.rank)
     if x.is_real:
         return p.apply("pow", x, exponent)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from typing import Any, Callable, Hashable, Sequence, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,11 @@ from ferrule._native.ir.evaluate import evaluate
 from ferrule._native.ir.node import DTYPES, Node, in_order
 from ferrule._native.ir.sizes import Formula, Size, Symbol, lone_factor, of_factor
 
-Fact = TypeVar("Fact")
+if TYPE_CHECKING:
+    from ferrule._native.ir.scans import Body
+
+#: A larger value is not kept if it was needed only on the way to another.
+_MAX_KEPT_ELEMENTS = 1 << 14
 
 
 class _Literal:
@@ -47,7 +51,7 @@ class Graph:
         self._weights: dict[str, Node] = {}
         self._values: dict[Node, Any] = {}
         self._recipes: dict[Node, str] = {}
-        self._assumptions: list[tuple[Node, Callable[[np.ndarray], Any], Any]] = []
+        self._assumed: dict[Node, bytes] = {}
 
     def node(
         self, op: str, inputs: Sequence[Node], dtype: str, shape: Sequence[Size], **attributes: Any
@@ -128,35 +132,35 @@ class Graph:
     # ---- Constants ----
 
     def value(self, node: Node) -> np.ndarray:
-        """A constant's present value. Whatever is packed from it must be packed anew after
-        `refresh`; to let a value shape the graph or the plan, use `known` or `assume`."""
+        """A constant's present value. To let a value shape the graph or the plan, use `known`."""
         assert node.is_constant, node
-        if node not in self._values:
-            evaluate([node], self._values, {})
+        missing = in_order([node], stops=self._values.__contains__)
+        last_users = {source: each for each in missing for source in each.inputs}
+        passing = {n for n in missing if n.inputs and int(n.count) > _MAX_KEPT_ELEMENTS}  # type: ignore[arg-type]
+        for each in missing:
+            evaluate([each], self._values, {})
+            for source in passing.intersection(each.inputs):
+                if last_users[source] is each:
+                    del self._values[source]
         return self._values[node]
 
     def recipe(self, node: Node) -> str:
-        """Says how a constant is made, alike in every graph of one model. So their plans can share
-        it, though equal values alone may part when the weights change."""
-        for each in () if node in self._recipes else in_order([node]):
-            if each not in self._recipes:
-                attributes = {k: v for k, v in each.attributes.items() if k != "read"}
-                if each.op == "scan":
-                    attributes["body"] = id(each["body"])
-                inputs = [self._recipes[source] for source in each.inputs]
-                text = repr((each.op, each.dtype, each.shape, attributes, inputs))
-                self._recipes[each] = hashlib.sha256(text.encode()).hexdigest()
+        """Says how a constant is made, alike in every graph of one model and in every process. So
+        their plans can share it, though equal values alone may part when the weights change."""
+        _add_recipes(in_order([node], stops=self._recipes.__contains__), self._recipes)
         return self._recipes[node]
 
-    def assume(self, node: Node, fact_of: Callable[[np.ndarray], Fact]) -> Fact:
-        """A fact about a constant, such as where it is zero, that `refresh` will check."""
-        fact = fact_of(self.value(node))
-        if node.depends_on_weights:
-            self._assumptions.append((node, fact_of, fact))
-        return fact
-
     def known(self, node: Node) -> np.ndarray:
-        return self.assume(node, np.array)
+        """A constant's value, which may shape the graph or the plan. See also `facts`."""
+        value = np.array(self.value(node))
+        if node.depends_on_weights:
+            self._assumed.setdefault(node, value.tobytes())
+        return value
+
+    @property
+    def assumed(self) -> list[Node]:
+        """The graph and its plans are the model's while these constants keep their values."""
+        return list(self._assumed)
 
     def refresh(self, readings: dict[str, np.ndarray]) -> bool:
         """Read the weights again, unless another graph of the model has put them in `readings`.
@@ -168,7 +172,26 @@ class Graph:
             array = self._values[node] = readings[name]
             if array.dtype != node.dtype or array.shape != node.shape:
                 return False
-        return all(
-            np.asarray(fact_of(self.value(node))).tobytes() == np.asarray(fact).tobytes()
-            for node, fact_of, fact in self._assumptions
-        )
+        return all(self.value(node).tobytes() == fact for node, fact in self._assumed.items())
+
+
+def _digest(parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _add_recipes(nodes: Sequence[Node], recipes: dict[Node, str]) -> None:
+    for node in nodes:
+        attributes = {k: v for k, v in node.attributes.items() if k not in ("read", "serial")}
+        if node.op == "scan":
+            attributes["body"] = _recipe_of_body(node["body"])
+        inputs = [recipes[source] for source in node.inputs]
+        recipes[node] = _digest((node.op, node.dtype, node.shape, attributes, inputs))
+
+
+def _recipe_of_body(body: Body) -> str:
+    """What a body is given goes by its place, since the scan's own inputs say what it is."""
+    given = [*body.carried, *body.items, *body.captured]
+    recipes = {node: str(place) for place, node in enumerate(given)}
+    _add_recipes(body.nodes, recipes)
+    ends = [recipes[node] for node in (*body.following, *body.emitted)]
+    return _digest((len(body.carried), len(body.items), ends))

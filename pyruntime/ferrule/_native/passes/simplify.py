@@ -4,11 +4,9 @@ come out, and each replaces a node by a few, so that the graph stays linear in t
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Sequence
+from typing import Any, Collection, Sequence
 
-import numpy as np
-
-from ferrule._native.ir import Check, Node, Program
+from ferrule._native.ir import Check, Node, Program, facts, families
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.rewrite import remake
 from ferrule._native.passes.rewrites import folding, identities, moves
@@ -23,7 +21,7 @@ _MOST_REWRITES_OF_A_NODE = 8
 
 def simplify(program: Program, keeps_detach: bool = False) -> Program:
     """`keeps_detach` is for a program that is still to be differentiated."""
-    dropped = ("variable",) if keeps_detach else ("variable", "detach")
+    dropped = families.MARKS - {"detach"} if keeps_detach else families.MARKS
     program = program if keeps_detach else without_places(program)
     program = tidy_scans(without_idle_measures(program))
     for _ in range(_MOST_ROUNDS):
@@ -37,11 +35,11 @@ def simplify(program: Program, keeps_detach: bool = False) -> Program:
 
 def _always_holds(check: Check) -> bool:
     holds = p.unexpanded(check.holds)
-    return holds.is_constant and bool(holds.graph.assume(holds, np.all))
+    return holds.is_constant and facts.is_true(holds)
 
 
 class _Round:
-    def __init__(self, program: Program, dropped: Sequence[str]) -> None:
+    def __init__(self, program: Program, dropped: Collection[str]) -> None:
         self._usage = Usage(program)
         self._dropped = dropped
         self.has_changed = False

@@ -12,7 +12,7 @@ from typing import Callable, Iterable, Mapping, Protocol, Sequence
 
 import numpy as np
 
-from ferrule._native.ir import REALS, Node
+from ferrule._native.ir import REALS, Node, families
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.functions import identity_of
 from ferrule._native.ir.sizes import Size, Symbol, value_of
@@ -20,8 +20,6 @@ from ferrule._native.rows.steps import OPS
 
 Elements = np.ndarray
 
-VIEWS = frozenset(["reshape", "permute", "expand", "slice", "detach", "variable"])
-MOVES = VIEWS | {"update", "concat"}
 _SYNONYMS = {"at_least": "maximum", "at_most": "minimum"}
 #: Longer sums go in levels, so that their error grows only with the logarithm of their length.
 _LONGEST_PLAIN_SUM, _SUM_GROUP = 16, 8
@@ -61,13 +59,16 @@ def in_levels(groups: Elements, combine: Callable[[Elements], Elements]) -> Elem
 
 def can_number(node: Node) -> bool:
     """Whether `Numbering` has a way for this operation, if its rows are independent."""
-    if node.op in ("gather", "scatter"):
+    if node.op in families.INDEXED:
         return node.dtype != "int64" and node.inputs[1].is_constant
     if any(each.dtype not in (*REALS, "bool") for each in (node, *node.inputs)):
         return False
     if node.op == "map":
         return _SYNONYMS.get(node["function"], node["function"]) in OPS["map"]
-    return node.op in MOVES | {"cast", "reduce", "contract"} or (node.op, node.rank) == ("conv", 3)
+    return node.op in families.MOVES | {"cast", "reduce", "contract"} or (node.op, node.rank) == (
+        "conv",
+        3,
+    )
 
 
 def has_valid_index(node: Node) -> bool:
@@ -147,7 +148,7 @@ class Numbering:
             elements = self.elements(self._absorbed[node], kind)
         elif not math.prod(self.shape(node)):
             elements = np.empty(0, np.int64)
-        elif node.op in ("contract", "conv", "gather", "scatter"):
+        elif node.op in families.PRODUCTS | families.INDEXED:
             elements = getattr(self, f"_{node.op}")(node, kind)
         else:
             elements = self._plain(node, kind, [self.elements(each, kind) for each in node.inputs])
@@ -209,7 +210,7 @@ class Numbering:
     def _bias(self, node: Node, outputs: np.ndarray) -> Node | None:
         """The constant that its only reader adds, if that goes by the number in `outputs`."""
         while len(self._users[node]) == 1 and (user := self._users[node][0]):
-            if user.op in ("reshape", "permute"):
+            if user.op in families.REARRANGEMENTS:
                 moved = outputs.transpose(user["axes"]) if user.op == "permute" else outputs
                 node, outputs = user, moved.reshape(self.shape(user))
                 continue

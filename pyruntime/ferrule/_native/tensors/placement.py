@@ -6,7 +6,7 @@ from typing import Mapping, Sequence
 
 import numpy as np
 
-from ferrule._native.ir import Node
+from ferrule._native.ir import Node, families
 from ferrule._native.ir.primitives import replaced
 from ferrule._native.ir.sizes import Size
 from ferrule._native.tensors.steps import Steps
@@ -53,7 +53,7 @@ class Placement:
             rearranges = (
                 node.op == "reshape" and node.inputs[0].op == "permute" and _merges_axes(node)
             )
-            if node not in self.hints and (rearranges or node.op in ("concat", "update")):
+            if node not in self.hints and (rearranges or node.op in families.JOINS):
                 self.hints[node] = self._steps.fresh(stored_dtype(node.dtype), node.shape)
             hint, is_fleeting = self.hints.get(node), node in self._fleeting
             if hint is None:

@@ -6,7 +6,7 @@ import collections
 from typing import Iterable, Mapping, Sequence
 
 from ferrule._native.errors import NotLowerable
-from ferrule._native.ir import Node, in_order
+from ferrule._native.ir import Node, families, in_order
 from ferrule._native.ir.functions import identity_of
 from ferrule._native.ir.rewrite import split_inputs
 from ferrule._native.ir.sizes import Size, product
@@ -14,7 +14,7 @@ from ferrule._native.tensors import indexing, products
 from ferrule._native.tensors.fusion import Values, view_of_constant
 from ferrule._native.tensors.placement import Placement, part_views, stored_dtype
 from ferrule._native.tensors.steps import Step, Steps
-from ferrule._native.views import VIEWS, Buffer, View, packed, view_through
+from ferrule._native.views import Buffer, View, packed, view_through
 
 
 class Scheduler:
@@ -46,7 +46,7 @@ class Scheduler:
         self._products: dict[Node, products.Product] = {}
         self._done: set[Node] = set()
         for node in reversed(self._nodes):
-            if node.op in ("contract", "conv"):
+            if node.op in families.PRODUCTS:
                 found = products.find_product(node, only_user)
                 self._products[found.nodes[-1]] = found
                 self._done.update(found.nodes[:-1])
@@ -75,12 +75,12 @@ class Scheduler:
         steps, values, op = self.steps, self.values, node.op
         if node in self._products:
             return self._emit_product(self._products[node])
-        if op in ("map", "cast"):
+        if op in families.ELEMENTWISE:
             values.add_map(node)
         elif op == "reduce":
             values.add_reduce(node)
             self._add_sibling_reductions(node)
-        elif op in VIEWS:
+        elif op in families.VIEWS:
             return None if op == "reshape" and values.add_reshape(node) else self._emit_view(node)
         elif op == "concat":
             values.write(list(zip(node.inputs, part_views(node, self._hints[node]))))

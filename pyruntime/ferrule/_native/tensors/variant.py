@@ -18,7 +18,7 @@ from ferrule._native.format import (
     input_flags,
     variant_flags,
 )
-from ferrule._native.ir import Node, Program, sizes
+from ferrule._native.ir import Node, Program, families, sizes
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.sizes import Symbol
 from ferrule._native.passes.bands import Band
@@ -32,7 +32,7 @@ _MAX_STAGES = 64
 
 
 def _as_steps_take_it(node: Node, inputs: Sequence[Node]) -> Node | None:
-    if node.op in ("detach", "variable"):
+    if node.op in families.MARKS:
         return inputs[0]
     if node.op == "contract" and products.is_better_as_sum(node):
         return p.reduce("sum", inputs[0] * inputs[1], node["axes"])

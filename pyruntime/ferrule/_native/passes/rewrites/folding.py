@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ferrule._native.ir import Node
+from ferrule._native.ir import Node, facts, families
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.sizes import is_static
-from ferrule._native.passes.partials import sign
 from ferrule._native.passes.rewrites.usage import Usage, literal
 from ferrule._native.passes.rewrites.views import kept_axes, moved, under_views, viewed
 
@@ -30,7 +29,7 @@ class _Layer(NamedTuple):
 
     @staticmethod
     def of(node: Node) -> _Layer | None:
-        if node.op not in ("contract", "conv") or node.is_constant:
+        if node.op not in families.PRODUCTS or node.is_constant:
             return None
         x, weight = sorted(node.inputs, key=lambda each: each.is_constant)
         return _Layer(node, x, weight) if weight.is_constant else None
@@ -51,27 +50,27 @@ class _Layer(NamedTuple):
         return p.contract(x, weight, self.summed)
 
     def may_change(self, usage: Usage) -> bool:
-        return not usage.is_shared_weight(self.weight, self.node) and self.weight.graph.assume(
-            self.weight, lambda weight: _is_moderate(weight) and _rounds(weight, self.summed)
+        return not usage.is_shared_weight(self.weight, self.node) and facts.is_true(
+            facts.everywhere(_is_moderate(self.weight) | p.apply("equal", self.weight, 0))
+            & facts.everywhere(_rounds(self.weight, self.summed))
         )
 
 
-def _is_moderate(values: np.ndarray) -> bool:
-    magnitudes = np.abs(values)
-    return bool(((magnitudes < _MODERATE) & ((magnitudes > 1 / _MODERATE) | (values == 0))).all())
+def _is_moderate(values: Node) -> Node:
+    magnitudes = p.apply("abs", values)
+    return (magnitudes < _MODERATE) & (magnitudes > 1 / _MODERATE)
 
 
-def _rounds(weight: np.ndarray, summed: tuple[int, ...]) -> bool:
+def _rounds(weight: Node, summed: tuple[int, ...]) -> Node:
     """Whether no sum has two terms that are exact, and so could cancel without any error."""
-    return bool(((np.abs(np.frexp(weight)[0]) == 0.5).sum(summed) < 2).all())
+    # Beside this multiple of itself, a number keeps only its first bit.
+    large = weight * 2.0 ** np.finfo(weight.dtype).nmant
+    is_exact = p.apply("equal", (large + weight) - large, weight) & p.apply("not_equal", weight, 0)
+    return p.reduce("sum", p.cast(is_exact, weight.dtype), summed) < 2
 
 
-def _is_finite(values: np.ndarray) -> bool:
-    return bool(np.isfinite(values).all())
-
-
-def _is_plain_factor(values: np.ndarray) -> bool:
-    return _is_moderate(values) and bool(values.all())
+def _sign(values: Node) -> Node:
+    return p.cast(values > 0, values.dtype) - p.cast(values < 0, values.dtype)
 
 
 def rewritten(node: Node, usage: Usage) -> Node | None:
@@ -102,7 +101,7 @@ def _scaled(layer: _Layer, scaling: Node, factor: Node | None, usage: Usage) -> 
     """The layer's weight with the factor, which lies along the weight's axes."""
     if factor is None or any(n not in (1, own) for n, own in zip(factor.shape, layer.weight.shape)):
         return None
-    if not layer.may_change(usage) or not factor.graph.assume(factor, _is_plain_factor):
+    if not layer.may_change(usage) or not facts.is_true(_is_moderate(factor)):
         return None
     return p.apply(scaling["function"], layer.weight, factor)
 
@@ -149,7 +148,7 @@ def _without_zeros(layer: _Layer, joined: Node, views: list[Node], usage: Usage)
         start += part.shape[along]
     if len(parts) in (0, len(joined.inputs)) or usage.is_shared_weight(layer.weight, layer.node):
         return None
-    if not joined.graph.assume(layer.weight, _is_finite):
+    if not facts.is_true(p.apply("abs", layer.weight) < np.inf):
         return None
     return layer.on(viewed(p.concat(parts, along), views), p.concat(shares, axis))
 
@@ -179,8 +178,8 @@ def _as_one_layer(first: _Layer, views: list[Node], second: _Layer, usage: Usage
     if not (first.may_change(usage) and second.may_change(usage)):
         return None
     # An infinite input meets both signs on its way to each output, and so makes all of them NaN.
-    signs = p.contract(sign(a), sign(b), [2])
-    if not a.graph.assume(signs, lambda sums: bool((np.abs(sums) < width).all())):
+    signs = p.contract(_sign(a), _sign(b), [2])
+    if not facts.is_true(p.apply("abs", signs) < width):
         return None
     weight = moved(p.contract(a, b, [2]), {0: middle, 1: inner}, first.node.rank)
     assert weight

@@ -17,14 +17,14 @@ from ferrule._native.format import (
     input_flags,
     variant_flags,
 )
-from ferrule._native.ir import Input, Node, Program, in_order
+from ferrule._native.ir import Input, Node, Program, families, in_order
 from ferrule._native.ir.primitives import broadcast_shape
 from ferrule._native.ir.sizes import of_factor, product
 from ferrule._native.passes.axes import Places, places_of
 from ferrule._native.rows.direct.scheduler import Scheduler
 from ferrule._native.rows.direct.signature import Signature, Unsuited
 from ferrule._native.rows.direct.tasks import Task, Tasks
-from ferrule._native.rows.numbering import MOVES, Numbering, can_number, has_valid_index, row_shape
+from ferrule._native.rows.numbering import Numbering, can_number, has_valid_index, row_shape
 
 #: Limits for one row: the elements of one array and of all that are computed, and the terms of a
 #: product of two factors that both vary. Beyond them the tensor executor is faster.
@@ -43,13 +43,13 @@ def _check_work(nodes: Sequence[Node]) -> None:
         if node.op == "input":
             continue
         size = math.prod(row_shape(node.shape, {})) if can_number(node) else math.inf
-        computed += 0 if node.op in MOVES else size  # type: ignore[assignment]
+        computed += 0 if node.op in families.MOVES else size  # type: ignore[assignment]
         if size > _MAX_ARRAY or computed > _MAX_COMPUTED:
             raise Unsuited
         both_vary = node.op == "contract" and not any(each.is_constant for each in node.inputs)
         if both_vary and math.prod(row_shape(broadcast_shape(node.inputs), {})) > _MAX_TERMS:
             raise Unsuited
-        if node.op in ("gather", "scatter") and not has_valid_index(node):
+        if node.op in families.INDEXED and not has_valid_index(node):
             raise Unsuited
         if node.op == "conv" and node["groups"] > _MAX_GROUPS:
             raise Unsuited

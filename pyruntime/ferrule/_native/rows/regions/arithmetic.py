@@ -10,7 +10,7 @@ from typing import Collection, Hashable, Sequence
 
 import numpy as np
 
-from ferrule._native.ir import Node
+from ferrule._native.ir import Node, facts
 from ferrule._native.rows.numbering import row_shape
 from ferrule._native.rows.regions.batches import (
     ONE,
@@ -29,7 +29,6 @@ from ferrule._native.rows.regions.coefficients import (
     MINUS_ONE,
     PLUS_ONE,
     Coefficients,
-    share_of_zeros,
 )
 
 Values = np.ndarray
@@ -188,8 +187,8 @@ class Terms:
         if function == "where":
             return self._call_unless_zero((others[0] == 0) & (others[1] == 0), function, *operands)
         if function == "pow" and node.inputs[1].is_constant and node.inputs[1].count == 1:
-            exponent = node.graph.assume(node.inputs[1], _whole_exponent)
-            if exponent >= 0:
+            exponent = facts.whole_number(node.inputs[1], 0, _HIGHEST_POWER)
+            if exponent is not None:
                 return self._power(self.plain(x) << 32, exponent)
         return self._call(function, *operands)
 
@@ -207,9 +206,9 @@ class Terms:
         groups, count, depth = row_shape(weights.shape, {})
         if groups * count * depth > _LARGEST_SPARSE_MATRIX:
             return True
-        return (
-            depth > 1 and count * depth > _TINY_MATRIX and share_of_zeros(weights) < _SPARSE_MATRIX
-        )
+        if depth <= 1 or count * depth <= _TINY_MATRIX:
+            return False
+        return not facts.is_true(facts.has_share_of_zeros(weights, _SPARSE_MATRIX))
 
     def dense(self, line: Values, stride: int, weight: Node, bias: Node | None) -> Values:
         count, depth = row_shape(weight.shape, {})
@@ -299,9 +298,3 @@ class Terms:
             self.batches.append(write(index.domain, table, sources, index))
             result[is_present] = self.read(table)[columns] | _coefficients(values[is_present])
         return result
-
-
-def _whole_exponent(exponent: np.ndarray) -> int:
-    """Or else -1."""
-    value = float(exponent.item())
-    return int(value) if value.is_integer() and 0 <= value <= _HIGHEST_POWER else -1

@@ -8,12 +8,12 @@ from typing import Any, Collection, Sequence
 import numpy as np
 
 from ferrule._native.format import Data
-from ferrule._native.ir import Node, Size
+from ferrule._native.ir import Node, Size, families
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.functions import COMPARISONS
 from ferrule._native.ir.rewrite import Replacements
 from ferrule._native.ir.sizes import of_factor, product
-from ferrule._native.rows.numbering import MOVES, Numbering, row_shape
+from ferrule._native.rows.numbering import Numbering, row_shape
 from ferrule._native.rows.regions.arithmetic import Terms, Values
 from ferrule._native.rows.regions.batches import Array, Index
 from ferrule._native.rows.regions.domains import Domains, target_of
@@ -34,7 +34,7 @@ def _feeding_steps(nodes: Sequence[Node], truncated: Collection[Node]) -> set[No
     for node in reversed(nodes):
         function = node.attributes.get("function")
         if function in _STEP_FUNCTIONS or (
-            node in found and (function in _REARRANGED or node.op in MOVES)
+            node in found and (function in _REARRANGED or node.op in families.MOVES)
         ):
             found.update(node.inputs)
     return found

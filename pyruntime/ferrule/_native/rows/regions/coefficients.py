@@ -6,7 +6,8 @@ from typing import Callable
 
 import numpy as np
 
-from ferrule._native.ir import Node
+from ferrule._native.ir import Node, facts
+from ferrule._native.ir import primitives as p
 
 PLUS_ONE, MINUS_ONE = 0, 1
 #: In place of a number, for a constant that is zero.
@@ -18,16 +19,6 @@ _SPARSE = 0.25
 _MODERATE = {"float32": 2.0**10, "float64": 2.0**60}
 
 Recipe = Callable[[np.ndarray], np.ndarray]
-
-
-def _zeros(value: np.ndarray) -> np.ndarray:
-    zeros = value == 0
-    return zeros if zeros.size and zeros.mean() >= _SPARSE else np.zeros(0, bool)
-
-
-def share_of_zeros(constant: Node) -> float:
-    zeros = constant.graph.assume(constant, _zeros)
-    return float(zeros.mean()) if zeros.size else 0
 
 
 class Coefficients:
@@ -69,9 +60,13 @@ class Coefficients:
         if not constant.depends_on_weights and len(distinct := np.unique(value)) <= 64:
             numbers = np.array([self.number(float(each)) for each in distinct], np.int64)
             return numbers[np.searchsorted(distinct, value)].reshape(value.shape)
-        zeros = graph.assume(constant, _zeros)
-        places = np.flatnonzero(~zeros) if zeros.size else np.arange(value.size)
-        extreme = np.full(places.size, graph.assume(constant, self._is_extreme))
+        wide = p.cast(constant, "float64")
+        places = np.arange(value.size)
+        if facts.is_true(facts.has_share_of_zeros(constant, _SPARSE)):
+            places = np.flatnonzero(graph.known(p.apply("not_equal", constant, 0)))
+        largest = p.reduce("max", p.apply("abs", wide), range(wide.rank))
+        is_moderate = facts.is_true((largest >= 1 / self._bound) & (largest <= self._bound))
+        extreme = np.full(places.size, not is_moderate)
         numbers = np.full(value.size, ABSENT)
         numbers[places] = self._add(lambda _: graph.value(constant).ravel()[places], extreme)
         return numbers.reshape(value.shape)

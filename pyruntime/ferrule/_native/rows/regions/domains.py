@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Sequence
 
-from ferrule._native.ir import Node
+from ferrule._native.ir import Node, families
 from ferrule._native.ir.sizes import Symbol, is_static, lone_factor, symbols_in
 from ferrule._native.passes.axes import Mixed, Place, follow, place_in_shape
 from ferrule._native.rows.numbering import row_shape
@@ -22,7 +22,7 @@ def _symbol_of(node: Node) -> Symbol | None:
 
 def _has_named_rows(node: Node) -> bool:
     """Whether it gathers or sums whole rows of reals."""
-    if node.op not in ("gather", "scatter") or node.attributes.get("how", "sum") != "sum":
+    if node.op not in families.INDEXED or node.attributes.get("how", "sum") != "sum":
         return False
     index, axis = node.inputs[1], node["axis"]
     others = [extent for each, extent in enumerate(index.shape) if each != axis]

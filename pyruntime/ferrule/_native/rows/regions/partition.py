@@ -7,16 +7,17 @@ import math
 from typing import Sequence
 
 from ferrule._native.format import Data
-from ferrule._native.ir import REALS, Node, Program, in_order
+from ferrule._native.ir import REALS, Node, Program, families, in_order
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.rewrite import Replacements, replay
-from ferrule._native.rows.numbering import VIEWS, can_number, has_valid_index, row_shape
+from ferrule._native.rows.numbering import can_number, has_valid_index, row_shape
 from ferrule._native.rows.regions.builder import RegionBuilder
 from ferrule._native.rows.regions.domains import Domains
 
 #: Limits for one row: the elements of an array, and the terms of a product whose factors both vary.
 #: Beyond them a row is wide enough for the tensor executor.
 _MAX_ARRAY, _MAX_TERMS = 1 << 17, 1 << 16
+_VIEWS = families.VIEWS | families.MARKS
 
 
 def _row_size(shape: Sequence[object]) -> int:
@@ -24,13 +25,13 @@ def _row_size(shape: Sequence[object]) -> int:
 
 
 def _fits_a_region(node: Node, domains: Domains) -> bool:
-    if node.op in ("gather", "scatter") and node in domains.links:
+    if node.op in families.INDEXED and node in domains.links:
         return _row_size(node.shape) <= _MAX_ARRAY
     if node not in domains.followed or not node.inputs or not can_number(node):
         return False
     if node.op == "cast" and node.is_real and node.inputs[0].is_real:
         return False
-    if node.op in ("gather", "scatter") and not has_valid_index(node):
+    if node.op in families.INDEXED and not has_valid_index(node):
         return False
     both_vary = node.op == "contract" and not any(each.is_constant for each in node.inputs)
     if both_vary and _row_size(p.broadcast_shape(node.inputs)) > _MAX_TERMS:
@@ -56,7 +57,7 @@ class _Stages:
                 (self.of.get(each, self.after.get(each, -1) + 1) for each in node.inputs), default=0
             )
             fits = node not in outside and not node.is_constant and _fits_a_region(node, domains)
-            is_free = fits and node.op in VIEWS and node.inputs[0] not in self.of
+            is_free = fits and node.op in _VIEWS and node.inputs[0] not in self.of
             kinds = [each.dtype for each in (node, *node.inputs) if each.is_real]
             if fits and not is_free and (kinds or any(each in self.of for each in node.inputs)):
                 self.of[node] = least + (bool(kinds) and kinds[0] != kind_of_stage(least))

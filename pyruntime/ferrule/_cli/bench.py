@@ -18,7 +18,7 @@ from ferrule._cli.array_files import read_inputs
 from ferrule._host import imports, torch_memory
 from ferrule._model.loaded import LoadedModel
 from ferrule._native import NotLowerable
-from ferrule._native.check.trials import least_examples
+from ferrule._native.check.extents import least_examples
 from ferrule._values.arrays import descriptor
 from ferrule._values.flat import Inputs
 from ferrule.capi import ffi, lib

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 from ferrule._torch import jit
+from ferrule._torch.operators import DispatchMode, schema_of
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -20,17 +20,25 @@ def _widened(value: Any) -> Any:
     return torch.float64 if isinstance(value, torch.dtype) and value in _NARROW else value
 
 
-class _Widening(TorchDispatchMode):
+def call_widened(
+    operator: Any, args: Any, kwargs: dict[str, Any], call: Callable[..., Any] | None = None
+) -> Any:
+    """One operator in float64. `call` stands in for it if it is given."""
+    schema, call = schema_of(operator), call or operator
+    if schema.name == "aten::_assert_tensor_metadata":
+        return None
+    # A view or a write must reach the tensor itself, and not a wider copy.
+    if any(formal.alias_info for formal in schema.arguments):
+        return call(*args, **kwargs)
+    args, kwargs = tree_map(_widened, (args, kwargs))
+    return tree_map(_widened, call(*args, **kwargs))
+
+
+class _Widening(DispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if func._schema.name == "aten::_assert_tensor_metadata":
-            return None
-        # A view or a write must reach the tensor itself, and not a wider copy.
-        if any(formal.alias_info for formal in func._schema.arguments):
-            return func(*args, **(kwargs or {}))
-        args, kwargs = tree_map(_widened, (args, kwargs or {}))
-        return tree_map(_widened, func(*args, **kwargs))
+        return call_widened(func, args, kwargs or {})
 
 
 @contextlib.contextmanager

@@ -36,13 +36,19 @@ class Columns(NamedTuple):
     scale: Array
 
 
-def measure(found: Value, expected: Value, row_axes: Sequence[int] | None = None) -> Columns:
-    """Rows lie along `row_axes`. By default that is the first axis, unless it is the only one."""
+def gaps_between(found: Value, expected: Value) -> Array:
+    """For each element. Equal infinities and two NaN have none, and one NaN an infinite one."""
     ours, theirs = _widened(found), _widened(expected)
-    axes = tuple(range(theirs.ndim > 1) if row_axes is None else row_axes)
     with np.errstate(all="ignore"):
         is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-        gaps = np.where(is_same, 0, np.nan_to_num(abs(ours - theirs), nan=np.inf, posinf=np.inf))
+        return np.where(is_same, 0, np.fmin(abs(ours - theirs), np.inf))
+
+
+def measure(found: Value, expected: Value, row_axes: Sequence[int] | None = None) -> Columns:
+    """Rows lie along `row_axes`. By default that is the first axis, unless it is the only one."""
+    gaps, theirs = gaps_between(found, expected), _widened(expected)
+    axes = tuple(range(theirs.ndim > 1) if row_axes is None else row_axes)
+    with np.errstate(all="ignore"):
         sizes = np.where(np.isfinite(theirs), abs(theirs), 0)
     return Columns(np.asarray(gaps.max(axes, initial=0)), np.asarray(sizes.max(axes, initial=0)))
 
@@ -72,7 +78,7 @@ def find_disagreement(
                 return f'"{key}" has other values'
             continue
         error, scale = measure(value, expected[key], row_axes)
-        is_off = error > _tolerance(max(own, epsilon)) * scale
+        is_off = error > tolerance_of(max(own, epsilon)) * scale
         if is_off.any():
             suspects[key] = Columns(np.where(is_off, error, 0), scale)
     coarsest = max([epsilon, *(epsilon_of(found[key].dtype) for key in suspects)])
@@ -94,7 +100,8 @@ def epsilon_of(dtype: Any) -> float:
     return _EPSILONS.get(name[len("float") :], 2.0**-2) if name.startswith("float") else 0
 
 
-def _tolerance(epsilon: float) -> float:
+def tolerance_of(epsilon: float) -> float:
+    """As a part of a column's largest magnitude."""
     return _TOLERANCES.get(epsilon, 16 * epsilon)
 
 
@@ -105,7 +112,7 @@ def _repeats(rerun: Rerun, expected: Mapping[Any, Value], epsilon: float) -> boo
         if key not in again or _describe(again[key]) != _describe(value):
             return False
         error, scale = measure(again[key], value, range(value.ndim))
-        if error > _tolerance(epsilon) * scale:
+        if error > tolerance_of(epsilon) * scale:
             return False
     return True
 

@@ -1,4 +1,4 @@
-"""Compares the plan of a derivative with torch's autograd, or else with its own graph in NumPy."""
+"""The check for the plan of a derivative. Its source is torch's autograd, where there is that."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferrule._native.check.judge import Judge
-from ferrule._native.check.trials import SCALES
-from ferrule._native.frontends.source import Outcome, Refusal, Source, Trial
+from ferrule._native.check import float64
+from ferrule._native.check.judge import Judge, Samples
+from ferrule._native.frontends.source import Outcome, Source, Trial
 from ferrule._native.ir import Program
-from ferrule._native.passes import noise
 from ferrule._native.passes.differentiate import differentiate, seed_key
 from ferrule._native.requests import Request
 
@@ -31,28 +30,34 @@ class _Derived(Source):
     def run_in_float64(self, program: Program, trial: Trial) -> Outcome | None:
         return self.run(program, trial.widened(), True) if self._source.has_autograd else None
 
+    def samples(self) -> dict[str, np.ndarray]:
+        return self._source.samples()
+
     def read_state(self) -> dict[str, np.ndarray]:
         return self._source.read_state()
 
 
 def _evaluated(program: Program, trial: Trial) -> Outcome:
-    draws = {node: trial.noise[node["draw"]] for node in noise.draws_of(program)}
-    program = program if trial.is_guarded else replace(program, checks=())
-    try:
-        results = program.evaluate(trial.inputs, dict(trial.state), draws)
-    except (ValueError, IndexError) as error:
-        raise Refusal(str(error)) from error
-    return Outcome(
-        {k: x.astype(program.narrow_results.get(k, x.dtype)) for k, x in results.items()}
-    )
+    """The graph stands in for the source, which leaves only the kernels to be checked."""
+    dtypes = {key: program.narrow_results.get(key, x.dtype) for key, x in program.results.items()}
+    results = float64.run(program, trial).results
+    with np.errstate(over="ignore"):
+        return Outcome({key: x.astype(dtypes[key]) for key, x in results.items()})
 
 
 class DerivativeJudge(Judge):
     #: The model's own plan has been checked at the others, where most slopes are mere rounding.
-    scales = SCALES[:2]
+    scales = ()
 
-    def __init__(self, source: Source, forward: Program, request: Request, keyed: int) -> None:
+    def __init__(
+        self,
+        source: Source,
+        forward: Program,
+        request: Request,
+        keyed: int,
+        samples: Samples | None = None,
+    ) -> None:
         program = differentiate(forward, request)
-        super().__init__(_Derived(source, forward, request), program, keyed)
+        super().__init__(_Derived(source, forward, request), program, keyed, samples)
         # A derivative does not count as a call, so the next one draws the same noise.
         self.compiled = replace(self.compiled, updates={})

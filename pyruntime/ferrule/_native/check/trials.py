@@ -1,31 +1,22 @@
-"""Makes up inputs that a program takes."""
+"""Makes up calls that a program takes."""
 
 from __future__ import annotations
 
-import math
+import functools
+from dataclasses import replace
 from typing import Callable, Iterator, Mapping, NamedTuple
 
 import numpy as np
 
-from ferrule._native.errors import NotLowerable
-from ferrule._native.frontends.source import Trial
-from ferrule._native.ir import Node, Program, in_order
-from ferrule._native.ir.sizes import Symbol, symbols_in, value_of
-from ferrule._values.flat import Examples
+from ferrule._native.check import float64
+from ferrule._native.check.extents import Extents, Sizes, shape_of
+from ferrule._native.check.integers import Fill, Integers
+from ferrule._native.frontends.source import Refusal, Trial
+from ferrule._native.ir import Node, Program
+from ferrule._native.ir.sizes import symbols_in
+from ferrule._native.passes import noise
 
-Shape = tuple
-Draw = Callable[[np.random.Generator, Shape], np.ndarray]
-
-#: Enough rows for the kernels that vectorise across rows, and few enough for the others.
-_MANY_ROWS, _FEW_ROWS = 19, 2
-#: For several symbols. Each is another, so that no mix-up of axes passes.
-_EXTENTS = (3, 9, 7, 5, 4)
-#: Of the elements of one input, beyond which a trial has few rows.
-_MANY_ELEMENTS = 1 << 16
-#: Beyond this no trial is made, and so no plan.
-_MOST_ELEMENTS = 1 << 27
-#: For integers that index nothing.
-_SOME_INTEGERS = 4
+Draw = Callable[[np.random.Generator, tuple], np.ndarray]
 
 
 class Scale(NamedTuple):
@@ -38,119 +29,103 @@ def _around(size: float) -> Draw:
     return lambda generator, shape: size * generator.uniform(0.7, 1.3, shape)
 
 
-#: Logarithms and roots leave nothing to compare on inputs of both signs, hence the first.
-SCALES = (
-    Scale("from 0.1 to 1", lambda generator, shape: generator.uniform(0.1, 1, shape)),
-    Scale("of both signs", lambda generator, shape: generator.normal(size=shape), True),
-    Scale("near 300", _around(300)),
-    Scale("near 1e5", _around(1e5)),
-    Scale("near 1e-4", lambda generator, shape: 1e-4 * generator.normal(size=shape)),
-)
+BOTH_SIGNS = Scale("of both signs", lambda generator, shape: generator.normal(size=shape), True)
+POSITIVE = Scale("from 0.1 to 1", lambda generator, shape: generator.uniform(0.1, 1, shape), True)
+LARGE = Scale("from 10 to 1e5", lambda generator, shape: 10 ** generator.uniform(1, 5, shape))
+SMALL = Scale("near 1e-4", lambda generator, shape: 1e-4 * generator.normal(size=shape))
+#: What a model that checks the range of its inputs may want.
+PHYSICAL = Scale("near 300", _around(300)), Scale("near 1e5", _around(1e5))
+
+
+class Recipe(NamedTuple):
+    """What a trial is made from, besides its scale."""
+
+    fill: Fill
+    #: False to run past the model's own checks.
+    is_guarded: bool = True
+    #: Those of the call that the samples are from, in place of small ones.
+    extents: Extents | None = None
 
 
 class Trials:
-    def __init__(self, program: Program, state: Mapping[str, np.ndarray]) -> None:
-        self._program, self._state = program, state
-        self._arrays = {entry.key: entry.node for entry in program.inputs if entry.node}
-        leaves = [*self._arrays.values(), *program.slots.values()]
-        self._symbols = list(
-            dict.fromkeys(s for x in leaves for n in x.shape for s in symbols_in(n))
-        )
-        self._conditions = [
-            each
-            for each in program.graph.conditions
-            if program.measures.keys().isdisjoint(symbols_in(each.size))
-        ]
-        self._extents = {many: self._choose_extents(many) for many in (False, True)}
-        self._indexed = _indexed_by(program)
+    """`keyed` is as for `noise.expand`, which `compiled` has been through."""
 
-    def _choose_extents(self, has_many_rows: bool) -> dict[Symbol, int]:
-        conditions = self._program.graph.conditions
-        values = dict(conditions.hints)
-        wanted = [_MANY_ROWS if has_many_rows else _FEW_ROWS]
-        if len(self._symbols) > 1:
-            wanted = [extent - (not has_many_rows) for extent in _EXTENTS]
-        if len(self._symbols) > len(_EXTENTS):
-            wanted = [2, 3, 2]
-        for symbol, extent in zip(self._symbols, wanted + [1] * len(self._symbols)):
-            conditions.shrink(values, symbol, self._conditions, extent)
-        counts = [value_of(node.count, values) for node in self._arrays.values()]
-        if max(counts, default=0) > _MOST_ELEMENTS:
-            raise NotLowerable(f"its least input has more than {_MOST_ELEMENTS} elements")
-        is_large = max(counts, default=0) > _MANY_ELEMENTS
-        return self._choose_extents(False) if has_many_rows and is_large else values
+    def __init__(
+        self,
+        program: Program,
+        compiled: Program,
+        keyed: int,
+        state: Mapping[str, np.ndarray],
+        samples: Mapping[str, np.ndarray],
+    ) -> None:
+        self._program, self._compiled, self._state = program, compiled, state
+        self._integers = Integers(compiled, samples)
+        self._sizes = Sizes(compiled, self._integers.wishes())
+        self._extents = {False: self._sizes.few(), True: self._sizes.many()}
+        self._draws = None
+        if compiled is not program and (draws := noise.draws_of(program)):
+            results = {str(draw["draw"]): draw for draw in draws}
+            alone = replace(program, results=results, updates={}, checks=())
+            self._draws = noise.expand(alone, keyed)
 
-    def ranges(self) -> Iterator[float]:
-        """Bounds for the integers, to try in turn until the reference takes them."""
-        has_integers = any(node.dtype == "int64" for node in self._arrays.values())
-        return iter((math.inf, 2, 1, -1) if has_integers else (math.inf,))
+    def openings(self) -> Iterator[tuple[Scale, Recipe]]:
+        """To try in turn until the source takes one."""
+        integers, has_checks = self._integers, bool(self._program.checks)
+        for is_guarded in (True, False) if has_checks else (True,):
+            scales = [BOTH_SIGNS, POSITIVE]
+            if has_checks and is_guarded:
+                scales += [*PHYSICAL, SMALL]
+            for fill in integers.fills():
+                yield from ((scale, Recipe(fill, is_guarded)) for scale in scales)
+            if integers.samples and (extents := self._sizes.of_samples(integers.samples)):
+                as_given = Recipe(integers.as_given, is_guarded, extents)
+                yield from ((scale, as_given) for scale in scales)
 
-    def make(self, scale: Scale, most: float, seed: int = 0) -> Trial:
-        """Integers stay below `most`, and below what they index. If that is -1 they are all 1."""
-        generator, extents = np.random.default_rng(seed), self._extents[scale.has_many_rows]
+    def from_the_end(self, recipe: Recipe) -> Recipe | None:
+        """With negative indices, if the program has indices."""
+        fill = functools.partial(self._integers.from_the_end, recipe.fill)
+        return recipe._replace(fill=fill) if self._integers.has_indices else None
+
+    def make(self, scale: Scale, recipe: Recipe) -> Trial:
+        """Raises `Refusal` if the graph cannot give the sizes or the noise that it needs."""
+        generator = np.random.default_rng(0)
+        extents = recipe.extents or self._extents[scale.has_many_rows]
 
         def values(node: Node) -> np.ndarray:
-            shape = tuple(value_of(size, extents) for size in node.shape)
             if node.is_real:
-                return np.array(scale.draw(generator, shape), node.dtype)
-            if node.dtype == "bool":
-                return np.array(generator.random(shape) < 0.5)
-            if most < 0:
-                return np.ones(shape, np.int64)
-            limits = [value_of(size, extents) for size in self._indexed.get(node, ())]
-            count = max(int(min(most, *(limits or [_SOME_INTEGERS]))), 1)
-            return _covering(generator, shape, count)
+                return np.array(scale.draw(generator, shape_of(node, extents)), node.dtype)
+            if node.op == "slot":
+                return np.ones(shape_of(node, extents), node.dtype)
+            return recipe.fill(node, extents, generator)
 
-        inputs = {key: values(node) for key, node in self._arrays.items()}
-        state = {}
-        for name, node in self._program.slots.items():
-            state[name], present = values(node), self._state.get(name)
-            # State may have to be what it is, as a counter or a variance does.
-            if present is not None and (present.shape, present.dtype) == (
-                state[name].shape,
-                state[name].dtype,
-            ):
-                is_changed = node.is_real and scale.has_many_rows
-                state[name] = np.array(present + abs(state[name])) if is_changed else present
-        return Trial(inputs, state=state)
+        arrays = {entry.key: entry.node for entry in self._compiled.inputs if entry.node}
+        measured = self._program.measures.keys()
+        # The weights of a gradient have the shape of a result, which other inputs' values may set.
+        late = [key for key, x in arrays.items() if not measured.isdisjoint(symbols_in(x.count))]
+        inputs = {key: values(node) for key, node in arrays.items() if key not in late}
+        state = {
+            name: self._slot(name, values(node), scale)
+            for name, node in self._compiled.slots.items()
+        }
+        trial = Trial(inputs, state=state, is_guarded=recipe.is_guarded)
+        if late:
+            extents = {**extents, **float64.measured_sizes(self._compiled, trial)}
+            inputs.update((key, values(arrays[key])) for key in late)
+        return replace(trial, noise=self._noise(trial))
 
+    def _slot(self, name: str, made: np.ndarray, scale: Scale) -> np.ndarray:
+        """State may have to be what it is, as a counter does, or stay positive, as a variance."""
+        present = self._state.get(name)
+        if present is None or (present.shape, present.dtype) != (made.shape, made.dtype):
+            return made
+        is_changed = made.dtype.kind == "f" and scale.has_many_rows
+        return np.array(present + abs(made)) if is_changed else present
 
-def least_examples(program: Program) -> Examples:
-    """One row, or the least extents that it takes."""
-    conditions = program.graph.conditions
-    values = dict(conditions.hints)
-    for symbol in conditions.hints:
-        conditions.shrink(values, symbol, list(conditions), 1)
-    return [
-        (entry.key, entry.node.dtype, tuple(value_of(size, values) for size in entry.node.shape))
-        for entry in program.inputs
-        if entry.node
-    ]
-
-
-def _covering(generator: np.random.Generator, shape: Shape, count: int) -> np.ndarray:
-    """Indices, with the largest in each line. A pair of lines joins no index to itself."""
-    values = np.array(generator.integers(0, count, shape), np.int64)
-    if values.size and values.ndim:
-        values[..., 0] = count - 1
-        if values.ndim == 2 and shape[0] == 2 and count > 1:
-            values[1] = (values[0] + generator.integers(1, count, shape[1])) % count
-            values[:, -1] = (0, count - 1) if shape[1] > 1 else values[:, -1]
-    return values
-
-
-def _indexed_by(program: Program) -> dict[Node, list]:
-    """For each integer input, the extents of the axes that its values may index."""
-    sources: dict[Node, set[Node]] = {}
-    found: dict[Node, list] = {}
-    for node in in_order(program.roots):
-        if node.op in ("gather", "scatter"):
-            extent = (node.inputs[0] if node.op == "gather" else node).shape[node["axis"]]
-            if program.measures.keys().isdisjoint(symbols_in(extent)):
-                for source in sources.get(node.inputs[1], ()):
-                    found.setdefault(source, []).append(extent)
-        if node.dtype == "int64":
-            moved = node.inputs[:1] if node.op in ("gather", "scatter") else node.inputs
-            own = {node} if node.op == "input" else set()
-            sources[node] = own.union(*(sources.get(each, ()) for each in moved))
-    return found
+    def _noise(self, trial: Trial) -> dict[int, np.ndarray]:
+        if self._draws is None:
+            return {}
+        try:
+            values = self._draws.evaluate(trial.inputs, dict(trial.state))
+        except (ValueError, IndexError) as error:
+            raise Refusal(str(error)) from error
+        return {int(draw): value for draw, value in values.items()}

@@ -11,6 +11,8 @@ from ferrule._native.frontends.call import Call
 from ferrule._native.ir import Program
 from ferrule._native.requests import Request
 
+_SAMPLE_SIZE = 4096
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -32,6 +34,14 @@ class Trial:
             return {k: x.astype(float) if x.dtype.kind == "f" else x for k, x in arrays.items()}
 
         return replace(self, inputs=wide(self.inputs), state=wide(self.state))
+
+
+def sample_of(array: np.ndarray) -> np.ndarray:
+    """A corner of an array of integers or truths that is small enough for the check."""
+    while array.size > _SAMPLE_SIZE:
+        axis = int(np.argmax(array.shape))
+        array = np.array_split(array, 2, axis)[0]
+    return np.array(array)
 
 
 class Outcome(NamedTuple):
@@ -87,6 +97,10 @@ class Source:
     ) -> list[np.ndarray]:
         """The reference's outputs of a request for derivatives of `program`. Raises `Refusal`."""
         raise NotImplementedError
+
+    def samples(self) -> dict[str, np.ndarray]:
+        """Some valid values of integer and bool inputs, by key, if the model's file has any."""
+        return {}
 
     def read_state(self) -> dict[str, np.ndarray]:
         """The present value of every slot that `interpret` has made."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, Optional
+import warnings
+from typing import Any, Callable, Dict, Optional
 
 import numpy as np
 import onnx
@@ -25,6 +26,7 @@ from ferrule._native.frontends.onnx.scope import (
 from ferrule._native.frontends.source import Outcome, Refusal, Source, Trial
 from ferrule._native.ir import REALS, Input, Node, Program
 
+Arrays = Dict[str, np.ndarray]
 #: Opens a serialised model in ONNX Runtime, or gives the file's own session for None.
 Opener = Callable[[Optional[bytes]], Any]
 
@@ -112,7 +114,7 @@ class OnnxSource(Source):
             raise self._sessions[kind]
         return self._sessions[kind]
 
-    def _run(self, trial: Trial, kind: str) -> dict[str, np.ndarray]:
+    def _run(self, trial: Trial, kind: str, session: Callable[[], Any] | None = None) -> Arrays:
         def converted(value: Any, dtype: str) -> np.ndarray:
             return np.asarray(value, kind if kind and dtype in REALS else dtype, "C")
 
@@ -123,7 +125,8 @@ class OnnxSource(Source):
             dtype = tensors.dtype_of(each.type.tensor_type.elem_type)
             feed[each.name] = converted(trial.inputs[each.name], dtype)
         try:
-            return dict(zip(self._outputs, self._session(kind).run(self._outputs, feed)))
+            runner = session() if session else self._session(kind)
+            return dict(zip(self._outputs, map(np.asarray, runner.run(self._outputs, feed))))
         except Exception as error:
             raise Refusal(str(error)) from error.__cause__ or error
 
@@ -139,7 +142,21 @@ class OnnxSource(Source):
         return Outcome({key: x.astype(reals.get(key, x.dtype)) for key, x in results.items()})
 
     def run_in_float64(self, program: Program, trial: Trial) -> Outcome:
-        return Outcome(self._run(trial, "float64"))
+        """Where ONNX Runtime cannot, the onnx package's own evaluator does, which is slow."""
+        try:
+            return Outcome(self._run(trial, "float64"))
+        except Refusal:
+            with np.errstate(all="ignore"), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return Outcome(self._run(trial, "float64", self._evaluator))
+        finally:
+            self._sessions.pop("float64", None)  # It holds a wide copy of every weight.
+
+    def _evaluator(self) -> Any:
+        from onnx.reference import ReferenceEvaluator
+
+        content = rewriting.with_noise_as_inputs(self._model, self._draws)
+        return ReferenceEvaluator(rewriting.in_kind(content, "float64"))
 
 
 def _input(call: Call, declared: onnx.ValueInfoProto) -> Input:

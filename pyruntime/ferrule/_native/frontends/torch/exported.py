@@ -8,10 +8,11 @@ import re
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping, Sequence
 
+import numpy as np
 import torch
 
 from ferrule._native.errors import NotLowerable
-from ferrule._native.frontends.source import Trial
+from ferrule._native.frontends.source import Trial, sample_of
 from ferrule._native.frontends.torch import branches, containers, guards, operators, scalars
 from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.base import TorchSource
@@ -25,7 +26,7 @@ from ferrule._native.ir import primitives as p
 from ferrule._native.ir.node import DTYPES
 from ferrule._torch.operators import schema_of
 from ferrule._torch.script_code import first_of_the_users
-from ferrule._torch.trees import tree_unflatten
+from ferrule._torch.trees import tree_flatten, tree_unflatten
 from ferrule._values.arrays import dtype_name
 from ferrule._values.slots import from_slot
 
@@ -52,6 +53,16 @@ class ExportSource(TorchSource):
 
     def name_inputs(self, keys: Sequence[str | None]) -> list[str]:
         return list(self.keys) if len(keys) == len(self.keys) == 1 else super().name_inputs(keys)
+
+    def samples(self) -> dict[str, np.ndarray]:
+        examples, _ = tree_flatten(self._program.example_inputs or ())
+        if len(examples) != len(self.keys):
+            return {}
+        return {
+            key: sample_of(example.numpy())
+            for key, example in zip(self.keys, examples)
+            if _has_integers(example)
+        }
 
     def _weight(self, name: str) -> Any:
         program = self._program
@@ -114,6 +125,13 @@ class ExportSource(TorchSource):
         )
         returned, changed = self._returned(self._program.graph_module.forward(*values))
         return returned, {**state, **changed}
+
+
+def _has_integers(example: Any) -> bool:
+    """Or truths. An example may also be a stand-in without values."""
+    if type(example) is not torch.Tensor or example.device.type != "cpu":
+        return False
+    return dtype_name(example.dtype) in ("int64", "bool", *NARROW)
 
 
 @dataclass(frozen=True)

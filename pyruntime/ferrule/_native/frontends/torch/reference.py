@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import warnings
 from typing import Any, Iterator, Mapping, Sequence
 
@@ -15,6 +16,7 @@ from ferrule._native.frontends.torch import constants, containers, rules
 from ferrule._native.ir import Graph, Node, Program, Size
 from ferrule._torch import randomness
 from ferrule._torch.operators import DispatchMode, schema_of
+from ferrule._torch.widening import call_widened
 
 
 class _Noise(Graph):
@@ -39,7 +41,7 @@ class _Noise(Graph):
         values = self._noise.get(draw, np.full(extents, 0.5))
         return self.constant(values.reshape(extents), dtype)
 
-    def draw(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def draw(self, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
         schema = schema_of(operator)
         omitted = schema.arguments[len(args) :]
         given = [*args, *(kwargs.get(formal.name, formal.default_value) for formal in omitted)]
@@ -72,24 +74,17 @@ class _Mode(DispatchMode):
         kwargs = kwargs or {}
         if not self._is_guarded and "::_assert" in schema_of(operator).name:
             return None
-        if self._is_wide:
-            args, kwargs = containers.mapped(_widened, (args, kwargs))
+        call = operator
         if randomness.call_draws(operator, args, kwargs):
-            result = self._noise.draw(operator, args, kwargs)
-        else:
-            result = operator(*args, **kwargs)
-        return containers.mapped(_widened, result) if self._is_wide else result
+            call = functools.partial(self._noise.draw, operator)
+        if self._is_wide:
+            return call_widened(operator, args, kwargs, call)
+        return call(*args, **kwargs)
 
 
 def tensor_of(value: Any) -> torch.Tensor:
     """A copy of a trial's input, which stays in the graph if it is a leaf of autograd."""
     return value.clone() if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(value))
-
-
-def _widened(value: Any) -> Any:
-    if isinstance(value, torch.Tensor) and value.dtype == torch.float32:
-        return value.double()
-    return torch.float64 if value is torch.float32 else value
 
 
 @contextlib.contextmanager

@@ -1,0 +1,94 @@
+"""Random errors of the size that a correct computation in a node's own dtype may make.
+
+Each term of a sum gets its own, so their effect follows the size of the terms and not that of a
+result in which they cancel. The graph itself then carries them to the results, through whatever
+amplifies them and across any tie. A bound for the worst case would grow with every layer instead.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ferrule._native.ir import Node, families
+
+#: In epsilons: the error of one operation, and that of each of n terms over the root of n.
+_OF_A_RESULT, _OF_A_TERM = 8, 2
+#: A value with no more significant bits than this, such as a count or a half, is exact.
+_SHORT = 16
+#: torch and ONNX Runtime compute these from a sum in which one term is 1.
+_BESIDE_ONE = frozenset(
+    [
+        "sigmoid",
+        "tanh",
+        "erf",
+        "erfc",
+        "expm1",
+        "log1p",
+        "elu",
+        "softplus",
+        "silu",
+        "gelu",
+        "gelu_tanh",
+    ]
+)
+
+
+class Rounding:
+    """For one evaluation. Two with the same seed and opposite signs make opposite errors."""
+
+    def __init__(self, seed: int, sign: int, of_source: bool, coarsest: float = 0) -> None:
+        """`coarsest` is an epsilon for the nodes whose own is finer."""
+        self._generator, self._sign = np.random.default_rng(seed), sign
+        self._of_source, self._coarsest = of_source, coarsest
+
+    def before(self, node: Node, operands: list[np.ndarray]) -> list[np.ndarray]:
+        """The operands of a real node, with the errors of summing them."""
+        if node.op in families.PRODUCTS:
+            place = int(node.op == "contract" and operands[1].size < operands[0].size)
+            shape = operands[1].shape
+            summed = node["axes"] if node.op == "contract" else range(1, len(shape))
+        elif _accumulates(node):
+            place, shape = 0, operands[0].shape
+            summed = node["axes"] if node.op == "reduce" else [node["axis"]]
+        else:
+            return operands
+        x, terms = operands[place], math.prod(shape[axis] for axis in summed)
+        moved = x * (1 + self._errors(node, x) * _OF_A_TERM * math.sqrt(terms))
+        if _accumulates(node):
+            moved = np.where(_is_short(x), x, moved)
+        return [*operands[:place], moved, *operands[place + 1 :]]
+
+    def after(self, node: Node, operands: list[np.ndarray], value: np.ndarray) -> np.ndarray:
+        """The value of a real node, with its own error and within the range of its dtype."""
+        if node.op in families.LEAVES:
+            # A number in the model's code is rounded in the graph, but not in a float64 source.
+            rounds = value.size == 1 or not node.is_constant
+        else:
+            rounds = node.op in families.ELEMENTWISE | families.PRODUCTS or _accumulates(node)
+        if not rounds:
+            return value
+        is_exact = _is_short(value)
+        for each in operands if node.op == "map" else ():
+            is_exact = is_exact | (abs(value) == abs(each))  # It has only been chosen.
+        errors = self._errors(node, value) * _OF_A_RESULT
+        moved = np.where(is_exact, value, value * (1 + errors))
+        if self._of_source and node.attributes.get("function") in _BESIDE_ONE:
+            moved = moved + errors
+        if self._sign < 0:  # A kernel may take a subnormal number for 0.
+            moved = np.where(abs(moved) < np.finfo(node.dtype).tiny, 0, moved)
+        return np.asarray(moved, node.dtype)
+
+    def _errors(self, node: Node, like: np.ndarray) -> np.ndarray:
+        epsilon = max(float(np.finfo(node.dtype).eps), self._coarsest)
+        return self._generator.standard_normal(like.shape) * (self._sign * epsilon)
+
+
+def _accumulates(node: Node) -> bool:
+    return node.attributes.get("how") in ("sum", "product")
+
+
+def _is_short(values: np.ndarray) -> np.ndarray:
+    leading = np.frexp(values)[0] * 2**_SHORT
+    return leading == np.rint(leading)

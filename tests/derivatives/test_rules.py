@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from derivatives.graphs import RECIPES, STEPS, WIDTH, columns, follow, inputs, program_of
 from ferrule._native.ir import functions, in_order
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.regions import zeros
 from ferrule._native.passes.directions import stacked
 from ferrule._native.passes.jvp import jvp
-from ferrule._native.passes.regions import zeros
 from ferrule._native.passes.simplify import simplify
 from ferrule._native.passes.vjp import vjp
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from derivatives.graphs import WIDTH, columns, inputs, linear, program_of, recurrence
 from ferrule._native.ir import Check, in_order
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.regions import zeros
 from ferrule._native.ir.scans import scan
-from ferrule._native.passes.regions import zeros
 from ferrule._native.passes.simplify import simplify
 from ferrule._native.passes.vjp import vjp
 

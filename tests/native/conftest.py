@@ -3,6 +3,7 @@ import functools
 import pytest
 
 from native import calls
+from support.verifier import verified_programs  # noqa: F401
 
 
 @pytest.fixture(scope="session")

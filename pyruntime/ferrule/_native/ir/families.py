@@ -1,20 +1,29 @@
 """The families of primitives, as sets of names: ask `node.op in families.VIEWS`."""
 
-#: They have no inputs.
-LEAVES = frozenset(["input", "slot", "random", "parameter", "constant", "weight", "size", "iota"])
+from __future__ import annotations
+
+from ferrule._native.ir.definitions import elementwise, groups, leaves, moves, products, scans  # noqa: F401
+from ferrule._native.ir.table import PRIMITIVES, Family
+
+
+def _names(family: Family) -> frozenset[str]:
+    return frozenset(name for name, row in PRIMITIVES.items() if row.family == family)
+
+
+LEAVES = _names("leaf")
 #: The same array, with a meaning for derivatives alone.
-MARKS = frozenset(["detach", "variable"])
+MARKS = _names("mark")
 #: Views that hold each element of their input once.
-REARRANGEMENTS = frozenset(["reshape", "permute"])
+REARRANGEMENTS = _names("rearrangement")
 #: They read their one input by other strides.
-VIEWS = REARRANGEMENTS | {"expand", "slice"}
+VIEWS = REARRANGEMENTS | _names("window")
 #: They make one array of several.
-JOINS = frozenset(["concat", "update"])
+JOINS = _names("join")
 #: Each element is one of an input's, from a place that depends on no value.
 MOVES = MARKS | VIEWS | JOINS
-ELEMENTWISE = frozenset(["map", "cast"])
-PRODUCTS = frozenset(["contract", "conv"])
+ELEMENTWISE = _names("elementwise")
+PRODUCTS = _names("product")
 #: Their second input holds places along an axis.
-INDEXED = frozenset(["gather", "scatter"])
+INDEXED = _names("indexed")
 #: They hold a computation of their own, and `part` takes each of their results.
-COMPOUNDS = frozenset(["scan", "rows"])
+COMPOUNDS = _names("compound")

@@ -1,10 +1,11 @@
-"""A value of the graph. `primitives` makes them, and says what each op and its attributes mean."""
+"""A value of the graph. `primitives` makes them, and `table` says what each op is."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Callable, Iterable, Union
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Sequence, Union
 
 from ferrule._native.ir.sizes import Formula, Shape, Size, is_static, product
+from ferrule._native.ir.table import PRIMITIVES
 
 if TYPE_CHECKING:
     from ferrule._native.ir.graph import Graph
@@ -12,8 +13,15 @@ if TYPE_CHECKING:
 REALS = ("float32", "float64")
 DTYPES = (*REALS, "int64", "bool")
 
-#: Their values come from outside, or differ from one use to the next.
-_VARYING = frozenset(["input", "slot", "random", "parameter", "variable", "rows"])
+
+def _operator(function: str, is_reflected: bool = False) -> Callable[[Node, Operand], Node]:
+    return lambda x, other: _map(function, other, x) if is_reflected else _map(function, x, other)
+
+
+def _map(function: str, *operands: Operand) -> Node:
+    from ferrule._native.ir.primitives import apply
+
+    return apply(function, *operands)
 
 
 class Node:
@@ -30,6 +38,7 @@ class Node:
     ) -> None:
         self.graph = graph
         self.op = op
+        self.primitive = PRIMITIVES[op]
         self.inputs = inputs
         self.dtype = dtype
         self.attributes = attributes
@@ -39,7 +48,7 @@ class Node:
         self.origin = graph.origin
         #: It follows from literals and weights alone, so `graph.value` gives it.
         self.is_constant: bool = (
-            op not in _VARYING
+            not self.primitive.varies
             and is_static(shape)
             and all(node.is_constant for node in inputs)
             and not _holds_formula(tuple(attributes.values()))
@@ -67,6 +76,10 @@ class Node:
     def is_real(self) -> bool:
         return self.dtype in REALS
 
+    def has_shape(self, shape: Sequence[Size]) -> bool:
+        """Whether it has in every call that the plan takes."""
+        return self.rank == len(shape) and all(map(self.graph.conditions.same, self.shape, shape))
+
     def __getitem__(self, attribute: str) -> Any:
         return self.attributes[attribute]
 
@@ -75,58 +88,24 @@ class Node:
         shown += [f"{k}={v}" for k, v in self.attributes.items() if k not in ("read", "value")]
         return f"%{self.number}: {self.dtype}{list(self.shape)} = {self.op}({', '.join(shown)})"
 
-    def _map(self, function: str, *operands: Operand) -> Node:
-        from ferrule._native.ir.primitives import apply
-
-        return apply(function, *operands)
-
-    def __add__(self, other: Operand) -> Node:
-        return self._map("add", self, other)
-
-    def __radd__(self, other: Operand) -> Node:
-        return self._map("add", other, self)
-
-    def __sub__(self, other: Operand) -> Node:
-        return self._map("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Node:
-        return self._map("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Node:
-        return self._map("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Node:
-        return self._map("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Node:
-        return self._map("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Node:
-        return self._map("div", other, self)
+    __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", is_reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", is_reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", is_reflected=True)
+    __lt__, __gt__ = _operator("less"), _operator("less", is_reflected=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", is_reflected=True)
 
     def __neg__(self) -> Node:
-        return self._map("neg", self)
-
-    def __lt__(self, other: Operand) -> Node:
-        return self._map("less", self, other)
-
-    def __le__(self, other: Operand) -> Node:
-        return self._map("less_equal", self, other)
-
-    def __gt__(self, other: Operand) -> Node:
-        return self._map("less", other, self)
-
-    def __ge__(self, other: Operand) -> Node:
-        return self._map("less_equal", other, self)
+        return _map("neg", self)
 
     def __and__(self, other: Operand) -> Node:
-        return self._map("minimum" if self.dtype == "bool" else "bit_and", self, other)
+        return _map("minimum" if self.dtype == "bool" else "bit_and", self, other)
 
     def __or__(self, other: Operand) -> Node:
-        return self._map("maximum" if self.dtype == "bool" else "bit_or", self, other)
+        return _map("maximum" if self.dtype == "bool" else "bit_or", self, other)
 
     def __invert__(self) -> Node:
-        return self._map("equal", self, False) if self.dtype == "bool" else -1 - self
+        return _map("equal", self, False) if self.dtype == "bool" else -1 - self
 
 
 #: A number or a size takes the dtype of the nodes beside it.

@@ -7,6 +7,7 @@ from typing import Mapping, NamedTuple
 
 import numpy as np
 
+from ferrule._native.ir import verify
 from ferrule._native.ir.evaluate import Values, evaluate
 from ferrule._native.ir.graph import Graph
 from ferrule._native.ir.node import Node, in_order
@@ -55,6 +56,10 @@ class Program:
     ignores_other_keys: bool = False
     #: Inputs must come in the order of `inputs`.
     is_ordered: bool = False
+
+    def __post_init__(self) -> None:
+        if verify.is_on:
+            verify.verify(self)
 
     @property
     def roots(self) -> list[Node]:

@@ -7,6 +7,7 @@ from typing import Callable, Sequence, Tuple
 
 from ferrule._native.ir import primitives
 from ferrule._native.ir.node import Node, in_order
+from ferrule._native.ir.sizes import Shape, Size
 
 #: Takes the carried values and this turn's items. Gives the next carried values and what to emit.
 Turn = Callable[[Sequence[Node], Sequence[Node]], Tuple[Sequence[Node], Sequence[Node]]]
@@ -26,6 +27,16 @@ class Body:
     #: The nodes that depend on the parameters, in order, and those from outside that they use.
     nodes: list[Node]
     captured: list[Node]
+
+    @property
+    def parameters(self) -> list[Node]:
+        """What stands for each of the scan's inputs."""
+        return [*self.carried, *self.items, *self.captured]
+
+    def parts(self, turns: Size) -> list[tuple[str, Shape]]:
+        """The dtype and shape of each of the scan's parts."""
+        stacks = [(x.dtype, (turns, *x.shape)) for x in self.emitted]
+        return [(x.dtype, x.shape) for x in self.carried] + stacks
 
     def __repr__(self) -> str:
         return f"<{len(self.nodes)} nodes>"
@@ -55,6 +66,5 @@ def scan(
     body = Body(carried, items, following, emitted, nodes, captured)
     inputs = [*first, *sequences, *captured]
     whole = graph.node("scan", inputs, "", (), body=body, turns=turns, reverse=reverse)
-    kinds = [(x.dtype, x.shape) for x in carried] + [(x.dtype, (turns, *x.shape)) for x in emitted]
-    parts = [primitives.part(whole, index, *kind) for index, kind in enumerate(kinds)]
+    parts = [primitives.part(whole, index, *kind) for index, kind in enumerate(body.parts(turns))]
     return parts[: len(carried)], parts[len(carried) :]

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
-from ferrule._native.passes.regions import Region, common_axis, cuts_of, zeros
+from ferrule._native.ir.definitions.common import plus
+from ferrule._native.ir.regions import Region, common_axis, cuts_of, zeros
 
 #: Overlapping runs are cut into pieces only while that keeps the graph's size linear.
 _MOST_PIECES_PER_RUN = 4
-
-
-def plus(a: Node | None, b: Node | None) -> Node | None:
-    """None stands for zero."""
-    return b if a is None else a if b is None else a + b
 
 
 class Adjoint:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, Iterable, NamedTuple, Sequence
+import contextlib
+from typing import Any, Callable, Dict, Iterable, NamedTuple, Sequence
 
-from ferrule._native.ir import Node, Program, Size, in_order
+from ferrule._native.ir import Node, Program, Size, families, in_order
 from ferrule._native.ir.rewrite import split_inputs
 from ferrule._native.ir.sizes import Symbol, exact_quotient, of_factor, product, symbols_in
 from ferrule._native.passes.split_checks import splits
@@ -75,8 +76,8 @@ def _in_scan(node: Node, places: Sequence[Place | None], symbol: Symbol) -> list
     if mentions([node.graph.conditions.resolve(node["turns"])], symbol):
         raise Mixed
     items = [place and place._replace(axis=place.axis - 1) for place in sequences]
-    inside = dict(zip([*body.carried, *body.items, *body.captured], first + items + captured))
-    _add_places(body.nodes, symbol, inside)
+    given = dict(zip(body.parameters, first + items + captured))
+    inside = places_of(body.nodes, symbol, given)
     if any(end not in inside for end in body.following + body.emitted):
         raise Mixed
     if [inside[end] for end in body.following] != first:
@@ -86,20 +87,9 @@ def _in_scan(node: Node, places: Sequence[Place | None], symbol: Symbol) -> list
 
 
 def touched_axes(node: Node) -> Iterable[int]:
-    """The axes of its first input along which an element may meet others."""
-    if node.op in ("reduce", "contract"):
-        return node["axes"]
-    if node.op in ("gather", "scatter", "argsort"):
-        return [node["axis"]]
-    if node.op == "conv":
-        return range(1, node.rank)
-    if node.op in ("slice", "update"):
-        part = node if node.op == "slice" else node.inputs[1]
-        spans = enumerate(zip(node["starts"], node["steps"], part.shape, node.inputs[0].shape))
-        return [
-            axis for axis, (start, step, n, whole) in spans if (start, step, n) != (0, 1, whole)
-        ]
-    return ()
+    if node.primitive.touched is None:
+        raise Mixed
+    return node.primitive.touched(node)
 
 
 def attribute_sizes(node: Node) -> list[Size]:
@@ -114,7 +104,7 @@ def follow(node: Node, places: Sequence[Any], symbol: Symbol) -> Any:
         return _in_scan(node, places, symbol)
     if node.op == "part":
         return places[0][node["index"]]
-    if node.op == "rows" or mentions(attribute_sizes(node), symbol):
+    if node.op in families.COMPOUNDS or mentions(attribute_sizes(node), symbol):
         raise Mixed
     if not any(places):
         place = place_in_shape(node.shape, symbol)
@@ -134,19 +124,18 @@ def follow(node: Node, places: Sequence[Any], symbol: Symbol) -> Any:
     return place
 
 
-def _add_places(nodes: Iterable[Node], symbol: Symbol, places: Places) -> None:
+def places_of(
+    nodes: Iterable[Node],
+    symbol: Symbol,
+    given: Places | None = None,
+    rule: Callable[..., Any] = follow,
+) -> Places:
+    """For nodes that are in order, with all that they need but what is `given`."""
+    places = dict(given or {})
     for node in nodes:
         if all(each in places for each in node.inputs):
-            try:
-                places[node] = follow(node, [places[each] for each in node.inputs], symbol)
-            except Mixed:
-                continue
-
-
-def places_of(nodes: Iterable[Node], symbol: Symbol) -> Places:
-    """For nodes that are in order, with all that they need."""
-    places: Places = {}
-    _add_places(nodes, symbol, places)
+            with contextlib.suppress(Mixed):
+                places[node] = rule(node, [places[each] for each in node.inputs], symbol)
     return places
 
 

@@ -6,18 +6,15 @@ inputs' cells from i to i + margin. Convolutions without padding are the usual c
 
 from __future__ import annotations
 
-from typing import Dict, Iterator, NamedTuple, Optional, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
-from ferrule._native.ir import Node, Program, in_order
+from ferrule._native.ir import Node, Program, families, in_order
 from ferrule._native.ir.sizes import Symbol, of_factor, product
 from ferrule._native.passes import axes
 from ferrule._native.passes.axes import Mixed, attribute_sizes, mentions, touched_axes
 from ferrule._native.passes.split_checks import splits
 
-#: Each node's axis, or None if it is the same in every band. Nodes that need more are left out.
-_Axes = Dict[Node, Optional["_Along"]]
-
-_LOCAL_OPS = ("map", "cast", "detach", "variable", "expand", "concat", "reduce", "contract")
+_LOCAL_OPS = families.ELEMENTWISE | families.MARKS | {"expand", "concat", "reduce", "contract"}
 
 
 class Band(NamedTuple):
@@ -71,7 +68,8 @@ def _is_local(node: Node, own: _Along, given: Sequence[_Along | None]) -> bool:
 
 
 def _follow(node: Node, given: Sequence[_Along | None], symbol: Symbol) -> _Along | None:
-    if node.op in ("scan", "rows") or mentions(attribute_sizes(node), symbol):
+    """Its axis, or None if it is the same in every band. Raises `Mixed` if it needs more."""
+    if node.op in families.COMPOUNDS or mentions(attribute_sizes(node), symbol):
         raise Mixed
     own = _along(node, symbol)
     if any(given):
@@ -84,13 +82,7 @@ def _follow(node: Node, given: Sequence[_Along | None], symbol: Symbol) -> _Alon
 
 
 def _band(program: Program, symbol: Symbol) -> Band | None:
-    found: _Axes = {}
-    for node in in_order(program.roots):
-        if all(each in found for each in node.inputs):
-            try:
-                found[node] = _follow(node, [found[each] for each in node.inputs], symbol)
-            except Mixed:
-                continue
+    found = axes.places_of(in_order(program.roots), symbol, rule=_follow)
     widest = max([0, *(place.margin for place in found.values() if place)])
     ends = [found.get(result) for result in program.results.values()]
     is_whole = bool(ends) and all(end and end.margin == widest for end in ends)

@@ -9,13 +9,13 @@ from typing import Mapping, Sequence
 from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import Input, Node, Program, Size, in_order
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.definitions.common import plus
+from ferrule._native.ir.definitions.linear_scans import stand_in, varying
+from ferrule._native.ir.regions import zeros
 from ferrule._native.ir.sizes import Symbol, lone_factor, product, symbols_in, value_of
-from ferrule._native.passes.adjoints import plus
 from ferrule._native.passes.axes import Mixed, Place, Places, follow, place_in_shape
 from ferrule._native.passes.directions import stacked
 from ferrule._native.passes.jvp import jvp
-from ferrule._native.passes.linear_scans import stand_in, varying
-from ferrule._native.passes.regions import zeros
 from ferrule._native.passes.simplify import simplify
 from ferrule._native.passes.vjp import vjp
 from ferrule._native.requests import Line, Request

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from ferrule._native.ir import Node, in_order
+from ferrule._native.ir import Node, families, in_order
 
 _OPPOSITE = {"max": "min", "min": "max", "": ""}
 _EXTREMES = {"maximum": "max", "minimum": "min"}
@@ -28,7 +28,7 @@ def _extreme(node: Node, places: Mapping[Node, Any], extremes: Mapping[Node, str
     if node.op == "reduce" and node["how"] in ("max", "min"):
         return node["how"] if first in places or extremes[first] == node["how"] else ""
     keeps_order = node.op == "cast" and (node.is_real or first.dtype == "bool")
-    if keeps_order or node.op in ("reshape", "permute", "detach"):
+    if keeps_order or node.op in families.REARRANGEMENTS | families.MARKS:
         return extremes.get(first, "")
     if node.op != "map":
         return ""

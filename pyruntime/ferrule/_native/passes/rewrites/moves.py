@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from ferrule._native.ir import Node, Size
+from ferrule._native.ir import Node, Size, families
 from ferrule._native.ir import primitives as p
-from ferrule._native.passes.regions import Region, common_axis, cuts_of
+from ferrule._native.ir.regions import Region, common_axis, cuts_of
 from ferrule._native.passes.rewrites.usage import Usage
 from ferrule._native.passes.rewrites.views import kept_axes, moved, under_views, viewed
 
@@ -23,7 +23,7 @@ def rewritten(node: Node, usage: Usage, is_updated_further: bool) -> Node | None
         return _overwritten(node) or (None if is_updated_further else _as_concat(node, usage))
     if node.op == "concat":
         return _flattened(node, usage)
-    if node.op in ("reshape", "permute"):
+    if node.op in families.REARRANGEMENTS:
         return _as_one_view(node)
     return None
 

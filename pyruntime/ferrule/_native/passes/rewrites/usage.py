@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Iterator, Sequence
 
-from ferrule._native.ir import Node, Program, in_order
+from ferrule._native.ir import Node, Program, families, in_order
 from ferrule._native.ir import primitives as p
 
 #: The operands at which -0 and +0 give different numbers.
@@ -45,7 +45,7 @@ class Usage:
                 self._old.update([*node["body"].following, *node["body"].emitted])
             elif node.op == "update":
                 self._bases.add(node.inputs[0])
-            elif node.op in ("contract", "conv"):
+            elif node.op in families.PRODUCTS:
                 self._products.update((each, node.attributes.get("axes")) for each in node.inputs)
         self._hides_sign = set(outer) - _showing_signs(outer, list(program.updates.values()))
 

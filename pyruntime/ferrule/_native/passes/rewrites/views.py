@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from ferrule._native.ir import Node, Size
+from ferrule._native.ir import Node, Size, families
 from ferrule._native.ir import primitives as p
 from ferrule._native.passes.rewrites.usage import Usage
-
-REARRANGING = ("reshape", "permute")
 
 
 def under_views(node: Node, usage: Usage | None = None) -> tuple[Node, list[Node]]:
     """What it is a view of, and the views from there on. With `usage`, only private ones."""
     views: list[Node] = []
-    while node.op in REARRANGING and (usage is None or usage.is_private(node)):
+    while node.op in families.REARRANGEMENTS and (usage is None or usage.is_private(node)):
         views.insert(0, node)
         node = node.inputs[0]
     return node, views

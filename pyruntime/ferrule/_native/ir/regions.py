@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple, Sequence
 
-from ferrule._native.ir import Node, Shape, Size
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.conditions import Conditions
+from ferrule._native.ir.node import Node
+from ferrule._native.ir.sizes import Shape, Size
 
 
 class Region(NamedTuple):

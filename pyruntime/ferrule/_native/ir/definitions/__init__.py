@@ -1,0 +1,1 @@
+"""The rows of the table of primitives, by family. `ir/table.py` says what each part means."""

@@ -1,0 +1,1 @@
+from support.verifier import verified_programs  # noqa: F401

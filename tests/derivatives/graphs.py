@@ -128,6 +128,8 @@ STEPS = {
     "quotient": (lambda a, b: a / (b * b + 1), lambda a, b: a / (b * b + 1)),
     "choice": (lambda a, b: p.apply("where", a > 0.1, a, b), lambda a, b: a.where(a > 0.1, b)),
     "detach": (lambda a, b: p.detach(a) * b, lambda a, b: a.detach() * b),
+    "variable": (lambda a, b: p.variable(a) * b, lambda a, b: a * b),
+    "cast": (lambda a, b: a * p.cast(b > 0, a.dtype), lambda a, b: a * (b > 0)),
     "linear": (lambda a, b: linear(a, MATRIX), lambda a, b: a @ torch.tensor(MATRIX).T),
     "scale": (lambda a, b: a * 0.7, lambda a, b: a * 0.7),
     "broadcast": (lambda a, b: a * columns(b, 2, 1), lambda a, b: a * b[:, 2:3]),

@@ -9,13 +9,16 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 
 from derivatives.graphs import RECIPES, STEPS, WIDTH, columns, follow, inputs, program_of
-from ferrule._native.ir import functions, in_order
+from ferrule._native.ir import Graph, functions, in_order
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.regions import zeros
+from ferrule._native.ir.table import PRIMITIVES
+from ferrule._native.passes.differentiate import differentiate
 from ferrule._native.passes.directions import stacked
 from ferrule._native.passes.jvp import jvp
 from ferrule._native.passes.simplify import simplify
 from ferrule._native.passes.vjp import vjp
+from ferrule._native.requests import Line, Request
 
 
 def gradient_in_torch(y, x, weights):
@@ -63,6 +66,26 @@ def check_first_and_second_derivatives(recipe):
 @pytest.mark.parametrize("name", STEPS)
 def test_each_primitive_has_torchs_first_and_second_derivatives(name):
     check_first_and_second_derivatives([("tanh", 1, 1), (name, 1, 2), ("tanh", 1, 1)])
+
+
+def test_the_steps_use_every_primitive_that_has_a_derivative():
+    (x,) = inputs("x")
+    used = {node.op for node in in_order(follow([(name, 1, 1)], x) for name in STEPS)}
+    assert used >= {name for name, row in PRIMITIVES.items() if row.tangent}
+
+
+@pytest.mark.parametrize("padding", [0, 2])
+def test_the_gradient_of_a_field_adds_no_condition_to_its_graph(padding):
+    graph = Graph()
+    rows, cells = map(graph.conditions.symbol, ["rows", "cells"])
+    x = graph.input("x", "float64", (rows, 1, cells))
+    y = p.conv(x, graph.constant(np.ones((2, 1, 4))), [2], [(padding, padding)], [1])
+    y = p.reshape(y, (rows, y.shape[2] * 2))
+    graph.conditions.require_equal(y.shape[1], 12)
+    before = list(graph.conditions)
+    request = Request.of("gradient", [Line("by", input="x"), Line("of", "y")])
+    differentiate(program_of([x], y=y), request)
+    assert list(graph.conditions) == before
 
 
 @settings(max_examples=60)

@@ -8,7 +8,10 @@ from hypothesis import strategies as st
 from ferrule._native.errors import Misfit
 from ferrule._native.ir import Graph, Input, Program, sizes
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.regions import Region, cuts_of
 from ferrule._native.ir.scans import scan
+from ferrule._native.ir.settled import keeps_conditions
+from ferrule._native.ir.table import PRIMITIVES
 
 STEPS = st.lists(st.tuples(st.sampled_from("+*/%mab"), st.integers(1, 7)), max_size=6)
 
@@ -101,3 +104,68 @@ def test_a_weight_of_another_shape_or_kind_outdates_its_graph(changed):
     graph = Graph()
     graph.weight("w", [changed, np.ones(1)].pop)
     assert not graph.refresh({})
+
+
+def test_a_primitive_lacks_only_the_rules_that_no_pass_can_ask_for():
+    for_changes = {"tangent", "adjoint", "stacked"}
+    unasked = {
+        "argsort": for_changes,
+        "scan": {"touched"},
+        "part": {"adjoint", "stacked", "touched"},
+        "rows": {"meaning", "touched", *for_changes},
+    }
+    for name, row in PRIMITIVES.items():
+        lacking = {part for part, rule in row._asdict().items() if rule is None}
+        of_a_leaf = {"touched", *for_changes, *(["meaning"] if row.varies else [])}
+        assert lacking == (of_a_leaf if row.family == "leaf" else unasked.get(name, set())), name
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "dtype", "shape", "attributes", "message"),
+    [
+        ("reshape", "x", "float32", (7,), {}, "counts of elements differ"),
+        ("permute", "x", "float32", (2, 3), {"axes": (1, 0)}, r"must be float32\[3, 2\]"),
+        ("permute", "x", "float32", (2, 2), {"axes": (0, 0)}, "each axis once"),
+        ("expand", "x", "float32", (4, 3), {}, "do not broadcast"),
+        ("slice", "x", "float32", (1, 1), {"starts": (0,), "steps": (1, 1)}, "a start and a step"),
+        ("concat", "xx", "float32", (2, 5), {"axis": 1}, r"must be float32\[2, 6\]"),
+        ("map", "xi", "float32", (2, 3), {"function": "add"}, "differ in dtype"),
+        ("map", "xx", "float32", (2, 3), {"function": "less"}, "must be bool"),
+        ("map", "i", "int64", (2, 3), {"function": "exp"}, "does not take this dtype"),
+        ("reduce", "x", "float32", (2, 1), {"axes": (1,)}, "it needs"),
+        ("reduce", "x", "float32", (2, 3), {"how": "sum", "axes": (2,)}, "no such axis"),
+        ("gather", "xx", "float32", (2, 3), {"axis": 0}, "no int64"),
+        ("contract", "x", "float32", (2, 1), {"axes": (1,)}, "missing 1 required"),
+    ],
+)
+def test_the_verifier_names_a_malformed_node(op, operands, dtype, shape, attributes, message):
+    graph = Graph()
+    given = {"x": graph.input("x", "float32", (2, 3)), "i": graph.input("i", "int64", (2, 3))}
+    node = graph.node(op, [given[key] for key in operands], dtype, shape, **attributes)
+    with pytest.raises(AssertionError, match=f"= {op}.*{message}"):
+        Program(graph, (), {"y": node})
+
+
+def test_the_verifier_looks_inside_a_scan():
+    graph = Graph()
+    x = graph.input("x", "float32", (4, 3))
+    _, (y,) = scan(lambda _, items: ([], [graph.node("reshape", items, "float32", (2,))]), [], [x])
+    with pytest.raises(AssertionError, match="counts of elements differ"):
+        Program(graph, (), {"y": y})
+
+
+def test_the_verifier_catches_a_pass_that_adds_a_condition():
+    graph = Graph()
+    rows = graph.conditions.symbol("rows")
+    narrowing = keeps_conditions(lambda program: graph.conditions.require_at_least(rows, 2))
+    with pytest.raises(AssertionError, match="changed the conditions"):
+        narrowing(Program(graph, (), {}))
+
+
+@pytest.mark.parametrize("example", [1, 5])
+def test_the_order_of_cuts_does_not_depend_on_the_example(example):
+    conditions = Graph().conditions
+    n = conditions.symbol("n", example)
+    conditions.require_at_least(n, 1)
+    runs = [Region.along(0, n, 2, (n + 2,)), Region.along(0, 0, 1, (n + 2,))]
+    assert cuts_of(runs, 0, n + 2, conditions) == [0, 1, n, n + 2]

@@ -12,6 +12,7 @@ from typing import Sequence
 from ferrule._native.errors import Misfit, NotLowerable
 from ferrule._native.ir import functions
 from ferrule._native.ir.node import Node, Operand
+from ferrule._native.ir.settled import is_settled
 from ferrule._native.ir.sizes import Formula, Shape, Size, product
 
 
@@ -22,6 +23,16 @@ def _resolved(x: Node, sizes: Sequence[Size]) -> Shape:
 def _require_rank(x: Node, rank: int) -> None:
     if x.rank != rank:
         raise Misfit(f"an array has {x.rank} axes where the model needs {rank}")
+
+
+def _is_implied(x: Node, difference: Size) -> bool:
+    """Whether a pass may take it to be zero. Operands that plainly do not fit still fail."""
+    return is_settled.get() and x.graph.conditions.hint(difference) == 0
+
+
+def _require_equal(x: Node, found: Size, expected: Size) -> None:
+    if found != expected and not _is_implied(x, found - expected):
+        x.graph.conditions.require_equal(found, expected)
 
 
 def _require_alike(nodes: Sequence[Node]) -> None:
@@ -52,7 +63,7 @@ def broadcast_shape(nodes: Sequence[Node]) -> Shape:
 
 
 def reshape(x: Node, shape: Sequence[Size]) -> Node:
-    x.graph.conditions.require_equal(x.count, product(shape))
+    _require_equal(x, x.count, product(shape))
     shape = _resolved(x, shape)
     if x.op == "reshape":
         x = x.inputs[0]
@@ -170,7 +181,7 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
     for part in parts:
         _require_rank(part, first.rank)
         for other in set(range(first.rank)) - {axis}:
-            first.graph.conditions.require_equal(part.shape[other], first.shape[other])
+            _require_equal(first, part.shape[other], first.shape[other])
     parts = [part for part in parts if part.shape[axis] != 0] or [first]
     if len(parts) == 1:
         return parts[0]
@@ -298,7 +309,10 @@ def conv(
     shape = [x.shape[0], weight.shape[0]]
     for axis, (step, (before, after), spacing) in enumerate(zip(stride, padding, dilation), 2):
         padded, reach = x.shape[axis] + before + after, (weight.shape[axis] - 1) * spacing + 1
-        conditions.require_at_least(padded, reach)
+        if not is_settled.get():
+            conditions.require_at_least(padded, reach)
+            if isinstance(x.shape[axis], Formula):  # As torch does, and as the adjoint needs.
+                conditions.require_at_least(x.shape[axis], 1)
         shape.append((padded - reach) // step + 1)
     padding = tuple(_resolved(x, pair) for pair in padding)  # type: ignore[misc]
     geometry = {"stride": tuple(stride), "padding": padding, "dilation": tuple(dilation)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple, Sequence
 
 from ferrule._native.ir import primitives as p
@@ -96,5 +97,7 @@ def cuts_of(
     """Where runs along an axis start and stop, from 0 to `extent`, if their order is certain."""
     ends = [end for r in regions for end in (r.starts[axis], r.starts[axis] + r.shape[axis])]
     inner = [end for end in dict.fromkeys(ends) if end != 0 and end != extent]
-    cuts = [0, *sorted(inner, key=conditions.hint), extent]
+    # By what is certain, since an example's sizes may tie where others do not.
+    order = functools.cmp_to_key(lambda a, b: 1 if conditions.is_at_least(a, b) else -1)  # type: ignore[arg-type]
+    cuts = [0, *sorted(inner, key=order), extent]
     return cuts if all(map(conditions.is_at_least, cuts[1:], cuts)) else None

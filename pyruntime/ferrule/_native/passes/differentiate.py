@@ -12,6 +12,7 @@ from ferrule._native.ir import primitives as p
 from ferrule._native.ir.definitions.common import plus
 from ferrule._native.ir.definitions.linear_scans import stand_in, varying
 from ferrule._native.ir.regions import zeros
+from ferrule._native.ir.settled import keeps_conditions
 from ferrule._native.ir.sizes import Symbol, lone_factor, product, symbols_in, value_of
 from ferrule._native.passes.axes import Mixed, Place, Places, follow, place_in_shape
 from ferrule._native.passes.directions import stacked
@@ -27,6 +28,7 @@ def seed_key(request: Request, place: int) -> str:
     return f"{'direction' if request.kind == 'tangent' else 'weight'} {place + 1}"
 
 
+@keeps_conditions
 def differentiate(forward: Program, request: Request) -> Program:
     """Its results are keyed by their place among the request's outputs. It updates no state."""
     forward = simplify(replace(forward, updates={}), keeps_detach=True)

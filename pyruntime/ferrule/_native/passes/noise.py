@@ -14,6 +14,7 @@ from typing import Callable, Sequence
 from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import Graph, Input, Node, Operand, Program, Size, in_order
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.settled import keeps_conditions
 from ferrule._native.ir.sizes import of_factor, product, symbols_in
 from ferrule._native.passes import axes
 
@@ -27,6 +28,7 @@ def draws_of(program: Program) -> list[Node]:
     return [node for node in in_order(program.roots) if node.op == "random"]
 
 
+@keeps_conditions
 def expand(program: Program, keyed: int = False) -> Program:
     """`keyed` is the number of axes of the added input `noise_key`, or 0 for no such input.
     Its axes are the first dynamic axes of the inputs along which all of the noise runs."""

@@ -7,6 +7,7 @@ base_sources = files(
   'base/bad_values.c',
   'base/bytes.c',
   'base/error.c',
+  'base/files.c',
   'base/handle.c',
   'base/openmp.c',
   'base/options.c',

@@ -9,6 +9,7 @@
 
 #include "base/bad_values.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "base/options.h"
 #include "base/threads.h"
 #include "npz.h"
@@ -36,7 +37,7 @@ struct capture {
 static bool make_folders(char *path) {
   for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
     *slash = '\0';
-    bool exists = mkdir(path, 0777) == 0 || errno == EEXIST || access(path, F_OK) == 0;
+    bool exists = mkdir(path, 0700) == 0 || errno == EEXIST || access(path, F_OK) == 0;
     *slash = '/';
     if (!exists) return false;
   }
@@ -147,10 +148,8 @@ static bool write_file(const capture *self, const char *path, const char *cause)
                (unsigned long long)self->gaps, cause) < 0) {
     return false;
   }
-  FILE *file = fopen(path, "wxe");
-  /* The program is likely to stop next, and its job may be killed. */
-  bool written = file && npz_write(file, self->inputs, self->count, notes) && !fflush(file) &&
-                 !fsync(fileno(file));
+  FILE *file = file_create(path, 0600, NULL);
+  bool written = file && npz_write(file, self->inputs, self->count, notes);
   free(notes);
   return file && !fclose(file) && written;
 }

@@ -1,9 +1,10 @@
-"""Files that are written whole or not at all."""
+"""Files that are written whole or not at all, and the folders of the cache."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import os
 import secrets
 import shutil
@@ -54,18 +55,20 @@ def _as_typed(path: str) -> str:
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def replacing(path: str | os.PathLike[str], *, private: bool = False) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` when the block ends without an error.
 
-    It keeps an earlier file's permissions. A pipe or a device stays, and is sent the bytes.
+    It keeps an earlier file's permissions, unless it is `private`, as all files of the cache are.
+    A pipe or a device stays, and is sent the bytes.
     """
     try:
         earlier = os.stat(path) if os.path.exists(path) else None
         is_stream = earlier and not stat.S_ISREG(earlier.st_mode)
-        with _sending(path) if is_stream else _renaming(os.path.realpath(path), earlier) as file:
+        target = os.path.realpath(path)
+        with _sending(path) if is_stream else _renaming(target, earlier, private) as file:
             yield file
     except OSError as error:
-        advice = _as_typed(os.fspath(path)) or "Check its folder and the free space."
+        advice = _as_typed(os.fspath(path)) or advice_on_writing(error)
         raise Error(
             Status.FILE,
             f"{os.fspath(path)}: cannot be written ({error.strerror}). {advice} Any earlier file "
@@ -73,10 +76,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         ) from error
 
 
+def advice_on_writing(error: OSError) -> str:
+    if error.errno == errno.EFBIG:
+        return "Raise the limit on the size of files, `ulimit -f`."
+    return "Check its folder and the free space."
+
+
 @contextlib.contextmanager
-def _renaming(target: str, earlier: os.stat_result | None) -> Iterator[BinaryIO]:
+def _renaming(target: str, earlier: os.stat_result | None, private: bool) -> Iterator[BinaryIO]:
     partial = f"{target}.{secrets.token_hex(4)}.partial"
-    mode = earlier.st_mode & 0o777 if earlier else 0o666
+    mode = 0o600 if private else earlier.st_mode & 0o777 if earlier else 0o666
     try:
         with open(partial, "x+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             if earlier:
@@ -109,6 +118,25 @@ def _sending(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             shutil.copyfileobj(file, stream)
 
 
+def make_private_folder(folder: Path) -> None:
+    """With those above it that are missing. The cache holds the weights of private models."""
+    if not folder.parent.exists():
+        make_private_folder(folder.parent)
+    folder.mkdir(mode=0o700, exist_ok=True)
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait for any other process that fills the same part of the cache. The lock only saves work:
+    on a file system without locks each process goes on, and files still appear whole."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
 def cache_folder(name: str) -> Path:
     """A folder under FERRULE_CACHE, the user's cache or the temporary folder, made if need be."""
     setting = variable("FERRULE_CACHE")
@@ -116,12 +144,14 @@ def cache_folder(name: str) -> Path:
     if not setting and os.path.isabs(home):
         folder = Path(home, "ferrule", name)
         with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
+            make_private_folder(folder)
             if os.access(folder, os.W_OK):
                 return folder
     try:
         folder = Path(setting or _private_temporary_folder(), name).absolute()
-        folder.mkdir(parents=True, exist_ok=True)
+        make_private_folder(folder)
+        if not os.access(folder, os.X_OK):
+            raise PermissionError(0, "it is closed to you", str(folder))
     except OSError as error:
         raise Error(
             Status.FILE,

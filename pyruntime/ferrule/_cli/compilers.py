@@ -119,8 +119,10 @@ def build_modules(compiler: Sequence[str], flags: Sequence[str] = ()) -> Modules
         # Built aside and renamed, since `make -j` starts several of us at once.
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             build = Path(scratch, "build")
-            build.mkdir()
+            build.mkdir(mode=0o700)
             _compile_modules(command, modules, build)
+            for path in build.iterdir():
+                path.chmod(0o600)
             build.rename(folder)
     except OSError as error:
         if not folder.exists():

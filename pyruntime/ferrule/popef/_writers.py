@@ -14,7 +14,7 @@ from typing import IO, Any, Iterator, TypeVar
 import numpy as np
 
 from ferrule._base.errors import Error, Status, listing
-from ferrule._base.files import replacing
+from ferrule._base.files import advice_on_writing, replacing
 from ferrule._base.source import Source
 from ferrule._container import layout
 from ferrule._container.blob_types import BlobType, NumberedEnum
@@ -89,8 +89,8 @@ class _Destination:
         if isinstance(error, OSError):
             return Error(
                 Status.FILE,
-                f"{self.path}: cannot be written ({error.strerror}). Check its folder and the free "
-                "space. Its earlier content is unchanged.",
+                f"{self.path}: cannot be written ({error.strerror}). {advice_on_writing(error)} "
+                "Its earlier content is unchanged.",
             )
         if isinstance(error, ValueError):
             return Error(Status.ARGUMENT, f"{self.path}: {error}.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import fcntl
 import functools
 import hashlib
 import json
@@ -17,12 +16,12 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Iterator
+from typing import ContextManager
 
 import torch
 
 from ferrule._base.errors import Error, Status
-from ferrule._base.files import cache_folder, replacing
+from ferrule._base.files import cache_folder, locked, replacing
 from ferrule._engines.inductor.job import Job, Manifest, Refusal, digest, library_files
 from ferrule._host.toolchain import find_compiler
 
@@ -72,19 +71,16 @@ class Shelf:
 
     def note_fault(self, manifest: Manifest, fault: str) -> None:
         """A cache that cannot be written to leaves other processes to find it out themselves."""
-        with contextlib.suppress(Error), replacing(
-            self.library(manifest).with_suffix(".fault")
-        ) as file:
-            file.write(fault.encode(errors="replace"))
+        with contextlib.suppress(Error):
+            self._keep(manifest, ".fault", fault.encode(errors="replace"))
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Wait for any other rank that is compiling. The lock only saves work: on a file system
-        without locks each rank compiles, and files still appear whole."""
-        with contextlib.ExitStack() as stack:
-            with contextlib.suppress(OSError):
-                fcntl.flock(stack.enter_context(open(self.folder / "lock", "ab")), fcntl.LOCK_EX)
-            yield
+    def _keep(self, manifest: Manifest, suffix: str, content: bytes) -> None:
+        with replacing(self.library(manifest).with_suffix(suffix), private=True) as file:
+            file.write(content)
+
+    def locked(self) -> ContextManager[None]:
+        """Wait for any other rank that is compiling."""
+        return locked(self.folder / "lock")
 
     def compile(self, job: Job) -> Manifest:
         if not os.access(self.folder, os.W_OK):
@@ -96,15 +92,14 @@ class Shelf:
         with tempfile.TemporaryDirectory(prefix="ferrule-") as scratch:
             manifest = _run_compiler(job, Path(scratch))
             for new in library_files(Path(scratch, "model.so")):
-                with replacing(self.library(manifest).with_suffix(new.suffix)) as file:
-                    file.write(new.read_bytes())
-        with replacing(self.library(manifest).with_suffix(".manifest")) as file:
-            file.write(json.dumps(dataclasses.asdict(manifest)).encode())
+                self._keep(manifest, new.suffix, new.read_bytes())
+        self._keep(manifest, ".manifest", json.dumps(dataclasses.asdict(manifest)).encode())
         return manifest
 
 
 def _run_compiler(job: Job, scratch: Path) -> Manifest:
-    (scratch / "job").write_bytes(pickle.dumps(job))
+    with replacing(scratch / "job") as file:
+        pickle.dump(job, file)
     # Inductor takes a single word, so of "ccache g++ -m64" it gets "g++".
     words = [word for word in find_compiler("CXX") if shutil.which(word)]
     # Python processes that Inductor starts must not see the host's stale PYTHONHOME either.

@@ -6,7 +6,7 @@ import functools
 import re
 from typing import Any, NamedTuple
 
-from ferrule._torch import graphs, walking
+from ferrule._torch import enums, graphs, walking
 
 _IN_TORCH = re.compile(r"(^|[/\\])(torch[/\\]|code/__torch__|<string>|<builtin>)")
 
@@ -29,7 +29,14 @@ class Instruction:
     @functools.cached_property
     def constant(self) -> Any:
         output = self.node.output()
+        if enums.is_enum(output):
+            return enums.read(self.node)
         return None if output.type().kind() == "FunctionType" else output.toIValue()
+
+    @functools.cached_property
+    def has_enum(self) -> bool:
+        """Whether it takes or gives one, also inside a container."""
+        return any(map(enums.holds_enum, [*self.node.inputs(), *self.node.outputs()]))
 
     @functools.cached_property
     def schema(self) -> Any:
@@ -89,8 +96,9 @@ def _leads_to_error(branch: Any, truth: bool) -> bool:
     block = list(branch.blocks())[0 if truth else 1]
     if walking.always_raises(block):
         return True
-    known = ((output, inner.toIValue()) for output, inner in zip(branch.outputs(), block.outputs()))
-    return any(isinstance(value, bool) and _is_refused(output, value) for output, value in known)
+    pairs = zip(branch.outputs(), block.outputs())
+    known = ((output, inner.toIValue()) for output, inner in pairs if inner.type() == graphs.BOOL)
+    return any(value is not None and _is_refused(output, value) for output, value in known)
 
 
 def _is_refused(value: Any, truth: bool) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import types
 from typing import Any, Callable, Sequence
 
+from ferrule._torch import enums
 from ferrule._torch.script_code import Block, Instruction
 
 
@@ -56,6 +57,8 @@ class Frame:
         return [value]
 
     def get(self, instruction: Instruction, owner: Any) -> Sequence[Any]:
+        if enums.is_enum(instruction.node.output()):
+            return [enums.read(instruction.node, owner)]
         return [owner.getattr(instruction.name)]
 
     def unpack(self, instruction: Instruction, items: Any) -> Sequence[Any]:
@@ -100,5 +103,7 @@ _CONSTRUCTS: dict[str, str | Callable[..., Any]] = {
     "prim::ListConstruct": lambda *items: list(items),
     "prim::TupleConstruct": lambda *items: items,
     "prim::DictConstruct": lambda *items: dict(zip(items[::2], items[1::2])),
+    "prim::EnumName": lambda member: member.name,
+    "prim::EnumValue": lambda member: member.value,
     "prim::CreateObject": types.SimpleNamespace,
 }

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 import torch
 
@@ -13,9 +14,18 @@ from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.rules import Number
 from ferrule._native.frontends.torch.tensors import Tensor
 from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk
-from ferrule._torch import walking
+from ferrule._torch import enums, walking
 from ferrule._torch.script_code import Block, Instruction, Place
 from ferrule._torch.script_frame import Frame
+
+
+@contextlib.contextmanager
+def _in_python(what: str) -> Iterator[None]:
+    """torch hands over an instance of a class only in a process that has defined the class."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise NotLowerable(f"{what} holds an object that only TorchScript can read") from error
 
 
 class Module:
@@ -29,7 +39,8 @@ class Module:
     def child(self, name: str) -> Module | None:
         """None for an attribute that is no object."""
         if name not in self._children:
-            value = self.handle.getattr(name)
+            with _in_python(f'its attribute "{self.prefix}{name}"'):
+                value = self.handle.getattr(name)
             is_object = walking.is_object(value)
             self._children[name] = (
                 Module(value, f"{self.prefix}{name}.", self._code) if is_object else None
@@ -69,6 +80,9 @@ class GraphFrame(Frame):
     def operate(self, instruction: Instruction, inputs: list[Any]) -> Any:
         if instruction.schema is None:
             raise NotLowerable(f"it uses {instruction.kind}, which the native engine lacks")
+        is_comparison = instruction.kind in ("aten::eq", "aten::ne")
+        if is_comparison and all(isinstance(value, enums.Member) for value in inputs):
+            return (inputs[0] == inputs[1]) == (instruction.kind == "aten::eq")
         result = operators.apply(self.walk, operators.with_schema(instruction.schema), inputs)
         count = len(instruction.outputs)
         return [result] * count if count > 1 and isinstance(result, Unknown) else result
@@ -81,13 +95,19 @@ class GraphFrame(Frame):
     # ---- Values ----
 
     def constant(self, instruction: Instruction) -> list[Any]:
-        value = instruction.constant
+        _refuse_enums_in_containers(instruction)
+        with _in_python("a constant"):
+            value = instruction.constant
         if isinstance(value, (torch.Tensor, list, tuple, dict)):
             name = f"constant {id(instruction)}"
             return [self.attributes.hold(name, lambda: value, is_literal=True)]
         return [value]
 
     def get(self, instruction: Instruction, owner: Any) -> list[Any]:
+        if instruction.has_enum and isinstance(owner, Module):
+            _refuse_enums_in_containers(instruction)
+            read = functools.partial(enums.read, instruction.node, owner.handle)
+            return [self.attributes.get(owner.prefix + instruction.name, read)]
         return [self._attribute(owner, instruction.name)]
 
     def _attribute(self, owner: Any, name: str) -> Any:
@@ -102,7 +122,11 @@ class GraphFrame(Frame):
     def _set(self, instruction: Instruction, owner: Any, value: Any) -> list[Any]:
         name = instruction.name
         if isinstance(owner, Module):
+            if instruction.has_enum:
+                raise NotLowerable(f'it keeps an enum as state in "{owner.prefix}{name}"')
             read = functools.partial(owner.handle.getattr, name)
+            with _in_python(f'its attribute "{owner.prefix}{name}"'):
+                read()
             self.attributes.set(owner.prefix + name, read, value)
         else:
             if getattr(owner, name, value) is not value:
@@ -218,7 +242,13 @@ class GraphFrame(Frame):
         return loops.run(self.walk, instruction, turn, limit, going, carried)
 
 
-_TYPE_KINDS: list[tuple[Any, str]] = [
+def _refuse_enums_in_containers(instruction: Instruction) -> None:
+    if instruction.has_enum and not enums.is_enum(instruction.node.output()):
+        raise NotLowerable("it keeps enums in a container, or one that may be None")
+
+
+_TYPE_KINDS: list[tuple[Any, str | None]] = [
+    (enums.Member, None),
     *((Tensor, "TensorType"), (bool, "BoolType"), (int, "IntType"), (float, "FloatType")),
     *((str, "StringType"), (type(None), "NoneType")),
 ]
@@ -236,6 +266,7 @@ _LOOK_INSIDE = frozenset(
     for name in (
         *("GetAttr", "SetAttr", "CallMethod", "ListUnpack", "TupleUnpack", "TupleIndex"),
         *("TupleSlice", "ConstantChunk", "tolist", "isinstance", "Enter", "Exit"),
+        *("EnumName", "EnumValue"),
     )
 )
 _MORE_CONSTRUCTS: dict[str, Callable[..., Sequence[Any]]] = {

@@ -17,6 +17,10 @@ from typing import Any, BinaryIO, Iterator
 
 from ferrule._base.errors import Error, Status
 from ferrule._base.files import cannot_open
+from ferrule._base.metadata import Metadata, Unread
+
+#: The folder of an archive in which torch keeps the extra files.
+_EXTRA = "extra/"
 
 
 class _OpenFile:
@@ -172,12 +176,40 @@ class Source:
     def read_member(self, member: str) -> bytes:
         """One of `archive_members`."""
         with self._archive() as archive:
-            return archive.read(self.archive_members[member])
+            found = archive.getinfo(self.archive_members[member])
+            if not found.CRC:
+                del found.CRC  # torch can be told to write them as 0. zipfile then checks none.
+            with archive.open(found) as content:
+                return content.read(found.file_size)  # Otherwise it inflates beyond that size.
 
-    def read_folder(self, prefix: str) -> dict[str, bytes]:
-        """The `archive_members` whose paths start with `prefix`, by the rest of the path."""
-        inside = (member for member in self.archive_members if member.startswith(prefix))
-        return {member[len(prefix) :]: self.read_member(member) for member in inside}
+    def extra_files(self) -> Metadata:
+        """Those of an archive that torch wrote."""
+        entries = {}
+        with self._archive() as archive:
+            for member, name in self.archive_members.items():
+                if member.startswith(_EXTRA):
+                    found = archive.getinfo(name)
+                    is_compressed = found.compress_type != zipfile.ZIP_STORED
+                    read = functools.partial(self._read_later, member)
+                    entries[member[len(_EXTRA) :]] = Unread(found.file_size, is_compressed, read)
+        return Metadata(entries).with_small_read()
+
+    def _read_later(self, member: str) -> bytes:
+        try:
+            return self.read_member(member)
+        finally:
+            self.check_unchanged()
+
+    def without_large_extra_files(self) -> Source:
+        """For a library that would read them all."""
+        if not any(isinstance(entry, Unread) for entry in self.extra_files().entries.values()):
+            return self
+        copy = io.BytesIO()
+        with zipfile.ZipFile(copy, "w") as archive:
+            for member, name in self.archive_members.items():
+                if not member.startswith(_EXTRA):
+                    archive.writestr(name, self.read_member(member))
+        return Source(self.name, copy.getvalue())
 
     @property
     def archive_names(self) -> list[str]:
@@ -186,9 +218,14 @@ class Source:
             return archive.namelist()
 
     def verify_archive(self) -> None:
-        """Check a zip file's checksums, which torch ignores. It can be told to write them as 0."""
+        """Check a zip file's checksums, which torch ignores. It can be told to write them as 0.
+
+        An extra file is checked when it is read.
+        """
         with self._archive() as archive:
-            for member in filter(lambda member: member.CRC, archive.infolist()):
+            for member in archive.infolist():
+                if not member.CRC or member.filename.partition("/")[2].startswith(_EXTRA):
+                    continue
                 with archive.open(member) as content:
                     while content.read(1 << 20):
                         pass

@@ -7,6 +7,7 @@ import os
 from typing import Any, Mapping, Protocol
 
 from ferrule._base.errors import Error, Status, listing
+from ferrule._base.metadata import Metadata
 from ferrule._base.source import Source
 from ferrule._engines import Engine
 from ferrule._engines.options import Options
@@ -37,7 +38,7 @@ class Format(Protocol):
     def describe(self, source: Source) -> dict[str, Any]:
         """JSON for `ferrule inspect`, such as the signature. Runs none of the model's code."""
 
-    def metadata(self, source: Source, name: str = "") -> Mapping[str, bytes]:
+    def metadata(self, source: Source, name: str = "") -> Metadata:
         """Of the model called `name`, if the file holds several. Runs none of its code."""
 
     def open_engine(self, source: Source, options: Options) -> Engine:

@@ -10,9 +10,10 @@ import json
 import platform
 import re
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any
 
 from ferrule._base.errors import Error, Status
+from ferrule._base.metadata import Metadata
 from ferrule._base.source import Source
 from ferrule._engines import Engine
 from ferrule._engines.aoti_inputs import CompiledInput, read_inputs
@@ -77,14 +78,14 @@ def _target(source: Source, name: str) -> dict[str, str]:
     return json.loads(_read(source, name, "wrapper_metadata.json"))
 
 
-def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
+def metadata(source: Source, name: str = "") -> Metadata:
     """The extra files, and what the compiler was asked to record."""
     found: dict[str, bytes] = {}
     for model in _names(source):
         if name in ("", model):
             recorded = _target(source, model).items()
             found.update((key, str(text).encode()) for key, text in recorded if key[:5] != "AOTI_")
-    return {**found, **pt2.metadata(source, name)}
+    return Metadata({**found, **source.extra_files().entries})
 
 
 def describe(source: Source) -> dict[str, Any]:

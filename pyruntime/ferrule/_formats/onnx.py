@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import io
-from typing import Any, BinaryIO, Iterator, Mapping
+from typing import Any, BinaryIO, Iterator
 
 from ferrule._base.errors import Error, Status
+from ferrule._base.metadata import Metadata, Unread
 from ferrule._base.source import Source
 from ferrule._engines import Engine
 from ferrule._engines.declared import Declared
@@ -78,8 +80,20 @@ class _Message:
         self._file.seek(self._start)
         return self._file.read(self._end - self._start)
 
+    def unread(self, source: Source) -> Unread:
+        size = self._end - self._start
+        return Unread(size, False, functools.partial(_read_later, source, self._start, size))
+
     def text(self, wanted: int) -> str:
         return self.child(wanted).content().decode(errors="replace")
+
+
+def _read_later(source: Source, start: int, size: int) -> bytes:
+    with source.open() as file:
+        file.seek(start)
+        content = file.read(size)
+    source.check_unchanged()
+    return content
 
 
 def _model(file: BinaryIO) -> _Message:
@@ -110,9 +124,12 @@ def describe(source: Source) -> dict[str, Any]:
     return {"signatures": [f"forward({inputs}) -> {outputs}"]}
 
 
-def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
+def metadata(source: Source, name: str = "") -> Metadata:
     with source.open() as file:
-        return {entry.text(1): entry.child(2).content() for entry in _model(file).all(_METADATA)}
+        entries = {
+            entry.text(1): entry.child(2).unread(source) for entry in _model(file).all(_METADATA)
+        }
+    return Metadata(entries).with_small_read()
 
 
 def open_engine(source: Source, options: Options) -> Engine:

@@ -8,10 +8,11 @@ import importlib
 import inspect
 import os
 import sys
-from typing import Any, Mapping
+from typing import Any
 
 from ferrule._base.errors import Error, Status
 from ferrule._base.errors import describe as describe_error
+from ferrule._base.metadata import Metadata
 from ferrule._base.source import Source
 from ferrule._engines import Engine
 from ferrule._engines.options import Options
@@ -42,8 +43,8 @@ def describe(source: Source) -> dict[str, Any]:
     return {"module": place, "factory": factory}
 
 
-def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
-    return {}
+def metadata(source: Source, name: str = "") -> Metadata:
+    return Metadata({})
 
 
 def _import(place: str) -> Any:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import pickletools
 import re
-from typing import Any, Mapping
+from typing import Any
 
+from ferrule._base.metadata import Metadata
 from ferrule._base.source import Source
 from ferrule._engines import Engine
 from ferrule._engines.options import Options
@@ -35,8 +36,8 @@ def describe(source: Source) -> dict[str, Any]:
     }
 
 
-def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
-    return source.read_folder("extra/")
+def metadata(source: Source, name: str = "") -> Metadata:
+    return source.extra_files()
 
 
 def open_engine(source: Source, options: Options) -> Engine:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import logging
-from typing import Any, Iterator, Mapping, Sequence
+from typing import Any, Iterator, Sequence
 
 from ferrule._base.errors import Error, Status, describe, listing
+from ferrule._base.metadata import Metadata
 from ferrule._base.source import Source
 from ferrule._host import imports
 
@@ -22,8 +23,8 @@ def choose_model(names: Sequence[str], wanted: str) -> str:
     raise Error(Status.KEY, f"the archive {found}. Set `name` to one of: {listing(names)}.")
 
 
-def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
-    return source.read_folder("extra/")
+def metadata(source: Source, name: str = "") -> Metadata:
+    return source.extra_files()
 
 
 def _keys(tree: dict[str, Any]) -> list[str]:
@@ -68,7 +69,7 @@ def read_program(source: Source, name: str) -> Any:
     logger = logging.getLogger("torch._export.serde.serialize")
     was_disabled, logger.disabled = logger.disabled, True
     try:
-        with source.open() as file:
+        with source.without_large_extra_files().open() as file:
             return load_pt2(file).exported_programs[name]
     except Exception as error:
         raise Error(

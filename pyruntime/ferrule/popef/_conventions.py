@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any, Iterable, Iterator, Mapping
+from typing import Any, Iterable
 
+from ferrule._base.metadata import Metadata as FileMetadata
 from ferrule._values.batching import Schedule
 from ferrule.popef._fields import convert, to_json
 from ferrule.popef._metadata import Metadata
@@ -62,13 +63,19 @@ def schedule(metadata: Metadata) -> Schedule:
     )
 
 
-class Facts(Mapping[str, bytes]):
+class Facts(FileMetadata):
     """A model's opaque blobs, options and metadata fields by name. It reads blobs lazily."""
 
     def __init__(self, metadata: Metadata, blobs: Iterable[OpaqueReader] = ()) -> None:
         options = (*metadata.deviceOptions(), *metadata.engineOptions())
         self._values = {**to_json(metadata), **{entry.name(): entry.value() for entry in options}}
-        self._blobs = {blob.name: blob for blob in blobs}
+        self._blobs = {blob.name: blob._unread() for blob in blobs}
+        texts = {
+            key: (value if isinstance(value, str) else json.dumps(value)).encode()
+            for key, value in self._values.items()
+            if key not in self._blobs
+        }
+        super().__init__({**self._blobs, **texts})
 
     def own_blobs(self) -> dict[str, bytes]:
         """The opaque blobs that the model's author stored."""
@@ -78,18 +85,3 @@ class Facts(Mapping[str, bytes]):
         """Numbers as such, and all else as text."""
         is_number = key not in self._blobs and isinstance(self._values[key], int)
         return self._values[key] if is_number else self[key]
-
-    def __getitem__(self, key: str) -> bytes:
-        if key in self._blobs:
-            return self._blobs[key].data()
-        value = self._values[key]
-        return (value if isinstance(value, str) else json.dumps(value)).encode()
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._blobs or key in self._values
-
-    def __iter__(self) -> Iterator[str]:
-        return iter({**self._blobs, **self._values})
-
-    def __len__(self) -> int:
-        return len({**self._blobs, **self._values})

@@ -11,6 +11,7 @@ from typing import Any, Callable, Iterable, TypeVar
 import numpy as np
 
 from ferrule._base.errors import Error, Status, listing
+from ferrule._base.metadata import SMALL_BYTES, Unread
 from ferrule._base.source import Source
 from ferrule._container import layout
 from ferrule._container.blob_types import BlobType
@@ -37,9 +38,17 @@ class OpaqueReader:
     #: The name of the executable that it belongs to.
     executable: str
     _read: Callable[[], Any] = field(repr=False)
+    #: The SDK gives none.
+    _header: layout.BlobHeader | None = field(default=None, repr=False)
 
     def data(self) -> bytes:
         return bytes(self._read())
+
+    def _unread(self) -> Unread:
+        """A blob of unknown size counts as a large one."""
+        if self._header is None:
+            return Unread(SMALL_BYTES + 1, False, self.data)
+        return Unread(self._header.content_size, self._header.codec != layout.STORED, self.data)
 
 
 @dataclass(eq=False)
@@ -112,7 +121,7 @@ def _portable_blob(blob: Blob) -> Any:
     if blob.type is BlobType.POPLAR_EXECUTABLE:
         return ExecutableReader(blob.name, blob.read)
     if blob.type is BlobType.OPAQUE:
-        return OpaqueReader(blob.name, blob.executable, blob.read)
+        return OpaqueReader(blob.name, blob.executable, blob.read, blob.header)
     if blob.type is BlobType.METADATA:
         return convert(Metadata, expect(parse_json(blob.read()), dict))
     described = expect(parse_json(blob.info), dict)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Any
 
 from ferrule._base.source import Source
 from ferrule.popef import Metadata, Model, Reader, TensorInfo
@@ -17,7 +17,7 @@ def read(source: Source) -> Reader:
     return reader
 
 
-def metadata(source: Source, name: str = "") -> Mapping[str, bytes]:
+def metadata(source: Source, name: str = "") -> Facts:
     model = Model(read(source), name)
     return Facts(model.metadata, model.opaqueBlobs)
 

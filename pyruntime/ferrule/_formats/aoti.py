@@ -128,7 +128,7 @@ def open_engine(source: Source, options: Options) -> Engine:
 
     from ferrule._engines.aoti import PackageEngine
 
-    with source.as_path(".pt2") as path:
+    with source.without_large_extra_files().as_path(".pt2") as path:
         draws = bool(_RANDOM_CALL.search(_read(source, name, "wrapper.cpp")))
         inputs, takes_dict = _inputs(source, name)
         fields = Fields.of(target, len(inputs))

@@ -35,12 +35,12 @@ def equal(a: Node, b: Operand) -> Node:
     return p.apply("equal", a, b)
 
 
-def sign(x: Node) -> Node:
+def _sign(x: Node) -> Node:
     return p.cast(x > 0, x.dtype) - p.cast(x < 0, x.dtype)
 
 
 def _truncated(x: Node) -> Node:
-    return sign(x) * p.apply("floor", p.apply("abs", x))
+    return _sign(x) * p.apply("floor", p.apply("abs", x))
 
 
 def _extreme(change: Node, loses: Node, ties: Node) -> Node:
@@ -108,7 +108,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "multiply_add": (lambda t, y, a, b, c: t * b, lambda t, y, a, b, c: t * a, _same),
     "div": (lambda t, y, a, b: t / b, lambda t, y, a, b: -(t * (y / b))),
     "fmod": (_same, lambda t, y, a, b: -(t * _truncated(a / b))),
-    "abs": (lambda t, y, x: t * sign(x),),
+    "abs": (lambda t, y, x: t * _sign(x),),
     "where": (
         None,
         lambda t, y, condition, a, b: where(condition, t, 0),

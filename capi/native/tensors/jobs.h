@@ -153,7 +153,7 @@ typedef struct {
 enum { CONV_AXES = 4 };
 
 typedef struct conv_job {
-  const view *y, *x, *weights, *slope;
+  const view *y, *x, *weights, *finish, *slope;
   conv_axis axes[CONV_AXES];
   int64_t groups, channels, outputs, taps, phases; /* in one group */
   int64_t patch_channels;                          /* that a patch holds at a time */

@@ -305,19 +305,24 @@ static bool read_geometry(const step_draft *draft, conv_job *job) {
   }
   int64_t terms;
   return !__builtin_mul_overflow(job->taps, job->channels, &terms) && terms > 0 &&
-         terms == job->weights->shape[2] - 3;
+         terms == job->weights->shape[2];
+}
+
+static bool is_conv_panels(const view *of) {
+  const int64_t size = dtype_size(of->dtype);
+  return of->rank == 4 && elements_of(of, 4) && of->shape[3] == CONV_PANEL &&
+         of->strides[3] == size && (of->shape[2] == 1 || of->strides[2] == CONV_PANEL * size);
 }
 
 static bool prepare_conv(step_draft *draft) {
-  if (!takes(draft, 4, 14) || !is_real(draft->dtype) || !all_of_dtype(draft)) return false;
-  const view *y = draft->operands, *x = y + 1, *weights = y + 2, *slope = y + 3;
-  const int64_t size = real_size(draft->dtype), flags = draft->parameters[1];
+  if (!takes(draft, 5, 14) || !is_real(draft->dtype) || !all_of_dtype(draft)) return false;
+  const view *y = draft->operands, *x = y + 1, *weights = y + 2, *last = y + 3, *slope = y + 4;
+  const int64_t flags = draft->parameters[1];
   const bool relu = draft->parameters[0] == MAP_relu;
   const int64_t code = relu ? CODE_COPY : draft->parameters[0];
-  if (y->rank != 5 || x->rank != 5 || weights->rank != 4 || slope->rank || !same_extents(x, y, 1) ||
-      !has_adjacent_last_axis(y) || !elements_of(weights, 4) || weights->shape[3] != CONV_PANEL ||
-      weights->strides[3] != size || weights->strides[2] != CONV_PANEL * size ||
-      code >= CODE_FOLD) {
+  if (y->rank != 5 || x->rank != 5 || slope->rank || !same_extents(x, y, 1) ||
+      !has_adjacent_last_axis(y) || !is_conv_panels(weights) || !is_conv_panels(last) ||
+      !same_extents(last, weights, 2) || last->shape[2] != 3 || code >= CODE_FOLD) {
     return false;
   }
   NEW_JOB(conv_job, job);
@@ -326,6 +331,7 @@ static bool prepare_conv(step_draft *draft) {
       .y = y,
       .x = x,
       .weights = weights,
+      .finish = last,
       .slope = slope,
       .groups = groups,
       .channels = x->shape[1] / groups,
@@ -345,7 +351,7 @@ static bool prepare_conv(step_draft *draft) {
   conv_job *ends = take(draft->memory, 1, sizeof *ends);
   if (!ends || !(draft->scratch_bytes = plan_patches(job, ends, kernels->lanes))) return false;
   const int64_t tasks = own_tasks(job) + (job->ends ? own_tasks(ends) : 0);
-  return finish(draft, kernels->conv, tasks, count, weights->shape[2]);
+  return finish(draft, kernels->conv, tasks, count, weights->shape[2] + 3);
 }
 
 /* ---- Indices ---- */

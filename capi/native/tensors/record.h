@@ -94,9 +94,9 @@ typedef struct {
  * reduce    to [..., length], from [..., depth, length]. Parameter: the code that combines.
  * contract  c [..., m, n], a [..., m, k], b, and perhaps an addend like c: c = a b + addend.
  *           b is [..., k, n], or [..., panels, k, PANEL_BYTES of n]. Parameter: CONTRACT_ flags.
- * conv      y [batch, outputs, *grid], x [batch, channels, *grid], weights, slope; 3-D grids.
- *           The weights are [groups, panels, terms + 3, CONV_PANEL outputs]. Their last rows
- *           are a bias, and a factor and an addend that may follow ReLU.
+ * conv      y [batch, outputs, *grid], x [batch, channels, *grid], weights, finish, slope; in 3-D.
+ *           The weights are [groups, panels, terms, CONV_PANEL outputs]. The finish is alike, with
+ *           three rows: a bias, and a factor and an addend that may follow ReLU.
  *           Parameters: the activation's code, CONV_ flags, and then for each axis its taps,
  *           stride, dilation and the padding before it.
  * gather    to, from, index. Parameters: the axis, the text of failure.

@@ -11,8 +11,9 @@ import math
 import numpy as np
 
 from ferrule._native.format import PANEL_BYTES
-from ferrule._native.ir import Node, families
+from ferrule._native.ir import Node, families, in_order
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.rewrite import remake
 from ferrule._native.ir.sizes import numbers
 from ferrule._native.views import Buffer, View, itemsize, merge_axes, packed, view_through
 
@@ -25,9 +26,32 @@ def stored(node: Node) -> View:
 def view_of(node: Node, dtype: str) -> View:
     """A constant as a view of the buffer that all its views share, with elements of `dtype`."""
     if node.op not in families.VIEWS:
-        return stored(p.cast(node, dtype))
+        return stored(p.cast(_canonical_base(node), dtype))
     source = view_of(node.inputs[0], dtype)
     return view_through(node, source) or stored(p.reshape(node_of(source), node.shape))
+
+
+def _canonical_base(node: Node) -> Node:
+    """A constant that is no view, as made from canonical operands."""
+    made = node.graph.canonical
+    for each in in_order([node], stops=made.__contains__):
+        if each.op not in families.VIEWS:
+            made[each] = _remade(each)
+    return made[node]
+
+
+def _remade(node: Node) -> Node:
+    """Without the axes of extent 1 that programs of other batch ranks give it."""
+    if node.op in families.LEAVES | {"scan", "part"}:
+        return node
+    operands = list(map(canonical, node.inputs))
+    if node.op not in families.ELEMENTWISE | {"concat"}:
+        return remake(node, operands)
+    joined = node.attributes.get("axis")
+    axes = [axis for axis, extent in enumerate(node.shape) if extent != 1 or axis == joined]
+    operands = [p.reshape(each, [each.shape[axis] for axis in axes]) for each in operands]
+    made = remake(node, operands) if joined is None else p.concat(operands, axes.index(joined))
+    return p.reshape(made, node.shape)
 
 
 def node_of(view: View) -> Node:
@@ -40,7 +64,7 @@ def node_of(view: View) -> Node:
     order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
     start += sum(min((n - 1) * stride, 0) for n, stride in zip(shape, strides))
     runs = [(shape[axis], abs(strides[axis]) or 1) for axis in order]
-    node = _strided(p.reshape(whole, [whole.count]), start, runs)
+    node = _strided(flat(whole), start, runs)
     node = p.permute(node, [order.index(axis) for axis in range(len(shape))])
     for axis, stride in enumerate(strides):
         if stride < 0:
@@ -65,10 +89,20 @@ def canonical(node: Node) -> Node:
     return node_of(view_of(node, node.dtype))
 
 
-def taken(x: Node, places: np.ndarray) -> Node:
-    """The elements at these places of the flat `x`, in the shape of `places`."""
-    flat = canonical(p.reshape(x, [x.count]))
-    return p.reshape(p.gather(flat, x.graph.constant(places.ravel(), "int64"), 0), places.shape)
+def taken(x: Node, places: np.ndarray, axis: int = 0) -> Node:
+    """The slices at these places along an axis: a view if the places are evenly spaced."""
+    steps = np.diff(places)
+    if not steps.any():
+        first = p.narrow(x, axis, int(places[0]) if places.size else 0, min(places.size, 1))
+        return p.expand(first, p.replaced(x.shape, axis, places.size))
+    if (steps == steps[0]).all():
+        return p.narrow(x, axis, int(places[0]), places.size, int(steps[0]))
+    index = places.reshape([-1 if each == axis else 1 for each in range(x.rank)])
+    return p.gather(x, x.graph.constant(index, "int64"), axis)
+
+
+def flat(x: Node) -> Node:
+    return p.reshape(x, [x.count])
 
 
 def padded(x: Node, length: int) -> Node:

@@ -20,7 +20,7 @@ typedef struct {
   const char *earlier; /* the sums of earlier channels, or NULL */
   char *target;
   ptrdiff_t earlier_pitch, target_pitch;
-  const char *finish; /* the weights' last rows, once all channels are summed; or NULL */
+  const char *finish; /* the bias, factor and addend, once all channels are summed; or NULL */
   bool relu, rescales, fetches_target;
   /* Channels of the next tile's input, which are fetched while the multipliers are busy. */
   uintptr_t ahead;
@@ -142,10 +142,14 @@ INLINE void convolve_rows(const conv_job *job, const conv_tile *tile, conv_line 
   }
 }
 
+INLINE const char *in_panels(const view *panels, int64_t group, int64_t output) {
+  return address_of(panels->at) + group * panels->strides[0] +
+         output / CONV_PANEL * panels->strides[1] + output % CONV_PANEL * SIZE;
+}
+
 /* Adds the patch's channels, from `channel` on, to the sums of the tile's run of outputs. */
 INLINE void convolve_patch(const conv_job *job, const conv_tile *tile, int64_t channel,
                            conv_line line, char *sums) {
-  const view *weights = job->weights;
   const int64_t channels = least_of(job->patch_channels, job->channels - channel);
   const bool is_last = channel + channels == job->channels;
   const bool is_direct =
@@ -160,12 +164,11 @@ INLINE void convolve_patch(const conv_job *job, const conv_tile *tile, int64_t c
   for (int64_t done = 0; done < tile->outputs; done += CONV_OUTPUTS) {
     const int64_t output = tile->first_output + done,
                   count = least_of(tile->outputs - done, CONV_OUTPUTS);
-    const char *panel = address_of(weights->at) + tile->group * weights->strides[0] +
-                        output / CONV_PANEL * weights->strides[1] + output % CONV_PANEL * SIZE;
     char *const own = sums + (job->patch_channels < job->channels ? done * job->sums_bytes : 0);
     char *const y = tile->y + done * job->y->strides[1];
-    line.weights = panel + channel * job->taps * CONV_PANEL * SIZE;
-    line.finish = is_last ? line.weights + line.terms * CONV_PANEL * SIZE : NULL;
+    line.weights =
+        in_panels(job->weights, tile->group, output) + channel * job->taps * CONV_PANEL * SIZE;
+    line.finish = is_last ? in_panels(job->finish, tile->group, output) : NULL;
     line.ahead_channels = line.ahead ? least_of(share, channels - done / CONV_OUTPUTS * share) : 0;
     if (job->by_rows) {
       convolve_rows(job, tile, line, count, own, is_direct ? y : NULL, slope);

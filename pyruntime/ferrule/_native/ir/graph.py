@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from typing import TYPE_CHECKING, Any, Callable, Hashable, Sequence
 
 import numpy as np
 
 from ferrule._native.errors import NotLowerable
+from ferrule._native.ir import families
 from ferrule._native.ir.conditions import Conditions
 from ferrule._native.ir.evaluate import evaluate
 from ferrule._native.ir.node import DTYPES, Node, in_order
-from ferrule._native.ir.sizes import Formula, Size, Symbol, lone_factor, of_factor
+from ferrule._native.ir.sizes import Formula, Size, Symbol, lone_factor, numbers, of_factor
 
 if TYPE_CHECKING:
     from ferrule._native.ir.scans import Body
@@ -47,6 +49,8 @@ class Graph:
         self.origin: Any = None
         #: The symbols that come from values, each with its int64 scalar, in the order of need.
         self.measures: dict[Symbol, Node] = {}
+        #: For `packing`: the one way in which each constant is made for a kernel.
+        self.canonical: dict[Node, Node] = {}
         self._nodes: dict[Hashable, Node] = {}
         self._weights: dict[str, Node] = {}
         self._values: dict[Node, Any] = {}
@@ -136,7 +140,9 @@ class Graph:
         assert node.is_constant, node
         missing = in_order([node], stops=self._values.__contains__)
         last_users = {source: each for each in missing for source in each.inputs}
-        passing = {n for n in missing if n.inputs and int(n.count) > _MAX_KEPT_ELEMENTS}  # type: ignore[arg-type]
+        # What a view shows stays in memory with it, and other views may soon need it too.
+        viewed = {each.inputs[0] for each in missing if each.op in families.VIEWS}
+        passing = {each for each in missing if _is_large(each) and each not in viewed}
         for each in missing:
             evaluate([each], self._values, {})
             for source in passing.intersection(each.inputs):
@@ -173,6 +179,10 @@ class Graph:
             if array.dtype != node.dtype or array.shape != node.shape:
                 return False
         return all(self.value(node).tobytes() == fact for node, fact in self._assumed.items())
+
+
+def _is_large(node: Node) -> bool:
+    return bool(node.inputs) and math.prod(numbers(node.shape)) > _MAX_KEPT_ELEMENTS
 
 
 def _digest(parts: object) -> str:

@@ -3,6 +3,7 @@ come out, and each replaces a node by a few, so that the graph stays linear in t
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any, Collection, Sequence
 
@@ -17,6 +18,13 @@ from ferrule._native.passes.rewrites.usage import Usage
 
 _MOST_ROUNDS = 4
 _MOST_REWRITES_OF_A_NODE = 8
+#: The most elements of a matrix that a derivative may have its own version of.
+_SMALL_MATRIX = 1024
+
+
+class _Settled(Program):
+    """Its weights are folded as in the model's own program. The derivatives that are made from it
+    keep this class, and fold no more into large matrices, so that they share their forms."""
 
 
 def simplify(program: Program, keeps_detach: bool = False) -> Program:
@@ -30,7 +38,8 @@ def simplify(program: Program, keeps_detach: bool = False) -> Program:
         if not round_.has_changed:
             break
     checks = dict.fromkeys(check for check in program.checks if not _always_holds(check))
-    return tidy_scans(replace(program, checks=tuple(checks)))
+    program = tidy_scans(replace(program, checks=tuple(checks)))
+    return _Settled(**vars(program)) if keeps_detach else program
 
 
 def _always_holds(check: Check) -> bool:
@@ -42,6 +51,7 @@ class _Round:
     def __init__(self, program: Program, dropped: Collection[str]) -> None:
         self._usage = Usage(program)
         self._dropped = dropped
+        self._largest_folded = _SMALL_MATRIX if isinstance(program, _Settled) else math.inf
         self.has_changed = False
 
     def rule(self, old: Node, inputs: Sequence[Any]) -> Node | None:
@@ -57,7 +67,7 @@ class _Round:
             better = (
                 identities.rewritten(node, self._usage.shows_sign_of_zero(old))
                 or moves.rewritten(node, self._usage, self._usage.is_updated_further(old))
-                or folding.rewritten(node, self._usage)
+                or folding.rewritten(node, self._usage, self._largest_folded)
             )
             if better is None or better is node:
                 break

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import collections
 import math
-from typing import Callable, Iterable, Mapping, Protocol, Sequence
+from typing import Callable, Iterable, Mapping, NamedTuple, Protocol, Sequence
 
 import numpy as np
 
+from ferrule._native import packing
 from ferrule._native.ir import REALS, Node, families
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.functions import identity_of
@@ -23,6 +24,14 @@ Elements = np.ndarray
 _SYNONYMS = {"at_least": "maximum", "at_most": "minimum"}
 #: Longer sums go in levels, so that their error grows only with the logarithm of their length.
 _LONGEST_PLAIN_SUM, _SUM_GROUP = 16, 8
+
+
+class Layer(NamedTuple):
+    """One group of the constants [groups, outputs, depth] and [groups, outputs]."""
+
+    weights: Node
+    biases: Node | None
+    group: int
 
 
 class Arithmetic(Protocol):
@@ -44,8 +53,8 @@ class Arithmetic(Protocol):
     def prefers_dense(self, weights: Node) -> bool:
         """For a constant [groups, outputs, depth]: whether `dense` beats `products`."""
 
-    def dense(self, line: Elements, stride: int, weight: Node, bias: Node | None) -> Elements:
-        """Apply [outputs, depth] to windows of `line`, `stride` apart: [windows, outputs]."""
+    def dense(self, line: Elements, stride: int, layer: Layer) -> Elements:
+        """Apply it to windows of `line`, `stride` apart: [windows, outputs]."""
 
 
 def in_levels(groups: Elements, combine: Callable[[Elements], Elements]) -> Elements:
@@ -86,18 +95,6 @@ def row_shape(shape: Iterable[Size], extents: Mapping[Symbol, int]) -> tuple[int
 def _region(node: Node, shape: Sequence[int]) -> tuple[np.ndarray, ...]:
     starts = row_shape(map(node.graph.conditions.resolve, node["starts"]), {})
     return np.ix_(*(a + step * np.arange(n) for a, step, n in zip(starts, node["steps"], shape)))
-
-
-def _picked(constant: Node, places: np.ndarray) -> Node:
-    """The constant's elements at these places in row-major order."""
-    flat = p.reshape(constant, [constant.count])
-    if np.array_equal(places, np.arange(constant.count)):  # type: ignore[arg-type]
-        return flat
-    return p.gather(flat, constant.graph.constant(places, "int64"), 0)
-
-
-def _matrix(weights: Node, group: int) -> Node:
-    return p.reshape(p.narrow(weights, 0, group, 1), weights.shape[1:])
 
 
 class Numbering:
@@ -226,7 +223,7 @@ class Numbering:
             if not np.array_equal(places[outputs], sources):
                 break
             self._absorbed[user] = node
-            return _picked(bias, places)
+            return packing.taken(packing.flat(bias), places)
         return None
 
     def _dense(
@@ -236,7 +233,7 @@ class Numbering:
         biases = bias and p.reshape(bias, weights.shape[:2])
         return np.stack(
             [
-                self._arithmetic.dense(*line, _matrix(weights, i), biases and _matrix(biases, i))
+                self._arithmetic.dense(*line, Layer(weights, biases, i))
                 for i, line in enumerate(lines)
             ]
         )

@@ -214,16 +214,21 @@ def emit_contract(
 # ---- Convolutions ----
 
 
-def _conv_weights(found: Product) -> View:
+def _conv_panels(rows: Node, groups: int) -> View:
+    """Of a constant whose first axis has the outputs."""
+    count, *inner = numbers(rows.shape)
+    matrices = p.reshape(rows, (groups, count // groups, math.prod(inner)))
+    return packing.stored(packing.panels(p.permute(matrices, (0, 2, 1)), _CONV_PANEL))
+
+
+def _finish(found: Product) -> Node:
+    """For each output its bias, and the factor and the addend that follow ReLU."""
     node = found.nodes[0]
-    graph, weight, groups = node.graph, node.inputs[1], node["groups"]
-    count, *inner = numbers(weight.shape)
-    zero = graph.constant(0, node.dtype)
+    zero = node.graph.constant(0, node.dtype)
     ends = [found.addend or zero, *(found.rescaling or (zero, zero))]
-    columns = [p.expand(p.reshape(end, (end.count, 1)), (count, 1)) for end in ends]
-    table = p.concat([p.reshape(weight, (count, math.prod(inner))), *columns], 1)
-    matrices = p.permute(p.reshape(table, (groups, count // groups, table.shape[1])), (0, 2, 1))
-    return packing.stored(packing.panels(matrices, _CONV_PANEL))
+    return p.concat(
+        [p.expand(p.reshape(end, (end.count, 1)), (node.shape[1], 1)) for end in ends], 1
+    )
 
 
 def _on_three_axes(view: View) -> View:
@@ -256,7 +261,8 @@ def emit_conv(steps: Steps, found: Product, x: View, slope: View, hint: View | N
         parameters += [*geometry[:3], geometry[3][0]]
     if any(isinstance(each, int) and each > _MAX_GEOMETRY for each in parameters):
         raise NotLowerable(f"a convolution reaches over more than {_MAX_GEOMETRY} cells")
-    read = [_on_three_axes(x), _conv_weights(found), slope]
+    constants = [_conv_panels(rows, node["groups"]) for rows in (weight, _finish(found))]
+    read = [_on_three_axes(x), *constants, slope]
     cost = node.count * product(weight.shape[1:])
     steps.add(Step("conv", [_on_three_axes(y)], read, parameters, node.dtype, cost))
     return y

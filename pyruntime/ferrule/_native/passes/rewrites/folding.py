@@ -6,13 +6,14 @@ matrix touched that may take exact differences, such as those of pressures betwe
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ferrule._native.ir import Node, facts, families
 from ferrule._native.ir import primitives as p
-from ferrule._native.ir.sizes import is_static
+from ferrule._native.ir.sizes import is_static, numbers
 from ferrule._native.passes.rewrites.usage import Usage, literal
 from ferrule._native.passes.rewrites.views import kept_axes, moved, under_views, viewed
 
@@ -33,6 +34,10 @@ class _Layer(NamedTuple):
             return None
         x, weight = sorted(node.inputs, key=lambda each: each.is_constant)
         return _Layer(node, x, weight) if weight.is_constant else None
+
+    @property
+    def size(self) -> int:
+        return math.prod(numbers(self.weight.shape))
 
     @property
     def summed(self) -> tuple[int, ...]:
@@ -73,17 +78,20 @@ def _sign(values: Node) -> Node:
     return p.cast(values > 0, values.dtype) - p.cast(values < 0, values.dtype)
 
 
-def rewritten(node: Node, usage: Usage) -> Node | None:
+def rewritten(node: Node, usage: Usage, largest: float) -> Node | None:
+    """Nothing is folded into a matrix of more than `largest` elements."""
     layer = _Layer.of(node)
     if layer is None:
-        return _factor_after(node, usage)
+        return _factor_after(node, usage, largest)
     base, views = under_views(layer.x, usage)
     if not usage.is_private(base):
         return None
     if base.op == "concat":
         return _without_zeros(layer, base, views, usage)
+    if layer.size > largest:
+        return None
     if earlier := _Layer.of(base):
-        return _as_one_layer(earlier, views, layer, usage)
+        return _as_one_layer(earlier, views, layer, usage) if earlier.size <= largest else None
     return _factor_before(layer, base, views, usage)
 
 
@@ -117,12 +125,12 @@ def _factor_before(layer: _Layer, base: Node, views: list[Node], usage: Usage) -
     return weight and layer.on(viewed(x, views), weight)
 
 
-def _factor_after(node: Node, usage: Usage) -> Node | None:
+def _factor_after(node: Node, usage: Usage, largest: float) -> Node | None:
     if not (scaling := _scaling(node)):
         return None
     base, views = under_views(scaling[0], usage)
     layer = _Layer.of(base)
-    if layer is None or not usage.is_private(base):
+    if layer is None or layer.size > largest or not usage.is_private(base):
         return None
     axes = {after: before for before, after in kept_axes(base, views).items()}
     if base.op == "conv":

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import collections
 from dataclasses import replace
-from typing import Collection, Sequence
+from typing import Collection, Iterator, Sequence
 
 import numpy as np
 
 from ferrule._native import packing
-from ferrule._native.format import ALIGNMENT, Data
-from ferrule._native.ir import Node
+from ferrule._native.format import ALIGNMENT, Data, bytes_of
 from ferrule._native.ir import primitives as p
 from ferrule._native.rows.direct.tasks import Task, Tasks
-from ferrule._native.rows.numbering import Elements
+from ferrule._native.rows.numbering import Elements, Layer
 from ferrule._native.rows.steps import Gaps, Operand, OperandFlag, Step
 
 _OTHER_KIND = {"float32": "float64", "float64": "float32"}
@@ -92,15 +91,14 @@ class Scheduler:
         self.temporaries.append(self.row.allocate(size * item_size(dtype)))
         return self.temporaries[-1]
 
-    def stored(self, node: Node, flags: int = 0) -> Operand:
-        form, offset = self.data.address(node)
-        return Operand(OperandFlag.CONSTANT | flags, offset, form)
-
     def constant(self, task: Task, elements: Elements) -> Operand:
-        (value,), index = task.constants, elements - task.first
+        assert task.value is not None
+        index = elements - task.first
         repeated = (index == index[0]).all()
-        node = packing.taken(p.cast(value, task.dtype), index[:1] if repeated else index)
-        return self.stored(node, OperandFlag.REPEATED if repeated else 0)
+        node = packing.taken(packing.flat(task.value), index[:1] if repeated else index)
+        form, offset = self.data.address(packing.canonical(p.cast(node, task.dtype)))
+        flags = OperandFlag.CONSTANT | (OperandFlag.REPEATED if repeated else 0)
+        return Operand(flags, offset, form)
 
     def addresses(self, elements: Elements) -> np.ndarray:
         """Where these elements lie, once any literals among them are copied into the row."""
@@ -136,12 +134,14 @@ class Scheduler:
             return Operand(OperandFlag.REPEATED, self.contiguous(elements[:1], dtype))
         return Operand(0, self.contiguous(elements, dtype))
 
-    def layer(self, task: Task) -> tuple[Operand, Operand]:
-        weight, *biases = task.constants
-        bias = biases[0] if biases else weight.graph.constant(0, weight.dtype)
-        bias = p.expand(p.reshape(bias, [bias.count]), [task.count])
-        panels = packing.panels(p.permute(weight, (1, 0)))
-        return self.stored(panels), self.stored(packing.canonical(bias))
+    def layer(self, layer: Layer) -> Iterator[Operand]:
+        """Its panels and its biases. All groups lie in one form of each."""
+        weights, biases, group = layer
+        biases = biases or p.expand(weights.graph.constant(0, weights.dtype), weights.shape[:2])
+        for node in (packing.panels(p.permute(weights, (0, 2, 1))), packing.canonical(biases)):
+            form, start = self.data.address(node)
+            offset = start + group * bytes_of(p.narrow(node, 0, 0, 1))
+            yield Operand(OperandFlag.CONSTANT, offset, form)
 
     def operands(self, task: Task) -> tuple[Operand, ...]:
         first, *others = task.operands
@@ -149,9 +149,9 @@ class Scheduler:
             return self.table(self.addresses(first))
         if task.kind == "cast":
             return (Operand(0, self.contiguous(first, _OTHER_KIND[task.dtype])),)
-        if task.kind == "dense":
+        if task.layer is not None:
             line = Operand(0, self.contiguous(first, task.dtype))
-            return line, *self.layer(task), *(self.operand(s, task.dtype) for s in others)
+            return line, *self.layer(task.layer), *(self.operand(s, task.dtype) for s in others)
         return tuple(self.operand(elements, task.dtype) for elements in task.operands)
 
     def run(self, results: Sequence[Elements]) -> None:

@@ -9,7 +9,7 @@ from typing import Sequence
 import numpy as np
 
 from ferrule._native.ir import Node
-from ferrule._native.rows.numbering import Elements, in_levels, row_shape
+from ferrule._native.rows.numbering import Elements, Layer, in_levels, row_shape
 
 #: With more groups than this, tiny matrices multiply faster element by element.
 _FEW_GROUPS, _TINY_MATRIX = 4, 16
@@ -25,8 +25,9 @@ class Task:
     count: int
     op: str = ""
     operands: tuple[Elements, ...] = ()
-    #: A literal's value, or a dense layer's weight and bias.
-    constants: tuple[Node, ...] = ()
+    #: Of a literal, and of a dense step.
+    value: Node | None = None
+    layer: Layer | None = None
     depth: int = 1
     repeats: int = 1
     stride: int = 0
@@ -61,7 +62,7 @@ class Tasks:
     def literal(self, constant: Node, kind: str) -> Elements:
         if (constant, kind) not in self._literals:
             shape = row_shape(constant.shape, {})
-            task = Task("literal", kind, int(np.prod(shape)), constants=(constant,))
+            task = Task("literal", kind, int(np.prod(shape)), value=constant)
             self._literals[constant, kind] = self.add(task).reshape(shape)
         return self._literals[constant, kind]
 
@@ -102,9 +103,8 @@ class Tasks:
         groups, count, depth = row_shape(weights.shape, {})
         return groups <= _FEW_GROUPS or count * depth > _TINY_MATRIX
 
-    def dense(self, line: Elements, stride: int, weight: Node, bias: Node | None) -> Elements:
-        count, depth = row_shape(weight.shape, {})
-        constants = (weight,) if bias is None else (weight, bias)
-        task = Task("dense", weight.dtype, count, "plain", (line,), constants, depth)
+    def dense(self, line: Elements, stride: int, layer: Layer) -> Elements:
+        _, count, depth = row_shape(layer.weights.shape, {})
+        task = Task("dense", layer.weights.dtype, count, "plain", (line,), layer=layer, depth=depth)
         task.repeats, task.stride = (line.size - depth) // stride + 1, stride
         return self.add(task).reshape(task.repeats, count)

@@ -10,8 +10,10 @@ from typing import Collection, Hashable, Sequence
 
 import numpy as np
 
-from ferrule._native.ir import Node, facts
-from ferrule._native.rows.numbering import row_shape
+from ferrule._native import packing
+from ferrule._native.ir import Graph, Node, facts
+from ferrule._native.ir import primitives as p
+from ferrule._native.rows.numbering import Layer, row_shape
 from ferrule._native.rows.regions.batches import (
     ONE,
     ZERO,
@@ -53,10 +55,14 @@ def _coefficients(values: Values) -> np.ndarray:
     return values & 0xFFFFFFFF
 
 
+def _group_of(constant: Node, group: int) -> Node:
+    return p.reshape(p.narrow(constant, 0, group, 1), constant.shape[1:])
+
+
 class Terms:
-    def __init__(self, kind: str, exact: Collection[Node]) -> None:
+    def __init__(self, graph: Graph, kind: str, exact: Collection[Node]) -> None:
         """The nodes in `exact` round as the model says, since a step function reads them."""
-        self.coefficients = Coefficients(kind)
+        self.coefficients = Coefficients(graph, kind)
         self.batches: list[Batch] = []
         self.element_count = ONE + 1
         #: That of the batches to come.
@@ -210,7 +216,9 @@ class Terms:
             return False
         return not facts.is_true(facts.has_share_of_zeros(weights, _SPARSE_MATRIX))
 
-    def dense(self, line: Values, stride: int, weight: Node, bias: Node | None) -> Values:
+    def dense(self, line: Values, stride: int, layer: Layer) -> Values:
+        weight = _group_of(layer.weights, layer.group)
+        bias = layer.biases and _group_of(layer.biases, layer.group)
         count, depth = row_shape(weight.shape, {})
         windows = line[np.arange(0, line.size - depth + 1, stride)[:, None] + np.arange(depth)]
 
@@ -236,14 +244,9 @@ class Terms:
     def _layer(
         self, windows: Values, used: np.ndarray, weight: Node, bias: Node | None
     ) -> np.ndarray:
-        graph, scales = weight.graph, _coefficients(windows[0])
-
-        def matrix(values: np.ndarray) -> np.ndarray:
-            weights = graph.value(weight)[:, used] * values[scales]
-            return np.column_stack([graph.value(bias) if bias else np.zeros(len(weights)), weights])
-
+        matrix = self.coefficients.scaled(packing.taken(weight, used, 1), _coefficients(windows[0]))
         outputs = self.new(len(windows), row_shape(weight.shape, {})[0])
-        self.batches.append(Dense(self.domain, outputs, _elements(windows), matrix))
+        self.batches.append(Dense(self.domain, outputs, _elements(windows), matrix, bias))
         return outputs
 
     # ---- Between rows ----

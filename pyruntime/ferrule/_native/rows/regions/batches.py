@@ -7,7 +7,8 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from ferrule._native.rows.regions.coefficients import Recipe
+from ferrule._native import packing
+from ferrule._native.ir import Node
 
 #: The elements that are always there.
 ZERO, ONE = 0, 1
@@ -161,8 +162,9 @@ class Dense(Batch):
 
     #: [repeats, depth]
     terms: np.ndarray
-    #: From the coefficients' values, [count, 1 + depth] with the biases first.
-    matrix: Recipe
+    #: [count, depth] and [count], of either real kind. They are rounded once, when they are packed.
+    matrix: Node
+    bias: Node | None
 
     @property
     def inputs(self) -> np.ndarray:
@@ -173,9 +175,12 @@ class Dense(Batch):
         return self.outputs.size * (1 + 0.55 * self.terms.shape[1])
 
     def part(self, live: np.ndarray) -> Batch:
-        repeats, columns, matrix = live.any(1), live.any(0), self.matrix
-        outputs = self.outputs[repeats][:, columns]
-        return Dense(self.domain, outputs, self.terms[repeats], lambda v: matrix(v)[columns])
+        repeats, rows = live.any(1), np.flatnonzero(live.any(0))
+        matrix, bias = (
+            packing.taken(self.matrix, rows),
+            self.bias and packing.taken(self.bias, rows),
+        )
+        return Dense(self.domain, self.outputs[repeats][:, rows], self.terms[repeats], matrix, bias)
 
 
 def needed(batches: Sequence[Batch], element_count: int) -> list[Batch]:

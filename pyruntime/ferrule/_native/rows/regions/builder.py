@@ -64,7 +64,7 @@ class RegionBuilder:
         Those in `truncated` are cast to integers outside."""
         self._nodes, self._results = _with_views(nodes, free), [n for n in nodes if n in leaving]
         self._kind, self._domains, self._new = kind, domains, new
-        self._terms = Terms(kind, _feeding_steps(self._nodes, truncated))
+        self._terms = Terms(nodes[0].graph, kind, _feeding_steps(self._nodes, truncated))
         self._numbering = Numbering(self._terms, self._nodes, self._results, kind)
         self._sizes: dict[Size, int] = {}
         self._operands: dict[Node, int] = {}
@@ -166,10 +166,8 @@ class RegionBuilder:
         sweeps = plan_sweeps(batches, count)
         for sweep in sweeps:
             sweep.batches = in_cache_order(fused(sweep.batches, count, coefficients), count)
-        recorder = Recorder(self._kind, coefficients, count, len(self._operands))
-        return recorder.record(
-            sweeps, len(self._sizes), len(self._results), data, self._nodes[0].graph
-        )
+        recorder = Recorder(self._kind, coefficients, count, len(self._operands), data)
+        return recorder.record(sweeps, len(self._sizes), len(self._results))
 
     def build(self, data: Data) -> Replacements:
         """The nodes that stand for its results."""

@@ -1,12 +1,13 @@
-"""The constant factors of a region. Each has a number, and is made anew from present weights."""
+"""The constant factors of a region. Each has a number, and a way to follow from the weights."""
 
 from __future__ import annotations
 
-from typing import Callable
+from typing import Any
 
 import numpy as np
 
-from ferrule._native.ir import Node, facts
+from ferrule._native import packing
+from ferrule._native.ir import Graph, Node, facts
 from ferrule._native.ir import primitives as p
 
 PLUS_ONE, MINUS_ONE = 0, 1
@@ -18,58 +19,97 @@ _SPARSE = 0.25
 #: product overflow, as with lengths in metres.
 _MODERATE = {"float32": 2.0**10, "float64": 2.0**60}
 
-Recipe = Callable[[np.ndarray], np.ndarray]
+#: The ways to make a coefficient. One that is fixed depends on no weight, and has its `value`.
+#: An element is at place `right` of constant number `left`. The others have those as operands.
+_FIXED, _ELEMENT, _PRODUCT, _INVERSE = range(4)
+_ROW = np.dtype(
+    [
+        ("way", np.int8),
+        ("is_extreme", bool),
+        ("level", np.int32),  # higher than those of its operands
+        ("left", np.int64),
+        ("right", np.int64),
+        ("value", np.float64),
+    ]
+)
 
 
 class Coefficients:
-    def __init__(self, kind: str) -> None:
-        self._bound = _MODERATE[kind]
-        self._recipes: list[tuple[slice, Recipe]] = []
-        self._extreme = np.zeros(1024, bool)
+    def __init__(self, graph: Graph, kind: str) -> None:
+        self._graph, self._kind, self._bound = graph, kind, _MODERATE[kind]
+        self._rows = np.zeros(1024, _ROW)
         self._count = 0
+        self._constants: list[Node] = []
         self._known: dict[float, int] = {}
         self.number(1.0)
         self.number(-1.0)
 
-    def _add(self, recipe: Recipe, extreme: np.ndarray) -> np.ndarray:
-        start, self._count = self._count, self._count + extreme.size
-        if self._count > self._extreme.size:
-            self._extreme = np.resize(self._extreme, 2 * self._count)
-        self._extreme[start : self._count] = extreme
-        self._recipes.append((slice(start, self._count), recipe))
+    def _add(self, count: int, **fields: Any) -> np.ndarray:
+        start, self._count = self._count, self._count + count
+        if self._count > self._rows.size:
+            self._rows = np.concatenate([self._rows, np.zeros(self._count, _ROW)])
+        for name, values in fields.items():
+            self._rows[name][start : self._count] = values
         return np.arange(start, self._count)
 
-    def _is_extreme(self, value: np.ndarray) -> bool:
-        largest = np.abs(value.astype(np.float64)).max(initial=0)
-        return not 1 / self._bound <= largest <= self._bound
+    def _is_moderate(self, largest: Any) -> Any:
+        return (largest >= 1 / self._bound) & (largest <= self._bound)
 
     def are_extreme(self, numbers: np.ndarray) -> np.ndarray:
-        return self._extreme[numbers]
+        return self._rows["is_extreme"][numbers]
+
+    def are_fixed(self, numbers: np.ndarray) -> bool:
+        return bool((self._rows["way"][numbers] == _FIXED).all())
+
+    def fixed(self, numbers: np.ndarray) -> np.ndarray:
+        """The values of fixed ones, in the region's kind."""
+        with np.errstate(over="ignore"):
+            return self._rows["value"][numbers].astype(self._kind)
 
     def number(self, value: float) -> int:
         if value == 0:
             return ABSENT
         if value not in self._known:
-            array = np.array([value])
-            (self._known[value],) = self._add(lambda _: array, np.array([self._is_extreme(array)]))
+            is_extreme = not self._is_moderate(abs(value))
+            (self._known[value],) = self._add(1, value=value, is_extreme=is_extreme)
         return self._known[value]
 
     def of(self, constant: Node) -> np.ndarray:
-        graph = constant.graph
+        graph = self._graph
         value = graph.value(constant)
         if not constant.depends_on_weights and len(distinct := np.unique(value)) <= 64:
             numbers = np.array([self.number(float(each)) for each in distinct], np.int64)
             return numbers[np.searchsorted(distinct, value)].reshape(value.shape)
-        wide = p.cast(constant, "float64")
+        wide = packing.flat(p.cast(constant, "float64"))
         places = np.arange(value.size)
         if facts.is_true(facts.has_share_of_zeros(constant, _SPARSE)):
             places = np.flatnonzero(graph.known(p.apply("not_equal", constant, 0)))
-        largest = p.reduce("max", p.apply("abs", wide), range(wide.rank))
-        is_moderate = facts.is_true((largest >= 1 / self._bound) & (largest <= self._bound))
-        extreme = np.full(places.size, not is_moderate)
+        is_extreme = not facts.is_true(
+            self._is_moderate(p.reduce("max", p.apply("abs", wide), [0]))
+        )
+        if constant.depends_on_weights:
+            made = {"way": _ELEMENT, "left": len(self._constants), "right": places}
+            self._constants.append(wide)
+        else:
+            made = {"value": value.ravel()[places]}
         numbers = np.full(value.size, ABSENT)
-        numbers[places] = self._add(lambda _: graph.value(constant).ravel()[places], extreme)
+        numbers[places] = self._add(places.size, is_extreme=is_extreme, **made)
         return numbers.reshape(value.shape)
+
+    def _derive(self, way: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        a, b = self._rows[left], self._rows[right]
+        is_fixed = (a["way"] == _FIXED) & (b["way"] == _FIXED)
+        with np.errstate(all="ignore"):
+            value = a["value"] * b["value"] if way == _PRODUCT else 1 / a["value"]
+        return self._add(
+            left.size,
+            way=np.where(is_fixed, _FIXED, way),
+            is_extreme=a["is_extreme"] | b["is_extreme"],
+            level=np.where(is_fixed, 0, np.maximum(a["level"], b["level"]) + 1),
+            left=np.where(is_fixed, 0, left),
+            right=right,
+            value=value,
+        )
 
     def product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """Of arrays of one shape."""
@@ -78,19 +118,52 @@ class Coefficients:
         is_new = (a != PLUS_ONE) & (b != PLUS_ONE) & (result != PLUS_ONE)
         if is_new.any():
             pairs, inverse = np.unique(a[is_new] << 32 | b[is_new], return_inverse=True)
-            left, right = pairs >> 32, pairs & 0xFFFFFFFF
-            extreme = self._extreme[left] | self._extreme[right]
-            result[is_new] = self._add(lambda v: v[left] * v[right], extreme)[inverse]
+            result[is_new] = self._derive(_PRODUCT, pairs >> 32, pairs & 0xFFFFFFFF)[inverse]
         return result
 
     def inverse(self, numbers: np.ndarray) -> np.ndarray:
         distinct, places = np.unique(numbers.ravel(), return_inverse=True)
-        inverses = self._add(lambda values: 1 / values[distinct], self._extreme[distinct])
+        inverses = self._derive(_INVERSE, distinct, distinct)
         return np.where(numbers <= MINUS_ONE, numbers, inverses[places].reshape(numbers.shape))
 
-    def values(self) -> np.ndarray:
-        values = np.empty(self._count)
-        with np.errstate(all="ignore"):
-            for span, recipe in self._recipes:
-                values[span] = recipe(values)
-        return values
+    def _with_operands(self, numbers: np.ndarray) -> np.ndarray:
+        """These and all that go into them, each once and in order."""
+        found = new = np.unique(numbers)
+        while (derived := self._rows[new[self._rows["level"][new] > 0]]).size:
+            new = np.setdiff1d(np.concatenate([derived["left"], derived["right"]]), found)
+            found = np.union1d(found, new)
+        return found
+
+    def node(self, numbers: np.ndarray) -> Node:
+        """Their values as a float64 vector. It takes a few nodes for each constant and level."""
+        needed = self._with_operands(numbers)
+        rows = self._rows[needed]
+        sources = np.where(rows["way"] == _ELEMENT, rows["left"], 0)
+        order = np.lexsort([sources, rows["way"], rows["level"]])
+        places, rows = np.argsort(order), rows[order]
+        keys = np.stack([rows["level"], rows["way"], sources[order]])
+        parts: list[Node] = []
+
+        def values_of(wanted: np.ndarray) -> Node:
+            parts[:] = [p.concat(parts, 0)]
+            return packing.taken(parts[0], places[np.searchsorted(needed, wanted)])
+
+        for run in np.split(rows, np.flatnonzero(np.diff(keys).any(0)) + 1):
+            way = run["way"][0]
+            if way == _FIXED:
+                part = self._graph.constant(run["value"])
+            elif way == _ELEMENT:
+                part = packing.taken(self._constants[run["left"][0]], run["right"])
+            elif way == _PRODUCT:
+                part = values_of(run["left"]) * values_of(run["right"])
+            else:
+                part = 1 / values_of(run["left"])
+            parts.append(part)
+        return values_of(numbers)
+
+    def scaled(self, matrix: Node, numbers: np.ndarray) -> Node:
+        """With each column times a coefficient."""
+        if (numbers == PLUS_ONE).all():
+            return matrix
+        is_uniform = (numbers == numbers[0]).all()
+        return p.cast(matrix, "float64") * self.node(numbers[:1] if is_uniform else numbers)

@@ -9,6 +9,10 @@ from typing import Sequence
 
 import numpy as np
 
+from ferrule._native import packing
+from ferrule._native.ir import Node
+from ferrule._native.ir import primitives as p
+from ferrule._native.ir.sizes import product
 from ferrule._native.rows.regions.arithmetic import Terms
 from ferrule._native.rows.regions.batches import (
     ONE,
@@ -25,34 +29,31 @@ from ferrule._native.rows.regions.batches import (
 from ferrule._native.rows.regions.coefficients import PLUS_ONE
 
 
-def _composed(later: Dense, earlier: Dense, links: np.ndarray, outputs: np.ndarray) -> Dense:
-    """What `later` makes of `earlier`, without its own bias. A link is one of its columns, a
-    coefficient and a row of `earlier`."""
-    (columns, scales, rows), left, right = links.T, later.matrix, earlier.matrix
-
-    def matrix(values: np.ndarray) -> np.ndarray:
-        return (left(values)[:, 1 + columns] * values[scales]) @ right(values)[rows]
-
-    return Dense(later.domain, outputs, earlier.terms, matrix)
+def _wide(constant: Node) -> Node:
+    return p.cast(constant, "float64")
 
 
 def _on_columns(layer: Dense, columns: np.ndarray, has_bias: bool = True) -> Dense:
-    def matrix(values: np.ndarray) -> np.ndarray:
-        part = layer.matrix(values)[:, [0, *(1 + columns)]]
-        part[:, 0] = part[:, 0] if has_bias else 0
-        return part
-
-    return replace(layer, terms=layer.terms[:, columns], matrix=matrix)
+    matrix, bias = packing.taken(layer.matrix, columns, 1), layer.bias if has_bias else None
+    return replace(layer, terms=layer.terms[:, columns], matrix=matrix, bias=bias)
 
 
 def _joined(layer: Dense, other: Dense) -> Dense:
     """Their sum, in the outputs of the first."""
+    terms = np.concatenate([layer.terms, other.terms], 1)
+    matrix = p.concat([_wide(layer.matrix), _wide(other.matrix)], 1)
+    bias = layer.bias or other.bias
+    if layer.bias and other.bias:
+        bias = _wide(layer.bias) + _wide(other.bias)
+    return replace(layer, terms=terms, matrix=matrix, bias=bias)
 
-    def matrix(values: np.ndarray) -> np.ndarray:
-        left, right = layer.matrix(values), other.matrix(values)
-        return np.column_stack([left[:, 0] + right[:, 0], left[:, 1:], right[:, 1:]])
 
-    return replace(layer, terms=np.concatenate([layer.terms, other.terms], 1), matrix=matrix)
+def _times(left: Node, right: Node) -> Node:
+    """The product of a matrix with a matrix or a vector."""
+    count, depth = left.shape
+    columns = p.reshape(_wide(right), (1, depth, product(right.shape[1:])))
+    found = p.contract(p.reshape(_wide(left), (count, depth, 1)), columns, [1])
+    return p.reshape(found, (count, *right.shape[1:]))
 
 
 class _Folder:
@@ -71,6 +72,17 @@ class _Folder:
             n: b for n, b in enumerate(batches) if isinstance(b, Dense) and len(b.terms) == 1
         }
         self.is_for_layers = (self.uses > 0) & (self.uses == uses(list(self.layers.values())))
+
+    def composed(
+        self, later: Dense, earlier: Dense, links: np.ndarray, outputs: np.ndarray
+    ) -> Dense:
+        """What `later` makes of `earlier`, without its own bias. A link is one of its columns, a
+        coefficient and a row of `earlier`."""
+        columns, scales, rows = links.T
+        left = self.terms.coefficients.scaled(packing.taken(later.matrix, columns, 1), scales)
+        matrix = _times(left, packing.taken(earlier.matrix, rows))
+        bias = earlier.bias and _times(left, packing.taken(earlier.bias, rows))
+        return Dense(later.domain, outputs, earlier.terms, matrix, bias)
 
     def into_readers(self, number: int) -> dict[int, list[Batch]]:
         """Outputs that only layers read become part of those layers."""
@@ -92,7 +104,7 @@ class _Folder:
             reader = self.layers[place]
             rows = np.searchsorted(outputs, reader.terms[0, columns])
             links = np.column_stack([columns, np.full_like(rows, PLUS_ONE), rows])
-            addition = _composed(reader, layer, links, reader.outputs)
+            addition = self.composed(reader, layer, links, reader.outputs)
             changes[place] = [_joined(_on_columns(reader, np.flatnonzero(~marks[place])), addition)]
         return changes
 
@@ -135,7 +147,7 @@ class _Folder:
         if added >= (~is_other).sum() * count:
             return {}
         parts = [
-            _composed(layer, self.layers[source], np.array(rows), self.terms.new(1, count))
+            self.composed(layer, self.layers[source], np.array(rows), self.terms.new(1, count))
             for source, rows in sorted(links.items())
         ]
         others = np.flatnonzero(is_other)
@@ -159,8 +171,8 @@ class _Folder:
             places = read.columns[np.searchsorted(read.outputs, layer.terms[0, columns])]
             domain, sources = read.array.domain, stores[read.array].sources[places]
             is_other[columns], table = False, Array("table", domain, count)
-            matrix = _on_columns(layer, columns, has_bias=not is_other.any()).matrix
-            early = Dense(domain, self.terms.new(1, count), sources[None], matrix)
+            part = _on_columns(layer, columns, has_bias=not is_other.any())
+            early = Dense(domain, self.terms.new(1, count), sources[None], part.matrix, part.bias)
             found += [early, write(domain, table, early.outputs[0])]
             parts.append(
                 Read(layer.domain, self.terms.new(count), table, np.arange(count), read.index)

@@ -9,8 +9,10 @@ from typing import Sequence
 
 import numpy as np
 
-from ferrule._native.format import ALIGNMENT, Data
-from ferrule._native.ir import Graph
+from ferrule._native import packing
+from ferrule._native.format import ALIGNMENT, Address, Data, bytes_of
+from ferrule._native.ir import Node
+from ferrule._native.ir import primitives as p
 from ferrule._native.rows.regions.batches import (
     ONE,
     Array,
@@ -22,7 +24,7 @@ from ferrule._native.rows.regions.batches import (
     Sums,
     Write,
 )
-from ferrule._native.rows.regions.coefficients import Coefficients, Recipe
+from ferrule._native.rows.regions.coefficients import Coefficients
 from ferrule._native.rows.regions.lines import WASTE, Lines
 from ferrule._native.rows.regions.sweeps import Sweep, orders_of
 from ferrule._native.rows.steps import OPS, Gaps
@@ -33,6 +35,7 @@ _LINE_BYTES, _PANEL, _MOVE_GROUP, _TERM_COUNT_BITS = 192, 8, 16, 10
 _OWN_ROWS, _FIRST_ROW = 0xFFFFFFFF, 0xFFFFFFFE
 #: A cycle for a vector of rows, in real32 multiply-adds for one row.
 _COST_OF_CYCLE = {"float32": 2, "float64": 4}
+_NOWHERE = Address()
 
 
 @dataclass
@@ -44,15 +47,15 @@ class _Step:
     depth: int = 0
     repeats: int = 0
     table: int = 0
-    values: int = 0
-    biases: int = 0
+    values: Address = _NOWHERE
+    biases: Address = _NOWHERE
     array: int = 0
     index: int = _OWN_ROWS
     column: int = 0
 
-    def pack(self, tables: int, values: int) -> bytes:
+    def pack(self, tables: int) -> bytes:
         sizes = self.count, self.depth, self.repeats, tables + self.table
-        constants = values, self.values, values, self.biases
+        constants = *self.values, *self.biases
         moved = self.array, self.index, self.column
         return struct.pack(
             "<2IQ11I", KINDS.index(self.kind), self.op, self.needs, *sizes, *constants, *moved
@@ -78,22 +81,23 @@ def _needs(sweeps: Sequence[Sweep], element_count: int) -> dict[tuple[Sweep, Bat
     return found
 
 
-def _panels(matrix: np.ndarray) -> np.ndarray:
-    padded = np.pad(matrix, [(0, -len(matrix) % _PANEL), (0, 0)])
-    return padded.reshape(-1, _PANEL, matrix.shape[1]).transpose(0, 2, 1).ravel()
-
-
 class Recorder:
     def __init__(
-        self, kind: str, coefficients: Coefficients, element_count: int, input_count: int
+        self,
+        kind: str,
+        coefficients: Coefficients,
+        element_count: int,
+        input_count: int,
+        data: Data,
     ) -> None:
-        self._kind, self._coefficients = kind, coefficients
+        self._kind, self._coefficients, self._data = kind, coefficients, data
         self._element_count, self._input_count = element_count, input_count
         self._size = np.dtype(kind).itemsize
         self._tables: list[np.ndarray] = []
-        self._recipes: list[tuple[int, Recipe]] = []
-        self._table_bytes = self._value_count = self._line_count = 0
-        self._matrices: dict[Recipe, tuple[int, int]] = {}
+        self._table_bytes = self._line_count = 0
+        #: The steps of sums, with their coefficients, and those of layers, with their biases.
+        self._summing: list[tuple[_Step, np.ndarray]] = []
+        self._biased: list[tuple[_Step, Node]] = []
         self._arrays: dict[Array, int] = {}
         self._indices: dict[Index, int] = {}
         #: The first column or line of each array that is the region's own.
@@ -105,12 +109,6 @@ class Recorder:
         self._table_bytes += self._tables[-1].nbytes
         return self._table_bytes - self._tables[-1].nbytes
 
-    def _values(self, count: int, recipe: Recipe) -> int:
-        start = self._value_count
-        self._recipes.append((start, recipe))
-        self._value_count += count + -count % (ALIGNMENT // self._size)
-        return start * self._size
-
     def _width(self, array: Array) -> int:
         """The rows of a table are whole vectors."""
         return array.width + (-array.width % (ALIGNMENT // self._size)) * (array.place == "table")
@@ -119,18 +117,16 @@ class Recorder:
         return self._indices.setdefault(index, len(self._indices))
 
     def _dense(self, batch: Dense, lines: np.ndarray) -> _Step:
-        (repeats, count), depth, matrix = batch.outputs.shape, batch.terms.shape[1], batch.matrix
-        if matrix not in self._matrices:
-            size = (count + -count % _PANEL) * depth
-            self._matrices[matrix] = (
-                self._values(size, lambda values: _panels(matrix(values)[:, 1:])),
-                self._values(count, lambda values: matrix(values)[:, 0]),
-            )
-        values, biases = self._matrices[matrix]
+        (repeats, count), depth = batch.outputs.shape, batch.terms.shape[1]
         table = self._table(lines[np.concatenate([batch.terms, batch.outputs], 1)] * _LINE_BYTES)
-        return _Step(
-            "dense", count, depth=depth, repeats=repeats, table=table, values=values, biases=biases
-        )
+        step = _Step("dense", count, depth=depth, repeats=repeats, table=table)
+        matrix = p.permute(p.cast(batch.matrix, self._kind), (1, 0))
+        step.values = self._data.address(packing.panels(matrix, _PANEL))
+        if batch.bias is None:
+            step.biases = Address(0, self._data.place(np.zeros(count, self._kind)))
+        else:
+            self._biased.append((step, p.cast(batch.bias, self._kind)))
+        return step
 
     def _sums(self, batch: Sums, lines: np.ndarray) -> _Step:
         count = batch.outputs.size
@@ -145,8 +141,12 @@ class Recorder:
         table = self._table(
             np.insert(words, np.repeat((np.cumsum(degrees) - degrees)[firsts], 2), heads)
         )
-        values = self._values(coefficients.size, lambda values: values[coefficients])
-        return _Step("sums", count, table=table, values=values)
+        step = _Step("sums", count, table=table)
+        if self._coefficients.are_fixed(coefficients):
+            step.values = Address(0, self._data.place(self._coefficients.fixed(coefficients)))
+        else:
+            self._summing.append((step, coefficients))
+        return step
 
     def _map(self, batch: Map, lines: np.ndarray) -> _Step:
         table = self._table(lines[np.column_stack([batch.outputs, batch.operands])] * _LINE_BYTES)
@@ -226,22 +226,25 @@ class Recorder:
     def _extent(self, place: str, owner: int) -> int:
         return self._memory.get((place, owner), Gaps()).size
 
-    def _packed_values(self) -> np.ndarray:
-        values, packed = self._coefficients.values(), np.zeros(self._value_count, self._kind)
-        with np.errstate(all="ignore"):
-            for start, recipe in self._recipes:
-                part = recipe(values)
-                packed[start : start + part.size] = part
-        return packed
+    def _place_values(self) -> None:
+        """One form has all coefficients and biases that depend on weights, each run once."""
+        runs = {numbers.tobytes(): numbers for _, numbers in self._summing}
+        biases = list(dict.fromkeys(bias for _, bias in self._biased))
+        parts = list(biases)
+        if runs:
+            coefficients = self._coefficients.node(np.concatenate(list(runs.values())))
+            parts.append(p.cast(coefficients, self._kind))
+        if not parts:
+            return
+        form, offset = self._data.address(p.concat(parts, 0))
+        sizes = [*map(bytes_of, biases), *(run.size * self._size for run in runs.values())]
+        starts = dict(zip([*biases, *runs], itertools.accumulate([offset, *sizes])))
+        for step, bias in self._biased:
+            step.biases = Address(form, starts[bias])
+        for step, numbers in self._summing:
+            step.values = Address(form, starts[numbers.tobytes()])
 
-    def record(
-        self,
-        sweeps: Sequence[Sweep],
-        domain_count: int,
-        result_count: int,
-        data: Data,
-        graph: Graph,
-    ) -> bytes:
+    def record(self, sweeps: Sequence[Sweep], domain_count: int, result_count: int) -> bytes:
         bands = [list(band) for _, band in itertools.groupby(sweeps, lambda sweep: sweep.band)]
         self._place_arrays(bands)
         needs = _needs(sweeps, self._element_count)
@@ -271,10 +274,7 @@ class Recorder:
             words += [array.place == "table", array.domain, self._width(array), place]
         header = [dtype_code(self._kind), self._line_count, self._input_count, result_count]
         header += [domain_count, len(self._indices), len(self._arrays), len(bands), len(steps)]
-        tables = np.concatenate(self._tables)
-        self._tables.clear()
-        name, shape = f"region {len(data.forms)}", (self._value_count,)
-        values = graph.node("weight", (), self._kind, shape, name=name, read=self._packed_values)
-        offsets = data.place(tables), data.form(values)
+        tables = self._data.place(np.concatenate(self._tables))
+        self._place_values()
         front = np.array([*header, *words, *band_words], "<u4").tobytes()
-        return front + b"".join(step.pack(*offsets) for step in steps)
+        return front + b"".join(step.pack(tables) for step in steps)

@@ -101,6 +101,33 @@ def taken(x: Node, places: np.ndarray, axis: int = 0) -> Node:
     return p.gather(x, x.graph.constant(index, "int64"), axis)
 
 
+def elements(x: Node, places: np.ndarray) -> Node:
+    """A vector of the elements at these places in row-major order, with no table if strides do."""
+    axes = _axes_of(places)
+    if axes is None:
+        return canonical(taken(flat(x), places))
+    shape, strides = zip((1, 0), *axes)
+    return flat(canonical(node_of(View(stored(x).buffer, int(places[0]), shape, strides))))
+
+
+def _axes_of(places: np.ndarray) -> list[tuple[int, int]] | None:
+    """The counts and strides that walk through these places, if a view could."""
+    axes: list[tuple[int, int]] = []
+    while places.size > 1:
+        steps = np.diff(places)
+        count = int(np.argmax(steps != steps[0]) or steps.size) + 1
+        if places.size % count or (np.diff(places.reshape(-1, count)) != steps[0]).any():
+            return None
+        axes.insert(0, (count, int(steps[0])))
+        places = places[::count]
+    reach = 0
+    for stride, count in sorted((abs(stride), count) for count, stride in axes if stride):
+        if stride <= reach:
+            return None
+        reach += (count - 1) * stride
+    return axes
+
+
 def flat(x: Node) -> Node:
     return p.reshape(x, [x.count])
 

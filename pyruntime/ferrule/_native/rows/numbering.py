@@ -223,7 +223,7 @@ class Numbering:
             if not np.array_equal(places[outputs], sources):
                 break
             self._absorbed[user] = node
-            return packing.taken(packing.flat(bias), places)
+            return packing.elements(bias, places)
         return None
 
     def _dense(

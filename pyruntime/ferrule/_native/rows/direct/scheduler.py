@@ -95,8 +95,8 @@ class Scheduler:
         assert task.value is not None
         index = elements - task.first
         repeated = (index == index[0]).all()
-        node = packing.taken(packing.flat(task.value), index[:1] if repeated else index)
-        form, offset = self.data.address(packing.canonical(p.cast(node, task.dtype)))
+        node = packing.elements(p.cast(task.value, task.dtype), index[:1] if repeated else index)
+        form, offset = self.data.address(node)
         flags = OperandFlag.CONSTANT | (OperandFlag.REPEATED if repeated else 0)
         return Operand(flags, offset, form)
 

@@ -11,7 +11,8 @@ from check.good_models import FAMILIES
 from check.judging import Call, check, in_onnx, onnx_content, request_for
 from ferrule._native.check.judge import Judge
 from ferrule._native.frontends.source import Trial
-from native.calls import assert_close, assert_native, in_torch, random
+from ferrule._native.frontends.torch.torchscript import ScriptSource
+from native.calls import assert_close, assert_native, formula, in_torch, random
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 30))]
 
@@ -56,6 +57,11 @@ def test_a_u_net_from_onnx_that_ends_in_a_sigmoid_is_native(tmp_path, seed):
     network, path = good_models.UNet(), tmp_path / "net.onnx"
     path.write_bytes(onnx_content(network, ["n", 3, 16, 16]))
     assert_native(ferrule.load(path), network, random(2, 3, 16, 16))
+
+
+@pytest.mark.usefixtures("without_the_short_cut")
+def test_a_result_may_be_zero_where_a_factor_of_it_underflows():
+    check(ScriptSource(formula("F.silu(x.tanh() - 90)")), {"x": [64]})
 
 
 def test_onnx_runs_in_float64_where_its_runtime_has_no_such_convolution():

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from ferrule._native.check import float64
-from ferrule._native.check.judge import Judge, Samples
+from ferrule._native.check.integers import Samples
+from ferrule._native.check.judge import Judge
 from ferrule._native.frontends.source import Outcome, Source, Trial
 from ferrule._native.ir import Program
 from ferrule._native.passes.differentiate import differentiate, seed_key

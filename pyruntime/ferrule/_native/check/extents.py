@@ -68,7 +68,9 @@ class Sizes:
     def near(self, wanted: Iterable[int]) -> Extents:
         """Extents that meet the conditions, each as near as it can be to the one wanted."""
         targets = dict(zip(self._symbols, wanted))
-        extents = dict(self._conditions.hints)
+        extents = {**self._conditions.hints, **targets}
+        if all(each.holds(extents) for each in (*self._required, *self._wishes)):
+            return extents
         for wishes in (self._wishes, ()) if self._wishes else ((),):
             if self._search(extents, targets, [*self._required, *wishes]):
                 return extents

@@ -13,6 +13,8 @@ from ferrule._native.ir.conditions import Condition
 from ferrule._native.ir.evaluate import evaluate
 from ferrule._native.ir.sizes import is_static, symbols_in, value_of
 
+#: Some valid values of each integer and bool input, by key.
+Samples = Mapping[str, np.ndarray]
 #: Gives the values of an integer or bool input.
 Fill = Callable[[Node, Extents, np.random.Generator], np.ndarray]
 
@@ -26,16 +28,9 @@ class Integers:
     """Each way to fill an input gives an index several values, since a wrong rule for indices is
     often right for 0."""
 
-    def __init__(self, program: Program, samples: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, program: Program) -> None:
         self._program = program
-        arrays = {entry.key: entry.node for entry in program.inputs if entry.node}
-        self._inputs = [node for node in arrays.values() if not node.is_real]
-        #: Those that suit the program's inputs.
-        self.samples = {
-            key: np.asarray(samples[key], node.dtype)
-            for key, node in arrays.items()
-            if key in samples and not node.is_real and np.ndim(samples[key]) == node.rank
-        }
+        self._inputs = [e.node for e in program.inputs if e.node and not e.node.is_real]
         #: For each input, the nodes whose index is made from its values.
         self._users = _users_of_indices(program) if self._inputs else {}
         self._allowed = functools.lru_cache(maxsize=None)(self._search_allowed)
@@ -54,8 +49,7 @@ class Integers:
         ]
 
     def fills(self) -> Iterator[Fill]:
-        """To try in turn until the source takes one. Samples come late, so that a verdict depends
-        on them only where there would be none without."""
+        """Those that need no samples, to try in turn until the source takes one."""
         yield self._spread
         if not self._inputs:
             return
@@ -63,11 +57,19 @@ class Integers:
         yield functools.partial(self._flat, 1)
         yield functools.partial(self._flat, 0)
         yield self._ascending
-        if self.samples:
-            yield self._from_samples
 
-    def as_given(self, node: Node, extents: Extents, generator: np.random.Generator) -> np.ndarray:
-        sample = self.samples.get(node["key"])
+    def suitable(self, samples: Samples) -> Samples:
+        """Those that have the key and the rank of an input, in its dtype."""
+        return {
+            key: np.asarray(samples[key], node.dtype)
+            for node in self._inputs
+            if (key := node["key"]) in samples and np.ndim(samples[key]) == node.rank
+        }
+
+    def as_given(
+        self, samples: Samples, node: Node, extents: Extents, generator: np.random.Generator
+    ) -> np.ndarray:
+        sample = samples.get(node["key"])
         return self._by_the_graph(node, extents, generator) if sample is None else sample
 
     def from_the_end(
@@ -106,10 +108,10 @@ class Integers:
         values = self._by_the_graph(node, extents, generator)
         return np.sort(values) if values.ndim else values
 
-    def _from_samples(
-        self, node: Node, extents: Extents, generator: np.random.Generator
+    def from_samples(
+        self, samples: Samples, node: Node, extents: Extents, generator: np.random.Generator
     ) -> np.ndarray:
-        values = np.unique(self.samples.get(node["key"], ()))
+        values = np.unique(samples.get(node["key"], ()))
         if not is_static(self._indexed(node)):
             values = values[values < self._limit(node, extents)]
         return self._among(values, node, extents, generator)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import replace
-from typing import Any, Callable, ContextManager, Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Callable, ContextManager, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ferrule._base.errors import Error
 from ferrule._native import probe
 from ferrule._native.check import float64
 from ferrule._native.check.bounds import Arrays, Bounds, difference, together, tolerances
+from ferrule._native.check.integers import Samples
 from ferrule._native.check.trials import BOTH_SIGNS, LARGE, POSITIVE, SMALL, Recipe, Scale, Trials
 from ferrule._native.errors import Disagreement, NoTrial
 from ferrule._native.frontends.source import Outcome, Refusal, Source, Trial
@@ -19,8 +20,6 @@ from ferrule._native.ir import Program, in_order
 from ferrule._native.passes import noise
 from ferrule._values import agreement
 
-#: Some of the values that a call gave each of its integer and bool inputs, by key.
-Samples = Mapping[str, np.ndarray]
 #: Schedules a program, and gives the handle with which `probe` runs it.
 Opener = Callable[[Program], ContextManager[Any]]
 
@@ -43,12 +42,11 @@ class Judge:
     def __init__(
         self, source: Source, program: Program, keyed: int = 0, samples: Samples | None = None
     ) -> None:
-        """Raises `NoTrial` if the source refuses every trial."""
+        """`samples` are from a call. Raises `NoTrial` if the source refuses every trial."""
         self._source, self._program = source, program
         self.compiled = noise.expand(program, keyed)
-        samples = {**(samples or {}), **source.samples()}
-        self._trials = Trials(program, self.compiled, keyed, source.read_state(), samples)
-        self._first = self._find_a_case()
+        self._trials = Trials(program, self.compiled, keyed, source.read_state())
+        self._first = self._find_a_case([source.samples(), samples or {}])
         dtypes = {node.dtype for node in in_order(program.roots) if not node.is_constant}
         self._coarsest = agreement.SINGLE_PRECISION if source.is_coarser else 0
         own = agreement.epsilon_of("float32" if "float32" in dtypes else "float64")
@@ -81,9 +79,9 @@ class Judge:
         trial = self._trials.make(scale, recipe)
         return _Case(scale, recipe, trial, self._source.run(self._program, trial))
 
-    def _find_a_case(self) -> _Case:
+    def _find_a_case(self, samples: Sequence[Samples]) -> _Case:
         first = None
-        for scale, recipe in self._trials.openings():
+        for scale, recipe in self._trials.openings(samples):
             try:
                 return self._case(scale, recipe)
             except Refusal as refusal:

@@ -17,21 +17,12 @@ from ferrule._native.ir import Node, families
 _OF_A_RESULT, _OF_A_TERM = 8, 2
 #: A value with no more significant bits than this, such as a count or a half, is exact.
 _SHORT = 16
+#: In least normal numbers: a result this small may be 0, since a factor of it has underflowed.
+_NEAR_UNDERFLOW = 1024
 #: torch and ONNX Runtime compute these from a sum in which one term is 1.
-_BESIDE_ONE = frozenset(
-    [
-        "sigmoid",
-        "tanh",
-        "erf",
-        "erfc",
-        "expm1",
-        "log1p",
-        "elu",
-        "softplus",
-        "silu",
-        "gelu",
-        "gelu_tanh",
-    ]
+_BESIDE_ONE = (
+    *("sigmoid", "tanh", "erf", "erfc", "expm1", "log1p"),
+    *("elu", "softplus", "silu", "gelu", "gelu_tanh"),
 )
 
 
@@ -76,8 +67,8 @@ class Rounding:
         moved = np.where(is_exact, value, value * (1 + errors))
         if self._of_source and node.attributes.get("function") in _BESIDE_ONE:
             moved = moved + errors
-        if self._sign < 0:  # A kernel may take a subnormal number for 0.
-            moved = np.where(abs(moved) < np.finfo(node.dtype).tiny, 0, moved)
+        if self._sign < 0:
+            moved = np.where(abs(moved) < _NEAR_UNDERFLOW * np.finfo(node.dtype).tiny, 0, moved)
         return np.asarray(moved, node.dtype)
 
     def _errors(self, node: Node, like: np.ndarray) -> np.ndarray:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from dataclasses import replace
-from typing import Callable, Iterator, Mapping, NamedTuple
+from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 from ferrule._native.check import float64
 from ferrule._native.check.extents import Extents, Sizes, shape_of
-from ferrule._native.check.integers import Fill, Integers
+from ferrule._native.check.integers import Fill, Integers, Samples
 from ferrule._native.frontends.source import Refusal, Trial
 from ferrule._native.ir import Node, Program
 from ferrule._native.ir.sizes import symbols_in
@@ -34,7 +34,7 @@ POSITIVE = Scale("from 0.1 to 1", lambda generator, shape: generator.uniform(0.1
 LARGE = Scale("from 10 to 1e5", lambda generator, shape: 10 ** generator.uniform(1, 5, shape))
 SMALL = Scale("near 1e-4", lambda generator, shape: 1e-4 * generator.normal(size=shape))
 #: What a model that checks the range of its inputs may want.
-PHYSICAL = Scale("near 300", _around(300)), Scale("near 1e5", _around(1e5))
+PHYSICAL = Scale("near 300", _around(300), True), Scale("near 1e5", _around(1e5), True)
 
 
 class Recipe(NamedTuple):
@@ -56,10 +56,9 @@ class Trials:
         compiled: Program,
         keyed: int,
         state: Mapping[str, np.ndarray],
-        samples: Mapping[str, np.ndarray],
     ) -> None:
         self._program, self._compiled, self._state = program, compiled, state
-        self._integers = Integers(compiled, samples)
+        self._integers = Integers(compiled)
         self._sizes = Sizes(compiled, self._integers.wishes())
         self._extents = {False: self._sizes.few(), True: self._sizes.many()}
         self._draws = None
@@ -68,18 +67,24 @@ class Trials:
             alone = replace(program, results=results, updates={}, checks=())
             self._draws = noise.expand(alone, keyed)
 
-    def openings(self) -> Iterator[tuple[Scale, Recipe]]:
+    def openings(self, samples: Sequence[Samples]) -> Iterator[tuple[Scale, Recipe]]:
         """To try in turn until the source takes one."""
-        integers, has_checks = self._integers, bool(self._program.checks)
+        has_checks = bool(self._program.checks)
         for is_guarded in (True, False) if has_checks else (True,):
             scales = [BOTH_SIGNS, POSITIVE]
             if has_checks and is_guarded:
                 scales += [*PHYSICAL, SMALL]
-            for fill in integers.fills():
-                yield from ((scale, Recipe(fill, is_guarded)) for scale in scales)
-            if integers.samples and (extents := self._sizes.of_samples(integers.samples)):
-                as_given = Recipe(integers.as_given, is_guarded, extents)
-                yield from ((scale, as_given) for scale in scales)
+            for recipe in self._recipes(samples):
+                yield from ((scale, recipe._replace(is_guarded=is_guarded)) for scale in scales)
+
+    def _recipes(self, samples: Sequence[Samples]) -> Iterator[Recipe]:
+        """Samples come last, so that a verdict needs them only where there is none without."""
+        integers = self._integers
+        yield from map(Recipe, integers.fills())
+        for each in filter(None, map(integers.suitable, samples)):
+            yield Recipe(functools.partial(integers.from_samples, each))
+            if extents := self._sizes.of_samples(each):
+                yield Recipe(functools.partial(integers.as_given, each), extents=extents)
 
     def from_the_end(self, recipe: Recipe) -> Recipe | None:
         """With negative indices, if the program has indices."""

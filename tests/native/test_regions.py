@@ -8,12 +8,13 @@ import torch
 from torch import nn
 
 import ferrule
-from ferrule._native import rows
+from ferrule._native import compiler, probe, rows
 from ferrule._native.format import Data
-from ferrule._native.ir import in_order
+from ferrule._native.ir import Graph, Input, Program, in_order
+from ferrule._native.ir import primitives as p
 from ferrule._native.passes.simplify import simplify
 from native.calls import assert_close, assert_native, assert_same_bits, formula, forward, random
-from native.random_networks import RandomNetwork, check_random_network
+from native.random_networks import RandomNetwork, check_random_network, plan_of, results_of
 from support.programs import ROOT, run
 
 
@@ -39,6 +40,46 @@ def test_a_network_with_its_gradient_is_one_region():
     program = rows.partition(simplify(made.program), Data())
     operations = [node.op for node in in_order(program.roots) if not node.is_constant]
     assert "rows" in operations and not {"gather", "scatter"} & set(operations)
+
+
+def coupled(seed):
+    """Each atom sums its neighbours, and applies a sparse table times its element's weights."""
+    graph = Graph()
+    atoms, edges = (graph.conditions.symbol(name, 3) for name in ("atoms", "edges"))
+    x = graph.input("x", "float64", (atoms, 8, 16, 1, 32, 1))
+    ends = graph.input("ends", "int64", (edges, 1, 1, 1, 1, 1))
+    is_coupled = random(256, 32, 6) > 2.4
+    table = graph.weight(
+        "table", lambda: random(256, 32, 6, dtype="float64", seed=seed) * is_coupled
+    )
+    weights = graph.weight("weights", lambda: random(8, 16, 1, 1, 6, dtype="float64", seed=seed))
+    couplings = p.contract(p.with_rank(weights, 6), p.with_rank(table, 6), [5])
+    summed = p.scatter("sum", p.gather(x, ends, 0), ends, 0, atoms)
+    y = p.contract(summed, couplings, [1, 4])
+    return Program(graph, (Input("x", x), Input("ends", ends)), {"y": y})
+
+
+def test_a_large_product_with_a_sparse_table_is_not_multiplied_out():
+    program = coupled(1)
+    inputs = {
+        "x": random(3, 8, 16, 1, 32, 1, dtype="float64"),
+        "ends": np.array([2, 0, 2, 1]).reshape(4, *[1] * 5),
+    }
+    expected, plan = program.evaluate(inputs), plan_of(program)
+    with probe.opened(plan) as opened:
+        assert_close(results_of(opened, inputs, expected)["y"], expected["y"])
+    assert len(plan) < 256 * 32 * 8 * 16 * 8 / 20
+
+
+def test_other_weights_change_only_the_values_of_a_regions_forms():
+    def structure(seed):
+        program, data = coupled(seed), Data()
+        compiler.schedule(program, data)
+        section = np.zeros(data.size, np.uint8)
+        data.write(section)
+        return section.tobytes(), [program.graph.recipe(form) for form in data.forms]
+
+    assert structure(1) == structure(2)
 
 
 def perceptron(*widths, norm=False):

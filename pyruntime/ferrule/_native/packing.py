@@ -134,7 +134,9 @@ def flat(x: Node) -> Node:
 
 def padded(x: Node, length: int) -> Node:
     """With zeros after its last axis, if that is shorter."""
-    missing = max(length - numbers(x.shape)[-1], 0)
+    missing = length - numbers(x.shape)[-1]
+    if missing <= 0:
+        return x
     zeros = p.expand(x.graph.constant(0, x.dtype), (*x.shape[:-1], missing))
     return p.concat([x, zeros], x.rank - 1)
 

@@ -22,7 +22,7 @@ _MOST_REWRITES_OF_A_NODE = 8
 _SMALL_MATRIX = 1024
 
 
-class _Settled(Program):
+class _Folded(Program):
     """Its weights are folded as in the model's own program. The derivatives that are made from it
     keep this class, and fold no more into large matrices, so that they share their forms."""
 
@@ -39,7 +39,7 @@ def simplify(program: Program, keeps_detach: bool = False) -> Program:
             break
     checks = dict.fromkeys(check for check in program.checks if not _always_holds(check))
     program = tidy_scans(replace(program, checks=tuple(checks)))
-    return _Settled(**vars(program)) if keeps_detach else program
+    return _Folded(**vars(program)) if keeps_detach else program
 
 
 def _always_holds(check: Check) -> bool:
@@ -51,7 +51,7 @@ class _Round:
     def __init__(self, program: Program, dropped: Collection[str]) -> None:
         self._usage = Usage(program)
         self._dropped = dropped
-        self._largest_folded = _SMALL_MATRIX if isinstance(program, _Settled) else math.inf
+        self._largest_folded = _SMALL_MATRIX if isinstance(program, _Folded) else math.inf
         self.has_changed = False
 
     def rule(self, old: Node, inputs: Sequence[Any]) -> Node | None:

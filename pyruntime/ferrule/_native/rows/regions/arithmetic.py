@@ -40,7 +40,8 @@ _LONGEST_SUM = 64
 #: A term of a table costs as much as about three of a dense layer.
 _SPARSE_MATRIX, _TINY_MATRIX = 0.6, 16
 _LARGEST_SPARSE_MATRIX = 1 << 23
-#: Rows of a dense layer whose coefficients differ need a matrix each, up to this many.
+#: Rows of a dense layer whose coefficients differ need a matrix each, up to this many. A layer with
+#: more groups than this has matrices enough already.
 _MAX_PATTERNS = 16
 _HIGHEST_POWER = 64
 _PAIRWISE = {"product": "mul", "max": "maximum", "min": "minimum"}
@@ -229,7 +230,8 @@ class Terms:
             return found
 
         groups = patterns()
-        if len(groups) > _MAX_PATTERNS:
+        has_many_groups = row_shape(layer.weights.shape, {})[0] > _MAX_PATTERNS
+        if len(groups) > (1 if has_many_groups else _MAX_PATTERNS):
             windows = self.plain(windows) << 32
             groups = {b"": list(range(len(windows)))}
         result = np.zeros((len(windows), count), np.int64)

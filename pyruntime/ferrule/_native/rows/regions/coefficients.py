@@ -128,11 +128,13 @@ class Coefficients:
 
     def _with_operands(self, numbers: np.ndarray) -> np.ndarray:
         """These and all that go into them, each once and in order."""
-        found = new = np.unique(numbers)
-        while (derived := self._rows[new[self._rows["level"][new] > 0]]).size:
-            new = np.setdiff1d(np.concatenate([derived["left"], derived["right"]]), found)
-            found = np.union1d(found, new)
-        return found
+        rows, is_needed = self._rows, np.zeros(self._count, bool)
+        is_needed[numbers] = True
+        for level in range(rows["level"][numbers].max(), 0, -1):
+            needed = np.flatnonzero(is_needed)
+            derived = needed[rows["level"][needed] == level]
+            is_needed[rows["left"][derived]] = is_needed[rows["right"][derived]] = True
+        return np.flatnonzero(is_needed)
 
     def node(self, numbers: np.ndarray) -> Node:
         """Their values as a float64 vector. It takes a few nodes for each constant and level."""
@@ -140,13 +142,14 @@ class Coefficients:
         rows = self._rows[needed]
         sources = np.where(rows["way"] == _ELEMENT, rows["left"], 0)
         order = np.lexsort([sources, rows["way"], rows["level"]])
-        places, rows = np.argsort(order), rows[order]
+        places, rows = np.empty(self._count, np.int64), rows[order]
+        places[needed[order]] = np.arange(needed.size)
         keys = np.stack([rows["level"], rows["way"], sources[order]])
         parts: list[Node] = []
 
         def values_of(wanted: np.ndarray) -> Node:
             parts[:] = [p.concat(parts, 0)]
-            return packing.taken(parts[0], places[np.searchsorted(needed, wanted)])
+            return packing.taken(parts[0], places[wanted])
 
         for run in np.split(rows, np.flatnonzero(np.diff(keys).any(0)) + 1):
             way = run["way"][0]

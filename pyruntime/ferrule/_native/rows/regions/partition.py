@@ -9,10 +9,11 @@ from typing import Sequence
 from ferrule._native.format import Data
 from ferrule._native.ir import REALS, Node, Program, families, in_order
 from ferrule._native.ir import primitives as p
-from ferrule._native.ir.rewrite import Replacements, replay
+from ferrule._native.ir.rewrite import Replacements, remake, replay
 from ferrule._native.rows.numbering import can_number, has_valid_index, row_shape
 from ferrule._native.rows.regions.builder import RegionBuilder
 from ferrule._native.rows.regions.domains import Domains
+from ferrule._native.rows.regions.factors import by_factors
 
 #: Limits for one row: the elements of an array, and the terms of a product whose factors both vary.
 #: Beyond them a row is wide enough for the tensor executor.
@@ -72,11 +73,23 @@ def kind_of_stage(stage: int) -> str:
     return REALS[1 - stage % 2]
 
 
+def _factored(node: Node, domains: Domains) -> Node | None:
+    """Only a region gains from zeros."""
+    is_product = node.op == "contract" and not node.is_constant
+    return by_factors(node, _MAX_ARRAY) if is_product and _fits_a_region(node, domains) else None
+
+
 def partition(program: Program, data: Data) -> Program:
     nodes = in_order(program.roots)
     domains = Domains(nodes)
     if not domains.symbols:
         return program
+    if factored := {node for node in nodes if _factored(node, domains)}:
+
+        def rule(node: Node, inputs: Sequence[Node]) -> Node | None:
+            return by_factors(remake(node, inputs), _MAX_ARRAY) if node in factored else None
+
+        return partition(program.rewritten(rule), data)
     # A region's sizes must be known before it starts.
     stages = _Stages(nodes, set(in_order(program.measures.values())), domains)
     members: dict[int, list[Node]] = collections.defaultdict(list)

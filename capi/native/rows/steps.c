@@ -24,7 +24,7 @@ static bool valid_dense(const step_bounds *bounds, const plan_step *step) {
   uint64_t panels = (step->count * size + PANEL_BYTES - 1) / PANEL_BYTES;
   uint64_t span = (step->repeats - (uint64_t)1) * step->stride + step->depth;
   return step->op < DENSE_OPS && in_scratch(bounds, step->a.offset, span, size) &&
-         is_constant(bounds, step->b, panels * step->depth, PANEL_BYTES) &&
+         is_constant(bounds, step->b, panels * panel_rows(step), PANEL_BYTES) &&
          is_constant(bounds, step->c, step->count, size) && is_constant(bounds, step->d, 1, size);
 }
 

@@ -39,6 +39,12 @@ typedef struct {
   plan_operand a, b, c, d;
 } plan_step;
 
+/* A panel of whole pages has a spare row, or else those that are read together would meet in the
+ * same sets of the cache. */
+static inline uint64_t panel_rows(const plan_step *step) {
+  return step->depth + (uint64_t)(step->depth % (4096 / PANEL_BYTES) == 0);
+}
+
 /* The memory that steps may touch: one row of scratch memory, and the table of forms. */
 typedef struct {
   uint64_t row_bytes;

@@ -17,6 +17,8 @@ from ferrule._native.ir.rewrite import remake
 from ferrule._native.ir.sizes import numbers
 from ferrule._native.views import Buffer, View, itemsize, merge_axes, packed, view_through
 
+_PAGE_BYTES = 4096
+
 
 def stored(node: Node) -> View:
     """The view of a buffer that holds just this constant."""
@@ -141,11 +143,17 @@ def padded(x: Node, length: int) -> Node:
     return p.concat([x, zeros], x.rank - 1)
 
 
-def panels(matrices: Node, width: int | None = None) -> Node:
-    """[..., terms, columns] as [..., panels, terms, columns of a panel]."""
-    width = width or PANEL_BYTES // itemsize(matrices.dtype)
+def panels(matrices: Node, width: int, spare_rows: int = 0) -> Node:
+    """[..., terms, columns] as [..., panels, terms and spare rows, columns of a panel]."""
     *batch, depth, count = numbers(matrices.shape)
     size, panel_count = math.prod(batch), -(-count // width)
     whole = padded(canonical(p.reshape(matrices, (size, depth, count))), panel_count * width)
-    split = p.reshape(whole, (size, depth, panel_count, width))
-    return p.reshape(p.permute(split, (0, 2, 1, 3)), (*batch, panel_count, depth, width))
+    split = p.permute(p.reshape(whole, (size, depth, panel_count, width)), (0, 2, 1, 3))
+    spare = p.expand(whole.graph.constant(0, whole.dtype), (size, panel_count, spare_rows, width))
+    return p.reshape(p.concat([split, spare], 2), (*batch, panel_count, depth + spare_rows, width))
+
+
+def dense_panels(matrices: Node) -> Node:
+    """For dense steps and products alike: see `panel_rows` in capi/native/rows/steps.h."""
+    fills_pages = numbers(matrices.shape)[-2] * PANEL_BYTES % _PAGE_BYTES == 0
+    return panels(matrices, PANEL_BYTES // itemsize(matrices.dtype), spare_rows=int(fills_pages))

@@ -44,7 +44,7 @@ INLINE tile tile_of(const plan_step *step, const frame *frame) {
   return (tile){.weights = constant_in(frame, step->b),
                 .biases = constant_in(frame, step->c),
                 .depth = step->depth,
-                .panel_stride = step->depth * (ptrdiff_t)PANEL_BYTES,
+                .panel_stride = panel_rows(step) * PANEL_BYTES,
                 .op = step->op,
                 .slope = constant_in(frame, step->d)};
 }

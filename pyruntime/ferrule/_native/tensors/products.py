@@ -183,10 +183,12 @@ def emit_contract(
     if is_packed:
         if as_dots:
             form = _matrices(b, outer, columns, terms)
+            inner = form.shape[-2:]
         else:
-            form = packing.panels(_matrices(b, outer, terms, columns))
-        shape = (*(b.shape[axis] for axis in outer), *form.shape[len(outer) :])
-        operands.append(packing.stored(form).expanded(shape))
+            matrices = _matrices(b, outer, terms, columns)
+            form = packing.dense_panels(matrices)
+            inner = form.shape[-3], matrices.shape[-2], form.shape[-1]
+        operands.append(packing.stored(form).expanded((*(b.shape[i] for i in outer), *inner)))
     else:
         operands.append(_arranged(steps, b, [*each, terms, columns], adjacent=True))
     if addend is not None:

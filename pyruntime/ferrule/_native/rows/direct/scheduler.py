@@ -138,7 +138,10 @@ class Scheduler:
         """Its panels and its biases. All groups lie in one form of each."""
         weights, biases, group = layer
         biases = biases or p.expand(weights.graph.constant(0, weights.dtype), weights.shape[:2])
-        for node in (packing.panels(p.permute(weights, (0, 2, 1))), packing.canonical(biases)):
+        for node in (
+            packing.dense_panels(p.permute(weights, (0, 2, 1))),
+            packing.canonical(biases),
+        ):
             form, start = self.data.address(node)
             offset = start + group * bytes_of(p.narrow(node, 0, 0, 1))
             yield Operand(OperandFlag.CONSTANT, offset, form)

@@ -5,7 +5,7 @@
 #include "base/options.h"
 #include "capture.h"
 #include "dict.h"
-#include "model.h"
+#include "model/model.h"
 #include "origins.h"
 #include "python/runtime.h"
 
@@ -151,8 +151,8 @@ static ferrule_status forward_tensors(model *self, const dict *inputs, const dic
   if (watch) capture_end(watch, status, arrays, outputs->size);
   free(arrays);
   TRY(status);
-  self->left_plan = true;
-  if (start.nanoseconds) model_profile(self, start, "forward", true);
+  self->last_call = RAN_BEYOND_PLANS;
+  if (start.nanoseconds) model_profile(self, start, "forward", false);
   return FERRULE_OK;
 }
 

@@ -8,7 +8,7 @@
 #include "deferred.h"
 #include "dict.h"
 #include "ftorch_rules.h"
-#include "model_call.h"
+#include "model/dispatch.h"
 #include "origins.h"
 #include "python/runtime.h"
 
@@ -16,45 +16,28 @@ static bool is_forward(const char *method) {
   return !method || !*method || strcmp(method, "forward") == 0;
 }
 
-/* Only the runtime knows whether a method sets something, which even the native engine allows. */
-static const char another_method[] = "a method other than forward";
-
-static ferrule_status leave_plan_for(model_call *call, const char *what) {
-  call->left_plan = true;
-  return what == another_method ? FERRULE_OK : leave_plan(call, what);
-}
-
 /* ---- On the caller's arrays ---- */
 
-static inline ferrule_status forward_on_plan(model *self, call_arrays arrays) {
-  const native_plan *plan = self->plan;
-  if (!plan) return NATIVE_NOT_COVERED;
-  if (self->follows_ftorch) {
-    return ftorch_forward(self, plan, arrays.inputs, arrays.input_count, arrays.outputs,
+typedef struct {
+  const ferrule_array *inputs, *outputs;
+  int32_t input_count, output_count;
+} call_arrays;
+
+static inline ferrule_status run_plan(model *self, const native_plan *first,
+                                      const native_settings *settings, call_arrays arrays) {
+  if (self->ftorch.is_on && !settings->must_be_pure) {
+    return ftorch_forward(self, first, arrays.inputs, arrays.input_count, arrays.outputs,
                           arrays.output_count);
   }
-  return native_forward(plan, &self->settings, arrays.inputs, arrays.input_count, arrays.outputs,
+  return native_forward(first, settings, arrays.inputs, arrays.input_count, arrays.outputs,
                         arrays.output_count);
 }
 
-static ferrule_status explain_plan(model *self, const native_plan *plan, call_arrays arrays) {
-  return native_explain(plan, &self->settings, arrays.inputs, arrays.input_count, arrays.outputs,
-                        arrays.output_count);
-}
-
-/* The plan knows what the model takes, so it can often say better than torch what was wrong. */
-static ferrule_status explain_failure(model *self, const native_plan *plan, call_arrays arrays,
-                                      ferrule_status status) {
-  char *original = strdup(ferrule_error_message());
-  if (!original) return status;
-  ferrule_status found = explain_plan(self, plan, arrays);
-  if (found == FERRULE_ERROR_ENGINE) {
-    found = fail(status, "%s", original);
-  } else if (status == FERRULE_ERROR_RUNTIME) {
-    fail(found, "%s The torch engine could not be tried: %s", ferrule_error_message(), original);
-  }
-  free(original);
-  return found;
+static ferrule_status run_request(model *self, const native_plan *first,
+                                  const native_request *request) {
+  const call_arrays arrays = {request->inputs.at, request->outputs.at, request->inputs.count,
+                              request->outputs.count};
+  return run_plan(self, first, request->settings, arrays);
 }
 
 /* All that identifies a call's arrays, so that the runtime can tell a repeat with one lookup. */
@@ -81,9 +64,7 @@ static void append_arrays(fingerprint *print, const ferrule_array *arrays, int32
   }
 }
 
-static ferrule_status forward_in_runtime(model_call *call, const char *method, call_arrays arrays,
-                                         const char *obstacle) {
-  TRY(leave_plan_for(call, obstacle));
+static ferrule_status run_in_peer(model_call *call, const char *method, call_arrays arrays) {
   fingerprint print;
   print.size = 0;
   append(&print, method, strlen(method) + 1);
@@ -94,29 +75,66 @@ static ferrule_status forward_in_runtime(model_call *call, const char *method, c
                       arrays.inputs, arrays.input_count, arrays.outputs, arrays.output_count);
 }
 
-__attribute__((noinline)) static ferrule_status forward_uncovered(model_call *call,
-                                                                  call_arrays arrays) {
-  model *self = call->self;
-  if (self->awaits_examples) {
-    TRY(offer_examples(call, arrays.inputs, arrays.input_count, self->settings.reversed));
-    ferrule_status status = forward_on_plan(self, arrays);
-    if (status != NATIVE_NOT_COVERED) return status;
+__attribute__((noinline)) static ferrule_status dispatch_arrays(model_call *call,
+                                                                const native_settings *settings,
+                                                                call_arrays arrays) {
+  const model *self = call->self;
+  if (self->ftorch.writes_inputs && !settings->must_be_pure) {
+    TRY(leave_plans(call, "a model that writes to an input of FTorch's"));
+    return run_in_peer(call, "forward", arrays);
   }
-  const native_plan *plan = self->plan;
-  if (plan && self->native_only) return explain_plan(self, plan, arrays);
-  ferrule_status status = forward_in_runtime(call, "forward", arrays, "this model");
-  bool unexplained = status == FERRULE_ERROR_MODEL || status == FERRULE_ERROR_RUNTIME;
-  return plan && unexplained ? explain_failure(self, plan, arrays, status) : status;
+  const native_request request = {"",
+                                  settings,
+                                  {arrays.inputs, arrays.input_count},
+                                  {arrays.outputs, arrays.output_count},
+                                  run_request,
+                                  NULL};
+  const ferrule_status status = dispatch(call, &request);
+  if (status != NATIVE_NOT_COVERED) return status;
+  return explain_failure(call, &request, run_in_peer(call, "forward", arrays));
+}
+
+static inline ferrule_status run_with(model_call *call, const native_settings *settings,
+                                      call_arrays arrays) {
+  model *self = call->self;
+  const native_plan *first = self->ftorch.writes_inputs ? NULL : model_forward_program(self);
+  const ferrule_status status =
+      first ? run_plan(self, first, settings, arrays) : NATIVE_NOT_COVERED;
+  return status < 0 ? dispatch_arrays(call, settings, arrays) : status;
 }
 
 static inline ferrule_status run_forward(model_call *call, const char *method, call_arrays arrays) {
   (void)method;
-  ferrule_status status = forward_on_plan(call->self, arrays);
-  return status == NATIVE_NOT_COVERED ? forward_uncovered(call, arrays) : status;
+  return run_with(call, &call->self->settings, arrays);
 }
 
+static inline ferrule_status run_purely(model_call *call, const char *method, call_arrays arrays) {
+  (void)method;
+  native_settings settings = call->self->settings;
+  settings.must_be_pure = true;
+  return run_with(call, &settings, arrays);
+}
+
+/* Only the runtime knows whether a method sets something, which even the native engine allows. */
 static ferrule_status run_method(model_call *call, const char *method, call_arrays arrays) {
-  return forward_in_runtime(call, method, arrays, another_method);
+  TRY(leave_plans(call, NULL));
+  return run_in_peer(call, method, arrays);
+}
+
+/* All that surrounds `run`, which is inlined here. */
+__attribute__((always_inline)) static inline ferrule_status call_on_arrays(
+    ferrule_status (*run)(model_call *, const char *, call_arrays), ferrule_model handle,
+    const char *method, call_arrays arrays) {
+  TRY(check_list(arrays.inputs, arrays.input_count, "inputs"));
+  TRY(check_list(arrays.outputs, arrays.output_count, "outputs"));
+  model_call call;
+  TRY(begin(&call, handle));
+  capture *watch = call.self->captures
+                       ? capture_arrays(call.self, method, arrays.inputs, arrays.input_count)
+                       : NULL;
+  const ferrule_status status = run(&call, method, arrays);
+  if (watch) capture_end(watch, status, arrays.outputs, arrays.output_count);
+  return end(&call, method, status);
 }
 
 ferrule_status ferrule_model_forward(ferrule_model handle, const ferrule_array *inputs,
@@ -124,6 +142,14 @@ ferrule_status ferrule_model_forward(ferrule_model handle, const ferrule_array *
                                      int32_t output_count) {
   const call_arrays arrays = {inputs, outputs, input_count, output_count};
   return call_on_arrays(run_forward, handle, "forward", arrays);
+}
+
+/* It changes nothing but its outputs, so Fortran may take it for pure. */
+ferrule_status ferrule_model_evaluate(ferrule_model handle, const ferrule_array *inputs,
+                                      int32_t input_count, const ferrule_array *outputs,
+                                      int32_t output_count) {
+  const call_arrays arrays = {inputs, outputs, input_count, output_count};
+  return call_on_arrays(run_purely, handle, "forward", arrays);
 }
 
 ferrule_status ferrule_model_forward_method(ferrule_model handle, const char *method,
@@ -138,9 +164,8 @@ ferrule_status ferrule_model_forward_method(ferrule_model handle, const char *me
 
 /* ---- On tensors ---- */
 
-/* Why no plan can serve the call, or NULL. */
-static const char *beyond_plans(model *self, const char *method, const dict *arguments) {
-  if (!is_forward(method)) return another_method;
+/* Why no plan can serve a call of `forward`, or NULL. */
+static const char *beyond_plans(model *self, const dict *arguments) {
   for (int32_t index = 0; index < arguments->size; index++) {
     const tensor *input = arguments->entries[index].tensor;
     if (!input) return "a call with None as an argument";
@@ -150,70 +175,65 @@ static const char *beyond_plans(model *self, const char *method, const dict *arg
   return "a call that must be in torch's graph";
 }
 
-/* Runs the plan into new tensors. `outputs` has room for one descriptor for each result. */
-static ferrule_status fill_from_plan(model *self, const native_plan *plan,
-                                     const native_settings *settings, const ferrule_array *inputs,
-                                     int32_t input_count, ferrule_array *outputs, dict *results) {
-  TRY(native_describe_results(plan, inputs, input_count, outputs));
-  int32_t count = native_result_count(plan);
-  for (int32_t index = 0; index < count; index++) {
+typedef struct {
+  dict *results;
+  bool is_tracked, needs_graph;
+} tensor_request;
+
+static ferrule_status fill_results(model *self, const native_request *request,
+                                   const native_description *found, dict *results) {
+  for (int32_t index = 0; index < found->result_count; index++) {
     tensor *result;
-    TRY(tensor_allocate(&outputs[index], &result));
-    TRY(dict_append(results, outputs[index].key, result));
-    outputs[index] = result->array;
+    TRY(tensor_allocate(&found->results[index], &result));
+    TRY(dict_append(results, found->results[index].key, result));
+    found->results[index] = result->array;
   }
-  return forward_deferring(self, plan, settings, inputs, input_count, outputs, results);
+  return forward_deferring(self, found->plan, request->settings, request->inputs.at,
+                           request->inputs.count, found->results, results);
 }
 
-static ferrule_status try_plan(model *self, bool is_tracked, const native_settings *settings,
-                               const ferrule_array *inputs, int32_t count, dict *results) {
-  const native_plan *plan = self->plan;
+static ferrule_status run_into_tensors(model *self, const native_plan *first,
+                                       const native_request *request) {
+  tensor_request *own = request->context;
+  native_description found;
+  TRY(native_describe(first, request->settings, request->inputs.at, request->inputs.count, &found));
   /* `backward` runs the call again, by when the state would have moved on. */
-  if (!plan || (is_tracked && !native_is_pure(plan))) return NATIVE_NOT_COVERED;
-  ferrule_array *outputs = calloc((size_t)native_result_count(plan) + 1, sizeof *outputs);
-  if (!outputs) return fail_memory();
-  ferrule_status status = fill_from_plan(self, plan, settings, inputs, count, outputs, results);
-  free(outputs);
-  if (status != FERRULE_OK) dict_clear(results);
+  own->needs_graph = own->is_tracked && !native_is_pure(found.plan);
+  const ferrule_status status =
+      own->needs_graph ? FERRULE_OK : fill_results(self, request, &found, own->results);
+  free(found.results);
+  if (status != FERRULE_OK) dict_clear(own->results);
   return status;
 }
 
-static ferrule_status call_on_plan(model_call *call, const dict *arguments, ferrule_array *inputs,
-                                   dict *results) {
-  model *self = call->self;
-  int32_t count = arguments->size;
-  for (int32_t index = 0; index < count; index++) {
-    inputs[index] = ((tensor *)arguments->entries[index].tensor)->array;
-    inputs[index].key = arguments->entries[index].key;
+static ferrule_status call_on_plan(model_call *call, const dict *arguments, dict *results) {
+  const char *obstacle = beyond_plans(call->self, arguments);
+  if (!obstacle) {
+    ferrule_array *inputs = dict_arrays(arguments);
+    if (!inputs) return fail_memory();
+    native_settings settings = call->self->settings;
+    settings.reversed = false;
+    tensor_request own = {results, origin_is_needed(arguments), false};
+    const native_request request = {"",  &settings,        {inputs, arguments->size},
+                                    {0}, run_into_tensors, &own};
+    const ferrule_status status = dispatch(call, &request);
+    free(inputs);
+    TRY(status);
+    if (!own.needs_graph) return origin_record(call->self, arguments, results);
+    obstacle = "a model with state on inputs that require gradients";
   }
-  native_settings settings = self->settings;
-  settings.reversed = false;
-  ferrule_status status =
-      try_plan(self, origin_is_needed(arguments), &settings, inputs, count, results);
-  if (status == NATIVE_NOT_COVERED && self->awaits_examples) {
-    TRY(offer_examples(call, inputs, count, false));
-    status = try_plan(self, origin_is_needed(arguments), &settings, inputs, count, results);
-  }
-  const native_plan *plan = self->plan;
-  if (status != NATIVE_NOT_COVERED || !plan || !self->native_only) return status;
-  if (origin_is_needed(arguments) && !native_is_pure(plan)) {
-    return leave_plan(call, "a model with state on inputs that require gradients");
-  }
-  return native_explain(plan, &settings, inputs, count, NULL, 0);
+  TRY(leave_plans(call, obstacle));
+  return NATIVE_NOT_COVERED;
 }
 
 static ferrule_status call_engine(model_call *call, const char *method, const dict *arguments,
                                   dict *results) {
-  const char *obstacle = beyond_plans(call->self, method, arguments);
-  if (!obstacle && (call->self->plan || call->self->awaits_examples)) {
-    ferrule_array *inputs = malloc(((size_t)arguments->size + 1) * sizeof *inputs);
-    if (!inputs) return fail_memory();
-    ferrule_status status = call_on_plan(call, arguments, inputs, results);
-    free(inputs);
-    if (status == FERRULE_OK) return origin_record(call->self, arguments, results);
+  if (is_forward(method)) {
+    const ferrule_status status = call_on_plan(call, arguments, results);
     if (status != NATIVE_NOT_COVERED) return status;
+  } else {
+    TRY(leave_plans(call, NULL));
   }
-  TRY(leave_plan_for(call, obstacle ? obstacle : "this model"));
   return runtime_call("model_call", "MsEp", call->handle, method, arguments->entries,
                       arguments->size, results);
 }
@@ -230,13 +250,15 @@ ferrule_status ferrule_model_call(ferrule_model handle, const char *method,
   if (status == FERRULE_OK && named.id) status = dict_extend(arguments, named);
   if (status == FERRULE_OK) status = dict_new(&fresh);
   if (status == FERRULE_OK) {
-    if (call.self->captures) call.watch = capture_tensors(call.self, method, arguments);
+    capture *watch = call.self->captures ? capture_tensors(call.self, method, arguments) : NULL;
     status = call_engine(&call, method, arguments, fresh);
-    if (call.watch) capture_end_tensors(call.watch, status, fresh);
+    if (watch) capture_end_tensors(watch, status, fresh);
   }
   if (status == FERRULE_OK) dict_swap(fresh, target);
+  /* Releasing a tensor may wait for Python. */
+  status = end(&call, method, status);
   object_release(fresh);
   object_release(arguments);
   object_release(target);
-  return end(&call, method, status);
+  return status;
 }

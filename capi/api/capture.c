@@ -9,9 +9,9 @@
 
 #include "base/bad_values.h"
 #include "base/error.h"
-#include "base/files.h"
 #include "base/options.h"
 #include "base/threads.h"
+#include "base/writing.h"
 #include "npz.h"
 
 enum { MOST_FILES = 5, MOST_GAPS = 64 };

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "dict.h"
-#include "model.h"
+#include "model/model.h"
 
 typedef struct capture capture;
 

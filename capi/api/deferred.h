@@ -6,10 +6,10 @@
 #pragma once
 
 #include "dict.h"
-#include "model.h"
+#include "model/model.h"
 
 /* Runs the plan for those of `outputs` that are expected to be taken. They are the tensors of
- * `results`, in order, which keeps what the others need. */
+ * `results`, in order, which keeps what the others need. The list is used up. */
 ferrule_status forward_deferring(model *self, const native_plan *plan,
                                  const native_settings *settings, const ferrule_array *inputs,
-                                 int32_t input_count, const ferrule_array *outputs, dict *results);
+                                 int32_t input_count, ferrule_array *outputs, dict *results);

@@ -2,12 +2,7 @@
 #pragma once
 
 #include "for_python.h"
-#include "native/native.h"
-
-typedef struct {
-  const ferrule_array *at;
-  int32_t count;
-} array_list;
+#include "model/dispatch.h"
 
 typedef struct {
   int32_t kind; /* FERRULE_INTERNAL_GRADIENT and so on */

@@ -3,103 +3,67 @@
 #include <string.h>
 
 #include "base/array.h"
-#include "derivative_plans.h"
+#include "capture.h"
 #include "derivatives.h"
 #include "dict.h"
-#include "stored.h"
+#include "python/runtime.h"
+#include "routes.h"
 
-/* What the model's plan says of a call's inputs. */
+static ferrule_status run_description(model *self, const native_plan *first,
+                                      const native_request *request) {
+  (void)self;
+  return native_describe(first, request->settings, request->inputs.at, request->inputs.count,
+                         request->context);
+}
+
+/* What `forward` would do natively. */
+static ferrule_status describe(model_call *outer, const native_settings *settings,
+                               array_list inputs, native_description *found) {
+  return dispatch(outer, &(native_request){"", settings, inputs, {0}, run_description, found});
+}
+
 typedef struct {
-  ferrule_array *results; /* followed by the inputs in the model's axis order, and their keys */
-  const char **input_keys;
-  int32_t result_count;
-} description;
+  const route *way;
+  const derivative_call *call;
+} routed_call;
 
-/* The caller frees `found->results`, also on failure. */
-static ferrule_status describe_on_plan(const model *self, array_list inputs, bool reversed,
-                                       description *found) {
-  const native_plan *plan = self->plan;
-  if (!plan) return NATIVE_NOT_COVERED;
-  found->result_count = native_result_count(plan);
-  size_t count = (size_t)found->result_count + (size_t)inputs.count;
-  free(found->results);
-  if (!(found->results = calloc(count + 1, sizeof(ferrule_array) + sizeof(char *)))) {
-    return fail_memory();
-  }
-  ferrule_array *ordered = found->results + found->result_count;
-  found->input_keys = (const char **)(ordered + inputs.count);
-  for (int32_t i = 0; i < inputs.count; i++) array_reorder(&ordered[i], &inputs.at[i], reversed);
-  TRY(native_describe_results(plan, ordered, inputs.count, found->results));
-  return native_name_inputs(plan, ordered, inputs.count, found->input_keys);
+static ferrule_status run_route(model *self, const native_plan *first,
+                                const native_request *request) {
+  const routed_call *routed = request->context;
+  return route_run(&self->programs, routed->way, first, routed->call);
 }
 
-static ferrule_status describe(model_call *outer, array_list inputs, bool reversed,
-                               description *found) {
-  model *self = outer->self;
-  ferrule_status status = describe_on_plan(self, inputs, reversed, found);
-  if (status == NATIVE_NOT_COVERED && self->awaits_examples) {
-    TRY(offer_examples(outer, inputs.at, inputs.count, reversed));
-    status = describe_on_plan(self, inputs, reversed, found);
-  }
-  const native_plan *plan = self->plan;
-  if (status != NATIVE_NOT_COVERED || !plan || !self->native_only) return status;
-  native_settings settings = self->settings;
-  settings.reversed = reversed;
-  return native_explain(plan, &settings, inputs.at, inputs.count, NULL, 0);
-}
-
-/* Has the runtime make the plan. If it cannot, `obstacle` says why. */
-static ferrule_status ask_for_plan(model_call *outer, const derivative_call *call, const route *way,
-                                   const char **obstacle) {
-  ferrule_status status =
-      runtime_call("model_derive", "MsAi>s", outer->handle, route_name(way), call->inputs.at,
-                   call->inputs.count, (int64_t)call->settings->reversed, obstacle, NULL);
-  if (status != FERRULE_ERROR_RUNTIME) return status;
-  return fail(status,
-              "%s: it holds no plan for this %s. Add one with `ferrule compile --derivatives`. %s",
-              call->settings->name, derivative_names[call->kind], ferrule_error_message());
-}
-
-static ferrule_status run_on_plan(model_call *outer, derivative_call *call, const char **obstacle) {
-  model *self = outer->self;
-  description found = {0};
+/* `*has_own_noise` says that `forward` is native and draws noise. */
+static ferrule_status run_on_plan(model_call *outer, derivative_call *call, bool *has_own_noise) {
+  native_description found;
+  TRY(describe(outer, call->settings, call->inputs, &found));
+  *has_own_noise = native_reads_slot(found.plan, SEED_SLOT);
   route *way = NULL;
-  ferrule_status status = describe(outer, call->inputs, call->settings->reversed, &found);
-  if (status == FERRULE_OK) {
-    status = ferrule_internal_match_results(call, found.results, found.result_count);
-  }
+  ferrule_status status = ferrule_internal_match_results(call, found.results, found.result_count);
   if (status == FERRULE_OK) status = route_new(call, found.input_keys, found.results, &way);
-  if (status == FERRULE_OK) status = derivative_plans_run(self->derivatives, way, call);
-  if (status == NATIVE_NOT_COVERED && way) {
-    status = stored_add_derivative(self, route_name(way));
-    if (status == FERRULE_OK) status = derivative_plans_run(self->derivatives, way, call);
-  }
-  if (status == NATIVE_NOT_COVERED && way) {
-    status = ask_for_plan(outer, call, way, obstacle);
-    if (status == FERRULE_OK) status = derivative_plans_run(self->derivatives, way, call);
+  free(found.results);
+  if (status == FERRULE_OK) {
+    const native_request request = {route_name(way), call->settings,           call->inputs, {0},
+                                    run_route,       &(routed_call){way, call}};
+    status = dispatch(outer, &request);
+  } else if (status == NATIVE_NOT_COVERED) {
+    TRY(leave_plans(outer, "this call for derivatives"));
   }
   free(way);
-  free(found.results);
   return status;
 }
 
 static ferrule_status run_matched(model_call *outer, derivative_call *call) {
   TRY(derivative_match_inputs(call));
-  const char *obstacle = "";
-  ferrule_status status = run_on_plan(outer, call, &obstacle);
+  bool has_own_noise = false;
+  ferrule_status status = run_on_plan(outer, call, &has_own_noise);
   if (status != NATIVE_NOT_COVERED) return status;
-  if (outer->self->native_only && *obstacle) {
-    return fail(FERRULE_ERROR_ENGINE,
-                "%s: the native engine was asked for, but it cannot give this %s: %s. Load with "
-                "engine=\"auto\".",
-                call->settings->name, derivative_names[call->kind], obstacle);
-  }
-  TRY(leave_plan(outer, "this call for derivatives"));
-  return runtime_call("model_differentiate", "MiippsAAWW", outer->handle, (int64_t)call->kind,
-                      (int64_t)call->settings->reversed, call, call->matches, obstacle,
-                      call->inputs.at, call->inputs.count, call->seeds.at, call->seeds.count,
-                      call->derivatives.at, call->derivatives.count, call->outputs.at,
-                      call->outputs.count);
+  const char *obstacle = outer->refusal ? outer->refusal : "";
+  return runtime_call("model_differentiate", "MiiippsAAWW", outer->handle, (int64_t)call->kind,
+                      (int64_t)call->settings->reversed, (int64_t)has_own_noise, call,
+                      call->matches, obstacle, call->inputs.at, call->inputs.count, call->seeds.at,
+                      call->seeds.count, call->derivatives.at, call->derivatives.count,
+                      call->outputs.at, call->outputs.count);
 }
 
 __attribute__((noinline)) static ferrule_status run_anew(model_call *outer, derivative_call *call) {
@@ -111,10 +75,10 @@ __attribute__((noinline)) static ferrule_status run_anew(model_call *outer, deri
 }
 
 ferrule_status model_differentiate(model_call *outer, derivative_call *call) {
-  const derivative_plans *plans = outer->self->derivatives;
-  ferrule_status status = plans ? derivative_plans_repeat(plans, call) : NATIVE_NOT_COVERED;
-  bool may_mislead = status == NATIVE_NOT_COVERED || status == FERRULE_ERROR_SHAPE ||
-                     status == FERRULE_ERROR_ARGUMENT;
+  const model *self = outer->self;
+  ferrule_status status = self->holds ? NATIVE_NOT_COVERED : route_repeat(&self->programs, call);
+  bool may_mislead =
+      status < 0 || status == FERRULE_ERROR_SHAPE || status == FERRULE_ERROR_ARGUMENT;
   return may_mislead ? run_anew(outer, call) : status;
 }
 
@@ -130,9 +94,12 @@ static inline ferrule_status differentiate(ferrule_model handle, int32_t kind, a
   model_call outer;
   TRY(begin(&outer, handle));
   derivative_call call = {kind, inputs, seeds, derivatives, outputs, &outer.self->settings, NULL};
-  const call_arrays watched = {inputs.at, derivatives.at, inputs.count, derivatives.count};
-  watch_inputs(&outer, derivative_names[kind], watched);
-  return end_watched(&outer, derivative_names[kind], watched, model_differentiate(&outer, &call));
+  const char *name = derivative_names[kind];
+  capture *watch =
+      outer.self->captures ? capture_arrays(outer.self, name, inputs.at, inputs.count) : NULL;
+  const ferrule_status status = model_differentiate(&outer, &call);
+  if (watch) capture_end(watch, status, derivatives.at, derivatives.count);
+  return end(&outer, name, status);
 }
 
 ferrule_status ferrule_model_gradient_with_outputs(
@@ -188,8 +155,10 @@ ferrule_status ferrule_model_jacobian(ferrule_model handle, const ferrule_array 
 }
 
 static ferrule_status preview(model_call *outer, array_list inputs, dict *results) {
-  description found = {0};
-  ferrule_status status = describe(outer, inputs, false, &found);
+  native_settings settings = outer->self->settings;
+  settings.reversed = false;
+  native_description found = {0};
+  ferrule_status status = describe(outer, &settings, inputs, &found);
   for (int32_t index = 0; status == FERRULE_OK && index < found.result_count; index++) {
     tensor *result;
     status = tensor_allocate(&found.results[index], &result);
@@ -208,6 +177,5 @@ ferrule_status ferrule_internal_model_preview(ferrule_model handle, const ferrul
   ferrule_status status = handle_retain(results.id, KIND_DICT, &target);
   if (status == FERRULE_OK) status = preview(&outer, (array_list){inputs, input_count}, target);
   object_release(target);
-  handle_leave(handle.id);
-  return status;
+  return end(&outer, NULL, status);
 }

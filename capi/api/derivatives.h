@@ -2,7 +2,7 @@
 #pragma once
 
 #include "derivative_call.h"
-#include "model_call.h"
+#include "model/dispatch.h"
 
 /* The whole of a call for derivatives, between begin and end. */
 ferrule_status model_differentiate(model_call *outer, derivative_call *call);

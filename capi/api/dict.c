@@ -17,6 +17,15 @@ void dict_clear(dict *self) {
   self->filler = NULL;
 }
 
+ferrule_array *dict_arrays(const dict *self) {
+  ferrule_array *arrays = malloc((self->size + (size_t)1) * sizeof *arrays);
+  for (int32_t index = 0; arrays && index < self->size; index++) {
+    arrays[index] = ((tensor *)self->entries[index].tensor)->array;
+    arrays[index].key = self->entries[index].key;
+  }
+  return arrays;
+}
+
 static void clear(object *base) {
   dict *self = (dict *)base;
   dict_clear(self);
@@ -68,7 +77,7 @@ ferrule_status ferrule_internal_dict_append(void *self, const char *key, void *v
 }
 
 static ferrule_status fill(dict *self, int32_t index) {
-  return self->filler ? self->filler->fill(self->filler, self, index) : FERRULE_OK;
+  return self->filler ? self->filler->fill(self->filler, index) : FERRULE_OK;
 }
 
 static ferrule_status open_dict(ferrule_dict handle, dict **self) {

@@ -11,7 +11,7 @@ typedef struct dict dict;
 /* Gives values to the entries that have none yet. */
 typedef struct dict_filler {
   /* Before the entry of that index leaves the dict, or with -1 any of them. */
-  ferrule_status (*fill)(struct dict_filler *self, const dict *owner, int32_t index);
+  ferrule_status (*fill)(struct dict_filler *self, int32_t index);
   void (*discard)(struct dict_filler *self);
 } dict_filler;
 
@@ -30,6 +30,10 @@ ferrule_status dict_new(dict **result);
 ferrule_status dict_from_list(const ferrule_tensor *handles, int32_t count, dict **result);
 
 void dict_clear(dict *self);
+
+/* Its tensors' descriptors, each with its key, which the caller frees; or NULL. No entry is NULL.
+ */
+ferrule_array *dict_arrays(const dict *self);
 
 /* Appends an entry and takes over the reference to `value`, also on failure. Either may be NULL. */
 ferrule_status dict_append(dict *self, const char *key, tensor *value);

@@ -26,26 +26,6 @@ ferrule_status ferrule_internal_match_results(void *call, const ferrule_array *r
 ferrule_status ferrule_internal_model_preview(ferrule_model model, const ferrule_array *inputs,
                                               int32_t input_count, ferrule_dict results);
 
-/* Gives the model the plan of the derivative `name`, until its own plan is next replaced. */
-ferrule_status ferrule_internal_model_add_derivative(void *model, const char *name,
-                                                     const void *plan, size_t size);
-
-/* Python's share in the state that the model's plans use, which is packed as in native/state.h. All
- * but the first two need the turn. */
-void ferrule_internal_model_take_turn(void *model);
-void ferrule_internal_model_end_turn(void *model);
-/* If native calls have changed it since it was last read or set, else with no data. The caller
- * frees it. */
-ferrule_status ferrule_internal_model_read_state(void *model, void **packed, size_t *size);
-ferrule_status ferrule_internal_model_set_state(void *model, const void *packed, size_t size);
-
-/* 0 if its plan uses no state, 2 if it draws noise, and else 1. */
-int32_t ferrule_internal_model_state_use(void *model);
-
-/* The path of the cache's entry for a model's hash, and the most bytes that the cache may hold.
- * That is 0 if there is no cache. */
-int64_t ferrule_internal_cache_entry(const char *sha256, char *path, size_t room);
-
 /* What the native engine has done to a tensor that Python adopts: see origins.h. */
 typedef struct {
   const ferrule_array *gradient; /* accumulated so far, or NULL */

@@ -14,7 +14,7 @@ static ferrule_status find_writes(model *self, ferrule_model handle, int64_t *wr
   }
   if (object_has_peer(self)) return runtime_call("model_writes_inputs", "M>i", handle, writes);
   bytes fact;
-  *writes = bundle_find(self->bundle, "ferrule.fact/", "writes", &fact) && fact.size > 0;
+  *writes = bundle_find(files_main(&self->files), BLOB_FACT, "writes", &fact) && fact.size > 0;
   return FERRULE_OK;
 }
 
@@ -25,16 +25,14 @@ ferrule_status ferrule_model_follow_ftorch(ferrule_model handle, int32_t *writes
   int64_t writes = 0;
   ferrule_status status = find_writes(self, handle, &writes);
   if (status == FERRULE_OK) {
-    self->follows_ftorch = true;
-    *writes_inputs = self->writes_inputs = writes != 0;
+    self->ftorch.is_on = true;
+    *writes_inputs = self->ftorch.writes_inputs = writes != 0;
   }
   object_release(self);
   return status;
 }
 
-int32_t ferrule_internal_model_follows_ftorch(void *self) {
-  return ((model *)self)->follows_ftorch;
-}
+int32_t ferrule_internal_model_follows_ftorch(void *self) { return ((model *)self)->ftorch.is_on; }
 
 /* `output` without the axes of extent 1 that `result` lacks, or as it is if that does not fit. */
 static ferrule_array squeezed_like(const ferrule_array *output, const ferrule_array *result) {
@@ -69,46 +67,40 @@ static ferrule_status place_results(ferrule_array *results, int32_t result_count
   return FERRULE_OK;
 }
 
-static ferrule_status forward_fitted(model *self, const native_plan *plan,
+static ferrule_status forward_fitted(model *self, const native_plan *first,
                                      const ferrule_array *inputs, int32_t input_count,
                                      const ferrule_array *outputs, int32_t output_count) {
-  int32_t count = native_result_count(plan);
-  ferrule_array *results = calloc((size_t)count + 1, sizeof *results);
-  if (!results) return fail_memory();
-  ferrule_status status = native_describe_results(plan, inputs, input_count, results);
-  for (int32_t index = 0; index < count; index++) results[index].data = NULL;
-  if (status == FERRULE_OK) status = place_results(results, count, outputs, output_count);
+  native_description found;
+  TRY(native_describe(first, &self->settings, inputs, input_count, &found));
+  ferrule_array *results = found.results;
+  const int32_t count = found.result_count;
+  const bool fits = output_count <= count;
+  ferrule_status status = fits ? place_results(results, count, outputs, output_count) : FERRULE_OK;
   if (status == FERRULE_OK) {
-    status = native_forward(plan, &self->settings, inputs, input_count, results, count);
+    status = native_forward(found.plan, &self->settings, inputs, input_count,
+                            fits ? results : outputs, fits ? count : output_count);
   }
   for (int32_t index = output_count; index < count; index++) free(results[index].data);
   free(results);
   return status;
 }
 
-static bool can_be_fitted(const native_plan *plan, const ferrule_array *outputs, int32_t count) {
+static bool can_be_fitted(const ferrule_array *outputs, int32_t count) {
   for (int32_t index = 0; index < count; index++) {
     if (array_has_key(&outputs[index])) return false;
   }
-  return count <= native_result_count(plan);
+  return true;
 }
 
 ferrule_status ftorch_forward(model *self, const native_plan *plan, const ferrule_array *inputs,
                               int32_t input_count, const ferrule_array *outputs,
                               int32_t output_count) {
-  if (self->writes_inputs && self->native_only) {
-    return fail(FERRULE_ERROR_ENGINE,
-                "%s: the model writes to an input, which the native engine never does. Unset "
-                "FERRULE_ENGINE.",
-                self->settings.name);
-  }
-  if (self->writes_inputs) return NATIVE_NOT_COVERED;
-  if (!self->needs_fitting || !can_be_fitted(plan, outputs, output_count)) {
+  if (!self->ftorch.needs_fitting || !can_be_fitted(outputs, output_count)) {
     ferrule_status status =
         native_forward(plan, &self->settings, inputs, input_count, outputs, output_count);
     bool is_misfit = status == FERRULE_ERROR_SHAPE || status == FERRULE_ERROR_ARGUMENT;
-    if (!is_misfit || !can_be_fitted(plan, outputs, output_count)) return status;
-    self->needs_fitting = true;
+    if (!is_misfit || !can_be_fitted(outputs, output_count)) return status;
+    self->ftorch.needs_fitting = true;
   }
   return forward_fitted(self, plan, inputs, input_count, outputs, output_count);
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "model.h"
+#include "model/model.h"
 
 /* native_forward for a model that `follows_ftorch`. No plan covers one that `writes_inputs`. Once
  * the outputs have differed from the results, `needs_fitting` spares calls the vain first try. */

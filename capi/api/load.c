@@ -5,14 +5,14 @@
 #include "base/error.h"
 #include "base/seed.h"
 #include "base/threads.h"
-#include "cache.h"
 #include "capture.h"
 #include "collectives.h"
 #include "devices.h"
-#include "model.h"
+#include "model/cache.h"
+#include "model/model.h"
+#include "model/stored.h"
 #include "python/bridge.h"
 #include "python/runtime.h"
-#include "stored.h"
 
 static const char *first_set(const char *value, const char *fallback) {
   return value && *value ? value : fallback;
@@ -61,38 +61,40 @@ static ferrule_status open_in_runtime(model *self, const ferrule_load_options *o
 
 /* What `preload` runs, and what a pickle does, may differ while the file stays the same. */
 static bool allows_cache(const ferrule_load_options *options) {
-  return !*options->preload && !options->allow_pickle;
+  return !preloads_something(options->preload) && !options->allow_pickle;
+}
+
+static ferrule_status start(model *self, const ferrule_load_options *options) {
+  ferrule_status status = stored_start(self);
+  if (status != NATIVE_NOT_COVERED) return status;
+  status = open_in_runtime(self, options, self->files.original);
+  if (status == FERRULE_ERROR_RUNTIME && self->files.is_old_bundle) {
+    const char *name = self->settings.name;
+    fail(status,
+         "%s: an earlier Ferrule wrote this bundle, and Python is needed to compile it again. Run "
+         "`ferrule compile %s -o NEW.fpef` where Python works, and load that. %s",
+         name, name, ferrule_error_message());
+  }
+  files_close(&self->files);
+  return status;
 }
 
 static ferrule_status open_model(model *self, const ferrule_load_options *options) {
-  if (allows_plan_alone(options)) {
-    TRY(stored_open(self->settings.name, allows_cache(options), &self->bundle, &self->original));
-  }
-  ferrule_status status = stored_start(self);
-  if (status != NATIVE_NOT_COVERED) return status;
-  free((void *)self->original.data);
-  self->original = (bytes){0};
-  return open_in_runtime(self, options, (bytes){0});
+  if (allows_plan_alone(options))
+    TRY(files_open(&self->files, self->settings.name, allows_cache(options)));
+  return start(self, options);
 }
 
 /* Takes over the data of `content`. */
 static ferrule_status open_content(model *self, const ferrule_load_options *options,
                                    bytes content) {
   if (!content.data && content.size > 0) return fail_memory();
-  if (allows_plan_alone(options) && bundle_is_marked(content)) {
-    TRY(bundle_adopt(self->settings.name, content, &self->bundle));
-    return stored_start(self);
+  if (allows_plan_alone(options)) {
+    TRY(files_adopt(&self->files, self->settings.name, content, allows_cache(options)));
+  } else {
+    self->files.original = content;
   }
-  if (allows_plan_alone(options) && allows_cache(options) && content.data) {
-    self->bundle = cache_find(self->settings.name, content);
-    self->original = content;
-    ferrule_status status = stored_start(self);
-    if (status != NATIVE_NOT_COVERED) return status;
-  }
-  self->original = (bytes){0};
-  ferrule_status status = open_in_runtime(self, options, content);
-  free((void *)content.data);
-  return status;
+  return start(self, options);
 }
 
 /* Succeeds on all ranks or on none. `status` is how this rank has fared so far. */
@@ -122,7 +124,7 @@ ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *
   ferrule_status status = check_request(path, &options, &words, result);
   int64_t seed;
   if (status == FERRULE_OK && !options.seed) status = seed_from_environment(&options.seed, &seed);
-  profile_mark start = profile_now();
+  profile_mark began = profile_now();
   model *self = NULL;
   if (status == FERRULE_OK) status = model_new(path, &options, &self);
   if (status == FERRULE_OK) status = capture_configure(&self->captures);
@@ -135,7 +137,7 @@ ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *
     object_release(self);
     return status;
   }
-  if (profiling()) model_profile(self, start, "load", !self->plan);
+  if (profiling()) model_profile(self, began, "load", self->programs.forward);
   TRY(handle_store(self, &result->id));
   self->id = result->id;
   return FERRULE_OK;

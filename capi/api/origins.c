@@ -10,7 +10,7 @@
 typedef struct {
   object base;
   model *model;
-  uint32_t changes; /* the model's, at the time */
+  uint32_t generation; /* the model's, at the time */
   dict *inputs;
   dict *values;  /* copies of the inputs, whose memory may be the caller's */
   dict *results; /* their keys alone */
@@ -80,7 +80,7 @@ ferrule_status origin_record(model *of, const dict *inputs, const dict *results)
   origin *self = object_new(KIND_ORIGIN, sizeof(origin), clear);
   if (!self) return fail_memory();
   self->model = object_retain(of);
-  self->changes = of->changes;
+  self->generation = of->generation;
   ferrule_status status = fill(self, inputs, results);
   object_release(self);
   return status;
@@ -108,7 +108,7 @@ static ferrule_status differentiate(const origin *self, ferrule_model handle,
   settings.reversed = false;
   call->settings = &settings;
   ferrule_status status =
-      outer.self->changes == self->changes
+      outer.self->generation == self->generation
           ? model_differentiate(&outer, call)
           : fail(FERRULE_ERROR_MODEL,
                  "%s: the model has changed since it gave this result. Run it again first.",

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "dict.h"
-#include "model.h"
+#include "model/model.h"
 
 /* Whether any of the inputs requires gradients. */
 bool origin_is_needed(const dict *inputs);

@@ -7,9 +7,8 @@
 
 #include "base/array.h"
 #include "base/error.h"
-#include "model.h"
+#include "model/model.h"
 #include "python/runtime.h"
-#include "stored.h"
 #include "tensor.h"
 
 /* Until a bundle has a peer, there is no module to tune. */
@@ -39,25 +38,27 @@ ferrule_status ferrule_model_remap_devices(ferrule_model handle) {
 ferrule_status ferrule_model_metadata(ferrule_model handle, const char *key, const char **text,
                                       int64_t *size) {
   model *self;
-  TRY(handle_enter(handle.id, KIND_MODEL, &self));
-  ferrule_status status = self->bundle
-                              ? bundle_metadata(self->bundle, key, text, size)
-                              : runtime_call("model_metadata", "Ms>s", handle, key, text, size);
-  handle_leave(handle.id);
-  return status;
+  TRY(handle_retain(handle.id, KIND_MODEL, &self));
+  ferrule_status status = files_metadata(&self->files, key, text, size);
+  object_release(self);
+  return status == NATIVE_NOT_COVERED
+             ? runtime_call("model_metadata", "Ms>s", handle, key, text, size)
+             : status;
 }
 
 ferrule_status ferrule_file_metadata(const char *path, const char *key, const char **text,
                                      int64_t *size) {
   if (!path) return fail_null("path");
-  bundle *found = NULL;
-  bytes original = {0};
-  TRY(stored_open(path, true, &found, &original));
-  free((void *)original.data);
-  if (!found) return runtime_call("file_metadata", "ss>s", path, key, text, size);
-  ferrule_status status = bundle_metadata(found, key, text, size);
-  bundle_close(found);
-  return status;
+  model_files files = {0};
+  ferrule_status status = files_open(&files, path, true);
+  if (status == FERRULE_OK && files.is_old_bundle && !files.entry) {
+    status = bundle_adopt(path, files.original, &files.own);
+    files.original = (bytes){0};
+  }
+  if (status == FERRULE_OK) status = files_metadata(&files, key, text, size);
+  files_close(&files);
+  return status == NATIVE_NOT_COVERED ? runtime_call("file_metadata", "ss>s", path, key, text, size)
+                                      : status;
 }
 
 /* ---- Attributes. A bundle has the plain ones, as each function would read them. ---- */
@@ -69,8 +70,8 @@ static ferrule_status ask_bundle(ferrule_model handle, const char *prefix, const
   model *self;
   bytes value;
   TRY(handle_enter(handle.id, KIND_MODEL, &self));
-  bool is_there =
-      key && result && !object_has_peer(self) && bundle_find(self->bundle, prefix, key, &value);
+  bool is_there = key && result && !object_has_peer(self) &&
+                  bundle_find(files_main(&self->files), prefix, key, &value);
   ferrule_status status = is_there ? take(value, result, more) : NATIVE_NOT_COVERED;
   handle_leave(handle.id);
   return status;

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "capture.h"
 #include "collectives.h"
-#include "model.h"
+#include "model/model.h"
 #include "python/runtime.h"
 
 typedef struct {

@@ -198,3 +198,14 @@ ferrule_status ferrule_array_init(ferrule_array *array, void *data, int32_t dtyp
   *array = result;
   return FERRULE_OK;
 }
+
+int array_truth(const ferrule_array *array) {
+  if ((array->dtype != FERRULE_BOOL && !dtype_is_integer(array->dtype)) || !array->data ||
+      array->device_type != FERRULE_CPU || (uint32_t)array->rank > FERRULE_MAX_RANK) {
+    return -1;
+  }
+  for (int32_t axis = 0; axis < array->rank; axis++) {
+    if (array->shape[axis] != 1) return -1;
+  }
+  return memcmp(array->data, &(int64_t){0}, dtype_size(array->dtype)) != 0;
+}

@@ -14,6 +14,13 @@ static inline bool dtype_is_real(int32_t dtype) {
   return dtype == FERRULE_REAL16 || dtype == FERRULE_REAL32 || dtype == FERRULE_REAL64;
 }
 
+static inline bool dtype_is_integer(int32_t dtype) {
+  return dtype >= FERRULE_INT8 && dtype <= FERRULE_UINT8;
+}
+
+/* 0 or 1 for one bool or integer on the host, and -1 for anything else, valid or not. */
+int array_truth(const ferrule_array *array);
+
 static inline bool array_has_key(const ferrule_array *array) { return array->key && *array->key; }
 
 int64_t array_elements(const ferrule_array *array);

@@ -16,6 +16,7 @@
 #include "for_python.h"
 #include "options.h"
 #include "threads.h"
+#include "writing.h"
 
 typedef struct row {
   char *subject, *action, *engine;
@@ -123,8 +124,7 @@ void profile_record(profile_mark start, const char *subject, const char *action,
 
 static void finish_trace(void) {
   fputs("\n]}\n", trace);
-  bool failed = ferror(trace);
-  if (fclose(trace) != 0 || failed || rename(partial_path, trace_path) != 0) {
+  if (fclose(trace) != 0 || rename(partial_path, trace_path) != 0) {
     fprintf(stderr, "Ferrule: the trace %s could not be written (%s).\n", trace_path,
             strerror(errno));
     unlink(partial_path);
@@ -134,7 +134,9 @@ static void finish_trace(void) {
 
 static void finish(void) {
   pthread_mutex_lock(&lock);
+  const bool is_held = size_signal_hold(); /* standard error may be a file */
   if (profile_is_on) trace ? finish_trace() : print_summary();
+  size_signal_drop(is_held);
   profile_is_on = false;
   pthread_mutex_unlock(&lock);
 }
@@ -166,8 +168,8 @@ static ferrule_status open_trace(const char *setting) {
   if (replaces && !S_ISREG(earlier.st_mode)) {
     return fail(FERRULE_ERROR_FILE, "%s is no regular file. Correct FERRULE_PROFILE.", trace_path);
   }
-  trace = fopen(partial_path, "we");
-  if (trace && replaces) fchmod(fileno(trace), earlier.st_mode & 0777);
+  unlink(partial_path); /* a killed process may have had our number */
+  trace = file_create(partial_path, 0666, replaces ? &earlier : NULL);
   if (!trace) {
     return fail(FERRULE_ERROR_FILE, "%s cannot be written (%s). Correct FERRULE_PROFILE.",
                 trace_path, strerror(errno));

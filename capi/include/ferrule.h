@@ -345,9 +345,10 @@ ferrule_status ferrule_model_disable_parameter_gradients(ferrule_model model);
 ferrule_status ferrule_model_remap_devices(ferrule_model model);
 
 /* A fact about the model, by `key`: "engine" (the one that ran last, or will run first), "reason"
- * (why that is not the native engine, or ""), "device", "format", "hash" (the file's SHA-256),
- * "returns" ("dict" if `forward` returns one, else ""), "seed" (the one that it was given, or
- * chose because it may draw random numbers, else ""), "kernels" (the native kernel set), or
+ * (why that is not the native engine, or ""), "obstacles" (all such reasons, one a line), "device",
+ * "format", "hash" (the file's SHA-256), "returns" ("dict" if `forward` returns one, else ""),
+ * "seed" (the one that it was given, or chose because it may draw random numbers, else ""),
+ * "compiler" (the version of Ferrule that made its plans), "kernels" (the native kernel set), or
  * "provenance" (one line for a run's log). */
 ferrule_status ferrule_model_info(ferrule_model model, const char *key, const char **text,
                                   int64_t *size);

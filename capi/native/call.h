@@ -1,4 +1,4 @@
-/* One call: the caller's arrays matched to the ports of a variant. */
+/* One call: the caller's arrays matched to the ports of a plan. */
 #pragma once
 
 #include "plan.h"
@@ -19,7 +19,6 @@ typedef struct {
 
 typedef struct {
   const native_plan *plan;
-  const variant *variant;
   bool reversed;
   binding *bindings; /* the inputs that are read, and then the outputs */
   int32_t input_count, output_count;
@@ -29,7 +28,7 @@ typedef struct {
   tensor_call tensors; /* for a tensor variant, which has no batch */
 } call;
 
-/* Why a variant does not take some inputs, from the furthest miss to the nearest. */
+/* Why a plan does not take some inputs, from the furthest miss to the nearest. */
 typedef enum {
   MISS_DEVICE,
   MISS_TOO_MANY,
@@ -45,7 +44,8 @@ typedef enum {
   MISS_SIZES_DIFFER,
   MISS_BATCH_RANGE,
   MISS_CONDITION,
-  MISS_FAILED, /* the inputs' values made it fail, and the message is set */
+  MISS_FLAG,
+  MISS_FAILED, /* matching failed: `tensors.failure` and the message are set */
   MISS_NONE
 } miss_kind;
 
@@ -60,15 +60,18 @@ static inline int32_t caller_axis(const call *call, const ferrule_array *array, 
   return call->reversed ? array->rank - 1 - axis : axis;
 }
 
-/* Validates the inputs, and finds room for the bindings. */
-ferrule_status begin_call(call *call, workspace *space, const native_plan *plan, bool reversed,
-                          const ferrule_array *inputs, int32_t input_count, int32_t output_count);
+ferrule_status validate_inputs(const ferrule_array *inputs, int32_t input_count,
+                               int32_t output_count);
 
-/* Binds the inputs to one variant, and finds the batch's shape. */
-miss match_variant(call *call, const variant *variant, const ferrule_array *inputs, int32_t count);
+/* Binds valid inputs to one plan, and finds the batch's shape. It needs the plan's turn. */
+miss match_plan(call *call, const native_plan *plan, const native_settings *settings,
+                const ferrule_array *inputs, int32_t input_count, int32_t output_count);
 
-/* The same for the first variant that takes them, or else NATIVE_NOT_COVERED. */
-ferrule_status match_inputs(call *call, const ferrule_array *inputs, int32_t count);
+/* The same for the first plan of a program that takes them, or else NATIVE_NOT_COVERED. If it
+ * succeeds, the caller has that plan's turn. */
+ferrule_status match_program(call *call, const native_plan *first, const native_settings *settings,
+                             const ferrule_array *inputs, int32_t input_count,
+                             int32_t output_count);
 
 /* A result's shape, in the model's axis order. */
 void result_shape(const call *call, const plan_port *port, int64_t *shape);

@@ -1,4 +1,4 @@
-/* Says why a plan does not cover a call. */
+/* Says why no plan of a program takes a call. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,11 +11,11 @@ typedef struct {
   char text[512];
 } phrase;
 
-/* The keys of the inputs that a variant needs. */
+/* The keys of the inputs that a plan needs. */
 static phrase input_names(const call *call) {
   phrase names = {""};
-  for (uint32_t i = 0; i < call->variant->spec.input_count; i++) {
-    const plan_port *port = &call->variant->inputs[i];
+  for (uint32_t i = 0; i < call->plan->spec.input_count; i++) {
+    const plan_port *port = &call->plan->inputs[i];
     if (!(port->flags & PORT_ABSENT)) list_key(names.text, sizeof names.text, call->plan, port);
   }
   return names;
@@ -31,44 +31,64 @@ static shape_text port_shape(const call *call, miss miss) {
     tensors_port_shape(&call->tensors, call->tensors.misfit_port, shape);
   shape_text text = format_shape(port->rank, shape, call->reversed);
   /* Of a tensor variant's free axes, none need be a batch. */
-  for (char *word; call->variant->tensors && (word = strstr(text.text, "batch"));) {
+  for (char *word; call->plan->tensors && (word = strstr(text.text, "batch"));) {
     *word = '*';
     memmove(word + 1, word + strlen("batch"), strlen(word + strlen("batch")) + 1);
   }
   return text;
 }
 
-/* Leaves `call` matched as far as it goes to the variant that comes nearest. */
-static miss nearest_miss(call *call, const ferrule_array *inputs, int32_t count) {
-  const variant *nearest = call->plan->variants;
+/* The call that is to be explained. */
+typedef struct {
+  const native_plan *first;
+  const native_settings *settings;
+  const ferrule_array *inputs;
+  int32_t count;
+} question;
+
+static miss miss_of(call *call, const native_plan *plan, const question *asked) {
+  if (take_turn(plan) != FERRULE_OK) return (miss){.kind = MISS_FLAG};
+  const miss found = match_plan(call, plan, asked->settings, asked->inputs, asked->count, 0);
+  end_turn(plan, FERRULE_OK);
+  return found;
+}
+
+/* Leaves `call` matched as far as it goes to the plan that comes nearest. */
+static miss nearest_miss(call *call, const question *asked) {
+  const native_plan *nearest = asked->first;
   miss_kind best = MISS_DEVICE;
-  for (int32_t i = 0; i < call->plan->variant_count; i++) {
-    miss_kind kind = match_variant(call, &call->plan->variants[i], inputs, count).kind;
-    /* A variant without batch axes is there for a special case: its shapes would mislead. */
-    if (kind > best && (call->batch_rank > 0 || call->variant->tensors || kind != MISS_SHAPE ||
-                        inputs->rank < 2)) {
+  for (const native_plan *plan = asked->first; plan; plan = plan->next) {
+    miss_kind kind = miss_of(call, plan, asked).kind;
+    /* A plan without batch axes is there for a special case: its shapes would mislead. */
+    if (kind > best && (kind != MISS_SHAPE || plan->spec.batch_rank > 0 || plan->tensors ||
+                        asked->inputs->rank < 2)) {
       best = kind;
-      nearest = call->variant;
+      nearest = plan;
     }
   }
-  return match_variant(call, nearest, inputs, count);
+  return miss_of(call, nearest, asked);
 }
 
-static const char *axes_hint(call call, const ferrule_array *inputs, int32_t count) {
-  call.reversed = !call.reversed;
-  if (match_inputs(&call, inputs, count) != FERRULE_OK) return "";
-  return call.reversed ? " If the batch is your last index, load with axes=\"reversed\"."
-                       : " If the batch is your first index, load with axes=\"same\".";
+static const char *axes_hint(const question *asked) {
+  native_settings other = *asked->settings;
+  other.reversed = !other.reversed;
+  call call;
+  if (match_program(&call, asked->first, &other, asked->inputs, asked->count, 0) != FERRULE_OK)
+    return "";
+  end_turn(call.plan, FERRULE_OK);
+  return other.reversed ? " If the batch is your last index, load with axes=\"reversed\"."
+                        : " If the batch is your first index, load with axes=\"same\".";
 }
 
-static ferrule_status explain_shape(call *call, const char *name, miss miss,
-                                    const ferrule_array *inputs, int32_t count) {
+static ferrule_status explain_shape(call *call, miss miss, const question *asked) {
+  const char *name = asked->settings->name;
+  const ferrule_array *inputs = asked->inputs;
   int32_t number = miss.array - inputs + 1;
   const char *order = call->reversed ? "Fortran " : "";
   shape_text found = format_shape(miss.array->rank, miss.array->shape, false);
   shape_text expected = port_shape(call, miss);
   shape_text batch = format_shape(call->batch_rank, call->batch, call->reversed);
-  const char *hint = axes_hint(*call, inputs, count);
+  const char *hint = axes_hint(asked);
   if (miss.kind == MISS_BATCH_DIFFERS) {
     return fail(FERRULE_ERROR_SHAPE,
                 "%s: input %d has %sshape %s, but the model takes %s and an earlier input has a "
@@ -97,14 +117,14 @@ static ferrule_status not_on_host(const char *name, const char *role, int32_t nu
               name, role, number);
 }
 
-static ferrule_status explain(const native_plan *plan, const native_settings *settings,
+ferrule_status native_explain(const native_plan *first, const native_settings *settings,
                               const ferrule_array *inputs, int32_t input_count,
                               const ferrule_array *outputs, int32_t output_count) {
   const char *name = settings->name;
+  const question asked = {first, settings, inputs, input_count};
   call call;
-  TRY(begin_call(&call, &thread_workspace, plan, settings->reversed, inputs, input_count, 0));
-  call.tensors.name = name;
-  miss miss = nearest_miss(&call, inputs, input_count);
+  TRY(validate_inputs(inputs, input_count, 0));
+  miss miss = nearest_miss(&call, &asked);
   int32_t number = miss.array ? miss.array - inputs + 1 : 0;
   switch (miss.kind) {
     case MISS_DEVICE:
@@ -126,17 +146,11 @@ static ferrule_status explain(const native_plan *plan, const native_settings *se
       return fail(FERRULE_ERROR_KEY, "%s: input %d repeats the key \"%s\". Give each input once.",
                   name, number, miss.array->key);
     case MISS_LACKING:
-      return fail(
-          call.variant->spec.flags & VARIANT_IGNORES_KEYS || miss.port->flags & PORT_NEEDS_KEY
-              ? FERRULE_ERROR_KEY
-              : FERRULE_ERROR_ARGUMENT,
-          "%s: the call has no input for \"%s\". The model takes %s.", name,
-          port_key(plan, miss.port), input_names(&call).text);
-    case MISS_OPTIONAL:
-      return fail(FERRULE_ERROR_ENGINE,
-                  "%s: input %d fills \"%s\", but the native plan takes exactly %s, in that order. "
-                  "Pass those, or load with engine=\"auto\".",
-                  name, number, port_key(plan, miss.port), input_names(&call).text);
+      return fail(call.plan->spec.flags & VARIANT_IGNORES_KEYS || miss.port->flags & PORT_NEEDS_KEY
+                      ? FERRULE_ERROR_KEY
+                      : FERRULE_ERROR_ARGUMENT,
+                  "%s: the call has no input for \"%s\". The model takes %s.", name,
+                  port_key(call.plan, miss.port), input_names(&call).text);
     case MISS_DTYPE:
       return fail(FERRULE_ERROR_DTYPE,
                   "%s: input %d is %s, but the model takes %s. Convert it first.", name, number,
@@ -153,23 +167,17 @@ static ferrule_status explain(const native_plan *plan, const native_settings *se
                   name, call.tensors.unmet);
     case MISS_FAILED:
       return call.tensors.failure;
+    case MISS_OPTIONAL:
+    case MISS_FLAG:
     case MISS_NONE:
       break;
     default:
-      return explain_shape(&call, name, miss, inputs, input_count);
+      return explain_shape(&call, miss, &asked);
   }
   for (int32_t i = 0; i < output_count; i++) {
     if (outputs[i].device_type != FERRULE_CPU) return not_on_host(name, "output", i + 1);
   }
-  return fail(FERRULE_ERROR_ENGINE,
-              "%s: the native engine cannot run this call. Load with engine=\"auto\".", name);
-}
-
-ferrule_status native_explain(const native_plan *plan, const native_settings *settings,
-                              const ferrule_array *inputs, int32_t input_count,
-                              const ferrule_array *outputs, int32_t output_count) {
-  take_turn(plan);
-  return end_turn(plan, explain(plan, settings, inputs, input_count, outputs, output_count));
+  return NATIVE_NOT_COVERED;
 }
 
 void list_key(char *text, size_t size, const native_plan *plan, const plan_port *port) {

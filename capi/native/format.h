@@ -1,12 +1,12 @@
 /* The serialised plan, which ferrule/_native/format.py writes and docs/internals/plan.md describes.
  *
- * A plan is a header, the size of each form, its variants, ports and steps, a data section, and
- * then the forms. Every field is little-endian. Nothing in it depends on the CPU that runs it.
+ * A plan does one thing for one signature of inputs. It is a header, a list of forms, its ports and
+ * steps, and then a data section. Every field is little-endian. Nothing in it depends on the CPU.
  *
- * A *form* is a constant in the layout that a kernel reads. The executors find forms in a table,
- * whose entry 0 is the data section. Each starts at a multiple of PLAN_ALIGNMENT, and a vector may
- * be read from its last byte. The table and the addresses in it last as long as the plan, but the
- * values of any entry after the first may change between calls.
+ * A *form* is a constant in the layout that a kernel reads, which the model's store holds for all
+ * plans. The executors find forms in a table, whose entry 0 is the data section. Each starts at a
+ * multiple of PLAN_ALIGNMENT, and a vector may be read from its last byte. The addresses last as
+ * long as the plan, but the values of any entry after the first may change between calls.
  */
 #pragma once
 
@@ -26,15 +26,9 @@ enum {
 };
 
 typedef struct {
-  char magic[8];
-  uint64_t checksum; /* the sum of all later 64-bit words */
-  uint32_t version;
-  uint32_t variant_count, port_count, step_count;
-  uint32_t result_count; /* the same in every variant */
-  uint32_t row_bytes;    /* scratch memory for one row */
-  uint64_t data_bytes;
-  uint64_t form_count; /* with the data section, which has no size among the others' */
-} plan_header;
+  char name[72]; /* ends with a NUL */
+  uint64_t size;
+} plan_form;
 
 /* Where a constant starts: so many bytes into an entry of the table of forms. */
 typedef struct {
@@ -49,20 +43,29 @@ enum {
   VARIANT_SKIPS_ONE = 1,    /* no batch axis may have extent 1 */
   VARIANT_IGNORES_KEYS = 2, /* inputs with unknown keys are left unread */
   VARIANT_ORDERED = 4,      /* inputs must come in the order of the ports */
-  /* In place of steps it has the record of tensors/record.h: `step_count` words at `first_step`
-   * times PLAN_ALIGNMENT in the data section. It has no batch, and `batch_axes` is 1 for any axis
-   * whose extent is not fixed. */
+  /* In place of steps it has the record of tensors/record.h. It has no batch, and `batch_axes` is 1
+   * for any axis whose extent is not fixed. */
   VARIANT_TENSORS = 8
 };
 
-/* The steps for one signature of inputs. Its ports are its inputs and then its results. */
+/* The calls that a plan takes. Its ports are its inputs and then its results. */
 typedef struct {
   uint32_t flags;
   uint32_t batch_rank;
   uint32_t least_batch, most_batch; /* bound each batch axis; UINT32_MAX is no bound */
-  uint32_t first_port, input_count;
-  uint32_t first_step, step_count;
+  uint32_t input_count, result_count;
 } plan_variant;
+
+typedef struct {
+  char magic[8];
+  uint64_t checksum; /* the sum of all later 64-bit words */
+  uint32_t version;
+  uint32_t form_count, step_count;
+  uint32_t row_bytes; /* scratch memory for one row */
+  plan_variant variant;
+  uint64_t record, record_words; /* in the data section */
+  uint64_t data_bytes;
+} plan_header;
 
 enum {
   PORT_NEEDS_KEY = 1,  /* never filled by position */
@@ -70,7 +73,10 @@ enum {
   PORT_UNREAD = 4,     /* must be given, but may be any array */
   PORT_ABSENT = 8,     /* must not be given */
   PORT_JOINED = 16,    /* ports with one offset share their last axis, split as the caller likes */
-  PORT_NEEDS_32_BITS = 32 /* narrower integers do not convert: the model's sums would wrap */
+  PORT_NEEDS_32_BITS = 32, /* narrower integers do not convert: the model's sums would wrap */
+  /* With PORT_UNREAD, for a bool parameter: it must be one bool or integer with this value. */
+  PORT_FALSE = 64,
+  PORT_TRUE = 128
 };
 
 /* The axis runs over the batch axes whose bits are set, in order, and then over `extent`. */

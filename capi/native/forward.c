@@ -16,7 +16,7 @@ static ferrule_status refuse_outputs(const call *call, const char *name, const c
                                      int32_t count) {
   char keys[512] = "";
   for (int32_t i = 0; i < call->plan->result_count; i++) {
-    list_key(keys, sizeof keys, call->plan, &call->variant->results[i]);
+    list_key(keys, sizeof keys, call->plan, &call->plan->results[i]);
   }
   if (key) {
     return fail(FERRULE_ERROR_KEY, "%s: an output has the key \"%s\", but the model returns %s.",
@@ -30,7 +30,7 @@ static ferrule_status refuse_outputs(const call *call, const char *name, const c
 
 static ferrule_status bind_outputs(call *call, const char *name, const ferrule_array *outputs,
                                    int32_t count) {
-  const plan_port *results = call->variant->results, *end = results + call->plan->result_count;
+  const plan_port *results = call->plan->results, *end = results + call->plan->result_count;
   if (!count) return refuse_outputs(call, name, NULL, count);
   if (!outputs) return fail_null("outputs");
   for (int32_t i = 0; i < count; i++) {
@@ -72,12 +72,11 @@ static ferrule_status check_inputs_fit(const call *call, const char *name,
   return FERRULE_OK;
 }
 
-static ferrule_status run_variant(call *call, workspace *space, int32_t threads) {
-  if (!call->variant->tensors) return execute(call, space, threads);
+static ferrule_status run_plan(call *call, workspace *space, int32_t threads) {
+  if (!call->plan->tensors) return execute(call, space, threads);
   for (int32_t i = 0; i < call->output_count; i++) {
     const binding *bound = &call->bindings[call->input_count + i];
-    call->tensors.outputs[i] =
-        (tensor_argument){bound->array, bound->port - call->variant->results};
+    call->tensors.outputs[i] = (tensor_argument){bound->array, bound->port - call->plan->results};
   }
   call->tensors.output_count = call->output_count;
   return tensors_run(&call->tensors);
@@ -100,7 +99,7 @@ static address_range range_of(const ferrule_array *array) {
 
 /* A later block may fail or overflow, or read what an earlier block would have overwritten. */
 static bool needs_staging(const call *call) {
-  const tensor_program *tensors = call->variant->tensors;
+  const tensor_program *tensors = call->plan->tensors;
   if (tensors && !tensors_write_early(&call->tensors)) return false;
   if (tensors && last_stage(tensors)->header.may_fail) return true;
   const binding *outputs = call->bindings + call->input_count;
@@ -173,7 +172,7 @@ static ferrule_status execute_staged(call *call, workspace *space, const native_
     bound[i].array = &stand_ins[i];
     free_space += staged_bytes(&outputs[i]);
   }
-  TRY(run_variant(call, space, settings->threads));
+  TRY(run_plan(call, space, settings->threads));
 
   for (int32_t i = 0; i < count; i++) {
     if (narrows(&outputs[i], bound[i].port->dtype)) {
@@ -184,39 +183,46 @@ static ferrule_status execute_staged(call *call, workspace *space, const native_
   return FERRULE_OK;
 }
 
-static __attribute__((noinline)) ferrule_status
-forward_batch(const native_plan *plan, const native_settings *settings, const ferrule_array *inputs,
-              int32_t input_count, const ferrule_array *outputs, int32_t output_count) {
-  workspace *space = &thread_workspace;
-  call call;
-  TRY(begin_call(&call, space, plan, settings->reversed, inputs, input_count, output_count));
-  call.tensors.name = settings->name;
-  call.tensors.threads = settings->threads;
-  TRY(match_inputs(&call, inputs, input_count));
-  TRY(bind_outputs(&call, settings->name, outputs, output_count));
-  if (call.rows == 0) return FERRULE_OK;
+static ferrule_status run_matched(call *call, const native_settings *settings,
+                                  const ferrule_array *inputs, const ferrule_array *outputs,
+                                  int32_t output_count) {
+  if (settings->must_be_pure && call->plan->has_state) {
+    return fail(FERRULE_ERROR_ENGINE,
+                "%s: evaluate must change nothing, but the model has state or draws random "
+                "numbers. Call forward.",
+                settings->name);
+  }
+  TRY(bind_outputs(call, settings->name, outputs, output_count));
+  if (call->rows == 0) return FERRULE_OK;
 
+  workspace *space = &thread_workspace;
   fp_state host = fp_enter();
-  ferrule_status status = check_inputs_fit(&call, settings->name, inputs);
+  ferrule_status status = check_inputs_fit(call, settings->name, inputs);
   if (status == FERRULE_OK) {
-    status = needs_staging(&call) ? execute_staged(&call, space, settings, outputs)
-                                  : run_variant(&call, space, settings->threads);
+    status = needs_staging(call) ? execute_staged(call, space, settings, outputs)
+                                 : run_plan(call, space, settings->threads);
   }
   fp_leave(host);
   return status;
 }
 
-ferrule_status native_forward(const native_plan *plan, const native_settings *settings,
+static __attribute__((noinline)) ferrule_status forward_batch(
+    const native_plan *first, const native_settings *settings, const ferrule_array *inputs,
+    int32_t input_count, const ferrule_array *outputs, int32_t output_count) {
+  call call;
+  TRY(match_program(&call, first, settings, inputs, input_count, output_count));
+  return end_turn(call.plan, run_matched(&call, settings, inputs, outputs, output_count));
+}
+
+ferrule_status native_forward(const native_plan *first, const native_settings *settings,
                               const ferrule_array *inputs, int32_t input_count,
                               const ferrule_array *outputs, int32_t output_count) {
-  if (input_count > 0 && inputs && outputs && (uint32_t)inputs->rank <= FERRULE_MAX_RANK) {
-    const variant *variant = plan->short_ways[inputs->rank];
-    if (variant && input_count == (int32_t)variant->spec.input_count &&
-        output_count == plan->result_count &&
-        forward_single_row(plan, variant, settings->reversed, inputs, outputs)) {
-      return FERRULE_OK;
-    }
+  const native_plan *plan = input_count > 0 && inputs && outputs ? first : NULL;
+  while (plan && plan->short_way_rank != inputs->rank) plan = plan->next;
+  if (plan && input_count == (int32_t)plan->spec.input_count &&
+      output_count == plan->result_count &&
+      forward_single_row(plan, settings->reversed, inputs, outputs)) {
+    return FERRULE_OK;
   }
-  take_turn(plan);
-  return end_turn(plan, forward_batch(plan, settings, inputs, input_count, outputs, output_count));
+  return forward_batch(first, settings, inputs, input_count, outputs, output_count);
 }

@@ -1,4 +1,5 @@
-/* Finds the variant of a plan that takes a call's inputs. */
+/* Finds the plan of a program that takes a call's inputs. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/array.h"
@@ -7,8 +8,8 @@
 
 static const miss MATCHED = {.kind = MISS_NONE};
 
-ferrule_status begin_call(call *call, workspace *space, const native_plan *plan, bool reversed,
-                          const ferrule_array *inputs, int32_t input_count, int32_t output_count) {
+ferrule_status validate_inputs(const ferrule_array *inputs, int32_t input_count,
+                               int32_t output_count) {
   if (input_count < 0 || output_count < 0) {
     return fail(FERRULE_ERROR_ARGUMENT,
                 "The counts of inputs and outputs are %d and %d, but must not be negative.",
@@ -16,24 +17,31 @@ ferrule_status begin_call(call *call, workspace *space, const native_plan *plan,
   }
   if (input_count && !inputs) return fail_null("inputs");
   for (int32_t i = 0; i < input_count; i++) TRY(array_validate(&inputs[i], "input", i));
+  return FERRULE_OK;
+}
+
+static bool begin_call(call *call, const native_plan *plan, const native_settings *settings,
+                       int32_t output_count) {
   call->plan = plan;
-  call->reversed = reversed;
-  const size_t ports = (size_t)plan->most_ports + output_count;
+  call->reversed = settings->reversed;
+  const size_t ports = (size_t)plan->spec.input_count + output_count + 1;
   const size_t port_bytes = sizeof(binding) + sizeof(void *) + sizeof(tensor_argument);
-  call->bindings = workspace_buffer(space, BUFFER_BINDINGS, ports * port_bytes + plan->sizes_bytes);
-  if (!call->bindings) return fail_memory();
+  call->bindings =
+      workspace_buffer(&thread_workspace, BUFFER_BINDINGS, ports * port_bytes + plan->sizes_bytes);
+  if (!call->bindings) return false;
   tensor_call *tensors = &call->tensors;
-  tensors->name = "The model";
+  tensors->name = settings->name;
+  tensors->threads = settings->threads;
   tensors->inputs = (const ferrule_array **)(call->bindings + ports);
   tensors->outputs = (tensor_argument *)(tensors->inputs + ports);
   tensors->sizes = (int64_t *)(tensors->outputs + ports);
-  return FERRULE_OK;
+  return true;
 }
 
 /* Gives each port its input: those with keys first, and then the others in order. */
 static miss assign_inputs(call *call, const ferrule_array *inputs, int32_t count) {
-  const plan_variant *spec = &call->variant->spec;
-  const plan_port *ports = call->variant->inputs;
+  const plan_variant *spec = &call->plan->spec;
+  const plan_port *ports = call->plan->inputs;
   binding *slots = call->bindings;
   for (uint32_t p = 0; p < spec->input_count; p++) slots[p].array = NULL;
 
@@ -76,7 +84,7 @@ static miss_kind match_shape(call *call, const plan_port *port, const ferrule_ar
     plan_axis axis = port->axes[i];
     int64_t extent = input->shape[caller_axis(call, input, i)];
     if (axis.batch_axes) {
-      if (call->variant->tensors) continue;
+      if (call->plan->tensors) continue;
       int64_t *known = &call->batch[__builtin_ctz(axis.batch_axes)];
       if (*known < 0) *known = extent;
       if (*known != extent) kind = MISS_BATCH_DIFFERS;
@@ -102,7 +110,7 @@ static bool place_joined(const call *call, binding *member) {
 }
 
 static bool match_batch(call *call) {
-  const plan_variant *spec = &call->variant->spec;
+  const plan_variant *spec = &call->plan->spec;
   call->rows = 1;
   for (int32_t i = 0; i < call->batch_rank; i++) {
     int64_t extent = call->batch[i];
@@ -115,22 +123,19 @@ static bool match_batch(call *call) {
   return call->rows < INT64_MAX / MAX_ROW_BYTES;
 }
 
-static bool is_integer(int64_t dtype) { return dtype >= FERRULE_INT8 && dtype <= FERRULE_UINT8; }
-
 static bool takes_dtype(const plan_port *port, int32_t dtype) {
   if (dtype == (int32_t)port->dtype) return true;
   if (port->flags & PORT_EXACT_KIND) return false;
   if (port->flags & PORT_NEEDS_32_BITS) return dtype == FERRULE_INT32;
-  return is_real(port->dtype) ? is_real(dtype) : is_integer(port->dtype) && is_integer(dtype);
+  return is_real(port->dtype) ? is_real(dtype)
+                              : dtype_is_integer(port->dtype) && dtype_is_integer(dtype);
 }
 
 static miss match_tensors(call *call) {
   tensor_call *tensors = &call->tensors;
-  tensors->program = call->variant->tensors;
+  tensors->program = call->plan->tensors;
   tensors->reversed = call->reversed;
-  /* The model may have changed while this call waited for its turn. */
-  native_state *state = call->plan->has_state ? call->plan->state : NULL;
-  tensors->state = state && state->generation == call->plan->generation ? state : NULL;
+  tensors->state = call->plan->state;
   for (int32_t i = 0; i < call->input_count; i++) tensors->inputs[i] = call->bindings[i].array;
   call->rows = 1;
   const tensor_fit fit = tensors_match(tensors);
@@ -143,18 +148,26 @@ static miss match_tensors(call *call) {
                                            : MISS_FAILED};
 }
 
-miss match_variant(call *call, const variant *variant, const ferrule_array *inputs, int32_t count) {
-  call->variant = variant;
-  call->batch_rank = variant->spec.batch_rank;
+miss match_plan(call *call, const native_plan *plan, const native_settings *settings,
+                const ferrule_array *inputs, int32_t count, int32_t output_count) {
+  if (!begin_call(call, plan, settings, output_count)) {
+    call->tensors.failure = fail_memory();
+    return (miss){.kind = MISS_FAILED};
+  }
+  call->batch_rank = plan->spec.batch_rank;
   call->input_count = 0;
   for (int32_t i = 0; i < call->batch_rank; i++) call->batch[i] = -1;
   miss assigned = assign_inputs(call, inputs, count);
   if (assigned.kind != MISS_NONE) return assigned;
 
   bool joins = false;
-  for (uint32_t p = 0; p < variant->spec.input_count; p++) {
-    const plan_port *port = &variant->inputs[p];
+  for (uint32_t p = 0; p < plan->spec.input_count; p++) {
+    const plan_port *port = &plan->inputs[p];
     const ferrule_array *input = call->bindings[p].array;
+    if (port->flags & (PORT_FALSE | PORT_TRUE) && input &&
+        array_truth(input) != !!(port->flags & PORT_TRUE)) {
+      return (miss){MISS_FLAG, input, port};
+    }
     if (port->flags & (PORT_ABSENT | PORT_UNREAD)) continue;
     if (input->device_type != FERRULE_CPU) return (miss){MISS_DEVICE, input, port};
     if (!takes_dtype(port, input->dtype)) return (miss){MISS_DTYPE, input, port};
@@ -172,23 +185,28 @@ miss match_variant(call *call, const variant *variant, const ferrule_array *inpu
       return (miss){MISS_JOINED_WIDTH, bound->array, bound->port};
     }
   }
-  if (variant->tensors) return match_tensors(call);
+  if (plan->tensors) return match_tensors(call);
   return match_batch(call) ? MATCHED : (miss){MISS_BATCH_RANGE, NULL, NULL};
 }
 
-ferrule_status match_inputs(call *call, const ferrule_array *inputs, int32_t count) {
-  for (int32_t i = 0; i < call->plan->variant_count; i++) {
-    miss_kind kind = match_variant(call, &call->plan->variants[i], inputs, count).kind;
+ferrule_status match_program(call *call, const native_plan *first, const native_settings *settings,
+                             const ferrule_array *inputs, int32_t input_count,
+                             int32_t output_count) {
+  TRY(validate_inputs(inputs, input_count, output_count));
+  for (const native_plan *plan = first; plan; plan = plan->next) {
+    TRY(take_turn(plan));
+    const miss_kind kind = match_plan(call, plan, settings, inputs, input_count, output_count).kind;
     if (kind == MISS_NONE) return FERRULE_OK;
+    end_turn(plan, FERRULE_OK);
     if (kind == MISS_FAILED) return call->tensors.failure;
   }
   return NATIVE_NOT_COVERED;
 }
 
 void result_shape(const call *call, const plan_port *port, int64_t *shape) {
-  if (call->variant->tensors) {
-    const stage_header *header = &last_stage(call->variant->tensors)->header;
-    const int64_t number = header->inputs + header->slots + (port - call->variant->results);
+  if (call->plan->tensors) {
+    const stage_header *header = &last_stage(call->plan->tensors)->header;
+    const int64_t number = header->inputs + header->slots + (port - call->plan->results);
     tensors_port_shape(&call->tensors, number, shape);
     return;
   }
@@ -201,23 +219,30 @@ void result_shape(const call *call, const plan_port *port, int64_t *shape) {
   }
 }
 
-static ferrule_status describe_results(const native_plan *plan, const ferrule_array *inputs,
-                                       int32_t input_count, ferrule_array *results) {
-  call call;
-  TRY(begin_call(&call, &thread_workspace, plan, false, inputs, input_count, 0));
-  TRY(match_inputs(&call, inputs, input_count));
+static ferrule_status describe(call *call, const ferrule_array *inputs, int32_t input_count,
+                               native_description *found) {
+  const native_plan *plan = call->plan;
+  ferrule_array *results =
+      calloc(1, plan->result_count * sizeof *results + input_count * sizeof(char *));
+  if (!results) return fail_memory();
+  *found = (native_description){plan, results, plan->result_count,
+                                (const char **)(results + plan->result_count)};
   for (int32_t i = 0; i < plan->result_count; i++) {
-    const plan_port *port = &call.variant->results[i];
-    results[i].key = port_key(plan, port);
-    results[i].dtype = port->dtype;
-    results[i].rank = port->rank;
-    result_shape(&call, port, results[i].shape);
+    const plan_port *port = &plan->results[i];
+    results[i] =
+        (ferrule_array){.key = port_key(plan, port), .dtype = port->dtype, .rank = port->rank};
+    result_shape(call, port, results[i].shape);
+  }
+  for (const binding *bound = call->bindings; bound < call->bindings + call->input_count; bound++) {
+    found->input_keys[bound->array - inputs] = port_key(plan, bound->port);
   }
   return FERRULE_OK;
 }
 
-ferrule_status native_describe_results(const native_plan *plan, const ferrule_array *inputs,
-                                       int32_t input_count, ferrule_array *results) {
-  take_turn(plan);
-  return end_turn(plan, describe_results(plan, inputs, input_count, results));
+ferrule_status native_describe(const native_plan *first, const native_settings *settings,
+                               const ferrule_array *inputs, int32_t input_count,
+                               native_description *found) {
+  call call;
+  TRY(match_program(&call, first, settings, inputs, input_count, 0));
+  return end_turn(call.plan, describe(&call, inputs, input_count, found));
 }

@@ -48,15 +48,12 @@ endforeach
 
 native_dep = declare_dependency(
   sources: files(
-    'bundle.c',
     'explain.c',
     'forward.c',
     'match.c',
     'narrowing.c',
-    'naming.c',
     'plan.c',
     'pool.c',
-    'probe.c',
     'rows/bands.c',
     'rows/chunks.c',
     'rows/execute.c',

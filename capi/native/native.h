@@ -5,36 +5,48 @@
 #include <stddef.h>
 
 #include "ferrule.h"
+#include "format.h"
 #include "state.h"
 
+/* What one request, such as `forward`, does for one signature of inputs. A *program* is a list of
+ * them for one request, and is known by its `first`. */
 typedef struct native_plan native_plan;
 
 /* What a model's load options mean for a call. */
 typedef struct {
-  const char *name; /* of the model, for messages */
-  bool reversed;    /* the caller lists axes last to first */
-  int32_t threads;  /* for threads_for_call */
+  const char *name;  /* of the model, for messages */
+  bool reversed;     /* the caller lists axes last to first */
+  bool must_be_pure; /* refuse a plan that uses state or draws noise */
+  int32_t threads;   /* for threads_for_call */
 } native_settings;
 
-/* The plan does not cover these inputs, though another engine may. Nothing was written. */
-enum { NATIVE_NOT_COVERED = -1 };
+enum {
+  NATIVE_NOT_COVERED = -1,  /* no plan takes these inputs, and nothing was written */
+  NATIVE_BAD_INDEX = -2,    /* from a region to the tensor executor, which makes it an error */
+  NATIVE_STATE_IS_LENT = -3 /* try again once the state is back; nothing was written */
+};
 
-/* From a region to the tensor executor, which makes it an error. */
-enum { NATIVE_BAD_INDEX = -2 };
+/* What a plan refers to, all of which outlives it. */
+typedef struct {
+  native_state *state;
+  /* Gives each form its memory. It may be NULL for a plan that lists none. */
+  ferrule_status (*find_forms)(void *context, const plan_form *forms, size_t count, bytes *found);
+  void *context;
+} native_links;
 
 /* Validates and copies a serialised plan, and picks its kernels. */
-ferrule_status native_open(const void *bytes, size_t size, native_plan **plan);
+ferrule_status native_open(bytes content, const native_links *links, native_plan **plan);
 
 /* The same without a copy, for bytes that are aligned, have the margin of `allocate_with_margin`
  * and outlive the plan. `owned`, which may be NULL, is freed with the plan or on failure. */
-ferrule_status native_open_in_place(const void *bytes, size_t size, void *owned,
+ferrule_status native_open_in_place(bytes content, void *owned, const native_links *links,
                                     native_plan **plan);
 
-void native_close(native_plan *plan);
+/* Calls may be running meanwhile, but only one thread may append. */
+void native_append(native_plan *first, native_plan *plan);
 
-/* The state that the plan's calls read and replace, before any is made. It outlives the plan. */
-void native_attach_state(native_plan *plan, native_state *state);
-native_state *native_attached_state(const native_plan *plan);
+/* A whole program. It may be NULL. */
+void native_close(native_plan *first);
 
 bool native_reads_slot(const native_plan *plan, const char *name);
 
@@ -44,27 +56,30 @@ bool native_is_pure(const native_plan *plan);
 /* The name of the kernel set that plans use in this process. */
 const char *native_kernel_set(void);
 
-/* ferrule_model_forward on a plan, or NATIVE_NOT_COVERED. The descriptors have not been validated.
+/* ferrule_model_forward on the plan that takes the inputs. The descriptors have not been validated.
  * Several threads may run one plan at once. */
-ferrule_status native_forward(const native_plan *plan, const native_settings *settings,
+ferrule_status native_forward(const native_plan *first, const native_settings *settings,
                               const ferrule_array *inputs, int32_t input_count,
                               const ferrule_array *outputs, int32_t output_count);
 
-/* Fails with the reason why the plan does not cover a call: FERRULE_ERROR_SHAPE, _DTYPE, _KEY or
- * _ARGUMENT if an input differs from what the plan takes, else FERRULE_ERROR_ENGINE. It is apart
- * from native_forward so that a call which goes on to another engine formats no message. */
-ferrule_status native_explain(const native_plan *plan, const native_settings *settings,
+/* Fails with the reason why no plan takes a call: FERRULE_ERROR_SHAPE, _DTYPE, _KEY or _ARGUMENT if
+ * an input differs from what the nearest takes, else FERRULE_ERROR_ENGINE; or gives
+ * NATIVE_NOT_COVERED if the plans do not show why. It is apart from native_forward so that a call
+ * which goes on to another engine formats no message. */
+ferrule_status native_explain(const native_plan *first, const native_settings *settings,
                               const ferrule_array *inputs, int32_t input_count,
                               const ferrule_array *outputs, int32_t output_count);
 
-int32_t native_result_count(const native_plan *plan);
+/* What a program would do with some inputs. Its keys last as long as the plan. */
+typedef struct {
+  const native_plan *plan; /* that takes them */
+  /* The key, dtype and shape of each, in the model's axis order. The caller frees them. */
+  ferrule_array *results;
+  int32_t result_count;
+  /* For each input, the model's key for it, or NULL if it is not read. They go with `results`. */
+  const char **input_keys;
+} native_description;
 
-/* Sets the key, dtype, rank and shape of every result for these inputs, or returns
- * NATIVE_NOT_COVERED. Axes are in the model's order, and the keys last as long as the plan. */
-ferrule_status native_describe_results(const native_plan *plan, const ferrule_array *inputs,
-                                       int32_t input_count, ferrule_array *results);
-
-/* For each input, the key of the model's parameter that it fills, or NULL if the model never looks
- * at it. */
-ferrule_status native_name_inputs(const native_plan *plan, const ferrule_array *inputs,
-                                  int32_t input_count, const char **keys);
+ferrule_status native_describe(const native_plan *first, const native_settings *settings,
+                               const ferrule_array *inputs, int32_t input_count,
+                               native_description *found);

@@ -1,4 +1,4 @@
-/* A plan in memory, after validation. Nothing in it changes while it is open. */
+/* A plan in memory, after validation. */
 #pragma once
 
 #include "kernels.h"
@@ -8,44 +8,44 @@
 
 enum { SHORT_WAY_PORTS = 8 }; /* the most inputs, and the most results */
 
-/* A variant, with what calls need of it worked out. */
-typedef struct {
+struct native_plan {
+  _Atomic(native_plan *) next; /* in its program; the only member that changes */
+  int32_t short_way_rank;      /* of the first input, or INT32_MIN if it has no short way */
+  const kernel_set *kernels;
   plan_variant spec;
   const plan_port *inputs, *results;
-  const plan_step *steps;
-  tensor_program *tensors; /* if it has no steps over rows, but a record */
-  int32_t lanes;           /* the width of a block is a multiple of this */
-  int64_t row_cost;        /* roughly, in real32 multiply-adds */
-} variant;
+  int32_t result_count;
 
-struct native_plan {
-  const kernel_set *kernels;
-  const char *data;
-  bytes *forms; /* the first is `data` */
+  const plan_step *steps;
+  uint32_t step_count;
   ptrdiff_t row_bytes;
-  int32_t result_count, variant_count;
-  int32_t most_ports; /* of any variant */
-  size_t sizes_bytes; /* that a tensor variant needs while it is matched */
+  int32_t lanes;    /* the width of a block is a multiple of this */
+  int64_t row_cost; /* roughly, in real32 multiply-adds */
+
+  tensor_program *tensors; /* if it has no steps over rows, but a record */
+  size_t sizes_bytes;      /* that the record needs while it is matched */
   bool has_state;
   native_state *state;
-  unsigned generation; /* of the state, when it was attached */
-  /* For each rank of the first input, the first variant that has the short way, or NULL. */
-  const variant *short_ways[FERRULE_MAX_RANK + 1];
-  char *bytes; /* if they are its own */
-  variant variants[];
+
+  void *owned;   /* its bytes, if they are its own */
+  bytes forms[]; /* the first is the data section */
 };
 
 static inline const char *port_key(const native_plan *plan, const plan_port *port) {
-  return plan->data + port->key;
+  return (const char *)plan->forms[0].data + port->key;
 }
 
-/* Calls that use state take turns. */
-static inline void take_turn(const native_plan *plan) {
-  if (plan->has_state && plan->state) pthread_mutex_lock(&plan->state->turn);
+/* Calls that use state take turns. NATIVE_STATE_IS_LENT if it is not here to be used. */
+static inline ferrule_status take_turn(const native_plan *plan) {
+  if (!plan->has_state) return FERRULE_OK;
+  pthread_mutex_lock(&plan->state->turn);
+  if (!plan->state->is_lent) return FERRULE_OK;
+  pthread_mutex_unlock(&plan->state->turn);
+  return NATIVE_STATE_IS_LENT;
 }
 
 static inline ferrule_status end_turn(const native_plan *plan, ferrule_status status) {
-  if (plan->has_state && plan->state) pthread_mutex_unlock(&plan->state->turn);
+  if (plan->has_state) pthread_mutex_unlock(&plan->state->turn);
   return status;
 }
 
@@ -54,9 +54,8 @@ static inline size_t scratch_bytes(const native_plan *plan, int64_t rows) {
   return plan->row_bytes * rows + PLAN_ALIGNMENT;
 }
 
-static inline void run_steps_on_rows(const native_plan *plan, const variant *variant,
-                                     const frame *frame) {
-  const plan_step *step = variant->steps, *end = step + variant->spec.step_count;
+static inline void run_steps_on_rows(const native_plan *plan, const frame *frame) {
+  const plan_step *step = plan->steps, *end = step + plan->step_count;
   for (; step < end; step++) {
     plan->kernels->rows[kind_of(step->dtype)]->on_rows[step->kind](step, frame);
   }

@@ -6,6 +6,8 @@
 #include "base/array.h"
 #include "base/error.h"
 
+atomic_uint kind_changes;
+
 void state_clear(native_state *state) {
   for (int32_t i = 0; i < state->count; i++) {
     free((char *)state->entries[i].array.key);
@@ -51,6 +53,7 @@ ferrule_status state_reserve(native_state *state, const ferrule_array *like) {
 const ferrule_array *state_replace(native_state *state, const ferrule_array *like) {
   ferrule_array *array = &entry_of(state, like->key)->array;
   state->is_news = true;
+  if (array->dtype && array->dtype != like->dtype) kind_changes++;
   array->dtype = like->dtype;
   array->rank = like->rank;
   memcpy(array->shape, like->shape, like->rank * sizeof *like->shape);

@@ -20,10 +20,13 @@ typedef struct {
 typedef struct {
   state_entry *entries;
   int32_t count;
-  pthread_mutex_t turn;   /* which the functions below leave to their callers */
-  atomic_uint generation; /* a plan that was attached in an earlier one may not use it */
-  bool is_news;           /* an entry has been replaced since somebody cleared this */
+  pthread_mutex_t turn; /* which the functions below leave to their callers */
+  bool is_lent;         /* the true values are elsewhere, so no plan may use these */
+  bool is_news;         /* an entry has been replaced since somebody cleared this */
 } native_state;
+
+/* Counts the times, over all models, that results may have come to be of other kinds. */
+extern atomic_uint kind_changes;
 
 /* Drops all entries. */
 void state_clear(native_state *state);

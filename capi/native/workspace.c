@@ -17,6 +17,11 @@ static void release(void *pointer) {
   *space = (workspace){0};
 }
 
+void workspace_replace(workspace *space, const workspace *former) {
+  release(space);
+  *space = *former;
+}
+
 static void create_key(void) { has_key = pthread_key_create(&at_thread_exit, release) == 0; }
 
 void *workspace_grow(workspace *space, int which, size_t size) {

@@ -31,6 +31,9 @@ typedef struct {
 
 extern _Thread_local workspace thread_workspace;
 
+/* Frees its buffers, and gives it those that were taken from it earlier. */
+void workspace_replace(workspace *space, const workspace *former);
+
 void *workspace_grow(workspace *space, int which, size_t size);
 
 /* At least `size` bytes, which is not 0, aligned for any vector; or NULL. Growing loses what the

@@ -2,6 +2,8 @@
 #include "base/error.h"
 #include "interpreter.h"
 
+bool interpreter_is_running(void) { return false; }
+
 ferrule_status interpreter_start(void) {
   return fail(FERRULE_ERROR_RUNTIME,
               "This needs Python, but the program is linked with a Ferrule that runs bundles only. "

@@ -74,17 +74,7 @@ ferrule_status ferrule_internal_dict_append(void *dict, const char *key, void *t
 /* Sets what ferrule_model_info reports for `key`. */
 ferrule_status ferrule_internal_model_set_fact(void *model, const char *key, const char *value);
 
-/* Gives the model a plan, or takes it away if `size` is 0. */
-ferrule_status ferrule_internal_model_set_plan(void *model, const void *plan, size_t size);
-
-/* Has the next call run `model_refresh` first, until a plan is set. Says whether there is a plan.
- */
-int32_t ferrule_internal_model_outdate_plan(void *model);
-
 /* Whether ferrule_model_follow_ftorch was called. */
 int32_t ferrule_internal_model_follows_ftorch(void *model);
-
-/* Whether to offer `model_lower` the inputs of calls that no plan covers. */
-void ferrule_internal_model_await_examples(void *model, int32_t wanted);
 
 #pragma GCC visibility pop

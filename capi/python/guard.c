@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/openmp.h"
+#include "base/writing.h"
 #include "bridge.h"
 #include "host/for_python.h"
 #include "host/stream_locale.h"
@@ -94,9 +95,11 @@ static ferrule_status run_guarded(guarded_call *call) {
   guarded_call *outer_call = current_call;
   current_call = call;
   limit_threads(call);
+  const bool holds_size_signal = size_signal_hold(); /* Python and torch write files too */
 
   ferrule_status status = run_with_plain_numbers(call);
 
+  size_signal_drop(holds_size_signal);
   if (call->host_threads) openmp_current()->set_num_threads(call->host_threads);
   current_call = outer_call;
   fesetenv(&host_environment);

@@ -118,13 +118,17 @@ static ferrule_status import_runtime(bool embedded) {
   return status;
 }
 
+bool interpreter_is_running(void) {
+  int (*is_running)(void) = dlsym(RTLD_DEFAULT, "Py_IsInitialized");
+  return is_running && is_running();
+}
+
 static ferrule_status start(void) {
   char executable[PATH_MAX];
   void *library = RTLD_DEFAULT;
-  int (*is_running)(void) = dlsym(library, "Py_IsInitialized");
-  bool embedded = !is_running || !is_running();
+  bool embedded = !interpreter_is_running();
   if (embedded) TRY(environment_executable(executable));
-  if (!is_running) TRY(environment_open_library(executable, &library));
+  if (!dlsym(library, "Py_IsInitialized")) TRY(environment_open_library(executable, &library));
   TRY(bind_functions(library));
   if (embedded) TRY(initialise(executable));
   return import_runtime(embedded);

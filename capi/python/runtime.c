@@ -34,6 +34,8 @@ void ferrule_internal_connect(ferrule_internal_dispatch dispatch) { dispatcher =
 
 bool runtime_is_connected(void) { return dispatcher != NULL; }
 
+bool runtime_is_running(void) { return dispatcher || interpreter_is_running(); }
+
 void runtime_set_stream(int32_t device_index, void *stream) {
   current_stream = (ferrule_internal_value){.integer = device_index, .pointer = stream};
 }

@@ -29,6 +29,9 @@ ferrule_status runtime_call(const char *name, const char *signature, ...);
 
 bool runtime_is_connected(void);
 
+/* Whether the process has an interpreter, be it the host's own. */
+bool runtime_is_running(void);
+
 /* The CUDA stream that this thread's calls run on from now. */
 void runtime_set_stream(int32_t device_index, void *stream);
 

@@ -139,7 +139,7 @@ static void run_rows(const call *call, char *scratch, int64_t first, int64_t row
   const frame frame = {call->plan->forms, scratch, call->plan->row_bytes, rows};
   const binding *bound = call->bindings;
   for (int32_t i = 0; i < call->input_count; i++) copy_rows(call, bound++, &frame, first);
-  run_steps_on_rows(call->plan, call->variant, &frame);
+  run_steps_on_rows(call->plan, &frame);
   for (int32_t i = 0; i < call->output_count; i++) copy_rows(call, bound++, &frame, first);
 }
 
@@ -171,7 +171,7 @@ static void run_block(const call *call, char *scratch, int64_t first, int64_t ro
   const binding *bound = call->bindings;
   if (rows < width) clear_inputs(call, &frame);
   for (int32_t i = 0; i < call->input_count; i++) copy_block(call, bound++, &frame, first, rows);
-  const plan_step *step = call->variant->steps, *end = step + call->variant->spec.step_count;
+  const plan_step *step = call->plan->steps, *end = step + call->plan->step_count;
   for (; step < end; step++) {
     call->plan->kernels->rows[kind_of(step->dtype)]->on_block[step->kind](step, &frame);
   }
@@ -182,25 +182,24 @@ static void run_block(const call *call, char *scratch, int64_t first, int64_t ro
 
 /* The most rows for which the rows layout beats a vector with idle lanes. */
 static int64_t few_rows(const call *call) {
-  return call->plan->row_bytes > MAX_BLOCK_ROW_BYTES ? INT64_MAX : call->variant->lanes / 2;
+  return call->plan->row_bytes > MAX_BLOCK_ROW_BYTES ? INT64_MAX : call->plan->lanes / 2;
 }
 
 /* Rows that cost next to nothing go in wide blocks, which spread the cost of starting a step. */
 static int64_t block_vectors(const call *call) {
   enum { CHEAP_COST = 400, MODEST_COST = 2000, CHEAP_BYTES = 1024 };
-  const int64_t cost = call->variant->row_cost;
+  const int64_t cost = call->plan->row_cost;
   if (cost > MODEST_COST || call->plan->row_bytes > CHEAP_BYTES) return BLOCK_VECTORS;
   return (cost > CHEAP_COST ? 2 : 5) * BLOCK_VECTORS;
 }
 
 static char *reserve_scratch(const call *call, workspace *space) {
-  int64_t rows =
-      call->rows <= few_rows(call) ? FEW_ROWS : block_vectors(call) * call->variant->lanes;
+  int64_t rows = call->rows <= few_rows(call) ? FEW_ROWS : block_vectors(call) * call->plan->lanes;
   return workspace_buffer(space, BUFFER_SCRATCH, scratch_bytes(call->plan, rows));
 }
 
 static void run_range(const call *call, char *scratch, int64_t first, int64_t end) {
-  const int64_t lanes = call->variant->lanes, few = few_rows(call), most = block_vectors(call);
+  const int64_t lanes = call->plan->lanes, few = few_rows(call), most = block_vectors(call);
   while (end - first > few) {
     int64_t left = end - first, vectors = most;
     if (left < (most + 2) * lanes) {
@@ -225,7 +224,7 @@ typedef struct {
 
 static int64_t task_start(const shared_batch *batch, int64_t task) {
   int64_t vector = batch->vectors * task / batch->tasks;
-  return smaller(vector * batch->call->variant->lanes, batch->call->rows);
+  return smaller(vector * batch->call->plan->lanes, batch->call->rows);
 }
 
 static void *join_batch(void *context) {
@@ -238,10 +237,9 @@ static void run_tasks(void *context, void *scratch, int64_t first, int64_t end) 
 }
 
 static void run_in_parallel(const call *call, int64_t threads) {
-  const variant *variant = call->variant;
-  int64_t blocks_per_task =
-      divide_up(TASK_COST, BLOCK_VECTORS * variant->lanes * variant->row_cost);
-  shared_batch batch = {.call = call, .vectors = divide_up(call->rows, variant->lanes)};
+  const native_plan *plan = call->plan;
+  int64_t blocks_per_task = divide_up(TASK_COST, BLOCK_VECTORS * plan->lanes * plan->row_cost);
+  shared_batch batch = {.call = call, .vectors = divide_up(call->rows, plan->lanes)};
   int64_t rounds = divide_up(batch.vectors, BLOCK_VECTORS * blocks_per_task * threads);
   batch.tasks = smaller(rounds * threads, batch.vectors);
   pool_share(threads, &(pool_tasks){join_batch, run_tasks, &batch, batch.tasks});
@@ -249,8 +247,8 @@ static void run_in_parallel(const call *call, int64_t threads) {
 
 static int64_t useful_threads(const call *call, int32_t requested) {
   int64_t cost;
-  if (requested == 1 || call->rows <= call->variant->lanes) return 1;
-  if (__builtin_mul_overflow(call->rows, call->variant->row_cost, &cost)) cost = INT64_MAX;
+  if (requested == 1 || call->rows <= call->plan->lanes) return 1;
+  if (__builtin_mul_overflow(call->rows, call->plan->row_cost, &cost)) cost = INT64_MAX;
   return cost < 2 * THREAD_COST ? 1 : smaller(cost / THREAD_COST, threads_for_call(requested));
 }
 

@@ -36,16 +36,15 @@ static inline bool is_single_row(const native_plan *plan, const plan_port *port,
 
 /* Runs a call whose arrays each hold one row and come in the ports' order. For any other call,
  * right or wrong, it writes nothing and returns false. */
-static inline bool forward_single_row(const native_plan *plan, const variant *variant,
-                                      bool reversed, const ferrule_array *inputs,
-                                      const ferrule_array *outputs) {
-  const int32_t input_count = variant->spec.input_count, output_count = plan->result_count;
+static inline bool forward_single_row(const native_plan *plan, bool reversed,
+                                      const ferrule_array *inputs, const ferrule_array *outputs) {
+  const int32_t input_count = plan->spec.input_count, output_count = plan->result_count;
   sheet read[SHORT_WAY_PORTS], written[SHORT_WAY_PORTS];
   for (int32_t i = 0; i < input_count; i++) {
-    if (!is_single_row(plan, &variant->inputs[i], &inputs[i], reversed, &read[i])) return false;
+    if (!is_single_row(plan, &plan->inputs[i], &inputs[i], reversed, &read[i])) return false;
   }
   for (int32_t i = 0; i < output_count; i++) {
-    const plan_port *port = &variant->results[i];
+    const plan_port *port = &plan->results[i];
     if (!is_single_row(plan, port, &outputs[i], reversed, &written[i])) return false;
     if (real_size(outputs[i].dtype) < real_size(port->dtype)) return false;
   }
@@ -55,7 +54,7 @@ static inline bool forward_single_row(const native_plan *plan, const variant *va
   const row_kernels *const *kernels = plan->kernels->rows;
   fp_state host = fp_enter();
   for (int32_t i = 0; i < input_count; i++) {
-    const plan_port *port = &variant->inputs[i];
+    const plan_port *port = &plan->inputs[i];
     int own = kind_of(port->dtype), given = kind_of(inputs[i].dtype);
     if (given > own &&
         plan->kernels->of_kind[given]->overflows(read[i].data, read[i].count, read[i].stride)) {
@@ -65,9 +64,9 @@ static inline bool forward_single_row(const native_plan *plan, const variant *va
     kernels[own]->load[given].line(scratch + port->offset, read[i].data, read[i].count,
                                    read[i].stride);
   }
-  run_steps_on_rows(plan, variant, &(frame){plan->forms, scratch, plan->row_bytes, 1});
+  run_steps_on_rows(plan, &(frame){plan->forms, scratch, plan->row_bytes, 1});
   for (int32_t i = 0; i < output_count; i++) {
-    const plan_port *port = &variant->results[i];
+    const plan_port *port = &plan->results[i];
     kernels[kind_of(port->dtype)]->store[kind_of(outputs[i].dtype)].line(
         scratch + port->offset, written[i].data, written[i].count, written[i].stride);
   }

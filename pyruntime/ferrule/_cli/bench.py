@@ -6,7 +6,7 @@ import argparse
 import contextlib
 import os
 import time
-from typing import Any, Callable, Iterator, Sequence
+from typing import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ferrule._cli.array_files import read_inputs
 from ferrule._host import imports, torch_memory
 from ferrule._model.loaded import LoadedModel
 from ferrule._native import NotLowerable
+from ferrule._native.ahead import likeliest
 from ferrule._native.check.extents import least_examples
 from ferrule._values.arrays import descriptor
 from ferrule._values.flat import Inputs
@@ -91,12 +92,10 @@ def _load(arguments: argparse.Namespace) -> Iterator[ferrule.Model]:
 def _implied_inputs(arguments: argparse.Namespace) -> Inputs:
     """One random row of the shapes that the lowering finds in the model's layers."""
     options = options_on_the_cpu(arguments)
-    engine: Any = LoadedModel(Source(arguments.model), options).engine
+    model = LoadedModel(Source(arguments.model), options)
     try:
-        if engine.name != "torch":
-            raise NotLowerable(f"it runs on the {engine.name} engine")
         with imports.undisturbed():
-            examples = least_examples(engine.start_lowering(None).programs[0])
+            examples = least_examples(likeliest(model.readable())[0].program)
     except NotLowerable as obstacle:
         raise Error(
             Status.ARGUMENT,

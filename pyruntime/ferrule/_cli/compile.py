@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
         source = Source(model) if is_file else _serialise(model, inputs, arguments)
         kinds = () if arguments.derivatives is None else arguments.derivatives or KINDS
         wanted = Wanted(kinds, arguments.of, arguments.by)
-        plan_size = bundles.write_bundle(source, options, inputs, output, {}, wanted)
+        bundles.write_bundle(source, options, inputs, output, {}, wanted)
     except Exception as error:
         raise as_error(error, arguments.model) from error
-    print(f"{output}: {os.path.getsize(output)} bytes, of which the plan has {plan_size}")
+    print(f"{output}: {os.path.getsize(output)} bytes")

@@ -7,9 +7,11 @@ import json
 from typing import Any
 
 from ferrule import _formats
-from ferrule._base.errors import Error, Status, as_error
+from ferrule._base.errors import Status, as_error
 from ferrule._base.source import Source
-from ferrule._cli import add_load_options, load_from_options, options_on_the_cpu
+from ferrule._cli import add_load_options, load_from_options
+from ferrule._cli.array_files import read_input_file
+from ferrule._values.flat import call_leniently
 
 _LONGEST_LINE = 160
 
@@ -20,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--load", action="store_true", help="also load it, which runs its code, and name its engine"
     )
+    parser.add_argument("--inputs", help="as for `ferrule run`: name the engine of that very call")
     add_load_options(parser)
 
 
@@ -52,20 +55,19 @@ def _print(report: Any, indent: str = "") -> None:
             )
 
 
-def _obstacles(arguments: argparse.Namespace) -> list[str]:
-    """All that keeps it off the native engine, of which the reason has only the first."""
-    from ferrule._host import imports
-    from ferrule._model.loaded import LoadedModel
-    from ferrule._native import NotLowerable
-
-    try:
-        with imports.undisturbed():
-            LoadedModel(Source(arguments.model), options_on_the_cpu(arguments)).engine.lower()
-    except NotLowerable as obstacle:
-        return obstacle.obstacles
-    except Error:
-        pass  # It may load only on its device.
-    return []
+def _engine_report(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = read_input_file(arguments.inputs) if arguments.inputs else None
+    with load_from_options(arguments) as model:
+        if given is not None:
+            call_leniently(lambda inputs: model._call(given.method, inputs), given.inputs)
+        report: dict[str, Any] = {"engine": model.engine, "device": model.device}
+        report["reason"] = model.reason or "the whole graph lowers, and agrees with torch"
+        if model.obstacles:
+            report["obstacles"] = model.obstacles
+        elif model.reason:
+            report["engine"] = "not known before a call"
+            report["reason"] += ". Give a call's inputs with --inputs"
+    return report
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -75,15 +77,15 @@ def run(arguments: argparse.Namespace) -> None:
         report = {"format": model_format.NAME, **model_format.describe(source)}
         if "metadata" not in report:
             metadata = model_format.metadata(source, arguments.name or "")
-            report["metadata"] = {key: _as_text(value) for key, value in metadata.items()}
+            small = metadata.small()
+            report["metadata"] = {
+                key: _as_text(small[key]) if key in small else f"<{metadata.size(key)} bytes>"
+                for key in metadata
+            }
     except Exception as error:
         raise as_error(error, source.name, Status.FILE) from error
-    if arguments.load:
-        with load_from_options(arguments) as model:
-            report.update(engine=model.engine, device=model.device)
-            report["reason"] = model.reason or "the whole graph lowers, and agrees with torch"
-        if report["engine"] != "native":
-            report["obstacles"] = _obstacles(arguments)
+    if arguments.load or arguments.inputs:
+        report.update(_engine_report(arguments))
     if arguments.json:
         print(json.dumps(report, indent=2))
     else:

@@ -34,6 +34,9 @@ from ferrule._client.values import (
 )
 from ferrule.capi import ffi, lib
 
+#: A repeated call makes results of the kinds that they had, which hold until this count moves.
+_KIND_CHANGES = lib.ferrule_internal_kind_changes()
+
 
 class Model:
     """A loaded model. Call it on NumPy arrays, in torch's axis order."""
@@ -41,11 +44,14 @@ class Model:
     def __init__(self, path: str | os.PathLike[str], options: Any) -> None:
         self._handle = ffi.gc(ffi.new("ferrule_model *"), lib.ferrule_model_release)
         check(lib.ferrule_model_load(c_string(os.fspath(path)), options, self._handle))
-        self._repeats, self._lone = Repeats(), Repeats()
+        self._forget_repeats()
+
+    def _forget_repeats(self) -> None:
+        self._repeats, self._lone, self._kinds = Repeats(), Repeats(), _KIND_CHANGES[0]
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """Run `forward`. The result is an array, a tuple of arrays or a dict of arrays."""
-        if not named:
+        if not named and self._kinds == _KIND_CHANGES[0]:
             returned = None
             if len(arguments) == 1 and type(x := arguments[0]) is np.ndarray:
                 run = self._lone.get((x.shape, x.strides, x.dtype))
@@ -58,6 +64,8 @@ class Model:
 
     def _repeat(self, kind: Hashable, given: Sequence[Any]) -> Any:
         """Make a call that is laid out like an earlier native one. None if there was none."""
+        if self._kinds != _KIND_CHANGES[0]:
+            self._forget_repeats()
         try:
             repeat = self._repeats.get((kind, layout_of(given)))
         except (AttributeError, TypeError):
@@ -86,7 +94,9 @@ class Model:
             return self._packer(results, method)(list(results.values()))
         inputs = [(key, as_array(value)) for key, value in inputs]
         keys, given = tuple([key for key, _ in inputs]), [value for _, value in inputs]
-        kind = keys if any(keys) else None
+        # Which results there are may depend on a `bool` parameter.
+        flags = tuple([bool(x) for x in given if x.dtype.kind in "biu" and x.size == 1])
+        kind = (keys, flags) if any(keys) or flags else None
         returned = self._repeat(kind, given)
         if returned is not None:
             return returned
@@ -184,6 +194,11 @@ class Model:
     def reason(self) -> str:
         """Why that is not the native engine, or ""."""
         return self._info("reason")
+
+    @property
+    def obstacles(self) -> list[str]:
+        """All that the compiler found in its way, of which `reason` is the first."""
+        return self._info("obstacles").splitlines()
 
     @property
     def device(self) -> str:

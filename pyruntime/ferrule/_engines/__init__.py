@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import abc
 import functools
-import gc
-from typing import TYPE_CHECKING, Any, Callable, Collection, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Collection, Mapping, NamedTuple, Sequence
 
 from ferrule._base.errors import Error, Status
 from ferrule._base.source import Source
 from ferrule._engines.options import Options
-from ferrule._values.flat import Examples, Inputs, Results
+from ferrule._values.arrays import Value
+from ferrule._values.flat import Inputs, Results
 
 if TYPE_CHECKING:
-    from ferrule._native.lowering import Lowering
+    from ferrule._native.frontends.source import Source as Readable
 
-#: What `engine=` and FERRULE_ENGINE accept. The native engine is in C; see `Engine.lower`.
+#: What `engine=` and FERRULE_ENGINE accept. The native engine is in C.
 NAMES = ("auto", "native", "torch", "inductor", "onnx", "ipu", "python")
-_LARGE_PLAN_BYTES = 1 << 20
 
 
 #: Takes a model back to where it was when this was made.
@@ -42,7 +41,8 @@ class Engine(abc.ABC):
     narrows = False
     #: Whether `run` takes tensors that require gradients.
     has_autograd = True
-    _lowering: Lowering | None = None
+    #: Why it can run no call, if only the native engine may be able to.
+    failure: Error | None = None
 
     @abc.abstractmethod
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
@@ -106,31 +106,19 @@ class Engine(abc.ABC):
         """Stand-ins for a call's results, from an engine that could not undo it if refused."""
         return None
 
-    def lower(self, examples: Examples | None = None) -> bytes:
-        """A checked plan for the native engine. Raises `ferrule._native.NotLowerable`.
-
-        It is asked at load, and again with the inputs of calls that no plan covers. If those add
-        nothing, it returns the same object as before.
-        """
+    def readable(self) -> Readable:
+        """The model as the compiler reads it. Raises `ferrule._native.NotLowerable`."""
         from ferrule._native import NotLowerable
 
         raise NotLowerable(f"models on the {self.name} engine do not lower")
 
+    def set_weights(self, weights: Mapping[str, Value]) -> None:
+        """By the names that `readable` gives them."""
+        raise Error(Status.ENGINE, f"the {self.name} engine cannot take other weights.")
+
     def self_contained(self, content: bytes) -> bytes:
         """The model's file as a bundle keeps it: with whatever it reads from other files."""
         return content
-
-    @property
-    def lowering(self) -> Lowering | None:
-        """What the last plan of `lower` was made from."""
-        return self._lowering
-
-    def drop_lowering(self) -> None:
-        """Its graphs hold the weights in cycles, which are worth collecting if they are large."""
-        is_large = self._lowering is not None and len(self._lowering.plan) > _LARGE_PLAN_BYTES
-        self._lowering = None
-        if is_large:
-            gc.collect()
 
     def trainable(self) -> Trainable:
         raise Error(

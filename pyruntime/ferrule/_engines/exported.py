@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.export.passes import move_to_device_pass
@@ -13,13 +13,13 @@ from ferrule._engines.attributes import Slot, copy_state
 from ferrule._engines.declared import FlatSignature
 from ferrule._engines.function import find_attribute
 from ferrule._engines.torch_base import Method, TorchEngine
-from ferrule._native import lower_exported
-from ferrule._native.lowering import Lowering
 from ferrule._torch import operators
 from ferrule._torch.effects import may_hide_alias
 from ferrule._torch.randomness import call_draws
 from ferrule._torch.trees import tree_unflatten
-from ferrule._values.flat import Examples
+
+if TYPE_CHECKING:
+    from ferrule._engines import Readable
 
 _INPUT = ""  # no attribute has this name
 
@@ -56,9 +56,11 @@ class ExportedEngine(TorchEngine):
         arguments, keywords = tree_unflatten(leaves, self.program.call_spec.in_spec)
         return self.module(*arguments, **keywords)
 
-    def start_lowering(self, examples: Examples | None) -> Lowering:
+    def readable(self) -> Readable:
+        from ferrule._native.frontends.torch.exported import ExportSource
+
         keys = [parameter.name for parameter in self._signature.parameters]
-        return lower_exported(self.program, examples, keys, self._signature.ignores_other_keys)
+        return ExportSource(self.program, keys, self._signature.ignores_other_keys)
 
     def attribute(self, key: str) -> Any:
         tensors = {**self.program.constants, **self.module.state_dict()}

@@ -22,12 +22,12 @@ from ferrule._native.frontends.onnx import is_beyond_runtime
 from ferrule._values.arrays import to_numpy
 from ferrule._values.binding import Parameter
 from ferrule._values.devices import cuda_index
-from ferrule._values.flat import Examples, Inputs, Results, flatten
+from ferrule._values.flat import Inputs, Results, flatten
 from ferrule._values.random_streams import fold_seed
 from ferrule.capi import lib
 
 if TYPE_CHECKING:
-    from ferrule._native.lowering import Lowering
+    from ferrule._engines import Readable
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 #: As a tensor that lies in another file names that.
@@ -84,12 +84,12 @@ class OnnxEngine(Engine):
         if device == "auto" and self.device != "cpu" and not has_visible_gpu():
             self._take_the_cpu_unless_cuda_starts()
         self._outputs = list(outputs)
-        self._lowering: Lowering | None = None
         try:
             self._session()
         except Error as error:
-            if not is_beyond_runtime(error) or not self._compiles():
+            if not is_beyond_runtime(error):
                 raise
+            self.failure = error
 
     def _choose_provider(self, device: str) -> Any:
         has_cuda = _CUDA in self._runtime.get_available_providers()
@@ -181,27 +181,11 @@ class OnnxEngine(Engine):
         onnx.load_external_data_for_model(model, self._folder)
         return model
 
-    def start_lowering(self, examples: Examples | None) -> Lowering:
+    def readable(self) -> Readable:
         model = self._whole_model()
         from ferrule._native.frontends.onnx.source import OnnxSource
-        from ferrule._native.lowering import Lowering
 
-        source = OnnxSource(model, lambda other: self._open(1, other) if other else self._session())
-        return Lowering(lambda: source, examples)
-
-    def lower(self, examples: Examples | None = None) -> bytes:
-        if self.device != "cpu":
-            raise NotLowerable(f"it is on {self.device}, and the native engine runs on the CPU")
-        if self._lowering is None:
-            self._lowering = self.start_lowering(examples)
-        elif examples is not None:
-            self._lowering.cover(examples)
-        return self._lowering.plan
-
-    def _compiles(self) -> bool:
-        with contextlib.suppress(NotLowerable), imports.undisturbed():
-            return bool(self.lower())
-        return False
+        return OnnxSource(model, lambda other: self._open(1, other) if other else self._session())
 
     def self_contained(self, content: bytes) -> bytes:
         if self.is_self_contained():
@@ -223,14 +207,9 @@ class OnnxEngine(Engine):
 
     def get_state(self) -> dict[str, Any]:
         """A plan's noise is no part of this engine's state."""
-        if self._draws and self._lowering is None:
-            raise hidden_state(_GENERATORS)
-        return {}
-
-    def checkpoint(self) -> dict[str, Any]:
         if self._draws and self._has_run:
             raise hidden_state(_GENERATORS)
-        return self.get_state()
+        return {}
 
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
         only_forward(method)

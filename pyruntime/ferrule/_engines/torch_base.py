@@ -6,7 +6,7 @@ import abc
 import functools
 import re
 from dataclasses import dataclass, field
-from typing import Any, Callable, Collection, Protocol
+from typing import Any, Callable, Collection, Mapping, Protocol
 
 import numpy as np
 import torch
@@ -15,12 +15,10 @@ from ferrule._base import profile
 from ferrule._base.errors import Error, Status, describe, listing
 from ferrule._engines import Engine, Trainable, input_copies
 from ferrule._host import imports
-from ferrule._native import NotLowerable
-from ferrule._native.lowering import Lowering
 from ferrule._torch.trees import tree_flatten
 from ferrule._values import random_streams
 from ferrule._values.arrays import Value, address, cast_real, dtype_name, is_real, to_torch
-from ferrule._values.flat import Examples, Inputs, Results, flatten
+from ferrule._values.flat import Inputs, Results, flatten
 
 
 class Binder(Protocol):
@@ -59,8 +57,7 @@ class TorchEngine(Engine):
         self.module = module
         self.device = device
         self._methods: dict[str, Method] = {}
-        self._lowering: Lowering | None = None
-        self._must_repack = self._is_trained = False
+        self._is_trained = False
         #: The parameters that were saved without requires_grad.
         self.fixed_weights = {name for name, p in module.named_parameters() if not p.requires_grad}
         self.disable_parameter_gradients()
@@ -78,26 +75,18 @@ class TorchEngine(Engine):
     def keeps_state(self, method: str = "forward") -> bool:
         return self.method(method).keeps_state
 
-    def start_lowering(self, examples: Examples | None) -> Lowering:
-        raise NotLowerable("it has no graph to lower")
-
-    def lower(self, examples: Examples | None = None) -> bytes:
-        if self.device != "cpu":
-            raise NotLowerable(f"it is on {self.device}, and the native engine runs on the CPU")
-        if self._lowering and self._must_repack:
-            self._lowering.repack()
-        self._must_repack = False
-        if self._lowering is None:
-            self._lowering = self.start_lowering(examples)
-        elif examples is not None:
-            self._lowering.cover(examples)
-        return self._lowering.plan
+    def set_weights(self, weights: Mapping[str, Value]) -> None:
+        own = self.module.state_dict()
+        for name, value in weights.items():
+            if name not in own or own[name].shape != tuple(value.shape):
+                raise Error(Status.KEY, f'it has no weight "{name}" of that shape. Check its name.')
+        for name, value in weights.items():
+            own[name].copy_(to_torch(value))
 
     def trainable(self) -> Trainable:
         return Trainable(self, lambda inputs: TorchEngine.run(self, "forward", inputs, None))
 
     def outdate(self, weights: bool) -> None:
-        self._must_repack = True
         self._is_trained |= weights
 
     def disable_parameter_gradients(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
-from typing import Any, Collection
+from typing import TYPE_CHECKING, Any, Collection
 
 import torch
 
@@ -12,13 +12,13 @@ from ferrule._base.errors import Error, Status, listing
 from ferrule._engines import Undo, attributes
 from ferrule._engines.attributes import Slot
 from ferrule._engines.torch_base import Method, TorchEngine
-from ferrule._native import lower_torchscript
-from ferrule._native.lowering import Lowering
 from ferrule._torch import graphs, jit
 from ferrule._torch.effects import ANY_ATTRIBUTE, Effects, find_effects
 from ferrule._torch.signatures import parameters_of
 from ferrule._values.binding import Signature
-from ferrule._values.flat import Examples
+
+if TYPE_CHECKING:
+    from ferrule._engines import Readable
 
 
 class TorchScriptEngine(TorchEngine):
@@ -129,8 +129,12 @@ class TorchScriptEngine(TorchEngine):
         rebound = set().union(*(effects.rebound for effects in self._effects.values()))
         attributes.assign(slots, state, self.device, rebound)
 
-    def start_lowering(self, examples: Examples | None) -> Lowering:
-        return lower_torchscript(self.module, examples)
+    def readable(self) -> Readable:
+        from ferrule._native.frontends.torch.torchscript import ScriptSource
+
+        slots = self._slots()
+        rebound = set().union(*(effects.rebound for effects in self._effects.values()))
+        return ScriptSource(self.module, dials=[path for path, _, name in slots if name in rebound])
 
     def attribute_names(self) -> list[str]:
         return list(jit.attribute_types(self.module))
@@ -175,7 +179,7 @@ class TorchScriptEngine(TorchEngine):
         jit.save(self.module, saved)
         saved.seek(0)
         self.module = jit.load(saved, map_location=self.device)
-        self._methods, self._known_slots, self._lowering = {}, {}, None
+        self._methods, self._known_slots = {}, {}
         self._frozen_methods = set()
         vars(self).pop("_callable", None)
         return True

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 from typing import Any, Mapping, Sequence
 
@@ -10,13 +12,19 @@ from ferrule._base.files import refuse_foreign_name, replacing
 from ferrule._base.source import Source
 from ferrule._client.values import as_array, spread
 from ferrule._engines.options import Options
-from ferrule._export.derivatives import Wanted, plans_of
+from ferrule._export.derivatives import Wanted, derivative_verdicts
+from ferrule._export.weights import packing_blobs
 from ferrule._formats import bundle, recognise
 from ferrule._host import imports
 from ferrule._model import stored
 from ferrule._model.loaded import LoadedModel
 from ferrule._native import NeedsExamples, NotLowerable
-from ferrule._values.flat import Examples, Inputs, call_leniently
+from ferrule._native.ahead import Ahead
+from ferrule._native.frontends.source import Source as Readable
+from ferrule._native.lowering import Verdict
+from ferrule._native.store import Store
+from ferrule._native.variants.signature import Signature
+from ferrule._values.flat import Inputs, call_leniently
 
 
 def compile(
@@ -82,45 +90,72 @@ def write_bundle(
     path: str,
     extra: Mapping[str, bytes],
     wanted: Wanted,
-) -> int:
-    """Returns the size of the plan."""
+) -> None:
     refuse_foreign_name(path, "a bundle")
     recognise(source)  # A folder has no content, but may be another framework's model.
     with source.open() as file:
         source = Source(source.name, file.read())
-    kept: Mapping[str, bytes] = {}
+    calls: list[Signature] = []
+    derivatives: list[str] = []
+    name = options.name
     if bundle.recognises(source):
-        source, kept = bundle.original(source), bundle.metadata(source)
+        derivatives = bundle.derivatives(source)
+        earlier = bundle.read(source, bundle.FACT)
+        calls = list(map(Signature.read, json.loads(earlier.get("calls", "[]"))))
+        name = earlier.get("name", b"").decode()
     model = LoadedModel(source, options)
-    plan = _lower(model, _examples(model, inputs) if inputs else None)
-    plans = {"": plan}
-    if any(wanted) and model.engine.lowering:
-        plans.update(plans_of(model.engine.lowering, wanted))
-    metadata = {**model.metadata, **kept, **extra}
-    content = model.engine.self_contained(source.content or b"")
+    if inputs:
+        calls.append(_call_on(model, inputs))
+    store = Store()
+    readable, verdicts = _compile(model, calls, store)
+    verdicts += derivative_verdicts(verdicts, calls, wanted, derivatives, store)
+    plans = stored.distinct_plans(verdicts)
+    original = bundle.original(source) if model.format == bundle.NAME else source
+    content = model.engine.self_contained(original.content or b"")
+    blobs = {
+        **stored.answers(model),
+        **stored.plan_blobs(plans, store),
+        **packing_blobs([plan for _, plan in plans], store, content),
+    }
+    key = hashlib.sha256(f"bundle {name} ".encode() + hashlib.sha256(content).digest())
+    # A large entry that is compressed stays so, in the model's own file.
+    plain = [k for k, x in model.metadata.entries.items() if not getattr(x, "is_compressed", False)]
+    metadata = {**model.metadata.small(), **{k: model.metadata[k] for k in plain}, **extra}
+    facts = stored.facts(model, key.hexdigest(), readable.state, metadata)
+    facts["name"] = name
+    facts["calls"] = json.dumps([call.written for call in dict.fromkeys(calls)])
     with replacing(path) as target:
-        facts, answers = stored.facts(model), stored.answers(model)
-        bundle.write(target, content, plans, facts, metadata, answers)
-    return len(plan)
+        bundle.write(target, content, facts, metadata, blobs)
 
 
-def _examples(model: LoadedModel, inputs: Inputs) -> Examples:
+def _call_on(model: LoadedModel, inputs: Inputs) -> Signature:
     """The model runs once on them, since a plan would ignore those that it cannot take."""
     try:
         with model.calling("forward", advance=False):
             call_leniently(lambda given: model.engine.run("forward", given, None), inputs)
     except Error as error:
-        raise Error(error.status, f"it cannot take the inputs that were given: {error}") from error
-    return [(key, value.dtype.name, value.shape) for key, value in inputs if value is not None]
+        if not model.engine.failure:
+            raise Error(
+                error.status, f"it cannot take the inputs that were given: {error}"
+            ) from error
+    return Signature.of([(key, value) for key, value in inputs if value is not None])
 
 
-def _lower(model: LoadedModel, examples: Examples | None) -> bytes:
+def _compile(
+    model: LoadedModel, calls: Sequence[Signature], store: Store
+) -> tuple[Readable, list[Verdict]]:
     try:
-        return model.engine.lower(examples)
-    except NeedsExamples as obstacle:
-        raise Error(Status.ENGINE, f"{obstacle}. Give example inputs with --inputs.") from obstacle
+        readable = model.readable()
+        ahead = Ahead(readable, store, calls)
+        if ahead.obstacle:
+            raise ahead.obstacle
     except NotLowerable as obstacle:
+        if isinstance(obstacle, NeedsExamples) and not calls:
+            raise Error(
+                Status.ENGINE, f"{obstacle}. Give example inputs with --inputs."
+            ) from obstacle
         raise Error(
             Status.ENGINE,
             f"it cannot run without Python, since it does not lower: {obstacle}. Load it as it is.",
         ) from obstacle
+    return readable, ahead.accepted

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
 from ferrule._base.errors import Error, Status, listing
-from ferrule._native import NotLowerable
+from ferrule._native import lowering
 from ferrule._native.ir import Node, Program
 from ferrule._native.ir.sizes import lone_factor
+from ferrule._native.lowering import Verdict
 from ferrule._native.passes import axes
 from ferrule._native.requests import KINDS, Line, Request
+from ferrule._native.store import Store
+from ferrule._native.variants.signature import Signature
 
-if TYPE_CHECKING:
-    from ferrule._native.lowering import Lowering
+#: Each number of them needs plans of its own, and more than these are rare.
+_MOST_BATCH_AXES = 4
 
 
 class Wanted(NamedTuple):
@@ -23,27 +26,49 @@ class Wanted(NamedTuple):
     by: Sequence[str] = ()
 
 
-def plans_of(lowering: Lowering, wanted: Wanted) -> dict[str, bytes]:
-    _check(lowering.programs, wanted)
-    plans = {}
+def derivative_verdicts(
+    forward: Sequence[Verdict],
+    calls: Sequence[Signature],
+    wanted: Wanted,
+    kept: Sequence[str],
+    store: Store,
+) -> list[Verdict]:
+    """For the calls of `forward`, the wanted ones and those with the names in `kept`."""
+    _check([each.program for each in forward], wanted)
+    likely = (
+        each
+        for each in forward
+        if len(axes.independent(each.program)) <= _MOST_BATCH_AXES
+        or each.reading.signature in calls
+    )
+    distinct = {each.plan: each for each in likely}.values()
+    verdicts: list[Verdict] = []
+
+    def add(kind: str, choice: Wanted, only: str = "") -> list[Verdict]:
+        made = [
+            lowering.compile(each.reading.source, request.name, each.reading.signature, store)
+            for each in distinct
+            for request in _requests(kind, each.program, choice)
+            if only in ("", request.name)
+        ]
+        verdicts.extend(made)
+        return made
+
     for kind in wanted.kinds:
-        places: dict[str, list[int]] = {}
-        for place, program in enumerate(lowering.programs):
-            for request in _requests(kind, program, wanted):
-                places.setdefault(request.name, []).append(place)
-        made, obstacles = {}, ["it has no such real inputs and results"]
-        for name, own in places.items():
-            try:
-                made[name] = lowering.derivatives.plan(name, own)
-            except NotLowerable as obstacle:
-                obstacles.append(str(obstacle))
-        if not made:
+        made = add(kind, wanted)
+        if not any(each.plan for each in made):
+            obstacle = made[-1].obstacle if made else "it has no such real inputs and results"
             raise Error(
                 Status.ENGINE,
-                f"the native engine cannot give its {kind}: {obstacles[-1]}. Leave that out.",
+                f"the native engine cannot give its {kind}: {obstacle}. Leave that out.",
             )
-        plans.update(made)
-    return plans
+    for name in kept:
+        if all(each.name != name for each in verdicts):
+            kind, lines = Request.read(name)
+            of = dict.fromkeys(line.result for line in lines if line.result)
+            by = dict.fromkeys(line.input for line in lines if line.input)
+            add(kind, Wanted([kind], list(of), list(by)), name)
+    return verdicts
 
 
 def _real_inputs(program: Program) -> dict[str, Node]:
@@ -54,7 +79,8 @@ def _check(programs: Sequence[Program], wanted: Wanted) -> None:
     if not wanted.kinds and (wanted.of or wanted.by):
         raise Error(Status.ARGUMENT, f"name the derivatives too, among: {listing(KINDS)}.")
     inputs = dict.fromkeys(key for program in programs for key in _real_inputs(program))
-    choices = ("derivative", KINDS), ("result", programs[0].results), ("real input", inputs)
+    results = dict.fromkeys(key for program in programs for key in program.results)
+    choices = ("derivative", KINDS), ("result", results), ("real input", inputs)
     for given, (what, known) in zip(wanted, choices):
         for key in given:
             if key not in known:
@@ -65,7 +91,8 @@ def _requests(kind: str, program: Program, wanted: Wanted) -> Iterator[Request]:
     inputs, results = _real_inputs(program), list(wanted.of or program.results)
     keys = list(wanted.by or inputs)
     choices = [keys] if wanted.by or len(keys) < 2 else [keys, keys[:1]]
-    for by in choices if set(keys) <= set(inputs) else ():
+    fits = set(keys) <= set(inputs) and set(results) <= set(program.results)
+    for by in choices if fits else ():
         if kind == "jacobian":
             forms = _blocks(program, results, {key: inputs[key] for key in by})
         else:

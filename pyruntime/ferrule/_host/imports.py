@@ -161,10 +161,14 @@ def _load(name: str) -> None:
         importlib.import_module(name)
 
 
-def preload(names: str) -> None:
-    """Load the modules, .py files and libraries in `names` and in FERRULE_PRELOAD."""
+def preloads(names: str) -> list[str]:
+    """The modules, .py files and libraries in `names` and in FERRULE_PRELOAD."""
     listed = f"{os.environ.get('FERRULE_PRELOAD', '')},{names}".split(",")
-    for name in filter(None, map(str.strip, listed)):
+    return list(filter(None, map(str.strip, listed)))
+
+
+def preload(names: str) -> None:
+    for name in preloads(names):
         try:
             with _importing, variables.lasting():
                 _load(name)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from typing import Any, Collection, ContextManager, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Collection, ContextManager, Iterable, Iterator, Mapping
+
+import numpy as np
 
 from ferrule import _engines, _formats
 from ferrule._base.errors import Error, Status, listing
@@ -15,7 +17,12 @@ from ferrule._host import imports
 from ferrule._model import slots
 from ferrule._model.stream import ModelStream
 from ferrule._model.weight_lock import WeightLock
+from ferrule._native import NotLowerable
+from ferrule._values import storage
 from ferrule._values.flat import Inputs, Results
+
+if TYPE_CHECKING:
+    from ferrule._engines import Readable
 
 
 class LoadedModel:
@@ -33,7 +40,7 @@ class LoadedModel:
             self.format = model_format.NAME
             imports.preload(options.preload)
             self.sha256 = getattr(model_format, "sha256", Source.sha256)(source)
-            self.metadata: Mapping[str, bytes] = model_format.metadata(source, options.name)
+            self.metadata = model_format.metadata(source, options.name)
             self.engine: Engine = model_format.open_engine(source, options)
             if options.engine == "inductor":
                 self.engine = inductor.open_engine(
@@ -46,8 +53,7 @@ class LoadedModel:
                 f"the {options.engine} engine cannot run a {self.format} model. Load it with "
                 'engine="auto".',
             )
-        #: Held by whatever reads or changes the model's state or its stream.
-        self.turn: ContextManager[Any] = threading.RLock()
+        self._turn = threading.RLock()
         #: Every call from C on this model holds it, so none sees a training step under way.
         self.weights = WeightLock()
         #: Set once a caller trains it in a loop of its own. Its weights then require gradients.
@@ -65,9 +71,29 @@ class LoadedModel:
             raise
         self._initial_stream = self.stream.get_entries()
 
+    @property
+    def turn(self) -> ContextManager[Any]:
+        """Held by whatever reads or changes the model's state or its stream."""
+        return self._turn
+
+    def readable(self, state: Iterable[str] = ()) -> Readable:
+        """The model for the compiler, which already knows that calls change `state`."""
+        if self.options.engine not in ("auto", "native"):
+            raise NotLowerable(f"the {self.options.engine} engine was asked for")
+        if self.engine.device != "cpu":
+            raise NotLowerable(
+                f"it is on {self.engine.device}, and the native engine runs on the CPU"
+            )
+        readable = self.engine.readable()
+        with contextlib.suppress(RuntimeError):  # The compiler will name what cannot be read.
+            first = slots.from_state(self.first_state()) if self.engine.keeps_state() else {}
+            readable.first_slots = {name: (x.dtype.name, x.shape) for name, x in first.items()}
+        readable.state = set(state)
+        return readable
+
     # The gate. A model changes only inside the methods from here on.
 
-    def outdate(self, weights: bool) -> None:
+    def outdate(self, weights: bool, by_forward: bool = False) -> None:
         """Drop or mark all that was derived from the model. Only the gate calls this.
 
         `weights` says that more may have changed than the model's state.
@@ -113,7 +139,7 @@ class LoadedModel:
                 return
             if self.learner is not None:
                 self.engine.detach_state()
-            self.outdate(weights=False)
+            self.outdate(weights=False, by_forward=method == "forward")
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
@@ -137,10 +163,12 @@ class LoadedModel:
             if self.learner is not None:
                 self.outdate(weights=True)
 
-    def remap_devices(self) -> None:
+    def remap_devices(self) -> bool:
         with self.turn, imports.undisturbed():
-            if self.engine.remap_devices():
+            has_changed = self.engine.remap_devices()
+            if has_changed:
                 self.outdate(weights=False)
+            return has_changed
 
     # The state, as the named entries that a state file holds.
 
@@ -152,6 +180,24 @@ class LoadedModel:
     def first_state(self) -> dict[str, Any]:
         with self.turn:
             return self._remember_start()
+
+    def get_slots(self) -> dict[str, np.ndarray]:
+        """Those parts of the state that `forward` could keep on the native engine."""
+        return slots.from_state(self.engine.get_state()) if self.engine.keeps_state() else {}
+
+    def is_as_loaded(self, but_for: Collection[str]) -> bool:
+        """Whether the rest of its state is as it was."""
+        if self._initial_state is None:
+            return True
+        states = self._initial_state, self.engine.get_state()
+        try:
+            first, now = (
+                storage.encode("state", 1, {k: x for k, x in state.items() if k not in but_for})
+                for state in states
+            )
+        except Error:  # It holds what cannot be compared.
+            return False
+        return first == now
 
     def entries_of_slots(self, packed: bytes) -> dict[str, Any]:
         """The entries of a model that has made only native calls, which left it in this state."""

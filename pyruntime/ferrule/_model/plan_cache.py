@@ -1,4 +1,4 @@
-"""Writes the cache of checked plans, from which capi/api/cache.c starts a model without Python.
+"""A model's entry in the cache, from which capi/model/stored.c starts it without Python.
 
 An entry takes its place whole, by a rename, so any number of processes may read and write at once.
 Nothing that goes wrong here is an error: the next run then compiles the model again.
@@ -11,59 +11,99 @@ import json
 import os
 import time
 from pathlib import Path
-from typing import Mapping, Sequence
+from typing import Any, Collection, Mapping, NamedTuple, Sequence
 
 from ferrule._base.errors import Error
-from ferrule._base.files import replacing
+from ferrule._base.files import make_private_folder, replacing
 from ferrule._base.source import Source
 from ferrule._formats import bundle
+from ferrule._host import imports
 from ferrule._model import stored
 from ferrule._model.loaded import LoadedModel
-from ferrule._values.flat import Examples
+from ferrule._native.variants.signature import Region
 from ferrule.capi import ffi, lib
 
 _LONGEST_PATH = 4096
 #: A file that has been left half written for this long has lost its writer.
 _ABANDONED_SECONDS = 3600
+#: An entry with more plans and refusals than this starts afresh.
+_MOST_VERDICTS = 1024
+_DAMAGE = Error, OSError, ValueError, LookupError, TypeError
 
 
-def can_hold(model: LoadedModel) -> bool:
-    """Whether the model's plan follows from its file alone, and C will look for it."""
-    options = model.options
-    is_plain = not (options.name or options.preload or options.allow_pickle)
-    return is_plain and model.format != bundle.NAME and model.engine.is_self_contained()
+class Refusal(NamedTuple):
+    #: Of the program.
+    name: str
+    region: Region
+    #: One a line.
+    obstacles: str
 
 
-def read_examples(fact: bytes) -> list[Examples]:
-    calls = json.loads(fact or b"[]")
-    return [[(key, dtype, tuple(shape)) for key, dtype, shape in call] for call in calls]
+class Remembered(NamedTuple):
+    refusals: list[Refusal]
+    #: The attributes that its plans take for slots.
+    state: Sequence[str] = ()
+    #: What `Verdicts.begin` has said.
+    guess: tuple[str, bool] | None = None
 
 
-def store(
-    model: LoadedModel,
-    plan: bytes | None,
-    examples: Sequence[Examples],
-    derivatives: Mapping[str, bytes],
-) -> None:
-    """`examples` are the calls that the plan was extended to. The entry keeps the plans of other
-    derivatives that it had, and its own plan if none is given."""
-    name = ffi.new("char[]", _LONGEST_PATH)
-    most_bytes = lib.ferrule_internal_cache_entry(model.sha256.encode(), name, _LONGEST_PATH)
-    if not most_bytes or not can_hold(model):
-        return
-    path = Path(os.fsdecode(ffi.string(name)))
-    plans: dict[str, bytes] = {}
-    with contextlib.suppress(Error, OSError, ValueError, LookupError):
-        plans = bundle.plans(Source(str(path)))
-    plans.update({**derivatives, **({"": plan} if plan else {})})
-    if "" not in plans or sum(map(len, plans.values())) > most_bytes:
-        return
-    facts = {**stored.facts(model), "format": model.format, "examples": json.dumps(examples)}
-    with contextlib.suppress(Error, OSError, ValueError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            bundle.write(file, None, plans, facts, model.metadata, stored.answers(model))
-        _trim(path, most_bytes)
+class Entry:
+    def __init__(self, model: LoadedModel, file: Source) -> None:
+        self._model, options = model, model.options
+        self._key = bundle.key(file) if model.format == bundle.NAME else model.sha256
+        name = ffi.new("char[]", _LONGEST_PATH)
+        self._most_bytes = lib.ferrule_internal_cache_entry(self._key.encode(), name, len(name))
+        self._path = Path(os.fsdecode(ffi.string(name)))
+        # Verdicts must follow from the file alone.
+        is_plain = not (options.name or imports.preloads(options.preload) or options.allow_pickle)
+        self._is_used = self._most_bytes and is_plain and model.engine.is_self_contained()
+
+    def _blobs(self, prefix: str) -> dict[str, bytes]:
+        file = Source(str(self._path))
+        return bundle.read(file, prefix) if self._is_used and bundle.key(file) == self._key else {}
+
+    def read(self) -> Remembered:
+        with contextlib.suppress(*_DAMAGE):
+            facts = self._blobs(bundle.FACT)
+            refusals = [Refusal(n, Region(*r), o) for n, r, o in json.loads(facts["refusals"])]
+            guess = json.loads(facts["guess"])
+            return Remembered(refusals, json.loads(facts["state"]), guess and tuple(guess))
+        return Remembered([])
+
+    def add(
+        self,
+        blobs: Mapping[str, Any],
+        refusals: Sequence[Refusal],
+        state: Collection[str],
+        guess: tuple[str, bool] | None,
+    ) -> None:
+        if not self._is_used:
+            return
+        earlier, kept = self.read(), {}
+        with contextlib.suppress(*_DAMAGE):
+            kept = {
+                k: x for k, x in self._blobs("").items() if k.startswith((bundle.PLAN, bundle.FORM))
+            }
+        count = len(earlier.refusals) + sum(name.startswith(bundle.PLAN) for name in kept)
+        if count >= _MOST_VERDICTS or set(earlier.state) != set(state):
+            earlier, kept = Remembered([], guess=earlier.guess), {}
+        plans = {**kept, **blobs}
+        if sum(map(len, plans.values())) > self._most_bytes:
+            return
+        guess, metadata = guess or earlier.guess, self._model.metadata.small()
+        facts = {
+            **stored.facts(self._model, self._key, state, metadata),
+            "format": self._model.format,
+            "refusals": json.dumps([*earlier.refusals, *refusals]),
+            "guess": json.dumps(guess),
+            "refused": "at load" if guess and guess[0] and not guess[1] else "",
+        }
+        with contextlib.suppress(*_DAMAGE):
+            make_private_folder(self._path.parent)
+            with replacing(self._path, private=True) as file:
+                answers = stored.answers(self._model)
+                bundle.write(file, None, facts, metadata, {**answers, **plans})
+            _trim(self._path, self._most_bytes)
 
 
 def _trim(newest: Path, most_bytes: int) -> None:

@@ -3,26 +3,58 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import json
 import struct
-from typing import Iterator
+from typing import Any, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from ferrule._base.errors import Error
+from ferrule._formats import bundle
 from ferrule._model import attributes, slots
 from ferrule._model.loaded import LoadedModel
+from ferrule._native.format import Plan
+from ferrule._native.lowering import Verdict
+from ferrule._native.store import Store
+from ferrule._values.arrays import text
+from ferrule.capi import lib
 
 #: Larger attributes are read through Python.
 _MOST_ELEMENTS = 4096
 
 
-def facts(model: LoadedModel) -> dict[str, str]:
+def facts(
+    model: LoadedModel, key: str, state: Collection[str], metadata: Collection[str]
+) -> dict[str, str]:
+    """`key` names its entry in the cache, its plans take the attributes in `state` for slots, and
+    `metadata` has the keys of what is written beside them."""
     return {
+        "key": key,
         "hash": model.sha256,
+        "compiler": text(lib.ferrule_version()),
         "returns": "dict" if model.engine.returns_dict else "",
         "name": model.options.name,
         "writes": "inputs" if model.engine.writes_inputs() else "",
+        "draws": "noise" if model.engine.draws(False) else "",
+        "omits": "metadata" if model.metadata.keys() - metadata else "",
+        "state": json.dumps(sorted(state)),
     }
+
+
+def distinct_plans(verdicts: Iterable[Verdict]) -> list[tuple[str, Plan]]:
+    """Each with the name of its program."""
+    return list(dict.fromkeys((each.name, each.plan) for each in verdicts if each.plan))
+
+
+def plan_blobs(plans: Sequence[tuple[str, Plan]], store: Store) -> dict[str, Any]:
+    """The plans and their forms, which last until the store next changes."""
+    blobs: dict[str, Any] = {
+        f"{bundle.PLAN}{hashlib.sha256(plan.content).hexdigest()[:16]}/{name}": plan.content
+        for name, plan in plans
+    }
+    forms = dict.fromkeys(form for _, plan in plans for form in plan.forms)
+    return {**blobs, **{bundle.FORM + form: store.form(form) for form in forms}}
 
 
 def answers(model: LoadedModel) -> dict[str, bytes]:

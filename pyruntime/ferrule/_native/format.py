@@ -6,7 +6,7 @@ import enum
 import hashlib
 import struct
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Mapping, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,9 @@ MAX_ROW_BYTES = 1 << 24
 UNBOUNDED = 0xFFFFFFFF
 #: A larger constant is a form even if no weight goes into it, so that plans can share it.
 _MAX_PLACED_BYTES = 1 << 16
+#: How the name starts of a form that must keep its values, and of a weight that only torch can
+#: compute from the others. capi/model/store.h has them too.
+ASSUMED, DERIVED = "?", "="
 
 
 class VariantFlag(enum.IntFlag):
@@ -40,6 +43,8 @@ class PortFlag(enum.IntFlag):
     ABSENT = 8
     JOINED = 16
     NEEDS_32_BITS = 32
+    FALSE = 64
+    TRUE = 128
 
 
 def variant_flags(program: Program) -> int:
@@ -49,6 +54,8 @@ def variant_flags(program: Program) -> int:
 
 def input_flags(entry: Input) -> int:
     flags = PortFlag.NEEDS_KEY * entry.needs_key | PortFlag.NEEDS_32_BITS * entry.needs_32_bits
+    if entry.truth is not None:
+        flags |= PortFlag.TRUE if entry.truth else PortFlag.FALSE
     if entry.node is None:
         return flags | PortFlag.ABSENT
     return flags | (PortFlag.UNREAD if entry.is_unread else PortFlag.EXACT_KIND * entry.is_exact)
@@ -102,7 +109,8 @@ class Address(NamedTuple):
 class Data:
     """A plan's constants, each held once: the data section, which never changes, and the forms."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_forms: bool = True) -> None:
+        self._has_forms = has_forms
         # Operands that a step does not use point at these zeros.
         self.size = ALIGNMENT
         #: In the order of their indices, which count from 1.
@@ -134,7 +142,7 @@ class Data:
         """Of a constant that has the layout and the dtype that a kernel reads."""
         if node.op == "reshape":
             node = node.inputs[0]
-        if node.depends_on_weights or bytes_of(node) > _MAX_PLACED_BYTES:
+        if self._has_forms and (node.depends_on_weights or bytes_of(node) > _MAX_PLACED_BYTES):
             return Address(self.form(node))
         return Address(0, self.place(node.graph.value(node)))
 
@@ -144,41 +152,30 @@ class Data:
             target[offset : offset + content.size] = content
 
 
-class Writer:
-    """Holds a plan's structure, so that writing it again only has to pack the weights."""
+class Plan(NamedTuple):
+    content: bytes
+    #: The names of the forms that it needs.
+    forms: tuple[str, ...]
+    #: Its steps are the rows back end's.
+    is_direct: bool
 
-    def __init__(self, variants: Sequence[Variant], data: Data) -> None:
-        records: list[bytes] = []
-        ports: list[bytes] = []
-        steps: list[Step] = []
-        starts: dict[tuple[Step, ...], int] = {}
-        for variant in variants:
-            if variant.steps not in starts:
-                starts[variant.steps] = len(steps)
-                steps += variant.steps
-            batch = variant.batch_rank, variant.least_batch, variant.most_batch
-            work = variant.record or (starts[variant.steps], len(variant.steps))
-            ranges = len(ports), len(variant.inputs), *work
-            records.append(struct.pack("<8I", variant.flags, *batch, *ranges))
-            ports += [port.pack(data) for port in variant.inputs + variant.results]
-        counts = len(variants), len(ports), len(steps), len(variants[0].results)
-        row_bytes = max(variant.row_bytes for variant in variants)
-        self._data, self._data_bytes, self._forms = data, data.size, list(data.forms)
-        sizes = data.size, 1 + len(data.forms), *map(bytes_of, data.forms)
-        header = struct.pack(
-            f"<8s8x6I{len(sizes)}Q", b"FRULPLAN", VERSION, *counts, row_bytes, *sizes
-        )
-        self._front = b"".join([header, *records, *ports, *(step.pack() for step in steps)])
 
-    def write(self) -> bytes:
-        sizes = len(self._front), self._data_bytes, *map(bytes_of, self._forms)
-        ends = np.cumsum([aligned(size) for size in sizes])
-        plan = np.zeros(ends[-1], np.uint8)
-        plan[: len(self._front)] = np.frombuffer(self._front, np.uint8)
-        self._data.write(plan[ends[0] : ends[1]])
-        for node, start in zip(self._forms, ends[1:]):
-            value = node.graph.value(node)
-            plan[start : start + value.nbytes].view(node.dtype).reshape(value.shape)[...] = value
-        words = plan.view("<u8")
-        words[1] = words[2:].sum()
-        return plan.tobytes()
+def write_plan(variant: Variant, data: Data, forms: Mapping[str, Node]) -> Plan:
+    """`forms` starts with those of `data`, by name."""
+    ports = [port.pack(data) for port in variant.inputs + variant.results]
+    listed = [struct.pack("<72sQ", name.encode(), bytes_of(node)) for name, node in forms.items()]
+    batch = variant.batch_rank, variant.least_batch, variant.most_batch
+    record, words = variant.record or (0, 0)
+    header = struct.pack(
+        "<8s8x10I3Q",
+        *(b"FRULPLAN", VERSION, len(forms), len(variant.steps), variant.row_bytes),
+        *(variant.flags, *batch, len(variant.inputs), len(variant.results)),
+        *(record * ALIGNMENT, words, data.size),
+    )
+    front = b"".join([header, *listed, *ports, *(step.pack() for step in variant.steps)])
+    plan = np.zeros(aligned(len(front)) + data.size, np.uint8)
+    plan[: len(front)] = np.frombuffer(front, np.uint8)
+    data.write(plan[aligned(len(front)) :])
+    as_words = plan.view("<u8")
+    as_words[1] = as_words[2:].sum()
+    return Plan(plan.tobytes(), tuple(forms), variant.record is None)

@@ -47,12 +47,17 @@ def _remade(node: Node) -> Node:
     if node.op in families.LEAVES | {"scan", "part"}:
         return node
     operands = list(map(canonical, node.inputs))
-    if node.op not in families.ELEMENTWISE | {"concat"}:
+    if node.op not in families.ELEMENTWISE | {"concat", "contract"}:
         return remake(node, operands)
-    joined = node.attributes.get("axis")
-    axes = [axis for axis, extent in enumerate(node.shape) if extent != 1 or axis == joined]
+    worked = [node["axis"]] if node.op == "concat" else node.attributes.get("axes", [])
+    axes = [axis for axis, extent in enumerate(node.shape) if extent != 1 or axis in worked]
     operands = [p.reshape(each, [each.shape[axis] for axis in axes]) for each in operands]
-    made = remake(node, operands) if joined is None else p.concat(operands, axes.index(joined))
+    if node.op == "concat":
+        made = p.concat(operands, axes.index(node["axis"]))
+    elif node.op == "contract":
+        made = p.contract(operands[0], operands[1], list(map(axes.index, worked)))
+    else:
+        made = remake(node, operands)
     return p.reshape(made, node.shape)
 
 

@@ -4,38 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Any, Callable, ContextManager, Iterator, Mapping
+from typing import Any, Iterator, Mapping
 
 import numpy as np
 
 from ferrule._base.errors import check
-from ferrule._native import compiler
-from ferrule._native.format import Data, Writer
-from ferrule._native.ir import Program
 from ferrule._values.arrays import descriptor, view
 from ferrule.capi import ffi, lib
 
 
 @contextlib.contextmanager
-def opened(plan: bytes) -> Iterator[Any]:
-    handle = ffi.new("void **")
-    check(lib.ferrule_internal_plan_open(ffi.from_buffer(plan), len(plan), handle))
+def opened(plan: bytes, store: Any = ffi.NULL) -> Iterator[Any]:
+    handle, content = ffi.new("void **"), ffi.from_buffer(plan)
+    check(lib.ferrule_internal_plan_open(store, content, len(content), handle))
     try:
         yield handle[0]
     finally:
         lib.ferrule_internal_plan_close(handle[0])
-
-
-def opener(ready: Program, handle: Any) -> Callable[[Program], ContextManager[Any]]:
-    """For the check. The program that is `ready` has been opened as `handle` already."""
-
-    def open_program(program: Program) -> ContextManager[Any]:
-        if program is ready:
-            return contextlib.nullcontext(handle)
-        data = Data()
-        return opened(Writer([compiler.schedule(program, data)], data).write())
-
-    return open_program
 
 
 @contextlib.contextmanager
@@ -50,24 +35,28 @@ def one_thread() -> Iterator[None]:
         lib.ferrule_internal_plan_swap_threads(before)
 
 
-def run_plan(handle: Any, *sides: Mapping[str, np.ndarray]) -> None:
-    keys = {key: ffi.new("char[]", key.encode()) for side in sides for key in side}
-    arguments = []
-    for side in sides:
-        arrays = ffi.new("ferrule_array[]", len(side))
-        for index, (key, array) in enumerate(side.items()):
-            described = descriptor(array)
-            described.key = keys[key]
-            arrays[index] = described[0]
-        arguments += [arrays, len(side)]
-    check(lib.ferrule_internal_plan_forward(handle, *arguments))
+@contextlib.contextmanager
+def described(arrays: Mapping[str, np.ndarray]) -> Iterator[Any]:
+    """As a list of descriptors with keys."""
+    keys = [ffi.new("char[]", key.encode()) for key in arrays]
+    descriptors = ffi.new("ferrule_array[]", len(arrays))
+    for index, array in enumerate(arrays.values()):
+        descriptors[index] = descriptor(array)[0]
+        descriptors[index].key = keys[index]
+    yield descriptors
+
+
+def run_plan(
+    handle: Any, inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray]
+) -> None:
+    with described(inputs) as read, described(outputs) as written:
+        check(lib.ferrule_internal_plan_forward(handle, read, len(read), written, len(written)))
 
 
 def set_state(handle: Any, state: Mapping[str, np.ndarray]) -> None:
-    for name, array in state.items():
-        described, key = descriptor(array), ffi.new("char[]", name.encode())
-        described.key = key
-        check(lib.ferrule_internal_plan_set_slot(handle, described))
+    with described(state) as slots:
+        for index in range(len(slots)):
+            check(lib.ferrule_internal_plan_set_slot(handle, slots + index))
 
 
 def read_slot(handle: Any, name: str) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The names of derivative plans, which capi/api/derivative_plans.h defines."""
+"""The names of the derivatives' programs, which capi/api/routes.h defines."""
 
 from __future__ import annotations
 

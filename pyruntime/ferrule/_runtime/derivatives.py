@@ -9,18 +9,13 @@ from ferrule._base.errors import Error, Status, check
 from ferrule._host import imports
 from ferrule._model.loaded import LoadedModel
 from ferrule._model.peer import ModelPeer
+from ferrule._native.passes import noise
 from ferrule._runtime.bridge import Arrays, entry, new_tensor
 from ferrule._runtime.delivery import deliver
 from ferrule._values import arrays
 from ferrule._values.arrays import Value, cast_real, dtype_name, is_real, to_torch
-from ferrule._values.flat import Inputs, Results, examples_of
+from ferrule._values.flat import Inputs, Results
 from ferrule.capi import ffi, lib
-
-
-@entry
-def model_derive(model: ModelPeer, name: str, inputs: Arrays, reverse: int) -> str:
-    """Give C the plan of this name for such inputs, or else the reason why there is none."""
-    return model.derive(name, examples_of(inputs.views(bool(reverse))))
 
 
 def _peek(model: LoadedModel, inputs: Inputs) -> Results:
@@ -36,10 +31,11 @@ def model_preview(model: LoadedModel, inputs: Arrays, results: Any) -> None:
 
 def _require_autograd(model: LoadedModel, obstacle: str) -> None:
     if not model.engine.has_autograd:
+        first = obstacle.partition("\n")[0]
         raise Error(
             Status.MODEL,
             f"the {model.engine.name} engine cannot differentiate, and the native engine cannot "
-            f"do it here{obstacle and ': '}{obstacle}. Use the torch model that it was made from.",
+            f"do it here{first and ': '}{first}. Use the torch model that it was made from.",
         )
 
 
@@ -70,9 +66,10 @@ def _like(seed: Value, value: Value, what: str) -> Value:
 
 @entry
 def model_differentiate(
-    model: LoadedModel,
+    model: ModelPeer,
     kind: int,
     is_reversed: int,
+    has_native_noise: int,
     call: Any,
     address: Any,
     obstacle: str,
@@ -80,18 +77,26 @@ def model_differentiate(
 ) -> None:
     _require_autograd(model, obstacle)
     torch = imports.require_torch()
+    from ferrule._native.frontends.torch import reference
     from ferrule._torch.differentiation import saving_copies
+
+    def without_key(given: Inputs) -> Inputs:
+        return [each for each in given if not (has_native_noise and each[0] == noise.KEY)]
 
     reverse = bool(is_reversed)
     inputs, seeds, derivatives, outputs = (each.views(reverse) for each in lists)
     middle = len(seeds) + len(derivatives)
     matches = list(ffi.cast("ferrule_internal_match *", address)[0 : middle + len(outputs)])
     if kind == lib.FERRULE_INTERNAL_JACOBIAN:
-        _match_results(call, _peek(model, inputs))
-    leaves = _tracked(inputs, [match.input for match in matches])
+        _match_results(call, _peek(model, without_key(inputs)))
     with torch.enable_grad(), model.calling("forward", advance=False):
-        with saving_copies() if model.engine.keeps_state() else contextlib.nullcontext():
-            by_key = model.engine.run("forward", inputs, None)
+        with contextlib.ExitStack() as stack:
+            if has_native_noise:  # The derivative is to be that of the next forward.
+                stack.enter_context(reference.drawing(model.verdicts.next_noise(inputs)))
+            if model.engine.keeps_state():
+                stack.enter_context(saving_copies())
+            leaves = _tracked(inputs, [match.input for match in matches])
+            by_key = model.engine.run("forward", without_key(inputs), None)
         _match_results(call, by_key)
         results = [to_torch(value) for value in by_key.values()]
         if not any(results[m.result].requires_grad for m in matches[:middle] if m.result >= 0):

@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+import json
+from typing import Any, Iterator
 
 from ferrule import _formats
 from ferrule._base import profile
-from ferrule._base.errors import Status, as_error
+from ferrule._base.errors import Error, Status, as_error
 from ferrule._base.source import Source
 from ferrule._engines.options import Options
 from ferrule._host import imports
-from ferrule._model import attributes, plan_cache, stream
+from ferrule._model import attributes, slots, stream
 from ferrule._model.peer import ModelPeer
 from ferrule._runtime.bridge import Arrays, entry, peers
-from ferrule._values.flat import examples_of
 from ferrule.capi import ffi
 
 
-def _open(address: Any, source: Source, options: Any, examples: bytes | None) -> None:
-    """`examples` is None unless C has a plan already."""
+@contextlib.contextmanager
+def _new_peer(address: Any, source: Source, options: Any) -> Iterator[ModelPeer]:
     profile.configure()
     try:
         settings = Options.from_c(ffi.cast("ferrule_load_options *", options))
         model = ModelPeer(address, source, settings)
-        if examples is None:
-            model.lower()
-        else:
-            model.adopt_plan(plan_cache.read_examples(examples))
+        yield model
     except BaseException as error:
         raise as_error(error, source.name) from error
     peers[address] = model
@@ -34,14 +32,29 @@ def _open(address: Any, source: Source, options: Any, examples: bytes | None) ->
 
 @entry
 def model_load(address: Any, path: str, options: Any, content: bytes) -> None:
-    source = Source(path, content if content else None)
-    _open(address, source, options, None)
+    with _new_peer(address, Source(path, content or None), options) as model, model.turn:
+        obstacles, needs_call = model.verdicts.begin()
+        reason = obstacles.partition("\n")[0]
+        model.set_facts(reason=reason, obstacles="" if needs_call else obstacles)
+        if reason and model.engine.failure:
+            raise model.engine.failure
+        if reason and not needs_call and model.options.engine == "native":
+            raise Error(
+                Status.ENGINE,
+                f'the native engine cannot run it: {reason}. Load it with engine="auto".',
+            )
+        model.give_back()
 
 
 @entry
-def model_attach(address: Any, path: str, options: Any, content: bytes, examples: bytes) -> None:
+def model_attach(
+    address: Any, path: str, options: Any, content: bytes, state: bytes, weights: bytes
+) -> None:
     """Give a peer to a model that C has started from a bundle or from the cache."""
-    _open(address, Source(path, content), options, examples)
+    with _new_peer(address, Source(path, content), options) as model:
+        model.verdicts.adopt(json.loads(state or b"[]"))
+        if weights:
+            model.take_weights(slots.unpack(weights))
 
 
 @entry
@@ -52,13 +65,22 @@ def model_choose_seed(preload: str) -> int:
 
 
 @entry
-def model_lower(model: ModelPeer, inputs: Arrays, reverse: int) -> None:
-    model.lower(examples_of(inputs.views(bool(reverse))))
+def model_compile(model: ModelPeer, name: str, inputs: Arrays, reverse: int, reach: Any) -> str:
+    """Give C a plan of this program for the inputs, or else the obstacles to one."""
+    with model.turn:
+        answer = model.verdicts.compile(name, inputs.views(bool(reverse)), model.catch_up)
+    obstacles, ffi.cast("int32_t *", reach)[0] = answer
+    return obstacles
 
 
 @entry
-def model_refresh(model: ModelPeer) -> None:
-    model.refresh()
+def model_give_back(model: ModelPeer) -> None:
+    model.give_back()
+
+
+@entry
+def model_take_weights(address: Any, weights: Arrays) -> None:
+    peers[address].take_weights({key: value for key, value in weights.views()})
 
 
 @entry

@@ -7,7 +7,7 @@ from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 import numpy as np
 
 from ferrule._base.errors import Error, Status, listing
-from ferrule._values.arrays import Value, dtype_name
+from ferrule._values.arrays import Value
 
 #: Values in the model's axis order, each with its key or None. A value of None is Python's None.
 Inputs = List[Tuple[Optional[str], Value]]
@@ -15,10 +15,6 @@ Inputs = List[Tuple[Optional[str], Value]]
 Results = Dict[str, Value]
 #: The key, dtype name and shape of each input of one call.
 Examples = Sequence[Tuple[Optional[str], str, Tuple[int, ...]]]
-
-
-def examples_of(inputs: Inputs) -> Examples:
-    return [(key, dtype_name(value.dtype), tuple(value.shape)) for key, value in inputs]
 
 
 def flatten(returned: Any) -> Results:

@@ -6,17 +6,17 @@ Inside CP2K that would need a torch beside CP2K's own libtorch, and the two seld
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import itertools
 import sys
 import time
 from pathlib import Path
-from typing import Any, Dict, Iterator
+from typing import Any, Dict
 
 import numpy as np
 
 import ferrule
 from ferrule._base.errors import Error, Status
+from ferrule._base.files import locked
 from ferrule._cli.cp2k.input_files import NamedModel
 from ferrule._host import launcher
 
@@ -76,19 +76,11 @@ def _exercise(net: Any, is_pao: bool) -> None:
         net(_potential_call(_ATOMS, kind))
 
 
-@contextlib.contextmanager
-def _one_at_a_time(folder: Path) -> Iterator[None]:
-    """Where each rank runs this command, the first compiles and the others find its plan."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            fcntl.flock(stack.enter_context(open(folder / "cp2k.lock", "a")), fcntl.LOCK_EX)
-        yield
-
-
 def prepare(model: NamedModel, folder: Path) -> None:
     _say(f"preparing {model.path} ...")
     start = time.monotonic()
-    with _one_at_a_time(folder), ferrule.load(model.path, device="auto") as net:
+    # Where each rank runs this command, the first compiles and the others find its plan.
+    with locked(folder / "cp2k.lock"), ferrule.load(model.path, device="auto") as net:
         try:
             _exercise(net, model.is_pao)
         except (Error, KeyError) as error:

@@ -14,15 +14,14 @@ from ferrule._engines import Trainable
 from ferrule._engines.attributes import copy_state
 from ferrule._graphcore.engines import blobs, independence
 from ferrule._graphcore.engines.base import HAS_STATE, AnchoredEngine
-from ferrule._graphcore.engines.lowering import lower_anchored
+from ferrule._graphcore.engines.planned import PlannedSource
 from ferrule._graphcore.engines.ports import Port, Ports, anchors_of, caller_anchors
 from ferrule._graphcore.engines.programs import Program, Replica
 from ferrule._native import NotLowerable
-from ferrule._native.lowering import Lowering
 from ferrule._torch.script_archive import read_module
 from ferrule._values import batching
 from ferrule._values.arrays import Value, copy, to_numpy, to_torch
-from ferrule._values.flat import Examples, Inputs, Results
+from ferrule._values.flat import Inputs, Results
 from ferrule._values.random_streams import RandomStream, fold_seed
 from ferrule.popef import Anchor, Metadata, Model, TensorType, _conventions
 from ferrule.popef._conventions import INDEPENDENT, STATEFUL, Facts
@@ -45,8 +44,6 @@ class PortableEngine(AnchoredEngine):
         )
         facts = Facts(model.metadata, model.opaqueBlobs) if model else Facts(metadata)
         super().__init__(Ports(inputs, outputs, schedule), facts)
-        self._lowering: Lowering | None = None
-        self._must_repack = False
         self._wide = json.loads(_conventions.option(metadata, _conventions.INT64_INPUTS, "[]"))
         self._random: list[RandomStream | None] = [None] * schedule.replicas
         self._replicas = [self._start_replica(0)]
@@ -166,20 +163,14 @@ class PortableEngine(AnchoredEngine):
             )
         return self._coupling
 
-    def lower(self, examples: Examples | None = None) -> bytes:
-        if self.device != "cpu":
-            raise NotLowerable(f"it is on {self.device}, and the native engine runs on the CPU")
+    def readable(self) -> PlannedSource:
         coupling = self._coupling or self.ports.coupling()
         if coupling:
             raise NotLowerable(coupling)
-        if self._lowering is None:
-            replica = self._replicas[0]
-            fed = {**replica.variables, **self._blobs.values(replica.main[0], 0)}
-            self._lowering, self._coupling = lower_anchored(replica, self.ports, fed), ""
-        elif self._must_repack:
-            self._lowering.repack()
-        self._must_repack = False
-        return self._lowering.plan
+        replica = self._replicas[0]
+        fed = {**replica.variables, **self._blobs.values(replica.main[0], 0)}
+        source, self._coupling = PlannedSource(replica, self.ports, fed), ""
+        return source
 
     def trainable(self) -> Trainable:
         replica, *others = self._replicas
@@ -194,7 +185,6 @@ class PortableEngine(AnchoredEngine):
 
     def outdate(self, weights: bool) -> None:
         self._replicas[0].outdate(weights)
-        self._must_repack = True
 
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
         return (
@@ -261,8 +251,6 @@ class PortableEngine(AnchoredEngine):
 
     def remap_devices(self) -> bool:
         changed = [replica.remap_devices() for replica in self._replicas]
-        if any(changed):
-            self._lowering = None
         return any(changed)
 
 

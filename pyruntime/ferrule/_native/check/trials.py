@@ -61,11 +61,7 @@ class Trials:
         self._integers = Integers(compiled)
         self._sizes = Sizes(compiled, self._integers.wishes())
         self._extents = {False: self._sizes.few(), True: self._sizes.many()}
-        self._draws = None
-        if compiled is not program and (draws := noise.draws_of(program)):
-            results = {str(draw["draw"]): draw for draw in draws}
-            alone = replace(program, results=results, updates={}, checks=())
-            self._draws = noise.expand(alone, keyed)
+        self._draws = None if compiled is program else noise.draws_alone(program, keyed)
 
     def openings(self, samples: Sequence[Samples]) -> Iterator[tuple[Scale, Recipe]]:
         """To try in turn until the source takes one."""
@@ -108,6 +104,8 @@ class Trials:
         # The weights of a gradient have the shape of a result, which other inputs' values may set.
         late = [key for key, x in arrays.items() if not measured.isdisjoint(symbols_in(x.count))]
         inputs = {key: values(node) for key, node in arrays.items() if key not in late}
+        flags = (entry for entry in self._compiled.inputs if entry.truth is not None)
+        inputs.update((entry.key, np.array(entry.truth)) for entry in flags)
         state = {
             name: self._slot(name, values(node), scale)
             for name, node in self._compiled.slots.items()

@@ -27,6 +27,9 @@ class Call(Protocol):
         An integer of any width is int64 in the graph.
         """
 
+    def flag(self, key: str) -> bool:
+        """The value of a `bool` parameter. The program takes only calls that pass the same."""
+
     def start_again(self) -> None:
         """Take a new graph, since the front end has learned something that it needed earlier."""
 

@@ -1,9 +1,9 @@
-"""How `Lowering` drives a front end, whatever the model's format. Nothing here imports torch."""
+"""How the compiler drives a front end, whatever the model's format. Nothing here imports torch."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Mapping, NamedTuple, Sequence
+from typing import AbstractSet, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -70,6 +70,11 @@ class Source:
     #: Whether it has `differentiate`.
     has_autograd = False
 
+    #: The attributes that calls are known to change. `interpret` may find more.
+    state: AbstractSet[str] = frozenset()
+    #: The dtype and shape that each attribute which may be a slot had when the model was loaded.
+    first_slots: Mapping[str, tuple[str, tuple[int, ...]]] = {}
+
     def name_inputs(self, keys: Sequence[str | None]) -> list[str]:
         """A key for each input of a call, or "" for one that is too many."""
         unfilled = (key for key in self.keys if key not in keys)
@@ -107,8 +112,8 @@ class Source:
         return {}
 
     def is_current(self) -> bool:
-        """False if the programs so far are no longer the model's, even after `Graph.refresh`."""
+        """False if more has changed than weights and slots, since `interpret` read the model."""
         return True
 
-    def learn_from(self, former: Source) -> None:
-        """Take over what an outdated source of the same model has found out."""
+    def begin_verdict(self) -> None:
+        """Forget what reading the model for other calls has taught, but for `state`."""

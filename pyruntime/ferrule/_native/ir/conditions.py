@@ -345,6 +345,7 @@ class Conditions:
             for one, other in ((a, b), (b, a)):
                 if self.hint(one) == 1 and not self.is_guessed(one):
                     self.require_equal(one, 1)
+                    self.decide_equal(other, 1)  # Two extents of 1 are taken to be equal.
                     return self.resolve(other)
         self.stretched.update(each for each in (a, b) if isinstance(each, Formula))
         self.require_equal(a, b)

@@ -55,7 +55,7 @@ class Graph:
         self._weights: dict[str, Node] = {}
         self._values: dict[Node, Any] = {}
         self._recipes: dict[Node, str] = {}
-        self._assumed: dict[Node, bytes] = {}
+        self._assumed: dict[Node, None] = {}
 
     def node(
         self, op: str, inputs: Sequence[Node], dtype: str, shape: Sequence[Size], **attributes: Any
@@ -91,7 +91,7 @@ class Graph:
         return self.node("constant", (), array.dtype.name, array.shape, value=_Literal(array))
 
     def weight(self, name: str, read: Callable[[], np.ndarray]) -> Node:
-        """A constant that a trainer or a method may change. `refresh` reads it again.
+        """A constant that a trainer or a method may change. `read` gives its present value.
         Its name must mean the same in every graph of one model."""
         if name not in self._weights:
             array = read()
@@ -160,25 +160,13 @@ class Graph:
         """A constant's value, which may shape the graph or the plan. See also `facts`."""
         value = np.array(self.value(node))
         if node.depends_on_weights:
-            self._assumed.setdefault(node, value.tobytes())
+            self._assumed[node] = None
         return value
 
     @property
     def assumed(self) -> list[Node]:
         """The graph and its plans are the model's while these constants keep their values."""
         return list(self._assumed)
-
-    def refresh(self, readings: dict[str, np.ndarray]) -> bool:
-        """Read the weights again, unless another graph of the model has put them in `readings`.
-        False if the graph is no longer the model's."""
-        self._values = {n: value for n, value in self._values.items() if not n.depends_on_weights}
-        for name, node in self._weights.items():
-            if name not in readings:
-                readings[name] = node["read"]()
-            array = self._values[node] = readings[name]
-            if array.dtype != node.dtype or array.shape != node.shape:
-                return False
-        return all(self.value(node).tobytes() == fact for node, fact in self._assumed.items())
 
 
 def _is_large(node: Node) -> bool:

@@ -30,6 +30,8 @@ class Input:
     is_unread: bool = False
     #: Integers of fewer bits do not convert to it.
     needs_32_bits: bool = False
+    #: For a `bool` parameter, which counts as unread: the value that the caller must pass.
+    truth: bool | None = None
 
 
 class Check(NamedTuple):

@@ -39,6 +39,12 @@ def expand(program: Program, keyed: int = False) -> Program:
     return _by_key(program, seed, keyed) if keyed else _by_call(program, seed)
 
 
+def draws_alone(program: Program, keyed: int) -> Program:
+    """It gives the noise that the next call would draw, keyed by the number of each draw."""
+    results = {str(draw["draw"]): draw for draw in draws_of(program)}
+    return expand(replace(program, results=results, updates={}, checks=()), keyed)
+
+
 def _by_call(program: Program, seed: Node) -> Program:
     graph = program.graph
     calls = graph.slot(DRAWS, "int64", ())

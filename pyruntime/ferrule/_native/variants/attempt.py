@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, field, replace
-from typing import Hashable, Mapping, Sequence, Tuple, Union
+from typing import Hashable, Iterable, Mapping, Sequence, Tuple, Union
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ferrule._native.ir.node import DTYPES
 from ferrule._native.ir.sizes import Symbol
 from ferrule._native.passes import axes
 from ferrule._native.variants import widths
+from ferrule._native.variants.signature import Array, Signature
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Supposition:
     offered: tuple[str, ...] | None = None
     #: The dtype and shape of each slot that is not as the model has it now.
     slots: Mapping[str, tuple[str, Extents]] = field(default_factory=dict)
+    #: The values of `bool` parameters. One that is not listed is false.
+    flags: Mapping[str, bool] = field(default_factory=dict)
 
     def with_shapes(self, shapes: Mapping[str, Extents]) -> Supposition:
         return replace(self, shapes={**self.shapes, **shapes})
@@ -57,6 +60,7 @@ class Attempt:
     def __init__(self, source: Source, supposition: Supposition) -> None:
         self.source, self.supposition, self.offered = source, supposition, supposition.offered
         self.failure: NotLowerable | None = None
+        self._others: dict[str, Attempt] = {}
         self.start_again()
         try:
             self.program = widths.guarded(source.interpret(self), self.declared)
@@ -72,6 +76,8 @@ class Attempt:
         self.first_shapes: dict[str, Sequence[Size]] = {}
         #: Those whose dtype the model declares.
         self.declared: set[str] = set()
+        self.slots: dict[str, Node] = {}
+        self.flags: dict[str, bool] = {}
         self._named: dict[str, Size] = {}
         self._shared: dict[str, Size] = {}
 
@@ -80,13 +86,18 @@ class Attempt:
             return None
         return self.supposition.dtypes[key], len(self.supposition.shapes[key])
 
+    def flag(self, key: str) -> bool:
+        return self.flags.setdefault(key, self.supposition.flags.get(key, False))
+
     def array(
         self, key: str, dtype: str | None = None, shape: Sequence[Size | str | None] | None = None
     ) -> Node:
+        if key in self.arrays:
+            return self.arrays[key]
         supposition, conditions = self.supposition, self.graph.conditions
         self.declared.update([key] if dtype else [])
         dtype = dtype or supposition.dtypes.get(key, supposition.kind)
-        dtype = "int64" if dtype.startswith("int") else dtype
+        dtype = "int64" if dtype.startswith(("int", "uint8")) else dtype
         if dtype not in DTYPES:
             raise NotLowerable(f'its input "{key}" is {dtype}')
         rank = supposition.rank if shape is None else len(shape)
@@ -98,7 +109,7 @@ class Attempt:
             if isinstance(declared, str) and declared in self._named:
                 declared = self._named[declared]
             is_given = isinstance(declared, (int, Formula))
-            if is_given and own == Open():
+            if is_given and own in (Open(), Open(declared)):  # type: ignore[arg-type]
                 extents.append(declared)  # type: ignore[arg-type]
                 continue
             is_first = not axis and not self.arrays
@@ -113,7 +124,8 @@ class Attempt:
     def slot(self, name: str, present: np.ndarray) -> Node:
         dtype, shape = self.supposition.slots.get(name, (present.dtype.name, present.shape))
         extents = [self._extent(f"{name}[{axis}]", own) for axis, own in enumerate(shape)]
-        return self.graph.slot(name, dtype, extents)
+        self.slots[name] = self.graph.slot(name, dtype, extents)
+        return self.slots[name]
 
     def _extent(self, name: str, own: int | Open) -> Size:
         if isinstance(own, int):
@@ -153,14 +165,38 @@ class Attempt:
             return Open(None if conditions.is_guessed(size) else conditions.hint(size))
 
         shapes = {key: tuple(map(extent, node.shape)) for key, node in self.arrays.items()}
-        dtypes = {key: node.dtype for key, node in self.arrays.items()}
+        dtypes = {key: self.dtype_of(key) for key in self.arrays}
         return self.supposition.with_shapes(shapes).with_dtypes(dtypes)
 
+    def dtype_of(self, key: str) -> str:
+        """An integer has the width that the caller gave it."""
+        own, given = self.arrays[key].dtype, self.supposition.dtypes.get(key, "")
+        return given if own == "int64" and "int" in given else own
+
+    def one_call(self) -> Signature:
+        """A call that its program takes."""
+        hint = self.graph.conditions.hint
+
+        def array(key: str, dtype: str, node: Node) -> Array:
+            return Array(key, dtype, tuple(map(hint, node.shape)), self.flags.get(key))
+
+        inputs = [
+            array(e.key, self.dtype_of(e.key) if e.key in self.arrays else e.node.dtype, e.node)
+            for e in self.program.inputs
+            if e.node
+        ]
+        slots = [array(name, node.dtype, node) for name, node in sorted(self.slots.items())]
+        return Signature(tuple(inputs), changed_slots(self.source, slots))
+
     def again(self, supposition: Supposition) -> Attempt:
-        return Attempt(self.source, supposition)
+        """Reading a model is costly, and several steps may ask about the same inputs."""
+        key = repr(supposition)
+        if key not in self._others:
+            self._others[key] = Attempt(self.source, supposition)
+        return self._others[key]
 
     @functools.cached_property
-    def signature(self) -> Hashable:
+    def coverage(self) -> Hashable:
         """Equal for two attempts whose programs take the same calls."""
         places = {symbol: _place(number) for number, symbol in enumerate(self.symbols)}
 
@@ -170,8 +206,15 @@ class Attempt:
         ports = [(e.key, e.node) for e in self.program.inputs] + [*self.program.slots.items()]
         return (
             tuple((key, node and (node.dtype, *map(plain, node.shape))) for key, node in ports),
+            tuple(self.flags.items()),
             frozenset((plain(size), relation) for size, relation in self.graph.conditions),
         )
+
+
+def changed_slots(source: Source, slots: Iterable[Array]) -> tuple[Array, ...]:
+    """Those that have another kind or shape than the model was loaded with."""
+    first = source.first_slots
+    return tuple(x for x in slots if first.get(x.key or "", x[1:3]) != (x.dtype, x.shape))
 
 
 @functools.lru_cache(maxsize=None)

@@ -8,24 +8,23 @@ from __future__ import annotations
 
 import functools
 import itertools
-from dataclasses import replace
-from typing import Iterable, Iterator
+from typing import Iterable
 
-from ferrule._native.errors import Misfit, NeedsExamples, NotLowerable
-from ferrule._native.frontends.source import Source
-from ferrule._native.ir import REALS, Size, sizes
+from ferrule._native.errors import NeedsExamples
+from ferrule._native.ir import Size, families, sizes
 from ferrule._native.ir.sizes import Symbol
-from ferrule._native.variants import ranks
-from ferrule._native.variants.attempt import Attempt, Open, Supposition
-from ferrule._values.flat import Examples
+from ferrule._native.variants.attempt import Attempt
 
 #: Pooling lets several lengths of a column end in one dense layer, but not more than this.
 _MOST_SLACK = 16
 #: An axis of an example that is no longer than this holds components, such as x, y and z.
 _MOST_COMPONENTS = 4
+#: A lone axis that is longer than this is no row's width.
+_MOST_WIDTH = 512
 #: A multiple of every likely stride.
 _FAR = 2**12 * 3**3 * 5**2 * 7
-_VIEWS = ("input", "slice", "reshape", "permute", "detach", "variable")
+#: Nothing is computed along the axes of these.
+_IDLE = (families.VIEWS | families.MARKS | {"input"}) - {"expand"}
 
 
 def _symbols(extents: Iterable[Size]) -> set[Symbol]:
@@ -45,20 +44,23 @@ class Uses:
         self.busy: set[Symbol] = set()
         #: They count the rows of reals that are computed.
         self.rows: set[Symbol] = set()
+        #: An input indexes an axis whose extent varies, as edges do atoms.
+        self.is_graph = False
         for node in attempt.nodes:
             own = _symbols(node.shape)
-            if node.op not in _VIEWS:
+            if node.op not in _IDLE:
                 self.busy |= own
                 self.rows |= own & {sizes.lone_factor(n) for n in node.shape[: node.is_real]}
-            self.layered |= own if node.op in ("contract", "conv") else set()
+            self.layered |= own if node.op in families.PRODUCTS else set()
             if node.op == "conv":
                 self.spatial |= _symbols(node.shape[2:]) | _symbols(node.inputs[0].shape[2:])
             elif node.op == "scan":
                 self.spatial |= attempt.graph.conditions.symbols_of(node["turns"])
-            elif node.op in ("gather", "scatter") and node.inputs[1] in self._from_inputs:
+            elif node.op in families.INDEXED and node.inputs[1] in self._from_inputs:
                 axis = node["axis"]
                 counts = node.shape[axis], node.inputs[0].shape[axis]
                 self.spatial |= _symbols(count for count in counts if len(_symbols([count])) == 1)
+                self.is_graph |= not sizes.is_static([counts[node.op == "gather"]])
             elif node.op == "reduce":
                 self.busy |= _symbols(node.inputs[0].shape)
         shapes = [node.shape for node in attempt.arrays.values()]
@@ -180,70 +182,46 @@ def from_layers(attempt: Attempt) -> list[Attempt]:
     return [attempt]
 
 
-def _supposition(source: Source, examples: Examples) -> Supposition:
-    keys = source.name_inputs([key for key, _, _ in examples])
-    if "" in keys or len(set(keys)) < len(keys):
-        raise NotLowerable("the call's inputs do not match its parameters")
-    return Supposition(
-        dtypes={key: dtype for key, (_, dtype, _) in zip(keys, examples)},
-        shapes={key: tuple(map(Open, shape)) for key, (_, _, shape) in zip(keys, examples)},
-        kind=source.kind,
-        offered=tuple(keys),
+def _widths(attempt: Attempt) -> list[Symbol]:
+    """The next symbols to become numbers. Where a symbol's value decides that, the attempt gets a
+    condition, so that its variant takes no call for which the rule says something else."""
+    uses, conditions = Uses(attempt), attempt.graph.conditions
+    needs_call = False
+    for symbol in sorted(uses.others, key=lambda each: each not in uses.trailing):
+        try:
+            if _from_layers(attempt, uses, symbol) is not None:
+                return [symbol]
+        except NeedsExamples:
+            needs_call = True
+    if attempt.source.is_declared or not (needs_call or uses.is_graph):
+        return []
+
+    def at_most(symbols: list[Symbol], most: int) -> list[Symbol]:
+        return [s for s in symbols if conditions.decide_at_least(most, sizes.of_factor(s))]
+
+    others = [symbol for symbol in uses.others if symbol not in uses.spatial]
+    inner = [s for s in others if s in uses.trailing or s not in uses.rows]
+    idle = [s for s in others if s not in uses.busy]
+    folded = [s for s in others if s in uses.trailing and _folded_rows(attempt, s)]
+    # Several such axes are a grid's.
+    lone = [s for s in others if s in uses.trailing and s not in uses.layered]
+    # Each group may free others from what made them look like widths.
+    return (
+        at_most(inner, _MOST_COMPONENTS)
+        or idle
+        or folded
+        or at_most(lone if len(lone) == 1 else [], _MOST_WIDTH)
     )
 
 
-def _in_each_kind(source: Source, given: Supposition) -> Iterator[Supposition]:
-    """As the torch engine does, convert the inputs only if the model cannot take them."""
-    reals = [key for key, dtype in given.dtypes.items() if dtype in REALS]
-    yield given
-    for kind in () if source.is_declared else (source.kind, ranks.other_kind(source.kind)):
-        if any(given.dtypes[key] != kind for key in reals):
-            yield given.with_dtypes(dict.fromkeys(reals, kind))
-
-
-def _as_numbers(supposition: Supposition, kept_axes: int) -> Supposition:
-    shapes = {
-        key: tuple(
-            own.example if isinstance(own, Open) and axis >= kept_axes else own
-            for axis, own in enumerate(shape)
-        )
-        for key, shape in supposition.shapes.items()
-    }
-    return replace(supposition, shapes=shapes)  # type: ignore[arg-type]
-
-
-def _with_widths(attempt: Attempt) -> list[Attempt]:
-    """With the example's widths as numbers, and then for other widths if they may be a grid's."""
-    uses, hints = Uses(attempt), attempt.graph.conditions.hints
-    others = [symbol for symbol in uses.others if symbol not in uses.spatial]
-    inner = [s for s in others if s in uses.trailing or s not in uses.rows]
-    small = [s for s in inner if hints[s] <= _MOST_COMPONENTS]
-    idle = [s for s in others if s not in uses.busy]
-    folded = [s for s in others if s in uses.trailing and _folded_rows(attempt, s)]
-    widths = [s for s in others if s in uses.trailing and s not in uses.layered]
-    # Each group may free others from what made them look like widths.
-    for symbols in (small, idle, folded, widths * (len(widths) == 1)):
-        if symbols:
-            pinned = attempt.again(attempt.pinned({symbol: hints[symbol] for symbol in symbols}))
-            if not pinned.failure:
-                return _with_widths(pinned) + [attempt] * (symbols not in (small, idle, folded))
-    return [attempt]
-
-
-def from_examples(source: Source, examples: Examples) -> Iterator[list[Attempt]]:
-    """Ways to cover a call, the widest first. The last may hold the failure that came furthest."""
-    given, failures = _supposition(source, examples), []
-    seen = []
-    for supposition in _in_each_kind(source, given):
-        for kept_axes in (None, 1, 0):
-            narrowed = supposition if kept_axes is None else _as_numbers(supposition, kept_axes)
-            if narrowed in seen:
-                continue
-            seen.append(narrowed)
-            attempt = Attempt(source, narrowed)
-            if attempt.failure is None:
-                yield _with_widths(attempt)
-            else:
-                failures.append(attempt)
-    if failures:
-        yield [max(failures, key=lambda x: (x.progress, not isinstance(x.failure, Misfit)))]
+def with_widths(attempt: Attempt) -> Attempt:
+    """For a call, with those of its extents as numbers that the fixed rule makes constant."""
+    while not attempt.failure and (symbols := _widths(attempt)):
+        conditions = attempt.graph.conditions
+        pinned = attempt.again(attempt.pinned({s: conditions.hints[s] for s in symbols}))
+        if pinned.failure:
+            for symbol in symbols:
+                conditions.fix(sizes.of_factor(symbol))
+            break
+        attempt = pinned
+    return attempt

@@ -5,16 +5,15 @@ from __future__ import annotations
 import itertools
 from typing import Any, Callable, Collection, Hashable, Iterator, Sequence
 
-from ferrule._native.ir import REALS, Node, in_order
+from ferrule._native.ir import REALS, Node, families, in_order
 from ferrule._native.variants.attempt import Attempt
 from ferrule._native.variants.ranks import other_kind
 
 #: The real kinds of more inputs than this are covered only where they are all alike.
 _MOST_MIXED = 3
-_MOVES = ("reshape", "permute", "expand", "slice", "concat", "detach")
 
 
-def _flipped(attempt: Attempt, keys: Collection[str]) -> Attempt:
+def flipped(attempt: Attempt, keys: Collection[str]) -> Attempt:
     dtypes = {key: other_kind(attempt.arrays[key].dtype) for key in keys}
     return attempt.again(attempt.supposition.with_dtypes(dtypes))
 
@@ -31,7 +30,7 @@ class _Work:
         early: set[Node] = set()
         for node in in_order(roots):
             is_input = node.op == "input" and node["key"] in converted
-            if is_input or (node.op in _MOVES and early.issuperset(node.inputs)):
+            if is_input or (node.op in families.MOVES and early.issuperset(node.inputs)):
                 early.add(node)
             if node.op == "cast" and node.is_real and node.inputs[0] in early:
                 numbers[node] = numbers[node.inputs[0]]
@@ -59,7 +58,7 @@ def free(attempt: Attempt, takes: Callable[[Sequence[str]], bool]) -> list[str]:
     work = _Work()
 
     def only_converts(chosen: Collection[str]) -> bool:
-        other = _flipped(attempt, chosen)
+        other = flipped(attempt, chosen)
         return not other.failure and (
             work.of(other.program.roots, chosen) == work.of(attempt.program.roots)
         )
@@ -79,5 +78,5 @@ def _choices(keys: Collection[str], with_single_ones: bool = False) -> Iterator[
 def others(attempt: Attempt, keys: Collection[str]) -> Iterator[Attempt]:
     """With some of these inputs in their other kind, and first with all."""
     for chosen in _choices(keys):
-        if not (other := _flipped(attempt, chosen)).failure:
+        if not (other := flipped(attempt, chosen)).failure:
             yield other

@@ -21,6 +21,7 @@ _BATCH_RANK_OF_TENSOR_VARIANTS = 3
 _WORK_FOR_TENSOR_VARIANTS = 500
 _MOST_TENSOR_VARIANTS = 10
 _MOST_SHAPES_OF_STATE = 3
+_MOST_FLAGS = 4
 #: Enough for a U-Net of four levels. A branch on a grid below the least is left to a call.
 _MOST_GRIDS, _LEAST_GRID = 16, 16
 
@@ -70,12 +71,12 @@ def with_other_answers(attempt: Attempt, is_wanted: Callable[[int], bool]) -> It
 
 def _on_other_grids(attempt: Attempt) -> Iterator[Attempt]:
     """For every way through branches on a grid's size, as where a U-Net resizes an odd one."""
-    seen, pending = {attempt.signature}, [attempt]
+    seen, pending = {attempt.coverage}, [attempt]
     while pending and len(seen) < _MOST_GRIDS:
         for other in with_other_answers(pending.pop(0), lambda extent: extent > _LEAST_GRID):
             is_open = len(other.symbols) == len(attempt.symbols)
-            if is_open and other.signature not in seen and len(seen) < _MOST_GRIDS:
-                seen.add(other.signature)
+            if is_open and other.coverage not in seen and len(seen) < _MOST_GRIDS:
+                seen.add(other.coverage)
                 pending.append(other)
                 yield other
 
@@ -118,7 +119,7 @@ def _in_later_calls(attempt: Attempt, depth: int = _MOST_SHAPES_OF_STATE) -> Ite
         shapes = {key: _as_called(x.shape, hints) for key, x in attempt.arrays.items()}
         supposition = attempt.pinned().with_shapes(shapes)
         later = attempt.again(replace(supposition, slots={**supposition.slots, **slots}))
-        if not later.failure and later.signature != attempt.signature:
+        if not later.failure and later.coverage != attempt.coverage:
             yield later
             yield from _in_later_calls(later, depth - 1) if hints else ()
 
@@ -127,7 +128,7 @@ def of(attempt: Attempt, free: Collection[str], is_direct: bool) -> Iterator[Att
     """`free` is what `kinds.free` gave. `is_direct` says that its own variant is one of rows."""
     if is_made_of_rows(attempt):
         for each in itertools.chain([attempt], kinds.others(attempt, free)):
-            yield from [each] * (each is not attempt)
+            yield each
             yield from with_other_answers(each, lambda extent: extent > 0)
             yield from _in_other_ranks(each, is_direct)
         yield from _broadcasting(attempt)
@@ -147,6 +148,15 @@ def of(attempt: Attempt, free: Collection[str], is_direct: bool) -> Iterator[Att
     for other in itertools.islice(others, count):
         yield other
         yield from _in_later_calls(other)
+
+
+def with_other_flags(attempt: Attempt) -> Iterator[Attempt]:
+    """For each other choice of its `bool` parameters. Of many, only one changes at a time."""
+    flags = attempt.flags
+    for count in range(1, len(flags) + 1 if len(flags) <= _MOST_FLAGS else 2):
+        for keys in itertools.combinations(flags, count):
+            other = {**flags, **{key: not flags[key] for key in keys}}
+            yield attempt.again(replace(attempt.supposition, flags=other))
 
 
 def _without_batch(attempt: Attempt) -> Iterator[Attempt]:

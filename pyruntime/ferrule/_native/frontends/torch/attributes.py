@@ -44,14 +44,21 @@ class Readings:
     def __init__(self) -> None:
         self.readers: dict[str, Reader] = {}
         self._outlines: dict[str, Hashable] = {}
+        #: The floats that are read like weights, and so may take any value.
+        self._dials: set[str] = set()
 
-    def add(self, name: str, read: Reader) -> None:
+    def add(self, name: str, read: Reader, is_dial: bool) -> None:
         if name not in self.readers:
+            self._dials.update([name] if is_dial else [])
             self.readers[name], self._outlines[name] = read, _outline(read())
 
     def changed(self) -> list[str]:
+        values = ((name, read()) for name, read in self.readers.items())
         return [
-            name for name, read in self.readers.items() if _outline(read()) != self._outlines[name]
+            name
+            for name, value in values
+            if not (name in self._dials and isinstance(value, float))
+            and _outline(value) != self._outlines[name]
         ]
 
 
@@ -67,11 +74,12 @@ class Attributes:
 
     def get(self, name: str, read: Reader) -> Any:
         if name not in self.values:
-            self._readings.add(name, read)
             lessons = self._walk.lessons
+            is_dial = name in lessons.dials and isinstance(read(), float)
+            self._readings.add(name, read, is_dial)
             if name in lessons.state:
                 self.values[name] = self._slot(name, read())
-            elif name in lessons.dials and isinstance(read(), float):
+            elif is_dial:
                 self.values[name] = Number(self._walk.graph.weight(name, lambda: np.array(read())))
             else:
                 self.values[name] = self.hold(name, read)

@@ -47,11 +47,14 @@ def kind_of(weights: Iterable[torch.Tensor]) -> str:
 class TorchSource(Source):
     has_autograd = True
 
-    def __init__(self) -> None:
-        self._lessons = Lessons()
+    def __init__(self, dials: Iterable[str] = ()) -> None:
+        self._dials = frozenset(dials)
         self._readings = Readings()
-        #: The attributes that some finished program takes for constants.
-        self._constants: set[str] = set()
+        self.begin_verdict()
+
+    def begin_verdict(self) -> None:
+        self._lessons = Lessons(set(self.state), self._dials)
+        self.state = self._lessons.state
 
     def walk(self, walk: Walk, attributes: Attributes) -> tuple[Any, Callable[[], Program]]:
         """What the model returns, and what then gives a program that has its inputs alone."""
@@ -96,7 +99,6 @@ class TorchSource(Source):
         if not results:
             raise NotLowerable("it returns no tensor")
         updates = attributes.updates()
-        self._constants |= attributes.values.keys() - attributes.slots.keys()
         return replace(
             program(),
             results={key: value.node for key, value in results.items()},
@@ -146,13 +148,4 @@ class TorchSource(Source):
         }
 
     def is_current(self) -> bool:
-        state, dials = self._lessons.state, self._lessons.dials
-        return not state & self._constants and set(self._readings.changed()) <= state | dials
-
-    def learn_from(self, former: Source) -> None:
-        assert isinstance(former, TorchSource)
-        readings, lessons = former._readings, former._lessons
-        floats = {
-            name for name in readings.changed() if isinstance(readings.readers[name](), float)
-        }
-        self._lessons = Lessons(state=set(lessons.state), dials=lessons.dials | floats)
+        return set(self._readings.changed()) <= self.state

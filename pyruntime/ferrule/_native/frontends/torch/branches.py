@@ -59,6 +59,10 @@ def merged(walk: Walk, holds: Node, one: Any, other: Any, takes_tensors: bool) -
 
 
 def _are_alike(one: Tensor, other: Tensor) -> bool:
-    a, b = one.node, other.node
-    is_same_shape = a.rank == b.rank and all(map(a.graph.conditions.same, a.shape, b.shape))
-    return one.dtype == other.dtype and is_same_shape
+    a, b, conditions = one.node, other.node, one.node.graph.conditions
+    if one.dtype != other.dtype or a.rank != b.rank:
+        return False
+    for own, its in zip(a.shape, b.shape):
+        if conditions.is_guessed(own - its):
+            conditions.require_equal(own, its)
+    return all(map(conditions.decide_equal, a.shape, b.shape))

@@ -11,11 +11,13 @@ import numpy as np
 import torch
 
 from ferrule._native.errors import Misfit, NotLowerable
+from ferrule._native.format import DERIVED
 from ferrule._native.frontends.torch import containers
 from ferrule._native.frontends.torch.rules.promotion import NARROW
 from ferrule._native.frontends.torch.tensors import Memory, Tensor
 from ferrule._native.frontends.torch.walk import Walk
-from ferrule._native.ir import Node
+from ferrule._native.ir import Node, in_order
+from ferrule._native.ir.evaluate import evaluate
 from ferrule._native.ir.node import DTYPES
 from ferrule._values.arrays import dtype_name
 
@@ -50,7 +52,7 @@ def is_foreign(tensor: torch.Tensor) -> bool:
 def held(
     walk: Walk, name: str, read: Callable[[], torch.Tensor], is_literal: bool = False
 ) -> Tensor | Foreign:
-    """A tensor as a weight, which is read again when the plan is repacked, or as a literal."""
+    """A tensor as a weight, which is read again when the model has changed, or as a literal."""
     tensor = read()
     if is_foreign(tensor):
         return Foreign(name, read)
@@ -83,7 +85,10 @@ class _Argument:
 
 def _in_torch(value: Any) -> Any:
     if isinstance(value, _Argument):
-        return torch.from_numpy(np.array(value.node.graph.value(value.node), value.dtype))
+        weights = (node for node in in_order([value.node]) if node.op == "weight")
+        values = {node: node["read"]() for node in weights}
+        evaluate([value.node], values, {})
+        return torch.from_numpy(np.array(values[value.node], value.dtype))
     return value.read().detach() if isinstance(value, Foreign) else value
 
 
@@ -114,7 +119,7 @@ def fold(walk: Walk, schema: Any, function: Callable[..., Any], arguments: Seque
         place = next(places)
         if isinstance(value, torch.Tensor):
             read = value.detach if is_literal else lambda: [*containers.leaves([compute()])][place]
-            return held(walk, f"{name}.{place}", read, is_literal)
+            return held(walk, f"{DERIVED}{name}.{place}", read, is_literal)
         if foreign:
             raise foreign[0].obstacle()
         for node in nodes:

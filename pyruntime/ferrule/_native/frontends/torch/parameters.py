@@ -53,6 +53,7 @@ class Arguments:
         #: Each input in its place: absent, or as a function that gives its node if it was read.
         self._places: dict[str, Callable[[], Node | None] | None] = {}
         self._entries: dict[str, Callable[[], Node | None]] = {}
+        self._flags: dict[str, bool] = {}
         self._after_list: set[str] = set()
         self._has_list = False
         self.dict: InputDict | None = None
@@ -84,6 +85,8 @@ class Arguments:
             return self._attributes.hold(f"default {key}", lambda: default, is_literal=True)
         if kind is ParameterKind.TENSOR:
             return self._tensor(key, self._places)
+        if kind is ParameterKind.BOOL:
+            return self._flag(key)
         if kind in _NUMBERS:
             return Number(p.reshape(self._numbers(key, kind, is_list=False), ()))
         if kind is ParameterKind.TUPLE:
@@ -111,12 +114,23 @@ class Arguments:
         places[key] = lambda: made[0] if made else None
         return Tensor(Memory(make, is_input=True, birth=BEFORE_THE_CALL))
 
-    def _numbers(self, key: str, kind: ParameterKind, is_list: bool) -> Node:
+    def _given(self, key: str, kind: ParameterKind) -> tuple[str, int]:
+        """The dtype in the graph, and the rank, of what the call passes for numbers."""
         dtype, others = _NUMBERS[kind]
-        given, given_rank = self._walk.call.example(key) or (dtype, 0)
-        given = "float64" if given in REALS else given
+        given, rank = self._walk.call.example(key) or (dtype, 0)
+        given = "float64" if given in REALS else "int64" if "int" in given else given
         if given not in (dtype, *others):
             raise Misfit(f'"{key}" is {kind.value}, but it got {given}')
+        return given, rank
+
+    def _flag(self, key: str) -> bool:
+        self._given(key, ParameterKind.BOOL)
+        self._places[key] = lambda: None
+        self._flags[key] = self._walk.call.flag(key)
+        return self._flags[key]
+
+    def _numbers(self, key: str, kind: ParameterKind, is_list: bool) -> Node:
+        dtype, (given, given_rank) = _NUMBERS[kind][0], self._given(key, kind)
         node = self._walk.call.array(key, given, [None] if is_list else [1] * given_rank)
         self._walk.numbers.add(node)
         self._places[key] = lambda: node
@@ -151,7 +165,8 @@ class Arguments:
     def _input(self, key: str, place: Callable[[], Node | None] | None, needs_key: bool) -> Input:
         node = place and place()
         if place is not None and node is None:
-            return Input(key, self._walk.graph.input(key, "float32", ()), needs_key, is_unread=True)
+            node = self._walk.graph.input(key, "bool" if key in self._flags else "float32", ())
+            return Input(key, node, needs_key, is_unread=True, truth=self._flags.get(key))
         return Input(key, node, needs_key)
 
 

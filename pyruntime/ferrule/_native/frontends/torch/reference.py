@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
-from typing import Any, Iterator, Mapping, Sequence
+from typing import Any, ContextManager, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -80,6 +80,11 @@ class _Mode(DispatchMode):
         if self._is_wide:
             return call_widened(operator, args, kwargs, call)
         return call(*args, **kwargs)
+
+
+def drawing(noise: Mapping[int, np.ndarray]) -> ContextManager[Any]:
+    """For one call, in which torch draws these values."""
+    return _Mode(Trial({}, noise), is_wide=False)
 
 
 def tensor_of(value: Any) -> torch.Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterable, Sequence
 
 from ferrule._base.errors import Error
 from ferrule._native.errors import NeedsExamples, NotLowerable
@@ -24,8 +24,8 @@ from ferrule._values.slots import from_slot
 
 
 class ScriptSource(TorchSource):
-    def __init__(self, module: Any, method: str = "forward") -> None:
-        super().__init__()
+    def __init__(self, module: Any, method: str = "forward", dials: Iterable[str] = ()) -> None:
+        super().__init__(dials)
         if not jit.has_method(module, method):
             raise NotLowerable(f"it has no {method} method")
         self._module, self._method = module, method

@@ -37,8 +37,8 @@ class Lessons:
 
     #: The attributes that a call changes.
     state: set[str] = field(default_factory=set)
-    #: The attributes that are floats and have changed between calls. They are read like weights.
-    dials: set[str] = field(default_factory=set)
+    #: The attributes that other methods may set. Those that are floats are read like weights.
+    dials: frozenset[str] = frozenset()
     #: The operations by whose results the model differentiates.
     variables: set[Hashable] = field(default_factory=set)
     #: The loops that cannot be scans.

@@ -1,4 +1,4 @@
-#include "derivative_plans.h"
+#include "routes.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -9,12 +9,6 @@
 #include "base/error.h"
 
 enum { MOST_ROUTES = 64, FEW_ARRAYS = 12 };
-
-typedef struct named_plan {
-  struct named_plan *next;
-  native_plan *plan;
-  char name[];
-} named_plan;
 
 /* Where one of the plan's arrays comes from. */
 typedef struct {
@@ -35,54 +29,14 @@ typedef struct {
   char bytes[512];
 } signature;
 
-typedef struct shortcut {
-  struct shortcut *next;
-  const native_plan *plan;
-  route *way;
+/* Its route follows it. */
+typedef struct {
+  shortcut link;
+  const native_plan *first;
   signature calls;
-} shortcut;
+} known_route;
 
-/* Both lists only grow, at the front, so readers need no lock. */
-struct derivative_plans {
-  _Atomic(named_plan *) plans;
-  _Atomic(shortcut *) shortcuts;
-  atomic_int shortcut_count;
-};
-
-derivative_plans *derivative_plans_new(void) { return calloc(1, sizeof(derivative_plans)); }
-
-void derivative_plans_free(derivative_plans *self) {
-  if (!self) return;
-  for (named_plan *each = self->plans, *next; each; each = next) {
-    next = each->next;
-    native_close(each->plan);
-    free(each);
-  }
-  for (shortcut *each = self->shortcuts, *next; each; each = next) {
-    next = each->next;
-    free(each->way);
-    free(each);
-  }
-  free(self);
-}
-
-ferrule_status derivative_plans_add(derivative_plans *self, const char *name, native_plan *plan) {
-  named_plan *entry = self ? malloc(sizeof *entry + strlen(name) + 1) : NULL;
-  if (!entry) {
-    native_close(plan);
-    return fail_memory();
-  }
-  *entry = (named_plan){self->plans, plan};
-  strcpy(entry->name, name);
-  while (!atomic_compare_exchange_weak(&self->plans, &entry->next, entry)) continue;
-  return FERRULE_OK;
-}
-
-const native_plan *derivative_plans_find(const derivative_plans *self, const char *name) {
-  const named_plan *each = self ? self->plans : NULL;
-  while (each && strcmp(each->name, name) != 0) each = each->next;
-  return each ? each->plan : NULL;
-}
+static inline const route *route_of(const known_route *known) { return (const route *)(known + 1); }
 
 /* ---- Names ---- */
 
@@ -215,41 +169,40 @@ static inline void sign(const derivative_call *call, signature *calls) {
     for (const ferrule_array *array = list->at; array - list->at < list->count; array++) {
       put(calls, array->dtype);
       put(calls, array->rank);
+      if (!dtype_is_real(array->dtype)) put(calls, array_truth(array) + 1);
       for (const char *key = array->key; key && *key; key++) put(calls, (unsigned char)*key);
       put(calls, 0);
     }
   }
 }
 
-static inline bool is_for(const shortcut *known, const signature *calls) {
-  return known->calls.size == calls->size && !memcmp(known->calls.bytes, calls->bytes, calls->size);
-}
-
-ferrule_status derivative_plans_repeat(const derivative_plans *self, const derivative_call *call) {
+ferrule_status route_repeat(const programs *table, const derivative_call *call) {
   signature calls;
   sign(call, &calls);
-  for (const shortcut *known = self->shortcuts; known; known = known->next) {
-    if (is_for(known, &calls)) return follow(known->way, known->plan, call);
+  for (const shortcut *each = table->shortcuts; each; each = each->next) {
+    const known_route *known = (const known_route *)each;
+    if (known->calls.size == calls.size && !memcmp(known->calls.bytes, calls.bytes, calls.size)) {
+      return follow(route_of(known), known->first, call);
+    }
   }
   return NATIVE_NOT_COVERED;
 }
 
-static void remember(derivative_plans *self, const route *way, const native_plan *plan,
+static void remember(programs *table, const route *way, const native_plan *first,
                      const derivative_call *call) {
-  if (self->shortcut_count >= MOST_ROUTES) return;
-  shortcut *entry = malloc(sizeof *entry);
-  route *kept = malloc(way->size);
+  int count = 0;
+  for (const shortcut *each = table->shortcuts; each; each = each->next) count++;
+  known_route *entry = count < MOST_ROUTES ? malloc(sizeof *entry + way->size) : NULL;
   if (entry) sign(call, &entry->calls);
-  if (!entry || !kept || entry->calls.size > sizeof entry->calls.bytes) {
+  if (!entry || entry->calls.size > sizeof entry->calls.bytes) {
     free(entry);
-    free(kept);
     return;
   }
-  entry->way = memcpy(kept, way, way->size);
-  entry->plan = plan;
-  entry->next = self->shortcuts;
-  while (!atomic_compare_exchange_weak(&self->shortcuts, &entry->next, entry)) continue;
-  self->shortcut_count++;
+  memcpy(entry + 1, way, way->size);
+  entry->first = first;
+  entry->link.next = table->shortcuts;
+  while (!atomic_compare_exchange_weak(&table->shortcuts, &entry->link.next, &entry->link))
+    continue;
 }
 
 /* The derivatives by inputs that the model never looks at. */
@@ -267,13 +220,11 @@ static void clear_the_rest(const route *way, const derivative_call *call) {
   }
 }
 
-ferrule_status derivative_plans_run(derivative_plans *self, const route *way,
-                                    const derivative_call *call) {
-  const native_plan *plan = derivative_plans_find(self, route_name(way));
-  if (!plan) return NATIVE_NOT_COVERED;
-  TRY(follow(way, plan, call));
+ferrule_status route_run(programs *table, const route *way, const native_plan *first,
+                         const derivative_call *call) {
+  TRY(follow(way, first, call));
   if (way->count == matched_count(call)) {
-    remember(self, way, plan, call);
+    remember(table, way, first, call);
   } else {
     clear_the_rest(way, call);
   }

@@ -1,4 +1,4 @@
-#include "files.h"
+#include "writing.h"
 
 #include <errno.h>
 #include <fcntl.h>

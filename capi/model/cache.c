@@ -9,7 +9,6 @@
 
 #include "base/error.h"
 #include "base/options.h"
-#include "base/sha256.h"
 #include "for_python.h"
 
 enum { DEFAULT_MEGABYTES = 1024 };
@@ -51,7 +50,7 @@ bool cache_is_on(void) { return most_bytes() > 0; }
 
 bool weights_are_shared(void) { return sharing() == 1; }
 
-int64_t ferrule_internal_cache_entry(const char *sha256, char *path, size_t room) {
+int64_t ferrule_internal_cache_entry(const char *key, char *path, size_t room) {
   char root[PATH_MAX];
   const char *below = "";
   if (!text_from_environment("FERRULE_CACHE", root, sizeof root)) {
@@ -59,23 +58,26 @@ int64_t ferrule_internal_cache_entry(const char *sha256, char *path, size_t room
     if ((!has_own && !text_from_environment("HOME", root, sizeof root)) || *root != '/') return 0;
     below = has_own ? "/ferrule" : "/.cache/ferrule";
   }
-  const int length = snprintf(path, room, "%s%s/plans/%s-%s.fpef", root, below, sha256, BUILD_NAME);
+  const int length = snprintf(path, room, "%s%s/plans/%s-%s.fpef", root, below, key, BUILD_NAME);
   return length > 0 && (size_t)length < room && cache_is_on() ? most_bytes() : 0;
 }
 
-bundle *cache_find(const char *path, bytes content) {
-  if (!cache_is_on()) return NULL;
-  const sha256_text hash = sha256_of(content.data, content.size);
+bundle *cache_find(const char *path, const char *key) {
   char entry[PATH_MAX];
-  if (!ferrule_internal_cache_entry(hash.text, entry, sizeof entry)) return NULL;
+  if (!ferrule_internal_cache_entry(key, entry, sizeof entry)) return NULL;
   const int file = open(entry, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   bundle *found = NULL;
   bytes own;
   if (file < 0 || bundle_open(path, file, weights_are_shared(), &found) != FERRULE_OK) return NULL;
-  if (bundle_find(found, "ferrule.fact/", "hash", &own) && own.size == strlen(hash.text) &&
-      !memcmp(own.data, hash.text, own.size)) {
+  if (bundle_find(found, BLOB_FACT, "key", &own) && own.size == strlen(key) &&
+      !memcmp(own.data, key, own.size)) {
     return found;
   }
   bundle_close(found);
   return NULL;
+}
+
+bool preloads_something(const char *option) {
+  const char *variable = getenv("FERRULE_PRELOAD");
+  return *option || (variable && variable[strspn(variable, ", \t")]);
 }

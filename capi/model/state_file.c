@@ -1,4 +1,4 @@
-/* Saving, restoring and resetting a model's state, and sharing it with the runtime.
+/* Saving, restoring and resetting a model's state.
  *
  * Until a model has a peer, all of its state is its plans', and a restart needs no Python. The file
  * is the simplest that ferrule/_model/state_file.py reads: the model's hash, and the packed state.
@@ -13,7 +13,8 @@
 
 #include "base/error.h"
 #include "base/seed.h"
-#include "for_python.h"
+#include "base/writing.h"
+#include "model.h"
 #include "python/runtime.h"
 #include "stored.h"
 
@@ -38,17 +39,10 @@ static size_t write_head(const model *self, size_t state_size, file_head *head) 
 
 static bool write_parts(const char *path, const struct stat *earlier, const bytes *parts,
                         int count) {
-  const mode_t mode = earlier ? earlier->st_mode & 0777 : 0666;
-  const int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-  FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
+  FILE *file = file_create(path, 0666, earlier);
   if (!file) return false;
-  if (earlier && fchown(descriptor, earlier->st_uid, earlier->st_gid) != 0) errno = 0;
-  if (earlier) fchmod(descriptor, mode); /* the umask may have taken some away */
-  bool is_written = true;
-  for (int i = 0; i < count; i++)
-    is_written &= fwrite(parts[i].data, 1, parts[i].size, file) == parts[i].size;
-  is_written = is_written && fflush(file) == 0 && fsync(descriptor) == 0;
-  return (fclose(file) == 0) & is_written;
+  for (int i = 0; i < count; i++) fwrite(parts[i].data, 1, parts[i].size, file);
+  return fclose(file) == 0;
 }
 
 static ferrule_status save(model *self, const char *path) {
@@ -59,7 +53,7 @@ static ferrule_status save(model *self, const char *path) {
   file_head head;
   uint32_t sum;
   bytes parts[] = {{(void *)&head, 0}, {0}, {(void *)&sum, sizeof sum}};
-  TRY(state_pack(&self->state, &parts[1]));
+  TRY(state_pack(&self->store.state, &parts[1]));
   parts[0].size = write_head(self, parts[1].size, &head);
   sum = checksum_after(checksum(&head, parts[0].size), parts[1].data, parts[1].size);
   char *partial;
@@ -99,10 +93,11 @@ static ferrule_status restore(model *self, const char *path) {
   if (file < 0) return NATIVE_NOT_COVERED;
   bytes content = read_whole(file), packed;
   close(file);
-  ferrule_status status =
-      find_packed(self, content, &packed) ? state_unpack(&self->state, packed) : NATIVE_NOT_COVERED;
+  ferrule_status status = find_packed(self, content, &packed)
+                              ? state_unpack(&self->store.state, packed)
+                              : NATIVE_NOT_COVERED;
   free((void *)content.data);
-  const ferrule_array *seed = state_find(&self->state, SEED_SLOT);
+  const ferrule_array *seed = state_find(&self->store.state, SEED_SLOT);
   if (status != FERRULE_OK || !seed || seed->dtype != FERRULE_INT64 || seed->rank) return status;
   return model_show_seed(self, *(const int64_t *)seed->data);
 }
@@ -115,16 +110,17 @@ static ferrule_status reset(model *self, const char *path) {
 static ferrule_status without_peer(ferrule_model handle, ferrule_status act(model *, const char *),
                                    const char *path) {
   model *self;
-  TRY(handle_enter(handle.id, KIND_MODEL, &self));
+  TRY(handle_retain(handle.id, KIND_MODEL, &self));
   ferrule_status status = NATIVE_NOT_COVERED;
   pthread_mutex_lock(&self->attach_lock);
   if (!object_has_peer(self) && path && *path) {
-    pthread_mutex_lock(&self->state.turn);
+    pthread_mutex_lock(&self->store.state.turn);
     status = act(self, path);
-    pthread_mutex_unlock(&self->state.turn);
+    kind_changes += act != save;
+    pthread_mutex_unlock(&self->store.state.turn);
   }
   pthread_mutex_unlock(&self->attach_lock);
-  handle_leave(handle.id);
+  object_release(self);
   return status;
 }
 
@@ -143,37 +139,4 @@ ferrule_status ferrule_model_restore_state(ferrule_model handle, const char *pat
 ferrule_status ferrule_model_reset_state(ferrule_model handle) {
   ferrule_status status = without_peer(handle, reset, "no file");
   return status == NATIVE_NOT_COVERED ? runtime_call("model_reset_state", "M", handle) : status;
-}
-
-/* ---- For a peer ---- */
-
-void ferrule_internal_model_take_turn(void *self) {
-  pthread_mutex_lock(&((model *)self)->state.turn);
-}
-
-void ferrule_internal_model_end_turn(void *self) {
-  pthread_mutex_unlock(&((model *)self)->state.turn);
-}
-
-ferrule_status ferrule_internal_model_read_state(void *self, void **packed, size_t *size) {
-  native_state *state = &((model *)self)->state;
-  bytes copy = {0};
-  if (state->is_news) TRY(state_pack(state, &copy));
-  state->is_news = false;
-  *packed = (void *)copy.data;
-  *size = copy.size;
-  return FERRULE_OK;
-}
-
-ferrule_status ferrule_internal_model_set_state(void *self, const void *packed, size_t size) {
-  native_state *state = &((model *)self)->state;
-  ferrule_status status = state_unpack(state, (bytes){packed, size});
-  if (status != FERRULE_OK) state_clear(state); /* no plan may run on what it held before */
-  state->is_news = false;
-  return status;
-}
-
-int32_t ferrule_internal_model_state_use(void *self) {
-  const native_plan *plan = ((model *)self)->plan;
-  return !plan || native_is_pure(plan) ? 0 : 1 + native_reads_slot(plan, SEED_SLOT);
 }

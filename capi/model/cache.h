@@ -2,7 +2,7 @@
  * An entry is a bundle that lacks the model. ferrule/_model/plan_cache.py writes them. */
 #pragma once
 
-#include "native/bundle.h"
+#include "bundle.h"
 
 /* Refuses a variable of the cache, or of sharing, that makes no sense. */
 ferrule_status cache_check_settings(void);
@@ -12,5 +12,8 @@ bool cache_is_on(void);
 /* Whether FERRULE_SHARE_WEIGHTS asks for bundles to be mapped. */
 bool weights_are_shared(void);
 
-/* The entry for a model's file, or NULL. A damaged one counts as none. `path` is for messages. */
-bundle *cache_find(const char *path, bytes content);
+/* The entry with this key, or NULL. A damaged one counts as none. `path` is for messages. */
+bundle *cache_find(const char *path, const char *key);
+
+/* By the option `preload` or by FERRULE_PRELOAD. What that runs may differ from run to run. */
+bool preloads_something(const char *option);

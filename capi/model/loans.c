@@ -1,0 +1,122 @@
+/* The moves between the states of a model's numbers, which model.h names. */
+#include <stdlib.h>
+#include <time.h>
+
+#include "base/error.h"
+#include "for_python.h"
+#include "model.h"
+#include "python/runtime.h"
+#include "stored.h"
+
+const unsigned *ferrule_internal_kind_changes(void) { return (const unsigned *)&kind_changes; }
+
+static void begin_change(model *self) {
+  pthread_mutex_lock(&self->change_lock);
+  self->holds |= CHANGING;
+  while (!handle_is_idle(self->id)) nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+  pthread_mutex_lock(&self->lock);
+  for (; self->unfinished; self->unfinished = self->unfinished->next) {
+    self->unfinished->finish(self->unfinished);
+  }
+}
+
+static ferrule_status end_change(model *self, ferrule_status status) {
+  pthread_mutex_unlock(&self->lock);
+  self->holds &= ~CHANGING;
+  pthread_mutex_unlock(&self->change_lock);
+  return status;
+}
+
+static void forget(model *self) {
+  programs_clear(&self->programs);
+  store_forget(&self->store);
+  self->files.are_outdated = true;
+}
+
+void ferrule_internal_model_forget(void *self) {
+  begin_change(self);
+  forget(self);
+  end_change(self, FERRULE_OK);
+}
+
+ferrule_status ferrule_internal_model_lend_state(void *self, void **packed, size_t *size) {
+  native_state *state = &((model *)self)->store.state;
+  bytes copy = {0};
+  pthread_mutex_lock(&state->turn);
+  const ferrule_status status = state->is_news ? state_pack(state, &copy) : FERRULE_OK;
+  state->is_lent = status == FERRULE_OK;
+  pthread_mutex_unlock(&state->turn);
+  kind_changes++;
+  *packed = (void *)copy.data;
+  *size = copy.size;
+  return status;
+}
+
+ferrule_status ferrule_internal_model_return_state(void *self, const void *packed, size_t size) {
+  native_state *state = &((model *)self)->store.state;
+  pthread_mutex_lock(&state->turn);
+  const ferrule_status status = state_unpack(state, (bytes){packed, size});
+  state->is_lent = status != FERRULE_OK;
+  state->is_news = false;
+  pthread_mutex_unlock(&state->turn);
+  return status;
+}
+
+void ferrule_internal_model_lend_weights(void *pointer) {
+  model *self = pointer;
+  self->holds |= WEIGHTS_LENT;
+  self->generation++;
+}
+
+static ferrule_status replace(model *self, const ferrule_array *weights, int32_t count,
+                              bool *holds) {
+  TRY(store_replace(&self->store, weights, count, holds));
+  if (!*holds) forget(self);
+  return FERRULE_OK;
+}
+
+ferrule_status ferrule_internal_model_return_weights(void *pointer, const ferrule_array *weights,
+                                                     int32_t count, int32_t *holds) {
+  model *self = pointer;
+  bool all_hold = true;
+  begin_change(self);
+  const ferrule_status status = replace(self, weights, count, &all_hold);
+  if (status == FERRULE_OK) self->holds &= ~WEIGHTS_LENT;
+  *holds = all_hold;
+  return end_change(self, status);
+}
+
+static ferrule_status replace_alone(model *self, const ferrule_array *weights, int32_t count) {
+  TRY(stored_add_everything(self));
+  bool holds;
+  TRY(replace(self, weights, count, &holds));
+  self->generation++;
+  const native_state *all = &self->store.weights;
+  for (int32_t index = 0; index < all->count; index++) {
+    if (all->entries[index].array.key[0] == DERIVED_MARK) forget(self);
+  }
+  for (int32_t index = 0; index < count; index++)
+    TRY(state_set(&self->own_weights, &weights[index]));
+  return FERRULE_OK;
+}
+
+ferrule_status ferrule_internal_model_replace_weights(ferrule_model handle,
+                                                      const ferrule_array *weights, int32_t count) {
+  TRY(check_list(weights, count, "weights"));
+  model *self;
+  TRY(handle_retain(handle.id, KIND_MODEL, &self));
+  pthread_mutex_lock(&self->attach_lock);
+  ferrule_status status = NATIVE_NOT_COVERED;
+  /* An entry of the cache has neither weights nor packers. */
+  if (!object_has_peer(self) && !self->files.entry) {
+    begin_change(self);
+    status = end_change(self, replace_alone(self, weights, count));
+  }
+  pthread_mutex_unlock(&self->attach_lock);
+  if (status == NATIVE_NOT_COVERED) {
+    status =
+        runtime_call("model_take_weights", "pA#", self, weights, count, self->settings.threads);
+  }
+  object_release(self);
+  return status;
+}

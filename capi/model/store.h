@@ -1,0 +1,47 @@
+/* A model's numbers: its weights, the forms that kernels read, and its state.
+ *
+ * A form is made from weights by its *packer*, a small plan that reads them as slots. All of a
+ * model's plans share each form, by name. A form keeps its address, and is written again when one
+ * of its weights is replaced. Some forms hold facts that shaped plans, such as where a weight is
+ * zero: if one of those changes, the plans are no longer the model's. */
+#pragma once
+
+#include "bundle.h"
+#include "native/native.h"
+
+/* How names start. ferrule/_native/format.py has them too. */
+#define ASSUMED_MARK '?' /* a form that holds such a fact */
+#define DERIVED_MARK '=' /* a weight that only torch can compute from the others */
+
+typedef struct form form;
+typedef struct slab slab;
+
+/* All zeros is an empty store. */
+typedef struct {
+  pthread_mutex_t lock; /* for the weights and the forms, which the functions below take */
+  native_state weights, state;
+  form *forms;
+  slab *slabs;
+} store;
+
+/* Drops the weights and the forms. No plan that uses them may be open. */
+void store_forget(store *self);
+
+/* These do nothing if it has one of that name. A packer is first run when a plan needs its form. */
+ferrule_status store_add_weight(store *self, const ferrule_array *weight);
+ferrule_status store_add_packer(store *self, const char *name, bytes packer);
+
+/* Opens a plan on the store's forms and on `state`. Forms that it lacks come from `file`, which may
+ * be NULL, or else from their packers. The rest is as for `native_open_in_place`. */
+ferrule_status store_open_plan(store *self, bundle *file, native_state *state, bytes content,
+                               void *owned, native_plan **plan);
+
+/* The same for a copy of a plan that the compiler has made. */
+ferrule_status store_open_copy(store *self, native_state *state, bytes content, native_plan **plan);
+
+/* The values of a form that has been made or has a packer. */
+ferrule_status store_read_form(store *self, const char *name, bytes *content);
+
+/* Takes all of these weights or, if one does not fit, none. No plan may be running. `*holds` says
+ * whether the plans are still right, and is false if their forms could not be made. */
+ferrule_status store_replace(store *self, const ferrule_array *weights, int32_t count, bool *holds);

@@ -1,0 +1,46 @@
+"""What a bundle holds so that C can replace a weight: the packers, and where each weight is."""
+
+from __future__ import annotations
+
+import struct
+from typing import Sequence
+
+import numpy as np
+
+from ferrule._formats import bundle
+from ferrule._native.format import Plan
+from ferrule._native.store import Store
+from ferrule._values.arrays import dtype_code
+
+#: A weight is looked for in the model's file by so many of its bytes. A smaller one is just stored.
+_MARK_BYTES = 256
+_FIRST_REACH = 1 << 16
+
+
+def packing_blobs(plans: Sequence[Plan], store: Store, model_file: bytes) -> dict[str, bytes]:
+    packers = {form: store.packers[form] for plan in plans for form in plan.forms}
+    blobs = {bundle.PACKER + form: each.plan for form, each in packers.items() if each.weights}
+    near = 0
+    for name in dict.fromkeys(name for each in packers.values() for name in each.weights):
+        weight = np.asarray(store.readers[name](), order="C")
+        values = weight.reshape(-1).view(np.uint8).data
+        offset = _find(values, model_file, near) if len(values) >= _MARK_BYTES else -1
+        near = near if offset < 0 else offset
+        head = dtype_code(weight.dtype.name), weight.ndim, offset, *weight.shape
+        blobs[bundle.WEIGHT + name] = struct.pack(f"<{len(head)}q", *head) + (
+            bytes(values) if offset < 0 else b""
+        )
+    return blobs
+
+
+def _find(values: memoryview, content: bytes, near: int) -> int:
+    """Every format keeps most weights as plain bytes, and close to the one that is used before."""
+    middle = (len(values) - _MARK_BYTES) // 2
+    mark, reach = bytes(values[middle : middle + _MARK_BYTES]), _FIRST_REACH + len(values)
+    while True:
+        found = content.find(mark, max(near - reach, 0) + middle, near + reach)
+        if found >= 0 and content.startswith(values, found - middle):
+            return found - middle
+        if reach > len(content):
+            return -1
+        reach *= 4

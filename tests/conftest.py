@@ -32,6 +32,29 @@ def build(tmp_path_factory):
     return Builder(tmp_path_factory.mktemp("programs"))
 
 
+@pytest.fixture
+def compilations(monkeypatch):
+    """Gets the name of a program whenever this process compiles one for some signature."""
+    from ferrule._native import lowering
+
+    names, compile_one = [], lowering.compile
+
+    def counted(source, name, *others):
+        names.append(name)
+        return compile_one(source, name, *others)
+
+    monkeypatch.setattr(lowering, "compile", counted)
+    return names
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """Turns the cache of plans on. It is the folder of their entries."""
+    monkeypatch.setenv("FERRULE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("FERRULE_PLAN_CACHE")
+    return tmp_path / "cache" / "plans"
+
+
 @pytest.fixture(scope="session")
 def shared_models() -> Path:
     """Published models from other projects, which their licences keep out of this one."""

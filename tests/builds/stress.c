@@ -1,17 +1,18 @@
-/* Threads race to store, use and release the same handles while a model's plan is replaced.
+/* Threads race to store, use and release the same handles while a model's weights are replaced.
  * It takes a bundle of dense.pt, and starts no Python. */
 #include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 
-#include "api/model.h"
 #include "check.h"
-#include "python/bridge.h"
+#include "model/for_python.h"
 
 enum { THREADS = 4, ROUNDS = 3000 };
 
 static const char *path;
 static ferrule_dict shared_dict;
 static _Atomic uint64_t shared_tensor, shared_model;
-static atomic_long right_results, replaced_plans;
+static atomic_long right_results, replacements;
 
 /* Another thread may have released the handle: that is refused, and nothing else may go wrong. */
 static bool was_live(ferrule_status status) {
@@ -63,15 +64,13 @@ static void call_with_arrays(void) {
   was_live(ferrule_model_info(net, "provenance", &text, NULL));
 }
 
-/* As the runtime does when a plan is extended to new shapes. */
-static void replace_plan(void) {
-  model *self;
-  native_plan *plan;
-  if (!was_live(handle_retain(shared_model, KIND_MODEL, &self))) return;
-  OK(bundle_open_plan(self->bundle, "", &plan));
-  OK(model_install_plan(self, plan));
-  object_release(self);
-  replaced_plans++;
+/* The two changes cancel for the inputs above. A call that saw only one of them would be wrong. */
+static void replace_weights(float shift) {
+  float matrix[] = {1 + 3 * shift, 2, 3 + 4 * shift, 1, -1, 0}, bias[] = {1 - 15 * shift, 0};
+  ferrule_array weights[] = {ARRAY(matrix, REAL32, 2, 3), ARRAY(bias, REAL32, 2)};
+  weights[0].key = "0.weight", weights[1].key = "0.bias";
+  const ferrule_model net = {shared_model};
+  replacements += was_live(ferrule_internal_model_replace_weights(net, weights, 2));
 }
 
 static void replace_model(void) {
@@ -84,7 +83,7 @@ static void *race(void *unused) {
     use_tensors();
     call_with_handles();
     call_with_arrays();
-    if (round % 7 == 0) replace_plan();
+    if (round % 7 == 0) replace_weights(round % 3);
     if (round % 101 == 0) replace_model();
   }
   return unused;
@@ -102,6 +101,6 @@ int main(int count, char **arguments) {
   was_live(ferrule_tensor_release(&(ferrule_tensor){shared_tensor}));
   OK(ferrule_model_release(&(ferrule_model){shared_model}));
   OK(ferrule_dict_release(&shared_dict));
-  CHECK(right_results > THREADS * ROUNDS && replaced_plans > 0 && live_handles() == 0);
+  CHECK(right_results > THREADS * ROUNDS && replacements > 0 && live_handles() == 0);
   puts("done");
 }

@@ -8,7 +8,16 @@ from support.programs import ROOT
 
 CAPI, FORTRAN = ROOT / "capi", ROOT / "fortran"
 # A folder may use itself and those on a lower level.
-C_LEVELS = {"include": 0, "base": 1, "host": 2, "native": 3, "python": 4, "api": 5, "cp2k": 1}
+C_LEVELS = {
+    "include": 0,
+    "base": 1,
+    "host": 2,
+    "native": 3,
+    "python": 4,
+    "model": 5,
+    "api": 6,
+    "cp2k": 1,
+}
 FORTRAN_LEVELS = {"include": 0, "core": 1, "ferrule": 2, "torch_api": 2, "ftorch": 2}
 
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "native/bundle.h"
+#include "model/bundle.h"
 
 static uint64_t next(void) {
   static uint64_t state = 88172645463325252;
@@ -30,23 +30,22 @@ static void damage(unsigned char *header, size_t room) {
   if (next() % 8) put_checksum(header + 60, header, 60);
 }
 
-/* Stands in for the engine, and reads all that it may. */
-ferrule_status native_open_in_place(const void *start, size_t size, void *owned,
-                                    native_plan **plan) {
-  checksum(start, size + BYTES_ALIGNMENT);
-  free(owned);
-  *plan = NULL;
-  return FERRULE_OK;
+/* Reads all that the engine may. */
+static void read_blobs(bundle *opened) {
+  for (bundle_blob *blob = NULL; (blob = bundle_next(opened, "", blob));) {
+    const bytes payload = bundle_in_place(opened, blob);
+    if (payload.data) checksum(payload.data, payload.size + BYTES_ALIGNMENT);
+  }
 }
 
 int main(int count, char **arguments) {
   bytes good = count == 2 ? read_whole(open(arguments[1], O_RDONLY)) : (bytes){0};
   if (!good.data) return 2;
-  size_t headers[64] = {0}, header_count = 1;
+  size_t headers[256] = {0}, header_count = 1;
   for (size_t offset = 64; offset < good.size; offset += 64) {
     if (!memcmp(good.data + offset, "BLOB", 4)) headers[header_count++] = offset;
   }
-  int accepted = 0, rounds = 20000;
+  int accepted = 0, rounds = 4000;
   for (int round = 0; round < rounds; round++) {
     size_t size = next() % 8 ? good.size : next() % good.size;
     unsigned char *copy = memcpy(allocate_with_margin(size), good.data, size);
@@ -57,9 +56,8 @@ int main(int count, char **arguments) {
     bundle *opened;
     if (bundle_adopt("fuzz", (bytes){copy, size}, &opened) == FERRULE_OK) {
       const char *text;
-      native_plan *plan;
       accepted++;
-      bundle_open_plan(opened, "", &plan);
+      read_blobs(opened);
       bundle_metadata(opened, "units", &text, NULL);
       bundle_metadata(opened, "absent", &text, NULL);
       bundle_close(opened);

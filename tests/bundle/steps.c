@@ -16,15 +16,6 @@ static long status_field(const char *name) {
   return value;
 }
 
-static int has_python(void) {
-  char line[4096];
-  int found = 0;
-  FILE *file = fopen("/proc/self/maps", "r");
-  while (fgets(line, sizeof line, file)) found |= strstr(line, "_cffi") != NULL;
-  fclose(file);
-  return found;
-}
-
 static void call(ferrule_model net, int64_t width) {
   static float x[2 * 4096], y[2 * 4096];
   ferrule_array input, output;

@@ -108,9 +108,9 @@ def test_damage_and_newer_versions_are_refused(bundle, small_models, tmp_path, m
         with pytest.raises(ferrule.Error, match=r"bad.fpef: .*(corrupt|truncated)"):
             ferrule.load(path, engine=engine)
     with monkeypatch.context() as patch:
-        patch.setattr(bundle_format, "_VERSION", 2)
+        patch.setattr(bundle_format, "_VERSION", 3)
         compiled(small_models / "dense.pt", path)
-    with pytest.raises(ferrule.Error, match=r"version is 2.*Upgrade"):
+    with pytest.raises(ferrule.Error, match=r"version is 3.*Upgrade"):
         ferrule.load(path, engine=engine)
 
 
@@ -118,7 +118,7 @@ def test_the_reader_stays_in_bounds_under_address_sanitizer(bundle, tmp_path):
     capi = ROOT / "capi"
     sources = [
         HERE / "fuzz.c",
-        capi / "native" / "bundle.c",
+        capi / "model" / "bundle.c",
         *(capi / "base" / f"{stem}.c" for stem in ("bytes", "error")),
     ]
     flags = ["-O1", "-D_GNU_SOURCE", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]

@@ -17,13 +17,6 @@ from native.calls import assert_close, dense, formula, in_torch, random
 X = np.array([[-2, -1, 0], [1, 2, 3]], np.float32)
 
 
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("FERRULE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.delenv("FERRULE_PLAN_CACHE")
-    return tmp_path / "cache" / "plans"
-
-
 def described(scale=1.0):
     torch.manual_seed(0)
     members = dict(layer=nn.Linear(3, 3), scale=scale, levels=60, names=["H", "O"])

@@ -1,11 +1,7 @@
-"""Bundles with version 2 of the plan, as a release wrote them, still run without compiling.
+"""Bundles of earlier releases are compiled again from the models that they carry."""
 
-`python tests/bundle/test_stored_plans.py` wrote them. A new version gets new files beside these.
-"""
-
-import io
-import tempfile
-import zipfile
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +10,12 @@ import torch
 from torch import nn
 
 import ferrule
+from ferrule._base.source import Source
+from ferrule._cli import main
+from ferrule._formats import bundle
+from ferrule.capi import ffi, lib
+from native.calls import assert_close, forward, in_torch
+from release import STORED, models
 
 HERE = Path(__file__).parent
 
@@ -101,21 +103,72 @@ def test_a_stored_gradient_is_torchs():
     np.testing.assert_allclose(found[0], leaf.grad, rtol=0, atol=1e-13)
 
 
-def save_without_paths(module, path):
-    saved = io.BytesIO()
-    torch.jit.save(torch.jit.script(module), saved)
-    with zipfile.ZipFile(saved) as whole, zipfile.ZipFile(path, "w") as kept:
-        for name in whole.namelist():
-            if not name.endswith(".debug_pkl"):
-                kept.writestr(name, whole.read(name))
+OLD_BUNDLES = [
+    HERE / "version1.fpef",
+    *sorted(HERE.glob("plan2_*.fpef")),
+    *sorted(path for path in STORED.glob("*/*.fpef") if path.stem != "portable"),
+]
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        for name, (make, inputs) in CASES.items():
-            original = Path(folder, f"{name}.pt")
-            save_without_paths(filled(make()), original)
-            derivatives = ["gradient"] if name == "mesh" else []
-            ferrule.compile(
-                original, inputs(6), HERE / f"plan2_{name}.fpef", derivatives=derivatives
-            )
+def test_a_wrong_result_that_has_been_mended_is_mended_in_an_old_bundle(cache):
+    x = np.array([[1, 1e20, 2]], "float32")
+    for _ in range(2):
+        net = ferrule.load(STORED / "0.1.0" / "masking.fpef", engine="native")
+        assert net(x).tolist() == [[2, 0, 4]]
+
+
+def test_an_old_bundle_that_writes_to_its_input_does_so_for_ftorch(cache):
+    for _ in range(2):
+        net, writes = ferrule.load(STORED / "0.1.0" / "writing.fpef"), ffi.new("int32_t *")
+        assert not lib.ferrule_model_follow_ftorch(net._handle[0], writes) and writes[0]
+        x, y = models.X.copy(), np.zeros((4, 2), "float32")
+        forward(net, [x], [y])
+        assert_close((x, y), (2 * models.X, in_torch(models.Writing(), models.X)))
+
+
+@pytest.fixture(scope="module")
+def without_python(build, tmp_path_factory):
+    """Runs standalone.f90 where there is only the library."""
+    folder = tmp_path_factory.mktemp("library")
+    shutil.copy(Path(ferrule.__file__).with_name("lib") / "libferrule.so", folder)
+    program = build(HERE / "standalone.f90")
+
+    def run(path, **variables):
+        variables["LD_LIBRARY_PATH"] = folder
+        return program.run(path, env=variables, clean_env=True, check=False)
+
+    return run
+
+
+@pytest.mark.parametrize("path", [HERE / "version1.fpef", STORED / "0.2.0" / "dense.fpef"])
+def test_without_python_an_old_bundle_needs_an_upgrade_or_a_warm_cache(
+    path, without_python, cache, tmp_path
+):
+    refused = without_python(path)
+    assert refused.returncode and f"ferrule compile {path} -o" in refused.stderr
+    assert main(["compile", str(path), "-o", str(tmp_path / "new.fpef")]) == 0
+    y = ferrule.load(path)(np.array([[1, 2, 3], [5, 1, 0]], "float32"))
+    for done in (
+        without_python(tmp_path / "new.fpef"),
+        without_python(path, FERRULE_CACHE=cache.parent),
+    ):
+        results, provenance = done.stdout.splitlines()
+        assert results.split() == [*(str(round(each)) for each in y.flat), "K/s"]
+        assert f"compiler={ferrule.__version__}" in provenance.split()
+
+
+@pytest.mark.parametrize("path", OLD_BUNDLES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_an_upgrade_keeps_the_hash_the_metadata_and_the_derivatives(path, tmp_path, capsys):
+    def inspected(file):
+        assert main(["inspect", "--json", str(file)]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    examples = {"plan2_mesh": mesh_inputs(7), "masking": models.X}.get(path.stem)
+    ferrule.compile(path, examples, first := tmp_path / "first.fpef")
+    ferrule.compile(first, None, second := tmp_path / "second.fpef")  # It has recorded its call.
+    old, new = inspected(path), inspected(second)
+    assert old.pop("compiled_by").startswith(("0.1.0,", "0.2.0,"))
+    assert new.pop("compiled_by") == ferrule.__version__ and new == old
+    files = [Source(str(file)) for file in (path, second)]
+    assert len({bundle.sha256(file) for file in files}) == 1
+    assert len({frozenset(bundle.derivatives(file)) for file in files}) == 1

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import torch
 
-from ferrule._native import probe
+from ferrule._native import compiler, probe
 from ferrule._native.check.derivatives import DerivativeJudge
 from ferrule._native.check.judge import Judge
 from ferrule._native.frontends.onnx.source import OnnxSource
@@ -15,6 +15,7 @@ from ferrule._native.frontends.torch.torchscript import ScriptSource
 from ferrule._native.ir import Graph
 from ferrule._native.requests import Line, Request
 from native.onnx_calls import session
+from native.plans import whole_plan
 
 
 class Call:
@@ -41,6 +42,10 @@ class Call:
 
     def slot(self, name, present):
         return self.graph.slot(name, present.dtype.name, present.shape)
+
+
+def opened(program):
+    return probe.opened(whole_plan(lambda data: compiler.schedule(program, data)))
 
 
 def in_torchscript(module):
@@ -92,8 +97,7 @@ def check(source, inputs, *, rule=None, kernel=None, request=None, samples=None)
             judge = Judge(source, program, samples=samples)
         else:
             judge = DerivativeJudge(source, program, request, 0, samples)
-        schedule = probe.opener(None, None)
-        judge.check(lambda compiled: schedule(with_fault(compiled, kernel)))
+        judge.check(lambda compiled: opened(with_fault(compiled, kernel)))
 
 
 def trials_of(source, inputs, samples=None, hint=None):
@@ -107,5 +111,5 @@ def trials_of(source, inputs, samples=None, hint=None):
 
     source.run = recorded
     program = source.interpret(Call(inputs, hint))
-    Judge(source, program, samples=samples).check(probe.opener(None, None))
+    Judge(source, program, samples=samples).check(opened)
     return taken

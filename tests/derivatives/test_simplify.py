@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from derivatives.graphs import WIDTH, columns, inputs, linear, program_of, recurrence
 from ferrule._native.ir import Check, in_order
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.evaluate import evaluate
 from ferrule._native.ir.regions import zeros
 from ferrule._native.ir.scans import scan
 from ferrule._native.passes.simplify import simplify
@@ -149,13 +150,12 @@ def test_zeros_are_not_multiplied_by_finite_weights():
 
 
 @pytest.mark.parametrize(("factor", "is_current"), [(2.0, True), (np.inf, False)])
-def test_folded_weights_follow_a_trainer(factor, is_current):
-    matrix = WIDE.copy()
-    simple = simplified(lambda x: linear(x * 0.3, x.graph.weight("w", matrix.copy)))
-    matrix *= factor
-    assert simple.graph.refresh({}) == is_current
-    if is_current:
-        np.testing.assert_allclose(simple.evaluate({"x": ROWS})["y"], 0.3 * ROWS @ matrix.T)
+def test_a_folding_assumes_only_that_a_weight_is_finite(factor, is_current):
+    simple = simplified(lambda x: linear(x * 0.3, x.graph.weight("w", WIDE.copy)))
+    graph, values = simple.graph, {simple.graph.weight("w", WIDE.copy): WIDE * factor}
+    with np.errstate(invalid="ignore"):
+        evaluate(graph.assumed, values, {})
+    assert all(np.array_equal(values[x], graph.value(x)) for x in graph.assumed) == is_current
 
 
 def test_a_gradient_runs_the_forward_scan_once():

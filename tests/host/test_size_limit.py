@@ -52,3 +52,26 @@ def test_a_capture_that_is_too_large_says_so_and_leaves_nothing(host, tmp_path):
     printed = host("net.fpef", "fail", FERRULE_CAPTURE="captured")
     assert "The inputs could not be captured (File too large)." in printed
     assert files_in(tmp_path) == []
+
+
+def test_the_cache_is_skipped(host, tmp_path):
+    variables = dict(FERRULE_CACHE=tmp_path / "cache", FERRULE_PLAN_CACHE=100)
+    assert host("net.pt", "call", **variables) == "signal kept\n"
+    assert files_in(tmp_path) == []
+
+
+@pytest.mark.parametrize("engine", ["native", "torch"])
+def test_a_state_that_is_too_large_is_an_error_and_the_earlier_one_stays(engine, host, tmp_path):
+    (tmp_path / "net.state").write_text("earlier")
+    printed = host("net.fpef", "call", "save", "net.state", FERRULE_ENGINE=engine)
+    assert "net.state: cannot be written (File too large)." in printed
+    assert files_in(tmp_path) == ["net.state"]
+    assert (tmp_path / "net.state").read_text() == "earlier"
+
+
+def test_a_trace_that_is_too_large_says_so_and_the_earlier_one_stays(host, tmp_path):
+    (tmp_path / "trace.json").write_text("earlier")
+    printed = host("net.fpef", *["call"] * 15, "flush", "call", FERRULE_PROFILE="trace.json")
+    assert "trace.json could not be written (File too large)." in printed
+    assert files_in(tmp_path) == ["trace.json"]
+    assert (tmp_path / "trace.json").read_text() == "earlier"

@@ -37,32 +37,23 @@ static uint32_t corrupted(uint32_t word) {
   }
 }
 
-static size_t variants_start(const plan_header *header) {
-  return sizeof *header + (header->form_count - 1) * sizeof(uint64_t);
-}
-
-static const plan_variant *first_variant_of(const char *bytes) {
-  return (const plan_variant *)(bytes + variants_start((const plan_header *)bytes));
-}
-
 static size_t data_start(const plan_header *header) {
-  size_t end = variants_start(header) + header->variant_count * sizeof(plan_variant) +
-               header->port_count * sizeof(plan_port) + header->step_count * sizeof(plan_step);
+  const size_t ports = header->variant.input_count + header->variant.result_count;
+  size_t end = sizeof *header + ports * sizeof(plan_port) + header->step_count * sizeof(plan_step);
   return (end + PLAN_ALIGNMENT - 1) / PLAN_ALIGNMENT * PLAN_ALIGNMENT;
 }
 
-/* A word of the first variant's record, if it has one. Small changes get past the most checks. */
+/* A word of its record, if it has one. Small changes get past the most checks. */
 static void corrupt_record(char *bytes) {
   const plan_header *header = (const plan_header *)bytes;
-  const plan_variant *first = first_variant_of(bytes);
-  int64_t *words = (int64_t *)(bytes + data_start(header) + first->first_step * PLAN_ALIGNMENT);
-  int64_t *word = &words[below(first->step_count)];
+  int64_t *words = (int64_t *)(bytes + data_start(header) + header->record);
+  int64_t *word = &words[below(header->record_words)];
   const int64_t values[] = {*word + 1,
                             *word - 1,
                             *word * 2,
                             below(40),
                             below(40),
-                            words[below(first->step_count)],
+                            words[below(header->record_words)],
                             corrupted(*word),
                             -1,
                             INT64_MAX,
@@ -78,13 +69,11 @@ static void corrupt(char *bytes, size_t size) {
   const plan_header *header = (const plan_header *)bytes;
   uint32_t *words = (uint32_t *)bytes, all = size / 4, structure = data_start(header) / 4;
   uint32_t steps = header->step_count * sizeof(plan_step) / 4;
-  uint32_t first_variant = (variants_start(header) + sizeof(plan_variant)) / 4;
-  uint32_t ports = (variants_start(header) + header->variant_count * sizeof(plan_variant)) / 4;
-  const bool is_in_record =
-      first_variant_of(bytes)->flags & VARIANT_TENSORS && !span_count && below(8);
+  uint32_t ports = sizeof *header / 4;
+  const bool is_in_record = header->variant.flags & VARIANT_TENSORS && !span_count && below(8);
   if (is_in_record) corrupt_record(bytes);
   for (int changes = is_in_record ? 0 : 1 + below(3); changes > 0; changes--) {
-    uint32_t places[] = {below(all), below(structure), below(first_variant),
+    uint32_t places[] = {below(all), below(structure), below(ports),
                          ports + below(3) * sizeof(plan_port) / 4 + below(12),
                          structure - 1 - below(steps + 1)};
     uint32_t at =
@@ -113,20 +102,20 @@ static bool allocate(ferrule_array *array) {
   return true;
 }
 
-/* Makes the call that a variant asks for. */
+/* Makes the call that a plan asks for. */
 static ferrule_array inputs[MOST_PORTS], outputs[MOST_PORTS];
 
-static bool run(const native_plan *plan, const variant *variant) {
+static bool run(const native_plan *plan) {
   static const int64_t batches[] = {1, 1, 3, 4, 9, 9, 21, 48, 70};
   const native_settings settings = {.name = "fuzz", .threads = 1};
-  if (variant->spec.input_count > MOST_PORTS || plan->result_count > MOST_PORTS ||
-      variant->row_cost > MOST_COST || plan->row_bytes > MOST_ROW_BYTES) {
+  if (plan->spec.input_count > MOST_PORTS || plan->result_count > MOST_PORTS ||
+      plan->row_cost > MOST_COST || plan->row_bytes > MOST_ROW_BYTES) {
     return false;
   }
   int64_t rows = batches[below(sizeof batches / sizeof *batches)];
   int32_t count = 0;
   bool fits = true, joined_before = false;
-  for (const plan_port *port = variant->inputs; port < variant->results; port++) {
+  for (const plan_port *port = plan->inputs; port < plan->results; port++) {
     if (port->flags & PORT_ABSENT) continue;
     ferrule_array *input = &inputs[count++];
     *input = (ferrule_array){.key = port_key(plan, port), .dtype = port->dtype, .rank = port->rank};
@@ -140,7 +129,10 @@ static bool run(const native_plan *plan, const variant *variant) {
     }
     fits &= allocate(input);
   }
-  fits = fits && native_describe_results(plan, inputs, count, outputs) == FERRULE_OK;
+  native_description found = {0};
+  fits = fits && native_describe(plan, &settings, inputs, count, &found) == FERRULE_OK;
+  if (fits) memcpy(outputs, found.results, found.result_count * sizeof *outputs);
+  free(found.results);
   for (int32_t i = 0; fits && i < plan->result_count; i++) fits = allocate(&outputs[i]);
   bool ran = fits && native_forward(plan, &settings, inputs, count, outputs, plan->result_count) ==
                          FERRULE_OK;
@@ -153,11 +145,11 @@ static sigjmp_buf too_long;
 static void give_up(int signal) { siglongjmp(too_long, signal); }
 
 /* A corrupt size may ask for days of work that stays within bounds. */
-static bool run_briefly(const native_plan *plan, const variant *variant) {
+static bool run_briefly(const native_plan *plan) {
   signal(SIGVTALRM, give_up);
   setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_usec = 500000}, NULL);
   volatile bool ran = false;
-  if (!sigsetjmp(too_long, 1)) ran = run(plan, variant);
+  if (!sigsetjmp(too_long, 1)) ran = run(plan);
   setitimer(ITIMER_VIRTUAL, &(struct itimerval){0}, NULL);
   for (int i = 0; i < MOST_PORTS; i++) free(inputs[i].data), free(outputs[i].data);
   memset(inputs, 0, sizeof inputs), memset(outputs, 0, sizeof outputs);
@@ -175,6 +167,10 @@ static void free_workspace(void) {
   thread_workspace = (workspace){0};
 }
 
+static bytes as_bytes(const char *data, size_t size) {
+  return (bytes){(const unsigned char *)data, size};
+}
+
 int main(int count, char **arguments) {
   static char original[1 << 20];
   long refused = 0, ran = 0;
@@ -189,9 +185,12 @@ int main(int count, char **arguments) {
       char *bytes = memcpy(malloc(size), original, size);
       native_plan *plan;
       corrupt(bytes, size);
-      if (native_open(bytes, below(50) ? size : below(size), &plan) == FERRULE_OK) {
-        ran += run_briefly(plan, &plan->variants[below(3) ? 0 : below(plan->variant_count)]);
+      native_state slots = {0};
+      if (native_open(as_bytes(bytes, below(50) ? size : below(size)),
+                      &(native_links){.state = &slots}, &plan) == FERRULE_OK) {
+        ran += run_briefly(plan);
         native_close(plan);
+        state_clear(&slots);
         free_workspace();
       } else {
         refused++;

@@ -5,7 +5,6 @@ import contextlib
 import numpy as np
 
 from ferrule._native.errors import Misfit
-from ferrule._native.format import Data, Writer
 from ferrule._native.ir import Graph, Input, Program
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.scans import scan
@@ -13,6 +12,7 @@ from ferrule._native.ir.sizes import product
 from ferrule._native.passes.axes import independent
 from ferrule._native.passes.bands import bands_of
 from ferrule._native.tensors import tensor_variant
+from native.plans import whole_plan
 
 WIDTHS = [1, 2, 3, 5, 8, 17, 33, 70]
 #: Extents of the batch and of the grid.
@@ -194,6 +194,5 @@ class RandomGraph:
 
 
 def tensor_plan(program):
-    data = Data()
-    variant = tensor_variant(program, data, independent(program), list(bands_of(program)))
-    return Writer([variant], data).write()
+    rows, bands = independent(program), list(bands_of(program))
+    return whole_plan(lambda data: tensor_variant(program, data, rows, bands))

@@ -6,13 +6,14 @@ import numpy as np
 
 from ferrule._native import compiler, probe, rows
 from ferrule._native.builders import products, reductions, shapes
-from ferrule._native.format import Data, Writer
+from ferrule._native.format import Data, write_plan
 from ferrule._native.ir import Graph, Input, Program, in_order
 from ferrule._native.ir import primitives as p
 from ferrule._native.passes.simplify import simplify
 from ferrule._native.passes.vjp import vjp
 from ferrule._native.rows.regions.record import KINDS as STEP_KINDS
 from ferrule._native.tensors import tensor_variant
+from native.plans import whole_plan
 
 KINDS = 3
 
@@ -121,8 +122,7 @@ SIZES = [(70, 411), (3, 26), (9, 0), (0, 0)]
 
 
 def plan_of(program):
-    data = Data()
-    return Writer([compiler.schedule(program, data)], data).write()
+    return whole_plan(lambda data: compiler.schedule(program, data))
 
 
 def results_of(plan, inputs, like):
@@ -151,9 +151,9 @@ class Region(NamedTuple):
 
 
 def plan_with_regions(program):
-    data = Data()
+    data = Data(has_forms=False)
     program = rows.partition(simplify(program), data)
-    plan = Writer([tensor_variant(program, data, ())], data).write()
+    plan = write_plan(tensor_variant(program, data, ()), data, {}).content
     found = []
     for record in (node["record"] for node in in_order(program.roots) if node.op == "rows"):
         words = np.frombuffer(record, "<u4")

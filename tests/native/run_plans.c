@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "native/probe.h"
+#include "model/for_python.h"
 
 #define REQUIRE(condition)                                                              \
   do {                                                                                  \
@@ -78,7 +78,7 @@ static void run_stem(void) {
   size_t size;
   void *plan;
   char *bytes = read_file("plan", &size);
-  REQUIRE(ferrule_internal_plan_open(bytes, size, &plan) == FERRULE_OK);
+  REQUIRE(ferrule_internal_plan_open(NULL, bytes, size, &plan) == FERRULE_OK);
   char *input = read_file("input", &size);
   const sizes *of = (const sizes *)input;
   size_t output_bytes = of->rows * of->output_width * (of->dtype == FERRULE_REAL32 ? 4 : 8);

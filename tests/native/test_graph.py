@@ -81,29 +81,12 @@ def test_a_rewritten_scan_accumulates_backwards():
     np.testing.assert_array_equal(found, 2 * values[::-1].cumsum(0)[::-1])
 
 
-def test_a_changed_weight_outdates_only_a_graph_that_looked_at_it():
-    graph, array = Graph(), np.array([1.0, 0.0])
-    doubled = graph.weight("w", array.copy) * 2
-    graph.known(p.apply("not_equal", doubled, 0))
-    array[0] = 3
-    assert graph.refresh({}) and graph.value(doubled).tolist() == [6, 0]
-    array[1] = 1
-    assert not graph.refresh({})
-
-
-def test_the_graphs_of_a_model_read_each_weight_once():
-    graphs, arrays = [Graph(), Graph()], [np.array([3.0]), np.array([1.0]), np.array([1.0])]
-    weights = [graph.weight("w", arrays.pop) for graph in graphs]
-    readings = {}
-    assert all(graph.refresh(readings) for graph in graphs)
-    assert [graph.value(w).item() for graph, w in zip(graphs, weights)] == [3, 3]
-
-
-@pytest.mark.parametrize("changed", [np.ones(2), np.ones(1, np.float32)])
-def test_a_weight_of_another_shape_or_kind_outdates_its_graph(changed):
+def test_a_graph_assumes_only_what_it_has_looked_at_of_a_weight():
     graph = Graph()
-    graph.weight("w", [changed, np.ones(1)].pop)
-    assert not graph.refresh({})
+    fact = p.apply("not_equal", graph.weight("w", np.array([1.0, 0.0]).copy) * 2, 0)
+    assert graph.value(fact).tolist() == [True, False] and not graph.assumed
+    graph.known(graph.constant(3) + 1)
+    assert graph.known(fact).tolist() == [True, False] and graph.assumed == [fact]
 
 
 def test_a_primitive_lacks_only_the_rules_that_no_pass_can_ask_for():

@@ -13,11 +13,12 @@ import torch
 from torch import nn
 
 import ferrule
-from ferrule._native import lower_torchscript, probe
+from ferrule._native import probe
 from ferrule._native.ir import in_order
 from ferrule._native.rows.regions.record import KINDS as SWEEP_KINDS
 from ferrule._native.rows.steps import OPS
 from native.calls import SPECIAL, assert_close, assert_same_bits, dense, formula, in_torch, random
+from native.plans import lower_torchscript
 from native.random_graphs import RandomGraph, tensor_plan
 from native.random_networks import RandomNetwork, plan_with_regions
 from support.programs import ROOT, run
@@ -119,7 +120,7 @@ def cases(tmp_path_factory):
             x[: len(SPECIAL), 0] = SPECIAL
             stem = folder / f"{name}_{dtype}"
             expected[stem] = in_torch(module, x)
-            stem.with_suffix(".plan").write_bytes(lower_torchscript(module).plan)
+            stem.with_suffix(".plan").write_bytes(lower_torchscript(module).plan_for(x))
             sizes = struct.pack("4q", code, ROWS, width, expected[stem].shape[1])
             stem.with_suffix(".input").write_bytes(sizes + x.tobytes())
     return expected
@@ -163,8 +164,10 @@ def compile_engine(folder, compiler, name, main, flags, features=None):
         others = {*X86_SETS, "neon", "portable"} - {name}
         aliases += [f"-D{family}_{other}_{bits}={table}" for other in others]
     stems = "array", "bad_values", "bytes", "error", "openmp", "options", "profile", "threads"
+    stems += ("writing",)
     helpers = [CAPI / "base" / f"{stem}.c" for stem in stems]
     engine = [path for path in NATIVE.rglob("*.c") if path.parent.name != "kernels"]
+    helpers += [CAPI / "model" / f"{stem}.c" for stem in ("bundle", "probe", "store")]
     sources = [HERE / main, *engine, *helpers]
     run([*common, *flags, *aliases, *sources, *objects, "-lm", "-o", folder / "program"])
     return folder / "program"
@@ -192,7 +195,7 @@ def test_avx512_runs_on_a_stand_in_for_its_instructions(cases, tmp_path):
 def test_corrupt_plans_stay_in_bounds_under_address_sanitizer(cases, tmp_path):
     several = "h = self.f(torch.cat([b, a], 1)); h.float() * c, h.t().reshape(3, -1).exp()"
     module = formula(several, "a, b, c, d: float = 1.0", f=nn.Linear(6, 3)).double()
-    (tmp_path / "several.plan").write_bytes(lower_torchscript(module).plan)
+    (tmp_path / "several.plan").write_bytes(lower_torchscript(module).plan_for(np.zeros(1)))
     plans = [stem.with_suffix(".plan") for stem in cases if not re.match("wide|field", stem.name)]
     # Checks as calls, not inline, let GCC compile the unrolled kernels six times faster.
     flags = ["-O1", "-fsanitize=address", "--param=asan-instrumentation-with-call-threshold=0"]

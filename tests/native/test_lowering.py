@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import ferrule
-from ferrule._native import NeedsExamples, NotLowerable, lower_exported, lower_torchscript, probe
+from ferrule._native import NeedsExamples, NotLowerable
 from native.calls import (
     assert_close,
     assert_native,
@@ -20,13 +20,11 @@ from native.calls import (
     random,
     traced,
 )
+from native.plans import lower_exported, lower_torchscript
 
 
-def run_plan(plan, inputs, expected):
-    found = {key: np.empty_like(value, order="C") for key, value in expected.items()}
-    with probe.opened(plan) as handle:
-        probe.run_plan(handle, inputs, found)
-    assert_close(found, expected)
+def run_plan(lowered, inputs, expected):
+    assert_close(lowered.run(inputs, expected), expected)
 
 
 def test_mima_lowers_whole_and_gives_its_stored_outputs(shared_models):
@@ -71,7 +69,7 @@ def test_the_shapes_of_inputs_are_found_without_a_call(code):
     module = formula(code, ", ".join(names), means=torch.rand(5), matrix=torch.rand(6, 2), **layers)
     inputs = {name: abs(random(7, *shape, seed=ord(name))) for name, shape in zip(names, shapes)}
     expected = {"output": in_torch(module, *inputs.values())}
-    run_plan(lower_torchscript(module).plan, inputs, expected)
+    run_plan(lower_torchscript(module), inputs, expected)
 
 
 SHAPES_FROM_CALLS = {
@@ -272,21 +270,6 @@ def test_tuples_are_spread_and_keyed_outputs_take_any_subset(load):
     assert len(model((a, b), b)) == 3
 
 
-def test_repacking_follows_new_weights_statistics_and_indices():
-    module, x = torch.jit.script(Reshaping().eval()), random(7, 6)
-    lowering = lower_torchscript(module)
-    for change in (
-        lambda: [tensor.mul_(1.5) for tensor in module.parameters()],
-        lambda: module.norm.running_var.add_(2),
-        lambda: module.order.copy_(torch.tensor([0, 0, 2])),
-    ):
-        before = lowering.plan
-        with torch.no_grad():
-            change()
-        assert lowering.repack() != before
-        run_plan(lowering.plan, {"x": x}, {"output": in_torch(module, x)})
-
-
 needs_export = pytest.mark.skipif(
     torch.__version__ < "2.8", reason="Ferrule reads torch.export programs from torch 2.8 on"
 )
@@ -301,7 +284,7 @@ def exported(network, example, **batch_range):
 def test_an_exported_program_lowers_for_the_batches_that_it_declares():
     network = Reshaping()
     program = exported(network, random(5, 6), max=40)
-    for plan in (lower_exported(each).plan for each in (program, program.run_decompositions())):
+    for plan in (lower_exported(each) for each in (program, program.run_decompositions())):
         for x in (random(1, 6), random(40, 6)):
             run_plan(plan, {"x": x}, {"output": in_torch(network, x)})
         with pytest.raises(ferrule.Error, match="does not cover a batch of shape \\(41\\)"):
@@ -315,7 +298,7 @@ def test_an_exported_program_with_a_fixed_batch_lowers_for_that_batch(batch):
     network, x = nn.Sequential(*layers, nn.Unflatten(1, (3, 3))), random(batch, 2, 8)
     program = exported(network, x)
     for each in (program.run_decompositions(), program):
-        plan = lower_exported(each, keys=["x"]).plan
+        plan = lower_exported(each, keys=["x"])
         run_plan(plan, {"x": x}, {"output": in_torch(network, x)})
     with pytest.raises(ferrule.Error):
         run_plan(plan, {"x": random(3, 2, 8)}, {"output": random(3, 3, 3)})
@@ -329,4 +312,4 @@ def test_an_exported_program_may_have_several_inputs_with_one_batch():
     program = torch.export.export(network, examples, dynamic_shapes=[batch, batch])
     inputs = {key: x[:3] for key, x in inputs.items()}
     expected = {"output": in_torch(network, *inputs.values())}
-    run_plan(lower_exported(program, keys=list(inputs)).plan, inputs, expected)
+    run_plan(lower_exported(program, keys=list(inputs)), inputs, expected)

@@ -5,12 +5,13 @@ import pytest
 
 from ferrule._native import probe, rows
 from ferrule._native.builders import products, reductions, shapes
-from ferrule._native.format import UNBOUNDED, Data, PortFlag, VariantFlag, Writer
+from ferrule._native.format import UNBOUNDED, Data, PortFlag, VariantFlag
 from ferrule._native.ir import Graph, Input, Program, scans
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.sizes import lone_factor
 from ferrule._native.passes.axes import independent
 from native.calls import assert_close, assert_same_bits, random
+from native.plans import whole_plan
 
 
 def program_of(function, *shapes, dtype="float64"):
@@ -40,9 +41,9 @@ def index(x, values):
 
 def run(program, *arrays):
     inputs = {f"x{i}": array for i, array in enumerate(arrays)}
-    expected, data = program.evaluate(inputs)["y"], Data()
+    expected = program.evaluate(inputs)["y"]
     found = np.full(expected.shape, np.nan, expected.dtype)
-    with probe.opened(Writer([rows.whole(program, data)], data).write()) as plan:
+    with probe.opened(whole_plan(lambda data: rows.whole(program, data))) as plan:
         probe.run_plan(plan, inputs, {"y": found})
     return found, expected
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from ferrule._native import lower_torchscript
 from native import test_kernels as kernels
 from native.calls import formula, in_torch, random
+from native.plans import lower_torchscript
 from native.test_kernels import cases  # noqa: F401  (a fixture)
 from support.programs import run
 
@@ -123,12 +123,13 @@ def pairs_of(name, dtype):
 def runs(tmp_path_factory, cases):  # noqa: F811
     runs = Runs(tmp_path_factory.mktemp("functions"))
     runs.stems = {tuple(stem.name.split("_")): stem for stem in cases}
-    functions = lower_torchscript(every_function()).plan
+    functions = lower_torchscript(every_function())
     for dtype in DTYPES:
         for name in ("special", "extreme", "drawn", "whole"):
-            runs.add(name, functions, pairs_of(name, dtype), len(FUNCTIONS))
+            x = pairs_of(name, dtype)
+            runs.add(name, functions.plan_for(x), x, len(FUNCTIONS))
         module, x = long_sums().to(getattr(torch, dtype)), random(19, 2100, dtype=dtype)
-        runs.add("sums", lower_torchscript(module).plan, x, in_torch(module, x).shape[1])
+        runs.add("sums", lower_torchscript(module).plan_for(x), x, in_torch(module, x).shape[1])
     return runs
 
 

@@ -9,19 +9,19 @@ from torch import nn
 
 import ferrule
 from ferrule._cli import main
-from ferrule._native import NotLowerable, lower_torchscript, probe
+from ferrule._native import NotLowerable
 from ferrule._native.frontends.torch.torchscript import ScriptSource
-from ferrule._native.variants import extents
-from native.calls import assert_close, formula, in_torch, random
+from ferrule._native.variants.reading import Reading
+from ferrule._native.variants.signature import Signature
+from native.calls import assert_close, assert_native, formula, in_torch, random
 
 
 def read(module, *arguments):
     """The program for calls like this one, which is run in NumPy."""
-    examples = [(None, x.dtype.name, x.shape) for x in map(np.asarray, arguments)]
-    attempt = next(extents.from_examples(ScriptSource(module), examples))[-1]
-    if attempt.failure:
-        raise attempt.failure
-    return attempt.program
+    reading = Reading(
+        ScriptSource(module), Signature.of([(None, np.asarray(x)) for x in arguments])
+    )
+    return reading.read(lambda program: lambda keys: True).program
 
 
 def run(program, *arguments, state=None):
@@ -165,8 +165,8 @@ def test_numbers_and_switches_come_with_the_call():
     code = "for _ in range(steps):\n    x = x * dt\nif clip:\n    x = x.relu()\n"
     code += "x + steps // 2 + steps % 3 + dt % 0.4"
     module, x = formula(code, "x, dt: float, steps: int, clip: bool"), random(4)
-    program = read(module, x, 0.5, 3, True)
     for numbers in [(0.5, 3, True), (-1.5, 5, False)]:
+        program = read(module, x, 2.0, 7, numbers[-1])
         assert_close(run(program, x, *numbers), in_torch(module, x, *numbers))
 
 
@@ -246,16 +246,15 @@ def test_what_only_some_calls_change_is_state_for_all(load):
         assert_close(model(*arguments), in_torch(module, *arguments))
 
 
-def test_a_float_that_keeps_changing_is_repacked_like_a_weight():
+def test_a_float_that_a_method_sets_is_read_like_a_weight(load, compilations):
     module = formula("x * self.dt if self.dt > 0 else x", dt=1.0)
-    lowering, sources = lower_torchscript(module, [(None, "float64", (2,))]), []
+    module.define("def set_dt(self, dt: float):\n    self.dt = dt\n    return torch.zeros(1)\n")
+    model, x, counts = load(module), random(2, dtype="float64"), []
     for module.dt in (0.5, 0.25, 0.125, -1.0):
-        found, x = np.empty(2), random(2, dtype="float64")
-        with probe.opened(lowering.repack()) as handle:
-            probe.run_plan(handle, {"x": x}, {"output": found})
-        assert_close(found, in_torch(module, x))
-        sources.append(lowering.source)
-    assert sources[0] is sources[2] is not sources[3]
+        model.call("set_dt", module.dt)
+        assert_native(model, module, x)
+        counts.append(len(compilations))
+    assert counts[0] == counts[2] < counts[3]
 
 
 GRADIENTS = [

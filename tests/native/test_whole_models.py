@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import ferrule
-from ferrule._native import lower_exported, lower_torchscript, probe
 from native import whole_models
 from native.calls import assert_close, in_torch, random, traced
+from native.plans import lower_exported, lower_torchscript
 from native.whole_models import MODELS
 
 #: A trace or an export records one way through their loops and branches, or cannot be made.
@@ -46,19 +46,16 @@ def test_a_plan_made_without_examples_serves_every_size(name, how, dtype):
     calls = [arrays(shapes, dtype) for shapes in MODELS[kind]]
     lowering = lowered(network, how, calls[0])
     keys = [entry.key for entry in lowering.programs[0].inputs]
-    with probe.opened(lowering.plan) as handle:
-        for inputs in calls:
-            expected = network(*map(torch.tensor, inputs)).detach().numpy()
-            found = np.empty_like(expected, order="C")
-            probe.run_plan(handle, dict(zip(keys, inputs)), {"output": found})
-            assert_close(found, expected)
+    for inputs in calls:
+        expected = {"output": network(*map(torch.tensor, inputs)).detach().numpy()}
+        assert_close(lowering.run(dict(zip(keys, inputs)), expected), expected)
 
 
 def test_a_graph_without_edges_is_covered_from_the_start():
     network = whole_models.OlderAllegro()
     inputs = {"pos": random(4, 3), "edge_index": np.zeros((2, 0), "int64")}
-    with probe.opened(lower_torchscript(torch.jit.script(network)).plan) as handle:
-        probe.run_plan(handle, inputs, {"output": in_torch(network, *inputs.values())})
+    expected = {"output": in_torch(network, *inputs.values())}
+    assert_close(lower_torchscript(torch.jit.script(network)).run(inputs, expected), expected)
 
 
 POTENTIALS = ["allegro_water", "nequip_water", "mace_water", "mace_copper"]

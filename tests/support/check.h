@@ -101,3 +101,12 @@ static inline long resident_kilobytes(void) {
   fclose(file);
   return (resident - of_files) * 4;
 }
+
+static inline int has_python(void) {
+  char line[4096];
+  int found = 0;
+  FILE *file = fopen("/proc/self/maps", "r");
+  while (fgets(line, sizeof line, file)) found |= strstr(line, "_cffi") != NULL;
+  fclose(file);
+  return found;
+}

@@ -111,12 +111,10 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(load, tmp_path, monkeypatc
 
 
 KILLED_WHILE_SAVING = """
-import resource, signal, sys
+import os, signal, sys
 import ferrule
 trainer = ferrule.Trainer(ferrule.load(sys.argv[1], engine="torch"))
-signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+os.fsync = lambda file: os.kill(os.getpid(), signal.SIGKILL)
 trainer.save(sys.argv[2])
 """
 
@@ -128,8 +126,8 @@ def test_a_kill_in_the_middle_of_a_save_leaves_the_last_checkpoint_whole(tmp_pat
     trainer.save(path)
     last = path.read_bytes()
     done = run([sys.executable, "-c", KILLED_WHILE_SAVING, model, path], check=False)
-    assert done.returncode == -signal.SIGXFSZ
-    assert [part.stat().st_size for part in tmp_path.glob("*.partial")] == [2000]
+    assert done.returncode == -signal.SIGKILL
+    assert len(list(tmp_path.glob("*.partial"))) == 1
     assert path.read_bytes() == last
 
 

@@ -13,7 +13,6 @@ from torch import nn
 
 import ferrule
 from ferrule._cli import main
-from ferrule._native.lowering import Lowering
 from ferrule._values.arrays import descriptor
 from ferrule.capi import ffi, lib
 from support.training import (
@@ -38,38 +37,22 @@ def alternate(model, module, engine):
     return trainer
 
 
-@pytest.fixture
-def calls(monkeypatch):
-    """The names of the costly calls of any Lowering."""
-    made = []
-
-    def watch(name):
-        original = getattr(Lowering, name)
-        monkeypatch.setattr(Lowering, name, lambda self: (made.append(name), original(self))[1])
-
-    watch("_lower")
-    watch("repack")
-    return made
-
-
 @pytest.mark.parametrize("engine", ["auto", "native"])
-def test_the_native_engine_repacks_once_for_a_forward_and_never_lowers_again(load, calls, engine):
+def test_the_native_engine_takes_new_weights_and_never_compiles_again(load, compilations, engine):
     module = perceptron(nn.BatchNorm1d(8, affine=False))
     module[0].bias.requires_grad_(False)
     model = load(module, engine=engine)
-    trainer = alternate(model, module, "native")
-    model(PROBE)
-    for x, y in BATCHES:
-        trainer.step(x, y)
-    assert calls == ["_lower", *["repack"] * len(BATCHES)]
+    compilations.clear()
+    alternate(model, module, "native")
+    assert not compilations
 
 
-def test_a_bundle_is_lowered_once(tmp_path, calls):
+def test_a_bundle_is_compiled_once_for_a_trainer(tmp_path, compilations):
     source, bundle = save(perceptron(), tmp_path / "net.pt"), tmp_path / "net.fpef"
     assert not main(["compile", str(source), "-o", str(bundle)])
-    calls.clear()
+    compilations.clear()
     alternate(ferrule.load(bundle), perceptron(), "native")
-    assert calls.count("_lower") == 1
+    assert len(compilations) == 1
 
 
 def test_a_frozen_model_sees_the_new_weights(load):
@@ -95,20 +78,20 @@ def test_a_traced_model_trains(tmp_path):
     alternate(ferrule.load(tmp_path / "traced.pt"), perceptron(), "native")
 
 
-def test_a_popef_model_trains_and_is_lowered_once(tmp_path, calls):
+def test_a_popef_model_trains_and_is_not_compiled_again(tmp_path, compilations):
     module, batches = perceptron().float(), [(np.float32(x), np.float32(y)) for x, y in BATCHES]
     ferrule.export(module, batches[0][0][:2], tmp_path / "net.fpef")
     losses, trained = train_in_torch(module, batches, lr=0.05)
     for engine in ("torch", "native"):
-        calls.clear()
         model = ferrule.load(tmp_path / "net.fpef", engine=engine)
+        compilations.clear()
         model.freeze()
         trainer = ferrule.Trainer(model, learning_rate=0.05)
         for (x, y), loss in zip(batches, losses):
             assert trainer.step(x, y) == loss
             found = model(x)
         assert_close(found, trained(torch.tensor(x)).detach(), 1e-5)
-    assert calls.count("_lower") == 1
+    assert not compilations
 
 
 @pytest.mark.parametrize(("asked", "engine"), [("auto", "native"), ("torch", "torch")])

@@ -1,0 +1,142 @@
+"""From a maker's file to a potential in the convention, and to its file."""
+
+from __future__ import annotations
+
+import math
+import os
+import shutil
+import tempfile
+from typing import Any, Mapping, Sequence
+
+from ferrule._base.errors import Error, Status, listing
+from ferrule._base.files import replacing
+from ferrule._base.source import Source
+from ferrule._client.model import load
+from ferrule._export import bundles, programs, scripting
+from ferrule._potentials import convention, families, trials, units
+from ferrule._potentials.maker_file import MakerFile, Request
+from ferrule._potentials.modules import Potential
+from ferrule._torch import jit
+
+
+class Conversion:
+    def __init__(self, source: Source, request: Request) -> None:
+        adapted = families.adapt(MakerFile(source, request))
+        self.family = adapted.family
+        energy = request.energy_unit or adapted.energy_unit
+        length = request.length_unit or adapted.length_unit
+        #: The units that neither the file nor the user has stated.
+        self._assumed = [unit for unit, stated in (("eV", energy), ("Å", length)) if not stated]
+        in_ev = _size(energy or "eV", units.ENERGIES)
+        in_angstrom = _size(length or "angstrom", units.LENGTHS)
+        self.cutoff = _cutoff(request.cutoff, adapted.cutoff) * in_angstrom
+        self.elements = _elements(request.elements, adapted.elements)
+
+        self._cluster = convention.cluster(self.cutoff, len(self.elements))
+        self._is_graph = adapted.is_graph
+        potential: Any = Potential(adapted.core, in_ev, in_angstrom)
+        potential = potential if self._is_graph else jit.script(potential.eval())
+        results = trials.checked_results(potential, self._cluster, self.family)
+        self.is_local = trials.is_local(potential, self._cluster, results)
+        self._metadata = convention.metadata(
+            self.family, self.cutoff, self.elements, results, self.is_local
+        )
+        if self._is_graph:
+            potential = programs.to_program(potential, self._cluster, any_size=True)
+        self._model = potential
+
+    def summary(self) -> str:
+        names = self.elements if len(self.elements) <= 12 else [*self.elements[:10], "..."]
+        text = (
+            f"{self.family} with a cutoff of {self.cutoff:.6g} Å and {len(self.elements)} "
+            f"species ({' '.join(names)})."
+        )
+        if self._assumed:
+            text += (
+                f" The file does not state its units, so it is taken to use "
+                f"{' and '.join(self._assumed)}. For others, give `ferrule potential` the option "
+                "--energy-unit or --length-unit."
+            )
+        return text
+
+    def write_bundle(self, path: str, private: bool = False) -> str:
+        """Returns why the native engine refuses the potential, or "" once it is written."""
+        with tempfile.TemporaryDirectory(prefix="ferrule-") as scratch:
+            compiled = os.path.join(scratch, "potential.fpef")
+            obstacle = self._compile(compiled) or self._fixed_sizes(compiled)
+            if not obstacle:
+                with open(compiled, "rb") as content, replacing(path, private=private) as file:
+                    shutil.copyfileobj(content, file)
+        return obstacle
+
+    def _compile(self, path: str) -> str:
+        try:
+            bundles.compile(self._model, self._cluster, path, metadata=self._metadata)
+        except Error as error:
+            if error.status != Status.ENGINE:
+                raise
+            # The first of Ferrule's own causes, since the later ones add advice on plain models.
+            cause: BaseException = error
+            while cause.__cause__ and type(cause.__cause__).__module__.startswith("ferrule."):
+                cause = cause.__cause__
+            return str(cause).rstrip(".")
+        return ""
+
+    def _fixed_sizes(self, path: str) -> str:
+        """The compiler may settle for the sizes of its example, which is of no use to a host."""
+        with load(path, engine="native", device="cpu") as model:
+            try:
+                model(convention.cluster(self.cutoff, len(self.elements), atoms=5))
+            except Error as error:
+                detail = str(error).replace(f"{path}: ", "").partition(". ")[0].rstrip(".")
+                return f"its plan does not take any number of atoms and edges ({detail})"
+        return ""
+
+    def write_for_torch(self, path: str) -> None:
+        metadata = {key: value.encode() for key, value in self._metadata.items()}
+        if self._is_graph:
+            content = programs.serialise_program(self._model, metadata)
+        else:
+            content = scripting.serialise(self._model, path, metadata).content or b""
+        with replacing(path, private=True) as file:
+            file.write(content)
+
+
+def _size(unit: str, sizes: Mapping[str, float]) -> float:
+    if unit.lower() not in sizes:
+        raise Error(Status.ARGUMENT, f'the unit "{unit}" is unknown. Use one of {listing(sizes)}.')
+    return sizes[unit.lower()]
+
+
+def _cutoff(given: float | None, stated: float | None) -> float:
+    cutoff = stated if given is None else given
+    if cutoff is None:
+        raise Error(
+            Status.ARGUMENT,
+            "the file does not state its cutoff. Convert it with `ferrule potential --cutoff R`, "
+            "and add --elements with the names of its species in order.",
+        )
+    if not 0 < cutoff < math.inf:
+        raise Error(Status.ARGUMENT, f"the cutoff is {cutoff}. Give a positive length.")
+    if stated is not None and not math.isclose(cutoff, stated, rel_tol=1e-6):
+        raise Error(Status.ARGUMENT, f"the file states a cutoff of {stated}. Leave out --cutoff.")
+    return cutoff
+
+
+def _elements(given: Sequence[str] | None, stated: Sequence[str] | None) -> Sequence[str]:
+    elements = " ".join(given or stated or ()).split()
+    if not elements:
+        raise Error(
+            Status.ARGUMENT,
+            "the file does not name its species. Convert it with `ferrule potential --elements`, "
+            "followed by their names in the model's order.",
+        )
+    if stated and len(elements) != len(stated):
+        raise Error(
+            Status.ARGUMENT,
+            f"--elements has {len(elements)} names, but the model has {len(stated)} species: "
+            f"{listing(stated)}. Give a name for each, or leave it out.",
+        )
+    if len(set(elements)) < len(elements):
+        raise Error(Status.ARGUMENT, f"a name repeats in {listing(elements)}. Give each its own.")
+    return elements

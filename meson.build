@@ -36,6 +36,7 @@ summary('Runs', is_package ? 'all models' : 'bundles only: there is no Python pa
 fortran_names = fs.read('fortran/sources.txt').split()
 
 subdir('capi')
+install_subdir('capi/lammps', install_dir: is_package ? package_dir : get_option('datadir') / 'ferrule')
 subdir('packaging')
 if is_package
   subdir('pyruntime')

@@ -25,6 +25,7 @@ def test_the_wheel_holds_the_product_and_nothing_else(wheel):
         *sources("fortran", "*.[fF]90", "ferrule/fortran"),
         *sources("fortran", "*.inc", "ferrule/fortran"),
         *sources("capi/include", "*.h*", "ferrule/include"),
+        *sources("capi/lammps", "*", "ferrule/lammps"),
         *(f"ferrule/lib/{name}" for name in [*cmake, "libferrule.so", "pkgconfig/ferrule.pc"]),
         *(f"ferrule-{ferrule.__version__}.data/data/share/{name}" for name in cmake),
         f"ferrule/_cffi{sysconfig.get_config_var('EXT_SUFFIX')}",

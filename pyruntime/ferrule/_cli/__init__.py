@@ -22,6 +22,7 @@ _COMMANDS = {
     "ipu-check": "test the IPU engine on this machine's hardware",
     "compile": "write a bundle that loads and runs without Python",
     "potential": "write a bundle of an interatomic potential, for LAMMPS, ASE and CP2K",
+    "lammps": "run an unmodified LAMMPS with pair_style ferrule",
     "cp2k": "run an unmodified CP2K with its models on Ferrule",
     "bench": "time a call, by engine and batch size",
     "doctor": "report what is installed, missing or in conflict",

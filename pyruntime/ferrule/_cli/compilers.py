@@ -22,6 +22,7 @@ PACKAGE = Path(__file__).resolve().parent.parent
 INCLUDE = PACKAGE / "include"
 LIBRARY = PACKAGE / "lib"
 FORTRAN = PACKAGE / "fortran"
+LAMMPS = PACKAGE / "lammps"
 GUARD = LIBRARY / "guard"
 
 C_FLAGS = [f"-I{INCLUDE}"]

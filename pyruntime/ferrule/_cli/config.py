@@ -30,6 +30,7 @@ _SETTINGS: dict[str, tuple[str, Callable[[], Sequence[object]]]] = {
         "the folder of $FC's module files and ferrule-fortran.pc",
         lambda: [_modules().folder],
     ),
+    "lammpsdir": ("the folder of the pair style's sources", lambda: [compilers.LAMMPS]),
     "guarddir": ("the value for gfortran's -B, which checks views", lambda: [compilers.GUARD]),
 }
 # These run the Fortran compiler, so they are shown only when asked for.

@@ -1,0 +1,316 @@
+"""`ferrule lammps` and `pair_style ferrule`, on the LAMMPS from PyPI."""
+
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ase.calculators.lj import LennardJones
+
+from ferrule._cli import main
+from potentials import toy
+from support.programs import ferrule_command, run
+
+slow = pytest.mark.slow
+
+#: LAMMPS's types, in another order than the model's.
+TYPES = ["Cl", "Na", "O"]
+#: One eV in each system of units, and LAMMPS's own factor from energy density to pressure.
+UNITS = {"metal": (1, 1.6021765e6), "real": (23.060547830619, 68568.415)}
+ORDER = ([0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2])
+
+REPORT = """
+compute energy all pe/atom
+compute stress all stress/atom NULL virial
+compute virial all pressure NULL virial
+thermo_style custom pe c_virial[*]
+dump atoms all custom 1 atoms.txt c_energy fx fy fz c_stress[*]
+dump_modify atoms sort id format float %.17g
+run 0
+print "$(pe) $(c_virial[1]) $(c_virial[2]) $(c_virial[3]) $(c_virial[4]) $(c_virial[5]) &
+$(c_virial[6])" file totals.txt
+"""
+
+
+def system(atoms, unit_style="metal", settings=""):
+    (a, _, _), (xy, b, _), (xz, yz, c) = atoms.cell
+    box = f"0 {a} 0 {b} 0 {c}"
+    shape = f"prism {box} {xy} {xz} {yz}" if xy else f"block {box}"
+    lines = [
+        f"units {unit_style}\n{settings}",
+        "boundary " + " ".join("p" if periodic else "f" for periodic in atoms.pbc),
+        f"region box {shape}\ncreate_box 3 box\nmass * 20",
+    ]
+    for atom in atoms:
+        place = " ".join(map(str, atom.position))
+        lines.append(f"create_atoms {TYPES.index(atom.symbol) + 1} single {place} units box")
+    return "\n".join(lines) + "\n"
+
+
+def pair(path, elements=TYPES):
+    return f'pair_style ferrule\npair_coeff * * "{path}" {" ".join(elements)}\n'
+
+
+@dataclass
+class Lammps:
+    programs: Path
+    folder: Path
+
+    def run(self, script, ranks=1, options=(), **how):
+        (self.folder / "in.test").write_text(script)
+        launcher = [self.programs / "mpiexec", "-n", ranks] if ranks > 1 else []
+        command = [*options, *launcher, self.programs / "lmp", "-in", "in.test"]
+        return ferrule_command("lammps", *command, cwd=self.folder, **how)
+
+    def error(self, script, ranks=1, **how):
+        done = self.run(script, ranks, check=False, **how)
+        assert done.returncode
+        return done.stdout + done.stderr
+
+    def read(self, name):
+        return np.loadtxt(self.folder / name, skiprows=9 * (name == "atoms.txt"), ndmin=2)
+
+    def assert_reported(self, atoms, expected, unit_style="metal"):
+        energy, pressure = UNITS[unit_style]
+        columns = self.read("atoms.txt") / energy
+        totals = self.read("totals.txt")[0] / energy
+        for found, wanted in (
+            (columns[:, 0], expected.energies),
+            (columns[:, 1:4], expected.forces),
+            (-columns[:, 4:] / pressure, expected.atomic_virials[:, ORDER[0], ORDER[1]]),
+            (totals[0], expected.energies.sum()),
+            (totals[1:] / pressure * atoms.get_volume(), expected.virial[ORDER]),
+        ):
+            np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-11)
+
+
+@pytest.fixture
+def lammps(lammps_programs, tmp_path):
+    return Lammps(lammps_programs, tmp_path)
+
+
+IN_CI = [("triclinic", 1, 2), ("triclinic", 2, 2), ("smaller than the cutoff", 2, 1)]
+CASES = [
+    pytest.param(name, layers, ranks, marks=() if (name, layers, ranks) in IN_CI else slow)
+    for name in toy.SYSTEMS
+    for layers in (1, 2)
+    for ranks in (1, 2, 4)
+]
+
+
+@pytest.mark.parametrize(("name", "layers", "ranks"), CASES)
+def test_energies_forces_and_virials_are_torchs(lammps, toy_bundle, name, layers, ranks):
+    atoms = toy.SYSTEMS[name]()
+    done = lammps.run(system(atoms) + pair(toy_bundle(layers)) + REPORT, ranks)
+    lammps.assert_reported(atoms, toy.expected(atoms, layers))
+    assert ("the first rank evaluates all atoms" in done.stdout) == (layers > 1 and ranks > 1)
+
+
+@slow
+@pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.parametrize(
+    ("unit_style", "settings"),
+    [("real", ""), ("metal", "newton off"), ("metal", "comm_style tiled")],
+)
+def test_units_and_ways_to_communicate(lammps, toy_bundle, layers, unit_style, settings):
+    atoms = toy.rattled()
+    lammps.run(system(atoms, unit_style, settings) + pair(toy_bundle(layers)) + REPORT, 2)
+    lammps.assert_reported(atoms, toy.expected(atoms, layers), unit_style)
+
+
+@slow
+@pytest.mark.parametrize("layers", [1, 2])
+def test_an_overlay_adds_to_a_potential_that_leaves_a_type_out(lammps, toy_bundle, layers):
+    atoms = toy.rattled()
+    styles = f"""
+        pair_style hybrid/overlay lj/cut 4.5 ferrule
+        pair_coeff * * lj/cut 0.01 2.0
+        pair_coeff * * ferrule {toy_bundle(layers)} Cl Na NULL
+        pair_modify pair lj/cut shift yes
+    """
+    lammps.run(system(atoms) + styles + REPORT, 2)
+    atoms.calc = LennardJones(epsilon=0.01, sigma=2.0, rc=4.5)
+    virials = -atoms.get_stresses(voigt=False) * atoms.get_volume()
+    energies, forces = atoms.get_potential_energies(), atoms.get_forces()
+    seen = atoms.numbers != 8  # not oxygen
+    learned = toy.expected(atoms[seen], layers)
+    energies[seen] += learned.energies
+    forces[seen] += learned.forces
+    virials[seen] += learned.atomic_virials
+    lammps.assert_reported(atoms, toy.Expected(energies, forces, virials.sum(0), virials))
+
+
+MOVES = {
+    "minimize": "fix 1 all box/relax tri 1000 vmax 0.001\nminimize 0 0 40 80",
+    "npt": "velocity all create 3000 1\nfix 1 all npt temp 3000 3000 0.1 tri 0 0 0.5\nrun 300",
+}
+
+
+@slow
+@pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.parametrize("move", MOVES)
+def test_results_are_torchs_after_atoms_and_box_have_moved(lammps, toy_bundle, move, layers):
+    atoms = toy.rattled()
+    end = """
+        unfix 1
+        write_dump all custom moved.txt x y z modify sort id format float %.17g
+        print "$(lx) 0 0 $(xy) $(ly) 0 $(xz) $(yz) $(lz)" file cell.txt
+    """
+    lammps.run(system(atoms) + pair(toy_bundle(layers)) + MOVES[move] + end + REPORT, 2)
+    moved = atoms.copy()
+    moved.positions = np.loadtxt(lammps.folder / "moved.txt", skiprows=9)
+    moved.cell = lammps.read("cell.txt").reshape(3, 3)
+    assert np.abs(moved.cell - atoms.cell).max() > 0.01
+    lammps.assert_reported(moved, toy.expected(moved, layers))
+
+
+@slow
+@pytest.mark.parametrize("layers", [1, 2])
+def test_dynamics_conserves_energy_alike_on_any_number_of_ranks(lammps, toy_bundle, layers):
+    script = system(toy.rattled()) + pair(toy_bundle(layers))
+    script += """
+        neighbor 0.3 bin
+        velocity all create 3000 1
+        fix 1 all nve
+        fix 2 all print 100 "$(etotal) $(pe)" file energy.txt
+        run 600
+    """
+    histories = []
+    for ranks in (1, 2):
+        lammps.run(script, ranks)
+        histories.append(lammps.read("energy.txt"))
+    total, potential = histories[0].T
+    assert np.ptp(total) < 1e-3 * np.ptp(potential)
+    np.testing.assert_allclose(*histories, rtol=1e-9)
+
+
+def test_a_makers_file_is_converted_once_and_then_needs_no_python(lammps):
+    atoms, cache = toy.rattled(), {"FERRULE_CACHE": lammps.folder / "cache"}
+    model = toy.save(toy.AsSevenNet(2), lammps.folder / "it's a `model`.pt")
+    script = system(atoms) + pair(model.name) + REPORT
+    assert "compiling it's a `model`.pt" in lammps.run(script, env=cache).stderr
+    lammps.assert_reported(atoms, toy.expected(atoms, 2))
+
+    done = lammps.run(script + 'shell "cat /proc/$PPID/maps >maps.txt"', env=cache)
+    assert done.stderr == "" and "on the native engine" in done.stdout
+    maps = (lammps.folder / "maps.txt").read_text()
+    assert "libferrule" in maps and "libpython" not in maps
+
+
+@slow
+def test_a_file_that_has_changed_is_converted_again(lammps):
+    atoms = toy.rattled()
+    for layers in (1, 2):
+        model = toy.save(toy.AsSevenNet(layers), lammps.folder / "model.pt")
+        lammps.run(system(atoms) + pair(model) + REPORT, 2)
+        lammps.assert_reported(atoms, toy.expected(atoms, layers))
+
+
+@slow
+def test_each_rank_may_run_the_command_itself(lammps, toy_bundle):
+    atoms = toy.rattled()
+    (lammps.folder / "in.test").write_text(system(atoms) + pair(toy_bundle(1)) + REPORT)
+    ferrule = [sys.executable, "-m", "ferrule", "lammps", lammps.programs / "lmp", "-in", "in.test"]
+    cold = {"FERRULE_CACHE": lammps.folder / "cache"}
+    done = run([lammps.programs / "mpiexec", "-n", 2, *ferrule], cwd=lammps.folder, env=cold)
+    assert done.stderr.count("building the plugin") == 1 and "on 2 procs" in done.stdout
+    lammps.assert_reported(atoms, toy.expected(atoms, 1))
+
+
+@slow
+def test_lammps_may_be_a_module_of_python_and_be_cleared(lammps, toy_bundle):
+    atoms = toy.rattled()
+    setup = system(atoms) + pair(toy_bundle(2))
+    (lammps.folder / "in.test").write_text(f"{setup}clear\n{setup}{REPORT}")
+    command = [lammps.programs / "python", "-c", "import lammps; lammps.lammps().file('in.test')"]
+    libraries = {"LD_LIBRARY_PATH": lammps.programs.with_name("lib")}
+    ferrule_command("lammps", *command, cwd=lammps.folder, env=libraries)
+    lammps.assert_reported(atoms, toy.expected(atoms, 2))
+
+
+def test_an_unknown_element_stops_all_ranks_with_the_known_ones(lammps, toy_bundle):
+    message = lammps.error(system(toy.rattled()) + pair(toy_bundle(1), ["Cl", "Xe", "O"]), 2)
+    assert 'has no element "Xe"' in message and "Na O Cl" in message
+
+
+@slow
+@pytest.mark.parametrize(
+    ("unit_style", "elements", "words"),
+    [
+        ("lj", TYPES, "Use metal or real"),
+        ("metal", TYPES[:2], "an element for each of the 3 atom types"),
+        ("metal", ["Cl", "Na", "NULL"], "coeffs are not set"),
+    ],
+)
+def test_bad_input_is_refused(lammps, toy_bundle, unit_style, elements, words):
+    script = system(toy.rattled(), unit_style) + pair(toy_bundle(1), elements)
+    assert words in lammps.error(script + "run 0", 2)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("path", "words"),
+    [("absent.pt", "cannot be opened"), (".", "Is a directory"), ("in.test", "a known family")],
+)
+def test_a_bad_file_is_refused(lammps, path, words):
+    assert words in lammps.error(system(toy.rattled()) + pair(path), 2)
+
+
+@slow
+def test_a_family_without_a_virial_for_each_atom_says_so(lammps):
+    model = toy.save(toy.AsNequip(1), lammps.folder / "model.pt")
+    message = lammps.error(system(toy.rattled()) + pair(model) + REPORT, 2)
+    assert "but not that of each atom" in message
+
+
+@slow
+def test_a_failure_on_one_rank_ends_all(lammps, toy_bundle):
+    (lammps.folder / "in.test").write_text(system(toy.rattled()) + pair(toy_bundle(1)) + "run 0")
+    lmp = [lammps.programs / "lmp", "-in", "in.test"]
+    ranks = ["-n", 1, *lmp, ":", "-n", 1, "env", "FERRULE_ENGINE=nonsense", *lmp]
+    done = ferrule_command(
+        "lammps", lammps.programs / "mpiexec", *ranks, cwd=lammps.folder, check=False
+    )
+    assert done.returncode and "nonsense" in done.stdout
+
+
+def source_tree(lammps, version):
+    """The installed headers, with the file that only a source tree has."""
+    (headers,) = lammps.programs.parent.glob("lib/python*/site-packages/lammps/include/lammps")
+    sources = shutil.copytree(headers, lammps.folder / "tree" / "src")
+    defines = '#define LAMMPS_VERSION "{}"\n#define LAMMPS_UPDATE "{}"\n'
+    (sources / "version.h").write_text(defines.format(*version))
+    return sources.parent
+
+
+def test_the_source_of_another_release_is_refused(lammps):
+    tree = source_tree(lammps, ("29 Aug 2024", "Update 1"))
+    message = lammps.error("", options=["--source", tree])
+    assert "29 Aug 2024 (Update 1)" in message and "22 Jul 2025 (Update 4)" in message
+
+
+@slow
+def test_the_plugin_builds_from_a_named_source(lammps, toy_bundle):
+    atoms, tree = toy.rattled(), source_tree(lammps, ("22 Jul 2025", "Update 4"))
+    script, cold = system(atoms) + pair(toy_bundle(1)) + REPORT, {"FERRULE_CACHE": tree / "cache"}
+    lammps.run(script, options=["--source", tree], env=cold)
+    lammps.assert_reported(atoms, toy.expected(atoms, 1))
+
+
+@pytest.mark.parametrize(
+    ("packages", "date", "words"),
+    [
+        ("KSPACE", "22 Jul 2025", "without the PLUGIN package"),
+        ("PLUGIN", "7 Jan 2022", "23 Jun 2022 or a later one"),
+        ("PLUGIN", "22 Jul 2025", "name its folder with --source"),
+        ("PLUGIN", "", "does not print LAMMPS's help"),
+    ],
+)
+def test_a_lammps_that_cannot_take_the_plugin_is_refused(tmp_path, capsys, packages, date, words):
+    program = tmp_path / "lmp_other"
+    program.write_text(f"#!/bin/sh\necho 'Massively Parallel Simulator - {date}'; echo {packages}")
+    program.chmod(0o755)
+    assert main(["lammps", str(program), "-in", "in.test"]) == 1
+    assert words in capsys.readouterr().err

@@ -30,6 +30,8 @@ class Input:
     is_unread: bool = False
     #: Integers of fewer bits do not convert to it.
     needs_32_bits: bool = False
+    #: The integer dtype of its port, if that is narrower than its node's.
+    narrow: str | None = None
     #: For a `bool` parameter, which counts as unread: the value that the caller must pass.
     truth: bool | None = None
 

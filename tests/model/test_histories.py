@@ -118,6 +118,19 @@ def test_any_number_of_lengths_run_natively(load):
         assert model.engine == "native"
 
 
+def test_one_plan_takes_any_number_of_edges_whose_shifts_are_viewed_as_rows(load, compilations):
+    code = MESSAGES.replace("ends[0])\n", "ends[0]) + shifts.view(-1, 3)\n", 1)
+    module = formula(code, "x, ends, shifts")
+    model = load(module, "auto")
+    for count in (30, 31, 200):
+        arguments = random(9, 3), edges(9, count), random(count, 3)
+        assert_close(model(*arguments), in_torch(module, *arguments))
+        assert model.engine == "native"
+        if count == 30:
+            compilations.clear()
+    assert not compilations
+
+
 def test_a_bound_only_costs_time(load, monkeypatch, compilations):
     monkeypatch.setattr("ferrule._model.verdicts._MOST_VERDICTS", 2)
     model, calls = load(formula("x.softmax(1)"), "auto"), [random(2, n) for n in (5, 6, 7)]

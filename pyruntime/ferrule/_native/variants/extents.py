@@ -186,6 +186,16 @@ def _widths(attempt: Attempt) -> list[Symbol]:
     """The next symbols to become numbers. Where a symbol's value decides that, the attempt gets a
     condition, so that its variant takes no call for which the rule says something else."""
     uses, conditions = Uses(attempt), attempt.graph.conditions
+
+    def at_most(symbols: list[Symbol], most: int) -> list[Symbol]:
+        return [s for s in symbols if conditions.decide_at_least(most, sizes.of_factor(s))]
+
+    others = [symbol for symbol in uses.others if symbol not in uses.spatial]
+    inner = [s for s in others if s in uses.trailing or s not in uses.rows]
+    # Until its components are numbers, a graph's count of edges may look like a width.
+    if uses.is_graph and not attempt.source.is_declared:
+        if components := at_most(inner, _MOST_COMPONENTS):
+            return components
     needs_call = False
     for symbol in sorted(uses.others, key=lambda each: each not in uses.trailing):
         try:
@@ -195,12 +205,6 @@ def _widths(attempt: Attempt) -> list[Symbol]:
             needs_call = True
     if attempt.source.is_declared or not (needs_call or uses.is_graph):
         return []
-
-    def at_most(symbols: list[Symbol], most: int) -> list[Symbol]:
-        return [s for s in symbols if conditions.decide_at_least(most, sizes.of_factor(s))]
-
-    others = [symbol for symbol in uses.others if symbol not in uses.spatial]
-    inner = [s for s in others if s in uses.trailing or s not in uses.rows]
     idle = [s for s in others if s not in uses.busy]
     folded = [s for s in others if s in uses.trailing and _folded_rows(attempt, s)]
     # Several such axes are a grid's.

@@ -14,8 +14,7 @@ void *ferrule_internal_store_new(void);
 void ferrule_internal_store_free(void *store);
 
 ferrule_status ferrule_internal_store_add_weight(void *store, const ferrule_array *weight);
-ferrule_status ferrule_internal_store_add_packer(void *store, const char *name, const void *packer,
-                                                 size_t size);
+ferrule_status ferrule_internal_store_add_packer(void *store, const void *packer, size_t size);
 ferrule_status ferrule_internal_store_read_form(void *store, const char *name, const void **data,
                                                 size_t *size);
 

@@ -18,9 +18,8 @@ ferrule_status ferrule_internal_store_add_weight(void *self, const ferrule_array
   return store_add_weight(self, weight);
 }
 
-ferrule_status ferrule_internal_store_add_packer(void *self, const char *name, const void *packer,
-                                                 size_t size) {
-  return store_add_packer(self, name, (bytes){packer, size});
+ferrule_status ferrule_internal_store_add_packer(void *self, const void *packer, size_t size) {
+  return store_add_packer(self, (bytes){packer, size});
 }
 
 ferrule_status ferrule_internal_store_read_form(void *self, const char *name, const void **data,

@@ -7,10 +7,18 @@
 #include "base/error.h"
 #include "native/workspace.h"
 
+struct packer {
+  packer *next;
+  native_plan *plan;
+  ferrule_array *results; /* the kind and shape of each form that it makes, by name */
+};
+
 struct form {
   form *next;
   bytes content; /* has no data until a plan needs it */
-  native_plan *packer;
+  const packer *maker;
+  const ferrule_array *result; /* the maker's */
+  void *target;                /* where the next `pack` is to write it, or NULL */
   char name[];
 };
 
@@ -31,8 +39,13 @@ void store_forget(store *self) {
   pthread_mutex_lock(&self->lock);
   for (form *next; self->forms; self->forms = next) {
     next = self->forms->next;
-    native_close(self->forms->packer);
     free(self->forms);
+  }
+  for (packer *next; self->packers; self->packers = next) {
+    next = self->packers->next;
+    native_close(self->packers->plan);
+    free(self->packers->results);
+    free(self->packers);
   }
   for (slab *next; self->slabs; self->slabs = next) {
     next = self->slabs->next;
@@ -59,44 +72,69 @@ ferrule_status store_add_weight(store *self, const ferrule_array *weight) {
   return unlock(self, is_there ? FERRULE_OK : state_set(&self->weights, weight));
 }
 
-ferrule_status store_add_packer(store *self, const char *name, bytes packer) {
-  pthread_mutex_lock(&self->lock);
-  form *of = form_named(self, name);
-  if (!of || of->packer) return unlock(self, of ? FERRULE_OK : fail_memory());
-  return unlock(self, native_open(packer, &(native_links){.state = &self->weights}, &of->packer));
+static ferrule_status corrupt(const char *what) {
+  return fail(
+      FERRULE_ERROR_FILE,
+      "The native plan is corrupt (it lacks %s). Compile the model again with `ferrule compile`.",
+      what);
 }
 
-static ferrule_status lacks_form(const char *name) {
-  return fail(FERRULE_ERROR_FILE,
-              "The native plan is corrupt (no form %s of its size). Compile the model again with "
-              "`ferrule compile`.",
-              name);
-}
-
-/* Its kind and its shape, from its packer. */
-static ferrule_status describe(const form *self, ferrule_array *array, size_t *size) {
+static ferrule_status add_packer(store *self, bytes content) {
+  packer *fresh = calloc(1, sizeof *fresh);
+  if (!fresh) return fail_memory();
+  fresh->next = self->packers;
+  self->packers = fresh;
+  TRY(native_open(content, &(native_links){.state = &self->weights}, &fresh->plan));
   native_description found;
-  ferrule_status status = native_describe(self->packer, &packing, NULL, 0, &found);
-  if (status != FERRULE_OK) return status == NATIVE_NOT_COVERED ? lacks_form(self->name) : status;
-  *array = found.results[0];
-  free(found.results);
-  array->key = NULL;
-  array->device_type = FERRULE_CPU;
-  array_set_contiguous(array);
-  *size = (size_t)array_elements(array) * dtype_size(array->dtype);
+  const ferrule_status status = native_describe(fresh->plan, &packing, NULL, 0, &found);
+  if (status != FERRULE_OK) return status == NATIVE_NOT_COVERED ? corrupt("a weight") : status;
+  fresh->results = found.results;
+  for (ferrule_array *result = found.results; result < found.results + found.result_count;
+       result++) {
+    form *own = form_named(self, result->key);
+    if (!own) return fail_memory();
+    result->device_type = FERRULE_CPU;
+    array_set_contiguous(result);
+    if (!own->maker) own->maker = fresh, own->result = result;
+  }
   return FERRULE_OK;
 }
 
-static ferrule_status pack(const form *self, void *data, size_t size) {
-  ferrule_array target;
-  size_t own_size = 0;
-  TRY(describe(self, &target, &own_size));
-  if (own_size != size) return lacks_form(self->name);
-  target.data = data;
+ferrule_status store_add_packer(store *self, bytes content) {
+  pthread_mutex_lock(&self->lock);
+  return unlock(self, add_packer(self, content));
+}
+
+static size_t size_of(const ferrule_array *array) {
+  return (size_t)array_elements(array) * dtype_size(array->dtype);
+}
+
+static ferrule_status run_packer(const store *self, const packer *maker) {
+  int32_t count = 0;
+  for (const form *each = self->forms; each; each = each->next)
+    count += each->target && each->maker == maker;
+  if (!count) return FERRULE_OK;
+  ferrule_array *outputs = malloc((size_t)count * sizeof *outputs), *next = outputs;
+  if (!outputs) return fail_memory();
+  for (const form *each = self->forms; each; each = each->next) {
+    if (!each->target || each->maker != maker) continue;
+    *next = *each->result;
+    next++->data = each->target;
+  }
+  const ferrule_status status = native_forward(maker->plan, &packing, NULL, 0, outputs, count);
+  free(outputs);
+  return status;
+}
+
+/* Writes every form that has a target. */
+static ferrule_status pack(const store *self) {
   /* A thread keeps its scratch memory, which here may be several times a large weight. */
   const workspace kept = thread_workspace;
   thread_workspace = (workspace){0};
-  ferrule_status status = native_forward(self->packer, &packing, NULL, 0, &target, 1);
+  ferrule_status status = FERRULE_OK;
+  for (const packer *each = self->packers; each && status == FERRULE_OK; each = each->next) {
+    status = run_packer(self, each);
+  }
   workspace_replace(&thread_workspace, &kept);
   return status;
 }
@@ -120,21 +158,33 @@ static ferrule_status find_form(const form_sources *from, const plan_form *wante
   if (blob) {
     own->content = bundle_in_place(from->file, blob);
     size = own->content.size;
-  } else if (!own->content.data) {
-    if (!own->packer) return lacks_form(own->name);
-    TRY(describe(own, &(ferrule_array){0}, &size));
+  } else if (!own->content.data && own->maker) {
+    size = size_of(own->result);
   }
-  if (size != wanted->size) return lacks_form(own->name);
+  if (size != wanted->size || !(blob || own->content.data || own->maker)) return corrupt("a form");
   *room += own->content.data ? 0 : padded(size + 1);
   return FERRULE_OK;
 }
 
-static ferrule_status make_form(const form_sources *from, form *own, unsigned char *data,
-                                size_t size) {
-  const bundle_blob *blob = bundle_blob_named(from->file, BLOB_FORM, own->name);
-  TRY(blob ? bundle_read(from->file, blob, data) : pack(own, data, size));
-  memset(data + size, 0, padded(size + 1) - size);
-  own->content = (bytes){data, size};
+/* Reads those that the file has into the memory from `next` on, and gives the others a target. */
+static ferrule_status place_forms(const form_sources *from, const plan_form *wanted, size_t count,
+                                  unsigned char *next, bytes *found) {
+  for (size_t i = 0; i < count; i++) {
+    form *own = form_named(from->store, wanted[i].name);
+    const size_t size = wanted[i].size;
+    found[i] = own->content.data ? own->content : (bytes){next, size};
+    if (own->content.data) continue;
+    if (own->target) return corrupt("distinct forms");
+    const bundle_blob *blob = bundle_blob_named(from->file, BLOB_FORM, own->name);
+    if (blob) {
+      TRY(bundle_read(from->file, blob, next));
+      own->content = found[i];
+    } else {
+      own->target = next;
+    }
+    memset(next + size, 0, padded(size + 1) - size);
+    next += padded(size + 1);
+  }
   return FERRULE_OK;
 }
 
@@ -152,15 +202,14 @@ static ferrule_status find_forms(void *context, const plan_form *wanted, size_t 
     self->slabs = fresh;
     if (!(next = fresh->memory)) return fail_memory();
   }
-  for (size_t i = 0; i < count; i++) {
-    form *own = form_named(self, wanted[i].name);
-    if (!own->content.data) {
-      TRY(make_form(from, own, next, wanted[i].size));
-      next += padded(wanted[i].size + 1);
-    }
-    found[i] = own->content;
+  ferrule_status status = place_forms(from, wanted, count, next, found);
+  if (status == FERRULE_OK && room) status = pack(self);
+  for (form *each = self->forms; room && each; each = each->next) {
+    if (each->target && status == FERRULE_OK)
+      each->content = (bytes){each->target, size_of(each->result)};
+    each->target = NULL;
   }
-  return FERRULE_OK;
+  return status;
 }
 
 ferrule_status store_open_plan(store *self, bundle *file, native_state *state, bytes content,
@@ -183,11 +232,9 @@ static ferrule_status read_form(store *self, const char *name, bytes *content) {
   *content = own->content;
   if (content->data) return FERRULE_OK;
   plan_form wanted = {0};
-  if (!own->packer || strlen(name) >= sizeof wanted.name) return lacks_form(name);
+  if (!own->maker || strlen(name) >= sizeof wanted.name) return corrupt("a form");
   strcpy(wanted.name, name);
-  size_t size = 0;
-  TRY(describe(own, &(ferrule_array){0}, &size));
-  wanted.size = size;
+  wanted.size = size_of(own->result);
   return find_forms(&(form_sources){self, NULL}, &wanted, 1, content);
 }
 
@@ -216,21 +263,39 @@ static ferrule_status check_weight(const store *self, const ferrule_array *given
 /* False if it has those values already. */
 static bool take_weight(store *self, const ferrule_array *given) {
   const ferrule_array *own = state_find(&self->weights, given->key);
-  const size_t size = (size_t)array_elements(own) * dtype_size(own->dtype);
+  const size_t size = size_of(own);
   if (!size || (array_is_contiguous(given) && !memcmp(own->data, given->data, size))) return false;
   array_copy(own, given);
   return true;
 }
 
-/* Whether the plans that use the form are still right. */
-static bool pack_again(const form *self) {
-  const size_t size = self->content.size;
-  if (self->name[0] != ASSUMED_MARK)
-    return pack(self, (void *)self->content.data, size) == FERRULE_OK;
-  void *fact = malloc(size + 1);
-  const bool holds =
-      fact && pack(self, fact, size) == FERRULE_OK && !memcmp(fact, self->content.data, size);
-  free(fact);
+static bool reads_any(const packer *maker, const char **names, const char **end) {
+  while (names < end && !native_reads_slot(maker->plan, *names)) names++;
+  return names < end;
+}
+
+/* Makes the forms again that follow from these weights, and says whether the plans are still right.
+ */
+static bool pack_again(store *self, const char **changed, const char **end) {
+  bool holds = true;
+  for (const packer *maker = self->packers; maker; maker = maker->next) {
+    for (form *each = reads_any(maker, changed, end) ? self->forms : NULL; each;
+         each = each->next) {
+      if (each->maker != maker || !each->content.data) continue;
+      holds &= each->content.size == size_of(each->result);
+      each->target = each->name[0] == ASSUMED_MARK ? malloc(each->content.size + 1)
+                                                   : (void *)each->content.data;
+      holds &= each->target != NULL;
+    }
+  }
+  holds = holds && pack(self) == FERRULE_OK;
+  for (form *each = self->forms; each; each = each->next) {
+    if (each->target && each->name[0] == ASSUMED_MARK) {
+      holds = holds && !memcmp(each->target, each->content.data, each->content.size);
+      free(each->target);
+    }
+    each->target = NULL;
+  }
   return holds;
 }
 
@@ -242,12 +307,7 @@ static ferrule_status replace(store *self, const ferrule_array *weights, int32_t
   for (int32_t i = 0; i < count; i++) {
     if (take_weight(self, &weights[i])) *end++ = weights[i].key;
   }
-  *holds = true;
-  for (const form *each = self->forms; each && *holds; each = each->next) {
-    const char **name = each->packer && each->content.data ? changed : end;
-    while (name < end && !native_reads_slot(each->packer, *name)) name++;
-    if (name < end) *holds = pack_again(each);
-  }
+  *holds = end == changed || pack_again(self, changed, end);
   free(changed);
   return FERRULE_OK;
 }

@@ -1,9 +1,9 @@
 /* A model's numbers: its weights, the forms that kernels read, and its state.
  *
- * A form is made from weights by its *packer*, a small plan that reads them as slots. All of a
- * model's plans share each form, by name. A form keeps its address, and is written again when one
- * of its weights is replaced. Some forms hold facts that shaped plans, such as where a weight is
- * zero: if one of those changes, the plans are no longer the model's. */
+ * A form is made from weights by a *packer*, a plan that reads them as slots and keys its results
+ * by name. All of a model's plans share each form, by name. A form keeps its address, and is
+ * written again when one of its weights is replaced. Some forms hold facts that shaped plans, such
+ * as where a weight is zero: if one of those changes, the plans are no longer the model's. */
 #pragma once
 
 #include "bundle.h"
@@ -14,6 +14,7 @@
 #define DERIVED_MARK '=' /* a weight that only torch can compute from the others */
 
 typedef struct form form;
+typedef struct packer packer;
 typedef struct slab slab;
 
 /* All zeros is an empty store. */
@@ -21,15 +22,18 @@ typedef struct {
   pthread_mutex_t lock; /* for the weights and the forms, which the functions below take */
   native_state weights, state;
   form *forms;
+  packer *packers;
   slab *slabs;
 } store;
 
 /* Drops the weights and the forms. No plan that uses them may be open. */
 void store_forget(store *self);
 
-/* These do nothing if it has one of that name. A packer is first run when a plan needs its form. */
+/* It does nothing if the store has one of that name. */
 ferrule_status store_add_weight(store *self, const ferrule_array *weight);
-ferrule_status store_add_packer(store *self, const char *name, bytes packer);
+
+/* After the weights that it reads. It is first run when a plan needs one of its forms. */
+ferrule_status store_add_packer(store *self, bytes content);
 
 /* Opens a plan on the store's forms and on `state`. Forms that it lacks come from `file`, which may
  * be NULL, or else from their packers. The rest is as for `native_open_in_place`. */

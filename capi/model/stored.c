@@ -10,8 +10,6 @@
 #include "python/bridge.h"
 #include "python/runtime.h"
 
-/* ---- Plans ---- */
-
 /* A blob's payload, with the margin of `allocate_with_margin`. The caller frees `*owned`. */
 static ferrule_status payload_of(bundle *file, const bundle_blob *blob, bytes *payload,
                                  void **owned) {
@@ -21,6 +19,69 @@ static ferrule_status payload_of(bundle *file, const bundle_blob *blob, bytes *p
   if (!(payload->data = *owned = allocate_with_margin(payload->size))) return fail_memory();
   return bundle_read(file, blob, *owned);
 }
+
+/* ---- Weights ---- */
+
+/* It is followed by the weight's extents, and then by its values unless the model's file has them.
+ */
+typedef struct {
+  int64_t dtype, rank, offset; /* in the model's file, or -1 */
+} weight_head;
+
+static ferrule_status add_weight(model *self, const char *name, bytes payload, bytes model_file) {
+  weight_head head = {.rank = -1};
+  if (payload.size >= sizeof head) memcpy(&head, payload.data, sizeof head);
+  const size_t start = sizeof head + (size_t)head.rank * sizeof(int64_t);
+  if ((uint64_t)head.rank <= FERRULE_MAX_RANK && start <= payload.size) {
+    const bytes home = head.offset < 0 ? payload : model_file;
+    const size_t offset = head.offset < 0 ? start : (size_t)head.offset;
+    ferrule_array weight = {(void *)home.data, name, .dtype = (int32_t)head.dtype,
+                            .rank = (int32_t)head.rank};
+    memcpy(weight.shape, payload.data + sizeof head, start - sizeof head);
+    if (offset <= home.size && array_validate(&weight, "weight", 0) == FERRULE_OK &&
+        (size_t)array_elements(&weight) <= (home.size - offset) / dtype_size(weight.dtype)) {
+      weight.data = (void *)(home.data + offset);
+      array_set_contiguous(&weight);
+      return store_add_weight(&self->store, &weight);
+    }
+  }
+  return fail(FERRULE_ERROR_FILE, "%s: its weight \"%s\" is corrupt. Compile it again.",
+              self->settings.name, name);
+}
+
+static ferrule_status add_each(model *self, const char *prefix, bytes model_file) {
+  bundle *file = self->files.own;
+  ferrule_status status = FERRULE_OK;
+  for (bundle_blob *blob = NULL;
+       status == FERRULE_OK && (blob = bundle_next(file, prefix, blob));) {
+    bytes payload;
+    void *owned;
+    status = payload_of(file, blob, &payload, &owned);
+    if (status == FERRULE_OK) {
+      status = !strcmp(prefix, BLOB_PACKER)
+                   ? store_add_packer(&self->store, payload)
+                   : add_weight(self, blob->name + strlen(prefix), payload, model_file);
+    }
+    free(owned);
+  }
+  return status;
+}
+
+/* With the weights that they read. */
+static ferrule_status add_packers(model *self) {
+  bundle_blob *blob = bundle_next(self->files.own, BLOB_MODEL, NULL);
+  if (!blob || blob->is_used) return FERRULE_OK;
+  bytes model_file;
+  void *owned;
+  ferrule_status status = payload_of(self->files.own, blob, &model_file, &owned);
+  if (status == FERRULE_OK) status = add_each(self, BLOB_WEIGHT, model_file);
+  if (status == FERRULE_OK) status = add_each(self, BLOB_PACKER, model_file);
+  free(owned);
+  blob->is_used = status == FERRULE_OK;
+  return status;
+}
+
+/* ---- Plans ---- */
 
 static ferrule_status add_plan(model *self, bundle *file, const bundle_blob *blob,
                                const char *name) {
@@ -53,6 +114,9 @@ static ferrule_status add_plans(model *self, bundle *file, const char *name) {
 
 ferrule_status stored_add_plans(model *self, const char *name) {
   if (self->files.are_outdated) return NATIVE_NOT_COVERED;
+  if (!strncmp(name, "jacobian", strlen("jacobian")) && files_have_fact(&self->files, "derives")) {
+    TRY(add_packers(self));
+  }
   const ferrule_status status = add_plans(self, self->files.own, name);
   if (status != NATIVE_NOT_COVERED) return status;
   files_find_additions(&self->files, self->settings.name);
@@ -60,66 +124,14 @@ ferrule_status stored_add_plans(model *self, const char *name) {
   return add_plans(self, self->files.entry, name) == FERRULE_OK ? FERRULE_OK : NATIVE_NOT_COVERED;
 }
 
-/* ---- Weights ---- */
-
-/* It is followed by the weight's extents, and then by its values unless the model's file has them.
- */
-typedef struct {
-  int64_t dtype, rank, offset; /* in the model's file, or -1 */
-} weight_head;
-
-static ferrule_status add_weight(model *self, const char *name, bytes payload, bytes model_file) {
-  weight_head head = {.rank = -1};
-  if (payload.size >= sizeof head) memcpy(&head, payload.data, sizeof head);
-  const size_t start = sizeof head + (size_t)head.rank * sizeof(int64_t);
-  if ((uint64_t)head.rank <= FERRULE_MAX_RANK && start <= payload.size) {
-    const bytes home = head.offset < 0 ? payload : model_file;
-    const size_t offset = head.offset < 0 ? start : (size_t)head.offset;
-    ferrule_array weight = {(void *)home.data, name, .dtype = (int32_t)head.dtype,
-                            .rank = (int32_t)head.rank};
-    memcpy(weight.shape, payload.data + sizeof head, start - sizeof head);
-    if (offset <= home.size && array_validate(&weight, "weight", 0) == FERRULE_OK &&
-        (size_t)array_elements(&weight) <= (home.size - offset) / dtype_size(weight.dtype)) {
-      weight.data = (void *)(home.data + offset);
-      array_set_contiguous(&weight);
-      return store_add_weight(&self->store, &weight);
-    }
-  }
-  return fail(FERRULE_ERROR_FILE, "%s: its weight \"%s\" is corrupt. Compile it again.",
-              self->settings.name, name);
-}
-
-static ferrule_status add_all_of(model *self, bundle *file, bytes model_file) {
-  TRY(bundle_allow_writes(file));
-  ferrule_status status = add_plans(self, file, NULL);
-  if (status == NATIVE_NOT_COVERED) status = FERRULE_OK;
-  for (bundle_blob *blob = NULL; status == FERRULE_OK && (blob = bundle_next(file, "", blob));) {
-    const bool is_packer = !strncmp(blob->name, BLOB_PACKER, strlen(BLOB_PACKER));
-    if (!is_packer && strncmp(blob->name, BLOB_WEIGHT, strlen(BLOB_WEIGHT)) != 0) continue;
-    const char *name = strchr(blob->name, '/') + 1;
-    bytes payload;
-    void *owned;
-    status = payload_of(file, blob, &payload, &owned);
-    if (status == FERRULE_OK) {
-      status = is_packer ? store_add_packer(&self->store, name, payload)
-                         : add_weight(self, name, payload, model_file);
-    }
-    free(owned);
-  }
-  return status;
-}
-
 ferrule_status stored_add_everything(model *self) {
   model_files *files = &self->files;
   if (files->are_outdated) return FERRULE_OK;
-  const bundle_blob *blob = bundle_blob_named(files->own, BLOB_MODEL, "");
-  bytes model_file = {0};
-  void *owned = NULL;
-  ferrule_status status = blob ? payload_of(files->own, blob, &model_file, &owned) : FERRULE_OK;
-  if (status == FERRULE_OK) status = add_all_of(self, files->own, model_file);
-  free(owned);
-  files->are_outdated = status == FERRULE_OK;
-  return status;
+  TRY(bundle_allow_writes(files->own));
+  TRY(add_packers(self));
+  const ferrule_status status = add_plans(self, files->own, NULL);
+  files->are_outdated = status == FERRULE_OK || status == NATIVE_NOT_COVERED;
+  return files->are_outdated ? FERRULE_OK : status;
 }
 
 /* ---- Starting ---- */

@@ -146,8 +146,16 @@ def test_a_weight_that_does_not_fit_changes_nothing(tmp_path):
     assert_close(model(x), in_torch(module, x))
 
 
-@pytest.mark.parametrize("make", [lambda: dense([60, 512, 512, 512, 512, 60]), lambda: Scaled(640)])
-def test_a_bundle_with_all_derivatives_holds_each_matrix_twice_beside_its_model(make, tmp_path):
-    torch.jit.script(make().eval()).save(str(model := tmp_path / "net.pt"))
+@pytest.mark.parametrize("widths", [(60, 512, 512, 512, 512, 60), (384, 512, 384), None])
+def test_a_bundle_with_all_derivatives_holds_each_matrix_twice_beside_its_model(
+    widths, tmp_path, compilations
+):
+    module = dense(widths) if widths else Scaled(640).eval()
+    torch.jit.script(module).save(str(model := tmp_path / "net.pt"))
     ferrule.compile(model, None, bundle := tmp_path / "net.fpef", derivatives=DERIVATIVES)
     assert bundle.stat().st_size <= 3.3 * model.stat().st_size
+    compilations.clear()
+    x = random(1, widths[0] if widths else 640)
+    expected = torch.autograd.functional.jacobian(module, torch.tensor(x))[:, :, 0]
+    assert_close(ferrule.load(bundle, engine="native").jacobian(x), expected.numpy())
+    assert not compilations

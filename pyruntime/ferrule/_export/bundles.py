@@ -13,7 +13,7 @@ from ferrule._base.source import Source
 from ferrule._client.values import as_array, spread
 from ferrule._engines.options import Options
 from ferrule._export.derivatives import Wanted, derivative_verdicts
-from ferrule._export.weights import packing_blobs
+from ferrule._export.weights import derived_at_need, packing_blobs
 from ferrule._formats import bundle, recognise
 from ferrule._host import imports
 from ferrule._model import stored
@@ -117,12 +117,14 @@ def write_bundle(
         **stored.plan_blobs(plans, store),
         **packing_blobs([plan for _, plan in plans], store, content),
     }
+    left_out = derived_at_need(plans, store, content)
+    blobs = {name: blob for name, blob in blobs.items() if name not in left_out}
     key = hashlib.sha256(f"bundle {name} ".encode() + hashlib.sha256(content).digest())
     # A large entry that is compressed stays so, in the model's own file.
     plain = [k for k, x in model.metadata.entries.items() if not getattr(x, "is_compressed", False)]
     metadata = {**model.metadata.small(), **{k: model.metadata[k] for k in plain}, **extra}
     facts = stored.facts(model, key.hexdigest(), readable.state, metadata)
-    facts["name"] = name
+    facts.update(name=name, derives="forms" if left_out else "")
     facts["calls"] = json.dumps([call.written for call in dict.fromkeys(calls)])
     with replacing(path) as target:
         bundle.write(target, content, facts, metadata, blobs)

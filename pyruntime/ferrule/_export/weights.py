@@ -18,10 +18,10 @@ _FIRST_REACH = 1 << 16
 
 
 def packing_blobs(plans: Sequence[Plan], store: Store, model_file: bytes) -> dict[str, bytes]:
-    packers = {form: store.packers[form] for plan in plans for form in plan.forms}
-    blobs = {bundle.PACKER + form: each.plan for form, each in packers.items() if each.weights}
+    packers = dict.fromkeys(store.packers[form] for plan in plans for form in plan.forms)
+    blobs = {f"{bundle.PACKER}{n}": each.plan for n, each in enumerate(packers) if each.weights}
     near = 0
-    for name in dict.fromkeys(name for each in packers.values() for name in each.weights):
+    for name in dict.fromkeys(name for each in packers for name in each.weights):
         weight = np.asarray(store.readers[name](), order="C")
         values = weight.reshape(-1).view(np.uint8).data
         offset = _find(values, model_file, near) if len(values) >= _MARK_BYTES else -1
@@ -31,6 +31,17 @@ def packing_blobs(plans: Sequence[Plan], store: Store, model_file: bytes) -> dic
             bytes(values) if offset < 0 else b""
         )
     return blobs
+
+
+def derived_at_need(plans: Sequence[tuple[str, Plan]], store: Store, model_file: bytes) -> set[str]:
+    """The blobs of the forms that a Jacobian alone reads, if they are large. Its directions go
+    through the first layer at compile time, which may take more room than the layer itself."""
+    others = {
+        form for name, plan in plans if not name.startswith("jacobian") for form in plan.forms
+    }
+    own = {form for _, plan in plans for form in plan.forms if store.packers[form].weights} - others
+    is_large = sum(len(store.form(form)) for form in own) > len(model_file) // 16
+    return {bundle.FORM + form for form in own if is_large}
 
 
 def _find(values: memoryview, content: bytes, near: int) -> int:

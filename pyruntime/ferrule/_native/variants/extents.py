@@ -193,9 +193,9 @@ def _widths(attempt: Attempt) -> list[Symbol]:
     others = [symbol for symbol in uses.others if symbol not in uses.spatial]
     inner = [s for s in others if s in uses.trailing or s not in uses.rows]
     # Until its components are numbers, a graph's count of edges may look like a width.
-    if uses.is_graph and not attempt.source.is_declared:
-        if components := at_most(inner, _MOST_COMPONENTS):
-            return components
+    is_free_graph = uses.is_graph and not attempt.source.is_declared
+    if is_free_graph and (components := at_most(inner, _MOST_COMPONENTS)):
+        return components
     needs_call = False
     for symbol in sorted(uses.others, key=lambda each: each not in uses.trailing):
         try:

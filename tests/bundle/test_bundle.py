@@ -84,9 +84,9 @@ def test_inspect_shows_the_model_inside(bundle, capsys):
 
 
 def test_a_model_that_does_not_lower_is_refused_with_the_reason(tmp_path, capsys):
-    formula("torch.fft.rfft(self.layer(x)).abs()", layer=nn.Linear(3, 4)).save(tmp_path / "net.pt")
+    formula("torch.i0(self.layer(x))", layer=nn.Linear(3, 4)).save(tmp_path / "net.pt")
     assert main(["compile", str(tmp_path / "net.pt"), "-o", str(tmp_path / "x")]) == 1
-    assert "fft" in capsys.readouterr().err and not (tmp_path / "x").exists()
+    assert "i0" in capsys.readouterr().err and not (tmp_path / "x").exists()
 
 
 def test_example_inputs_fix_shapes_that_the_model_leaves_open(tmp_path):

@@ -67,7 +67,7 @@ def test_a_forked_child_runs_or_is_told_why_it_cannot(host, scripted, tmp_path):
 
 class StaysOnTorch(nn.Module):
     def forward(self, x):
-        return x + 0 * torch.lgamma(x.abs() + 1)
+        return x + 0 * torch.i0(x.tanh())
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ REFUSED = {
     "while bool(h.sum() > 1):\n    h = h / 2\nh": "control flow depends on the values",
     "self.history.append(1.0); h": "keeps state in a list",
     "print(h.size(0)); h": "it prints",
-    "torch.fft.rfft(h).abs()": "aten::fft_rfft",
+    "torch.i0(h)": "aten::i0",
     "h.half().float()": "float16",
     "h[:, 1:] += h[:, :-1]; h": "reads elements that it also writes",
     "h /= h[:, :1]; h": "reads elements that it also writes",
@@ -152,12 +152,12 @@ def test_a_model_that_must_not_lower_is_refused_with_the_reason(code):
 
 
 def test_a_refused_model_runs_on_torch_unless_native_was_asked_for(load):
-    module = formula("self.layer(torch.lgamma(x))", layer=nn.Linear(4, 3))
+    module = formula("self.layer(torch.i0(x))", layer=nn.Linear(4, 3))
     model = load(module, "auto")
     for x in (random(5, 4), random(4)):
         assert_close(model(x), in_torch(module, x))
-        assert model.engine == "torch" and "aten::lgamma" in model.reason
-    with pytest.raises(ferrule.Error, match="native engine cannot run it: it uses aten::lgamma"):
+        assert model.engine == "torch" and "aten::i0" in model.reason
+    with pytest.raises(ferrule.Error, match="native engine cannot run it: it uses aten::i0"):
         load(module)
 
 

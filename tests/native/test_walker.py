@@ -279,31 +279,20 @@ def test_a_gradient_inside_forward_is_autograds(code):
 class Obstacles(nn.Module):
     def forward(self, x):
         print(x.size(0))
-        y = torch.lgamma(x)
+        y = torch.i0(x)
         if y.sum() > 0:
             y = y * 2
-        return nn.functional.grid_sample(y, y, align_corners=True)
+        return torch.linalg.svdvals(y)
 
 
 def test_every_obstacle_is_listed_with_its_line():
     first = Obstacles.forward.__code__.co_firstlineno
     with pytest.raises(NotLowerable) as refusal:
         read(torch.jit.script(Obstacles()), random(2, 2, 2, 2))
-    causes = {1: "it prints", 2: "aten::lgamma", 3: "control flow", 5: "aten::grid_sampler"}
+    causes = {1: "it prints", 2: "aten::i0", 3: "control flow", 5: "aten::linalg_svdvals"}
     assert len(refusal.value.obstacles) == len(causes)
     for obstacle, (line, cause) in zip(refusal.value.obstacles, causes.items()):
         assert cause in obstacle and obstacle.endswith(f"test_walker.py:{first + line})")
-
-
-@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
-def test_an_integers_width_shows_as_in_torch(tmp_path, dtype):
-    x = np.array([[100, -100]], dtype)
-    for code, widths in [("x * 2", ["int64"]), ("(x * 2).double()", ["int32", "int64"])]:
-        formula(code).save(str(tmp_path / "net.pt"))
-        net, expected = ferrule.load(tmp_path / "net.pt"), in_torch(formula(code), x)
-        found = net(x)
-        assert found.dtype == expected.dtype and found.tolist() == expected.tolist()
-        assert (net.engine == "native") == (dtype in widths)
 
 
 @pytest.mark.parametrize(

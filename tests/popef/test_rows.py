@@ -24,7 +24,7 @@ INDEPENDENT = [
     "return (torch.ones(2, 6) @ x.t()).t()",
     "return x.flip(0).flip(0)",
     # The compiler cannot read this one.
-    "return torch.fft.rfft(x).abs()",
+    "return torch.i0(x)",
 ]
 COUPLED = [
     "return x - x.mean(0)",

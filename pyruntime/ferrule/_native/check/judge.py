@@ -140,9 +140,11 @@ class Judge:
 
     def _run_plan(self, handle: Any, case: _Case) -> Arrays | Refusal:
         results = {key: np.empty_like(x, order="C") for key, x in case.outcome.results.items()}
+        given = case.trial.inputs
+        narrow = {e.key: given[e.key].astype(e.narrow) for e in self.compiled.inputs if e.narrow}
         try:
             probe.set_state(handle, case.trial.state)
-            probe.run_plan(handle, case.trial.inputs, results)
+            probe.run_plan(handle, {**given, **narrow}, results)
         except Error as error:
             return Refusal(str(error))
         state = {name: probe.read_slot(handle, name) for name in case.outcome.state}

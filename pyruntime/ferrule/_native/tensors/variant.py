@@ -80,9 +80,9 @@ def _stage(
     conditions = [
         c for c in program.graph.conditions if not later.intersection(sizes.symbols_in(c.size))
     ]
-    return Stage(
-        ports(inputs), slots, results, updates, steps.all, conditions, measured, row_symbol, band
-    )
+    narrow = {entry.key: entry.narrow for entry in program.inputs}
+    taken = [port._replace(dtype=narrow[port.key] or port.dtype) for port in ports(inputs)]
+    return Stage(taken, slots, results, updates, steps.all, conditions, measured, row_symbol, band)
 
 
 def _port(key: str, flags: int, dtype: str, node: Node) -> Port:
@@ -125,7 +125,7 @@ def tensor_variant(
     inputs = tuple(
         Port(entry.key, input_flags(entry))
         if entry.node is None or input_flags(entry) & PortFlag.UNREAD
-        else _port(entry.key, input_flags(entry), entry.node.dtype, entry.node)
+        else _port(entry.key, input_flags(entry), entry.narrow or entry.node.dtype, entry.node)
         for entry in program.inputs
     )
     results = tuple(

@@ -8,6 +8,7 @@ import pickle
 
 import pytest
 import torch
+from torch.nn.functional import one_hot
 from torch.testing import assert_close
 
 from ferrule import poptorch
@@ -46,10 +47,23 @@ def test_each_micro_batch_is_collated_by_itself(workers):
     loader.terminate()
 
 
-def test_what_cannot_be_joined_is_collated_at_once(said):
+@pytest.mark.parametrize(
+    "collate",
+    [
+        sum,
+        lambda items: torch.tensor([items]),
+        lambda items: [torch.tensor(item) for item in items],
+        lambda items: {item: torch.ones(1) for item in items},
+    ],
+    ids=["numbers", "shapes", "members", "keys"],
+)
+def test_what_cannot_be_joined_is_an_error(collate):
     options = poptorch.Options().deviceIterations(2)
-    loader = poptorch.DataLoader(options, [4, 5, 6], batch_sampler=[[0], [1, 2]], collate_fn=sum)
-    assert list(loader) == [15] and "PopTorch would refuse" in said.getvalue()
+    loader = poptorch.DataLoader(
+        options, [4, 5, 6], batch_sampler=[[0], [1, 2]], collate_fn=collate
+    )
+    with pytest.raises(poptorch.Error, match=r"collate_fn .* cannot be joined"):
+        list(loader)
 
 
 def test_default_options_come_from_the_environment(monkeypatch):
@@ -78,6 +92,116 @@ def test_compile_takes_dummy_values():
     executor = poptorch.inferenceModel(table)
     executor.compile(torch.tensor([99]))
     assert_close(executor(torch.tensor([2])), table.weight[2:].detach())
+
+
+class Applies(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x, end: poptorch.dynamic_slice(x, 0, end - 2, 2, 1), [1, 2]),
+        (lambda x, end: poptorch.dynamic_update(x, x[:2], 0, end - 2, 2), [0, 0, 1, 3]),
+        (lambda x, end: x.gather(0, end - 1), [2]),
+    ],
+)
+def test_compile_needs_no_valid_index(function, expected):
+    executor, x = poptorch.inferenceModel(Applies(function)), torch.arange(4.0)
+    executor.compile(x, torch.tensor([50]))
+    assert executor(x, torch.tensor([3])).tolist() == expected
+    with pytest.raises(RuntimeError):
+        executor(x, torch.tensor([50]))
+
+
+def halving():
+    """A model whose weight starts at 1, and an executor that halves it at each call."""
+    model = Loss(1, 1, bias=False)
+    torch.nn.init.ones_(model.weight)
+    return model, poptorch.trainingModel(model, optimizer=torch.optim.SGD([model.weight], lr=0.25))
+
+
+@pytest.mark.parametrize(
+    ("between", "weight"),
+    [
+        (lambda model, executor, held: None, 0.5),
+        (lambda model, executor, held: model.weight.item(), 0.125),
+        (lambda model, executor, held: torch.sum(held[0]), 0.125),
+        (lambda model, executor, held: list(model.parameters()), 0.125),
+        (lambda model, executor, held: model.state_dict(), 0.125),
+        (lambda model, executor, held: copy.deepcopy(model), 0.125),
+        (lambda model, executor, held: pickle.dumps(model), 0.125),
+        (lambda model, executor, held: poptorch.inferenceModel(model)(torch.ones(1)), 0.125),
+        (lambda model, executor, held: executor.copyWeightsToHost(), 0.125),
+        (lambda model, executor, held: model.weight.data.mul_(16), 2),
+        (lambda model, executor, held: held[1].fill(3), 3),
+    ],
+)
+def test_copying_to_the_device_undoes_the_training_that_was_not_read(between, weight):
+    (model, executor), x = halving(), torch.ones(1)
+    executor(x)
+    held = model.weight, model.weight.detach().numpy()
+    executor(x), executor(x)
+    between(model, executor, held)
+    executor.copyWeightsToDevice()
+    assert type(model.weight) is torch.nn.Parameter and model.weight.item() == weight
+    assert executor(x).item() == weight**2
+
+
+def test_weights_need_copying_once_after_training():
+    _, executor = halving()
+    executor(torch.ones(1))
+    assert [executor.copyWeightsToHostIfNeeded() for _ in range(2)] == [True, False]
+
+
+def test_a_frozen_model_runs_in_training(tmp_path):
+    model, x = Loss(2, 1).requires_grad_(False), torch.ones(1, 2)
+    executor, expected = poptorch.trainingModel(model), model(x)
+    executor.compileAndExport(tmp_path / "frozen.fpef", x)
+    assert_close([executor(x), executor(x)], [expected, expected])
+    assert_close(poptorch.load(tmp_path / "frozen.fpef")(x), expected)
+
+
+@pytest.mark.parametrize(("iterations", "kept"), [(1, []), (5, [1, 3])])
+def test_the_period_of_an_anchor_need_not_divide(iterations, kept):
+    options = poptorch.Options().deviceIterations(iterations)
+    options.anchorTensor("x", "input", poptorch.OutputMode.EveryN, 2)
+    executor = poptorch.inferenceModel(torch.nn.ReLU(), options)
+    executor(torch.arange(float(iterations)))
+    assert executor.getAnchoredTensor("x").tolist() == kept
+
+
+def test_the_optimiser_decides_the_mean_strategy():
+    model = Loss(1, 1)
+    combined, apart = (
+        poptorch.optim.SGD(model.parameters(), 0.1, accum_type=torch.half, use_combined_accum=flag)
+        for flag in (True, False)
+    )
+    executor = poptorch.trainingModel(model, optimizer=combined)
+    executor.compile(torch.ones(1))
+    assert executor.options.Training.meanAccumulationAndReplicationReductionStrategy.name == "Post"
+    with pytest.raises(ValueError, match="compiled with Post"):
+        executor.setOptimizer(apart)
+    executor.destroy()
+    executor.setOptimizer(apart)
+    strategy = executor.options.Training.meanAccumulationAndReplicationReductionStrategy
+    assert strategy.name == "Running"
+
+
+def test_wrapping_again_needs_destroy(said):
+    model = Loss(1, 1)
+    poptorch.trainingModel(model).destroy()
+    poptorch.trainingModel(model)
+    model.destroy()
+    poptorch.trainingModel(model)
+    assert not said.getvalue()
+    poptorch.trainingModel(model)
+    assert "only one trainingModel" in said.getvalue()
 
 
 def test_half_activations_stay_half():
@@ -162,6 +286,15 @@ class Counts(torch.nn.Module):
         return x
 
 
+def in_block(x):
+    with poptorch.Block(ipu_id=0):
+        return x + 1
+
+
+def window(size):
+    return Applies(lambda x: poptorch.dynamic_slice(x, 0, torch.tensor([0]), size, 1))
+
+
 @pytest.mark.parametrize(
     ("make", "trains", "settings", "rule"),
     [
@@ -175,6 +308,12 @@ class Counts(torch.nn.Module):
         (Counts, False, '{"updatableNamedBuffers": [["calls"]]}', ""),
         (lambda: Counts(in_place=False), False, "{}", "only in place"),
         (Shift, False, '{"deviceIterations": 2}', 'default of "by"'),
+        (lambda: Applies(lambda x: in_block(x).sin().cos()), False, "{}", "Block has ended"),
+        (lambda: torch.nn.Sequential(Applies(in_block), Applies(in_block)), False, "{}", ""),
+        (lambda: window(4), False, "{}", "must divide"),
+        (lambda: window(3), False, "{}", ""),
+        (lambda: Applies(lambda x: one_hot(x.long())), False, "{}", "constant width"),
+        (lambda: Applies(lambda x: one_hot(x.long(), 2)), False, "{}", ""),
     ],
 )
 def test_what_poptorch_refuses_warns_once(monkeypatch, said, make, trains, settings, rule):

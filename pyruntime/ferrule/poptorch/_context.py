@@ -21,6 +21,8 @@ class Pass:
     placement: Placement | None = None
     #: Whether it only serves to compile or export, and so must print nothing.
     is_rehearsal: bool = False
+    #: Whether only shapes matter, so that any index will do.
+    forgives_indices: bool = False
     #: Whether it is being traced for export.
     is_export: bool = False
     losses: Losses = field(default_factory=Losses)

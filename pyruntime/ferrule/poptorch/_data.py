@@ -10,7 +10,7 @@ import torch
 from torch.utils import data
 
 from ferrule._torch import modules
-from ferrule.poptorch._errors import Invalid, integer, of_type, warn_of_rule
+from ferrule.poptorch._errors import Invalid, integer, of_type
 from ferrule.poptorch.enums import DataLoaderMode, SharingStrategy
 from ferrule.poptorch.options import Options
 
@@ -84,20 +84,17 @@ class _CollateEach:
     """Collates each micro-batch by itself, and joins the results."""
 
     def __init__(self, collate: Any) -> None:
-        self._collate, self._can_join = collate, True
+        self._collate = collate
 
     def __call__(self, micro_batches: list[Any]) -> Any:
-        if self._can_join:
-            collated = [self._collate(items) for items in micro_batches]
-            try:
-                return _across(_join, collated)
-            except RuntimeError as error:
-                self._can_join = False
-                warn_of_rule(
-                    f"the results of collate_fn must be tensors that can be joined ({error})",
-                    "Here it now gets the items of all micro-batches at once.",
-                )
-        return self._collate(list(itertools.chain.from_iterable(micro_batches)))
+        collated = [self._collate(items) for items in micro_batches]
+        try:
+            return _across(_join, collated)
+        except RuntimeError as error:
+            raise Invalid(
+                "with a batch_sampler, collate_fn gets one micro-batch at a time, and its results "
+                f"cannot be joined: {error} Return tensors of one form, padded to one shape."
+            ) from None
 
 
 def _batches(rows: int, size: int, drop_last: bool) -> int:
@@ -110,14 +107,23 @@ def _is_column(batch: Any) -> bool:
     return is_text or isinstance(batch, torch.Tensor)
 
 
+def _form(batch: Any) -> Any:
+    if isinstance(batch, Mapping):
+        return set(batch)
+    is_record = isinstance(batch, (list, tuple)) and not _is_column(batch)
+    return f"{len(batch)} members" if is_record else type(batch).__name__
+
+
 def _across(function: Any, batches: list[Any]) -> Any:
     """Apply `function` to the corresponding columns of batches that have the same form."""
     first = batches[0]
+    if any(_form(batch) != _form(first) for batch in batches):
+        raise Invalid(f"the batches have the forms {[_form(batch) for batch in batches]}.")
     if _is_column(first):
         return function(batches)
     if isinstance(first, Mapping):
         return {key: _across(function, [batch[key] for batch in batches]) for key in first}
-    of_type("a member of a batch that is to be rebatched", first, list, tuple)
+    of_type("a member of a batch", first, torch.Tensor, Mapping, list, tuple)
     members = [_across(function, list(column)) for column in zip(*batches)]
     return type(first)(*members) if hasattr(first, "_fields") else type(first)(members)
 

@@ -16,7 +16,7 @@ from ferrule._values.devices import torch_device
 from ferrule._values.random_streams import RandomStream
 from ferrule.poptorch import _hooks, _outputs, _saving, _weights, profiling
 from ferrule.poptorch._calls import Call, signature_of, to_device
-from ferrule.poptorch._errors import Error, Invalid, integer, of_type, translated
+from ferrule.poptorch._errors import Error, Invalid, integer, of_type, translated, warn_of_rule
 from ferrule.poptorch._groups import WeightGroups
 from ferrule.poptorch._program import Program
 from ferrule.poptorch._updater import Updater, kind_of
@@ -29,9 +29,10 @@ class _Destroy:
 
     def __init__(self, executor: PoplarExecutor) -> None:
         self._executor = weakref.ref(executor)
+        self.is_pending = True
 
     def __call__(self) -> None:
-        executor = self._executor()
+        executor, self.is_pending = self._executor(), False
         if executor is not None:
             executor.destroy()
 
@@ -53,7 +54,7 @@ class PoplarExecutor:
         if not training and accumulation != 1:
             raise Invalid(f"gradientAccumulation is {accumulation}. For inference, leave it at 1.")
         self._options._input_groups()
-        _outputs.schedule_of(self._options, training)
+        _outputs.schedule_of(self._options)
         if training and optimizer is None:
             if not list(model.parameters()):
                 raise Invalid("the model has no parameters to train. Use inferenceModel.")
@@ -76,8 +77,16 @@ class PoplarExecutor:
         self._channel = profiling.Channel(f"poptorch.{kind}")
         self._compilation_time = datetime.timedelta()
         given._freeze()
-        if training and isinstance(getattr(model, "destroy", None), (type(None), _Destroy)):
-            vars(model)["destroy"] = _Destroy(self)
+        self._destroy = _Destroy(self)
+        if training:
+            self._mark_model()
+
+    def _mark_model(self) -> None:
+        earlier = getattr(self._model, "destroy", None)
+        if isinstance(earlier, _Destroy) and earlier.is_pending:
+            warn_of_rule("a model may be in only one trainingModel", "Call model.destroy() first.")
+        if earlier is None or isinstance(earlier, _Destroy):
+            vars(self._model)["destroy"] = self._destroy
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_model" not in self.__dict__:
@@ -171,6 +180,8 @@ class PoplarExecutor:
 
     def destroy(self) -> None:
         """Free the device's copy. The next call compiles again."""
+        self.copyWeightsToHostIfNeeded()
+        self._destroy.is_pending = False
         self._adopt(None)
 
     def isAttachedToDevice(self) -> bool:
@@ -189,6 +200,7 @@ class PoplarExecutor:
         self._compiled("detachFromDevice")
         if not self._is_attached:
             raise Invalid("the model is not attached to the device.", Status.DEVICE)
+        self.copyWeightsToHostIfNeeded()
         self._is_attached = False
 
     def copyWeightsToHost(self) -> None:
@@ -199,11 +211,15 @@ class PoplarExecutor:
         program.weights.download()
 
     def copyWeightsToHostIfNeeded(self) -> bool:
-        """Whether a copy was needed, which it never is, as training keeps the host current."""
-        return False
+        """Whether the model has been trained since its weights were last read."""
+        return self._program is not None and bool(self._program.weights.unread.take())
 
     def copyWeightsToDevice(self) -> None:
-        self._compiled("copyWeightsToDevice").weights.upload()
+        """As in PopTorch, this undoes the training since the model's weights were last read."""
+        weights = self._compiled("copyWeightsToDevice").weights
+        with _weights.turn:
+            weights.undo_unread_training()
+            weights.upload()
 
     def copyNamedBuffersToDevice(self) -> None:
         """Copy the buffers that `Options.updatableNamedBuffers` names."""
@@ -230,8 +246,16 @@ class PoplarExecutor:
         if self._optimizer is None:
             raise Invalid("an inference model has no optimiser. Use trainingModel.")
         kind_of(optimizer)
+        options = self._options._in_force(True, optimizer)
         if self._program and self._program.updater:
+            if options.Training.toDict() != self._options.Training.toDict():
+                raise Invalid(
+                    "a float16 accum_type needs MeanReductionStrategy.Running, but the model was "
+                    "compiled with Post. Keep the type, or destroy() the executor first."
+                )
             self._program.updater.replace(optimizer)
+        else:
+            self._options = options
         self._optimizer = optimizer
 
     def getTensorNames(self) -> list[str]:

@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ferrule._base.errors import Status
-from ferrule.poptorch import _losses, _trees
+from ferrule.poptorch import _context, _losses, _trees
 from ferrule.poptorch._errors import Error
 
 _LAYERS = r"(bi)?linear|conv(_transpose)?\dd|(batch|group|instance|layer)_norm|prelu"
@@ -19,19 +19,26 @@ _refused: dict[Any, set[tuple[Any, ...]]] = {}
 
 
 class Operators(TorchFunctionMode):
-    def __init__(self, losses: _losses.Losses, checks_floats: bool = False) -> None:
+    def __init__(self, running: _context.Pass, checks_floats: bool = False) -> None:
         super().__init__()
-        self._losses, self._checks_floats = losses, checks_floats
+        self._running, self._checks_floats = running, checks_floats
         self.saw_half = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         was_finite = self._checks_floats and is_finite((args, kwargs))
-        result = _call_leniently(func, args, kwargs)
+        try:
+            result = _call_leniently(func, args, kwargs)
+        except (IndexError, RuntimeError):
+            if not self._running.forgives_indices:
+                raise
+            result = _call_leniently(func, *_trees.map_tensors(_zero_if_index, (args, kwargs)))
         if isinstance(result, torch.Tensor):
             self.saw_half |= result.dtype is torch.float16
             if func in _losses.FUNCTIONS:
-                self._losses.mark(result)
+                self._running.losses.mark(result)
+            if self._running.placement:
+                self._running.placement.meet_operator(_name(func), args, kwargs)
         if was_finite and "empty" not in _name(func) and not is_finite(result):
             raise floating_point_exception(_name(func))
         return result
@@ -55,6 +62,10 @@ def floating_point_exception(culprit: str) -> Error:
 
 def _name(func: Any) -> str:
     return getattr(func, "__name__", "")
+
+
+def _zero_if_index(_: Any, tensor: torch.Tensor) -> torch.Tensor:
+    return torch.zeros_like(tensor) if tensor.dtype in (torch.int32, torch.int64) else tensor
 
 
 def _kinds(operands: Any) -> tuple[Any, ...]:

@@ -24,15 +24,20 @@ _MODES = {
 }
 
 
-def schedule_of(
-    options: Options, is_training: bool, mode: OutputMode = OutputMode.Default, period: int = 1
-) -> Schedule:
-    if mode is OutputMode.Default:
-        mode, period = options.output_mode, options.output_return_period
-    name = _MODES.get(mode, "final" if is_training else "all")
+def schedule_of(options: Options) -> Schedule:
+    """`options` are an executor's, which have no default mode left."""
     iterations = options.device_iterations * options.Training.gradient_accumulation
+    mode, period = _MODES[options.output_mode], options.output_return_period
     with translated():
-        return Schedule(iterations, options.replication_factor, name, period)
+        return Schedule(iterations, options.replication_factor, mode, period)
+
+
+def anchor_schedule(results: Schedule, mode: OutputMode, period: int) -> Schedule:
+    """An anchor's period need not divide the iterations: its last one then never ends."""
+    if mode is OutputMode.Default:
+        return results
+    iterations = results.iterations + -results.iterations % period
+    return Schedule(iterations, results.replicas, _MODES[mode], period)
 
 
 class Series:
@@ -41,6 +46,7 @@ class Series:
     def __init__(self, schedule: Schedule, what: str) -> None:
         self._schedule, self._what = schedule, what
         self._values: list[list[Any]] = [[] for _ in range(schedule.iterations)]
+        self._no_rows = torch.empty(0)
 
     def add(self, iteration: int, value: torch.Tensor) -> None:
         """The value of the next replica."""
@@ -48,9 +54,11 @@ class Series:
         period = schedule.iterations if schedule.output_mode == "final" else schedule.period
         if (iteration + 1) % period == 0:
             self._values[iteration].append(value.detach().clone())
+        elif iteration == 0:
+            self._no_rows = value.new_empty((0, *value.shape[1:]))
 
     def fold(self) -> torch.Tensor:
-        folded: Any = self._schedule.fold(self._values)
+        folded: Any = self._schedule.fold(self._values) if any(self._values) else self._no_rows
         return narrowed(folded, self._what).cpu()
 
 

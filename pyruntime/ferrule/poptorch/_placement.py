@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import functools
 import textwrap
-from typing import Any, Callable
+from typing import Any, Callable, Mapping, Sequence
 
 import torch
 
 from ferrule._torch import modules
 from ferrule.poptorch import _context
-from ferrule.poptorch._errors import Error, Invalid, integer, logger, of_type, proportion
+from ferrule.poptorch._errors import (
+    Error,
+    Invalid,
+    integer,
+    logger,
+    of_type,
+    proportion,
+    warn_of_rule,
+)
 from ferrule.poptorch._strategies import Strategy
 from ferrule.poptorch.enums import MultiConvPlanType
 
@@ -24,10 +32,12 @@ class Placement:
         self._notes: list[dict[str, Any]] = []
         self._automatic: dict[object, str] = {}
         self.next_id = 0
-        self.in_multi_conv = False
+        self.in_multi_conv = self.is_between_blocks = False
+        self._broken_rules: set[str] = set()
 
     def begin_block(self, user_id: str | None, ipu_id: int | None, owner: object = None) -> None:
         """A block without an id gets the next number, which its `owner` then keeps."""
+        self.is_between_blocks = False
         if user_id is None:
             if owner is None or owner not in self._automatic:
                 self._automatic[owner] = str(self.next_id)
@@ -41,6 +51,20 @@ class Placement:
     def note(self, kind: str, **details: Any) -> None:
         if {"type": kind, **details} not in self._notes:
             self._notes.append({"type": kind, **details})
+
+    def warn_once(self, rule: str, remedy: str) -> None:
+        if rule not in self._broken_rules:
+            self._broken_rules.add(rule)
+            warn_of_rule(rule, remedy)
+
+    def meet_operator(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        # The executor itself copies what each submodule returns.
+        if self.is_between_blocks and name not in ("detach", "clone"):
+            self.warn_once("after a Block has ended, all work must be in another", "Put it in one.")
+        if name == "one_hot":
+            width = args[1] if len(args) > 1 else kwargs.get("num_classes", -1)
+            if isinstance(width, torch.Tensor) or width == -1:
+                self.warn_once("one_hot needs a constant width", "Pass a number as num_classes.")
 
     def describe(self, replicas: int, rounds_up: bool) -> dict[str, Any]:
         used = 1 + max((place["ipu"] for place in self._blocks.values()), default=0)
@@ -93,7 +117,9 @@ class Block:
         self._begin()
 
     def __exit__(self, *exception: object) -> None:
-        pass
+        placement = _context.placement()
+        if placement:
+            placement.is_between_blocks = True
 
 
 class _BlockHook(Block):

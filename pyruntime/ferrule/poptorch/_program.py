@@ -13,13 +13,13 @@ from ferrule._torch import modules
 from ferrule._values import batching
 from ferrule._values.arrays import to_torch
 from ferrule._values.random_streams import RandomStream
-from ferrule.poptorch import _context, _operators, _outputs, _rules, _trees
+from ferrule.poptorch import _context, _losses, _operators, _outputs, _rules, _trees
 from ferrule.poptorch._calls import Call, to_device
 from ferrule.poptorch._errors import Error, Invalid, logger
 from ferrule.poptorch._outputs import GRADIENT, UPDATED, Series
 from ferrule.poptorch._placement import Placement
 from ferrule.poptorch._updater import Updater
-from ferrule.poptorch._weights import Weights
+from ferrule.poptorch._weights import Weights, same
 from ferrule.poptorch.options import Options
 
 Tensors = Mapping[_trees.Path, torch.Tensor]
@@ -39,7 +39,7 @@ class Program:
         self.model, self.modes, self.options = model, modes, options
         self.weights, self.updater, self.form = weights, updater, form
         self.function: Callable[..., Any] = model
-        self.schedule = _outputs.schedule_of(options, updater is not None)
+        self.schedule = _outputs.schedule_of(options)
         self.random: RandomStream | None = None
         self.anchored: dict[str, torch.Tensor] = {}
         # The first micro-batch shows the rest.
@@ -92,25 +92,26 @@ class Program:
     def rehearse(self, call: Call) -> None:
         """Learn what the first micro-batch shows, and leave no trace."""
         inputs = self._micro_batch(self._upload(call), 0, 0)
-        try:
-            self._rehearse_on(call, inputs)
-        except Exception as error:
-            # PopTorch looks only at shapes, so a dummy input may hold an index that is none.
+        zeros = {path: torch.zeros_like(value) for path, value in inputs.items()}
+        # PopTorch looks only at shapes, so a dummy input may hold an index that is none. An export
+        # needs values on which the model works, so those come first.
+        errors = []
+        for values, forgives_indices in (inputs, False), (zeros, False), (inputs, True):
+            running = _context.Pass(is_rehearsal=True, forgives_indices=forgives_indices)
             try:
-                self._rehearse_on(call, {path: torch.zeros_like(x) for path, x in inputs.items()})
-            except Exception:
-                raise error from error.__cause__
-
-    def _rehearse_on(self, call: Call, inputs: Tensors) -> None:
-        try:
-            with RandomStream(self.weights.device, 0).drawing(), self.running(self.weights):
-                self._forward(call, inputs, {}, is_rehearsal=True)
-        finally:
-            self.weights.upload()
+                with RandomStream(self.weights.device, 0).drawing(), self.running(self.weights):
+                    self._forward(call, values, {}, running)
+                return
+            except Exception as error:
+                errors.append(error)
+            finally:
+                self.weights.upload()
+        raise errors[0]
 
     def run(self, call: Call) -> Any:
         inputs, updater = self._upload(call), self.updater
         versions = {path: modules.write_count(value) for path, value in inputs.items()}
+        earlier = self.weights.unread.take()
         if updater:
             updater.begin_call()
         else:
@@ -122,7 +123,7 @@ class Program:
                 result = self._loop(call, inputs, host, has_stepped)
         finally:
             if updater and has_stepped:
-                self.weights.download(updater.trained)
+                self.weights.publish(updater.trained, earlier)
         for path, value in inputs.items():
             if modules.write_count(value) != versions[path]:
                 call.tensors[path].data.copy_(value)
@@ -133,7 +134,7 @@ class Program:
         accumulation = options.Training.gradient_accumulation
         outputs: dict[_trees.Path, Series] = {}
         anchors = {
-            short: Series(_outputs.schedule_of(options, bool(updater), *mode), f'"{name}"')
+            short: Series(_outputs.anchor_schedule(schedule, *mode), f'"{name}"')
             for short, (name, *mode) in options.anchored_tensors.items()
         }
         for first in range(0, schedule.iterations, accumulation):
@@ -169,7 +170,7 @@ class Program:
     ) -> tuple[Any, Tensors]:
         """The result and its tensors. `seen` gets what else can be anchored."""
         self.weights.select(replica)
-        result, loss = self._forward(call, inputs, seen)
+        result, loss = self._forward(call, inputs, seen, _context.Pass())
         if self.updater and loss is not None:
             gradients = self.updater.accumulate(loss, host, replica)
             if self._checks_floats and not _operators.is_finite(gradients):
@@ -189,12 +190,12 @@ class Program:
         return result, values
 
     def _forward(
-        self, call: Call, inputs: Tensors, seen: dict[str, torch.Tensor], is_rehearsal: bool = False
+        self, call: Call, inputs: Tensors, seen: dict[str, torch.Tensor], running: _context.Pass
     ) -> tuple[Any, torch.Tensor | None]:
         is_first = self.example is None
         placement = Placement(self.options._execution_strategy) if is_first else None
-        running = _context.Pass(placement, is_rehearsal)
-        operators = _operators.Operators(running.losses, self._checks_floats and not is_rehearsal)
+        running.placement = placement
+        operators = _operators.Operators(running, self._checks_floats and not running.is_rehearsal)
         with contextlib.ExitStack() as stack:
             if is_first or self._anchors:
                 example = {path: value.detach().clone() for path, value in inputs.items()}
@@ -205,7 +206,7 @@ class Program:
             with _context.inside(running), operators:
                 result = call.apply(self.function, inputs)
         values = _trees.tensors(result)
-        loss = running.losses.final(values.values()) if self.updater else None
+        loss = self.loss_of(running, values)
         if placement:
             if loss and not any(v.grad_fn is loss.node for v in values.values()):
                 logger.warning(
@@ -218,6 +219,10 @@ class Program:
             self._shapes = {path: list(value.shape) for path, value in values.items()}
             self.example = call, example
         return result, loss.total if loss else None
+
+    def loss_of(self, running: _context.Pass, results: Tensors) -> _losses.Loss | None:
+        trains = self.updater and self.updater.trained
+        return running.losses.final(results.values()) if trains else None
 
     def _learn(self, placement: Placement, saw_half: bool, seen: list[str]) -> None:
         options = self.options
@@ -242,17 +247,13 @@ class Program:
         weights = self.weights
         for name in weights.buffers if self.options.broadcast_buffers else ():
             first, *others = weights.values[name]
-            if name not in weights.statistics and not all(_same(first, o) for o in others):
+            if name not in weights.statistics and not all(same(first, o) for o in others):
                 raise Error(
                     f'the replicas have given the buffer "{name}" different values, and an IPU '
                     "cannot broadcast buffers. Let each keep its own with "
                     "Options.broadcastBuffers(False).",
                     Status.MODEL,
                 )
-
-
-def _same(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return torch.equal(first, second) or torch.equal(first.nan_to_num(), second.nan_to_num())
 
 
 def _set_modes(modes: Mapping[torch.nn.Module, bool]) -> None:

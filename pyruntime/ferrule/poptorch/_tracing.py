@@ -103,12 +103,12 @@ class _Recorder:
         is_export = torch.jit.is_tracing()
         running = _context.Pass(is_rehearsal=True, is_export=is_export)
         tensors = {path: inputs[name] for path, name in self._call.anchor_names().items()}
-        with _context.inside(running), (_Watchful if is_export else Operators)(running.losses):
+        with _context.inside(running), (_Watchful if is_export else Operators)(running):
             result = self._call.apply(self._program.function, tensors)
         values = _trees.tensors(result)
         if not values:
             raise Error("the model returns no tensor, so there is nothing to export.", Status.MODEL)
-        loss = running.losses.final(values.values()) if self._program.updater else None
+        loss = self._program.loss_of(running, values)
         is_dict = isinstance(result, Mapping)
         keys = {path: _trees.name_of(path if is_dict else ("output", *path)) for path in values}
         # A result may be a buffer, to which an assignment is about to be written.

@@ -18,11 +18,16 @@ from ferrule._torch import modules
 from ferrule.poptorch._calls import to_device
 from ferrule.poptorch._errors import Error
 from ferrule.poptorch._groups import Grouping
+from ferrule.poptorch._unread import Unread
 
 #: Executors may share a model, or part of one, so they take turns.
 turn = threading.RLock()
 #: For a host tensor: how often a training model has written to it.
 _revisions: Any = WeakIdKeyDictionary()
+
+
+def same(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return torch.equal(first, second) or torch.equal(first.nan_to_num(), second.nan_to_num())
 
 
 class Weights:
@@ -47,6 +52,7 @@ class Weights:
         }
         self._seen = {name: _revisions.get(tensor, 0) for name, tensor in self.host().items()}
         self._installed: dict[str, torch.Tensor] = {}
+        self.unread = Unread()
 
     def _find_slots(self, model: torch.nn.Module) -> None:
         names: dict[int, str] = {}
@@ -108,6 +114,21 @@ class Weights:
                 host[name].data.copy_(self.values[name][0])
                 if trained is not None:
                     _revisions[host[name]] = self._seen[name] = _revisions.get(host[name], 0) + 1
+
+    def publish(self, trained: list[str], earlier: dict[str, torch.Tensor]) -> None:
+        """Download after training. `earlier` is what `unread` held before it."""
+        host = self.host()
+        earlier = earlier or {name: host[name].detach().clone() for name in trained + self.buffers}
+        self.download(trained)
+        self.unread.keep(earlier, host)
+
+    def undo_unread_training(self) -> None:
+        """Give the host what PopTorch's would hold."""
+        earlier, host = self.unread.take(), self.host()
+        # A tensor may have been replaced, or written through a view, without being used.
+        if all(same(host[name].to(self.values[name][0]), self.values[name][0]) for name in earlier):
+            for name, value in earlier.items():
+                host[name].data.copy_(value)
 
     def copy_from(self, other: Weights) -> None:
         for name, values in self.values.items():

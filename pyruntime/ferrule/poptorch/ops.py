@@ -61,9 +61,11 @@ def _window(tensor: torch.Tensor, dim: int, start: Any, size: Any, step: int = 1
         raise Invalid(f"start is {start}. Pass a tensor with one integer.")
     size = integer("size", int(size) if isinstance(size, torch.Tensor) else size)
     extent = int(tensor.shape[dim])
-    if not _context.is_export() and not 0 <= int(start) <= extent - size:
+    running = _context.current()
+    first = 0 if running and running.is_rehearsal else int(start)
+    if not 0 <= first <= extent - size:
         raise Invalid(
-            f"a slice of {size} from {int(start)} does not lie in dimension {dim}, which has "
+            f"a slice of {size} from {first} does not lie in dimension {dim}, which has "
             f"{extent}. Keep it inside.",
             Status.SHAPE,
         )
@@ -76,6 +78,12 @@ def dynamic_slice(
 ) -> torch.Tensor:
     """`start:start + size:step` along `dim`."""
     indices = _window(of_type("tensor", tensor, torch.Tensor), dim, start, size, step)
+    placement = _context.placement()
+    if placement and tensor.shape[dim] % size:
+        placement.warn_once(
+            f"the size of a dynamic slice, {size}, must divide the extent, {tensor.shape[dim]}",
+            "Pad the tensor.",
+        )
     return tensor.index_select(dim, indices)
 
 

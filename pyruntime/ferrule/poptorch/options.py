@@ -71,7 +71,7 @@ class _TrainingOptions(Settings):
             accumulation_and_replication_reduction_type=ReductionType.Mean,
             meanAccumulationAndReplicationReductionStrategy=MeanReductionStrategy.Post,
         )
-        self._popart, self._has_strategy = popart, False
+        self._popart = popart
 
     def gradientAccumulation(self, gradient_accumulation: int) -> _TrainingOptions:
         """The micro-batches that each replica takes for one step of the optimiser."""
@@ -93,8 +93,7 @@ class _TrainingOptions(Settings):
     ) -> _TrainingOptions:
         """Whether the mean's division comes before the sum, as for `Running`, or after it."""
         chosen = of_type("mean_reduction_strategy", mean_reduction_strategy, MeanReductionStrategy)
-        self._store(meanAccumulationAndReplicationReductionStrategy=chosen)._has_strategy = True
-        return self
+        return self._store(meanAccumulationAndReplicationReductionStrategy=chosen)
 
     def setAutomaticLossScaling(self, enabled: bool) -> _TrainingOptions:
         self._popart.set("automaticLossScalingSettings.enabled", _flag("enabled", enabled))
@@ -378,7 +377,6 @@ class Options(Settings):
         for name, group in options._groups().items():
             if group is not options.Distributed:
                 group._store(**from_plain(plain[name]))
-        options.Training._has_strategy = True
         return options
 
     def _in_force(self, is_training: bool, optimizer: Any) -> Options:
@@ -387,7 +385,7 @@ class Options(Settings):
         if own.defaultOutputMode():
             own.outputMode(OutputMode.Final if is_training else OutputMode.All)
         has_half_sums = getattr(optimizer, "accum_type", None) is torch.float16
-        if has_half_sums and not getattr(own.Training, "_has_strategy", False):
+        if has_half_sums and not getattr(optimizer, "use_combined_accum", False):
             running = MeanReductionStrategy.Running
             own.Training._store(meanAccumulationAndReplicationReductionStrategy=running)
         own._freeze()

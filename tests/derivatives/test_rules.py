@@ -71,7 +71,7 @@ def test_each_primitive_has_torchs_first_and_second_derivatives(name):
 def test_the_steps_use_every_primitive_that_has_a_derivative():
     (x,) = inputs("x")
     used = {node.op for node in in_order(follow([(name, 1, 1)], x) for name in STEPS)}
-    assert used >= {name for name, row in PRIMITIVES.items() if row.tangent}
+    assert used >= {name for name, row in PRIMITIVES.items() if row.tangent} - {"forest"}  # flat
 
 
 @pytest.mark.parametrize("padding", [0, 2])

@@ -93,6 +93,7 @@ def test_a_primitive_lacks_only_the_rules_that_no_pass_can_ask_for():
     for_changes = {"tangent", "adjoint", "stacked"}
     unasked = {
         "argsort": for_changes,
+        "forest": {"stacked"},
         "scan": {"touched"},
         "part": {"adjoint", "stacked", "touched"},
         "rows": {"meaning", "touched", *for_changes},

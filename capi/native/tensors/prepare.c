@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "forest.h"
 #include "format.h"
 #include "indexing.h"
 #include "patches.h"
@@ -393,6 +394,25 @@ static bool prepare_sort(step_draft *draft) {
                 16 * INDEXED_COST);
 }
 
+static bool prepare_forest(step_draft *draft) {
+  if (!takes(draft, 4, 2) || !set_failure(draft, draft->parameters[1])) return false;
+  const view *to = draft->operands, *x = to + 1, *nodes = to + 2, *leaves = to + 3;
+  for (const view *of = to; of <= leaves; of++) {
+    if (of->rank != 2 || !has_adjacent_last_axis(of)) return false;
+  }
+  const int64_t trees = draft->parameters[0];
+  if (!is_real(to->dtype) || leaves->dtype != to->dtype || leaves->shape[1] != to->shape[1] ||
+      x->dtype != FERRULE_REAL64 || !same_extents(x, to, 1) || nodes->shape[1] != 2 ||
+      nodes->dtype != FERRULE_INT64 || trees < 0 || trees > nodes->shape[0] ||
+      (nodes->shape[0] > 1 && nodes->strides[0] != 2 * sizeof(int64_t))) {
+    return false;
+  }
+  NEW_JOB(forest_job, job);
+  *job = (forest_job){to, x, nodes, leaves, trees};
+  return finish(draft, forest_run, parts_of(to->shape[0], FOREST_ROWS), to->shape[0],
+                8.0 * INDEXED_COST * trees);
+}
+
 static bool prepare_iota(step_draft *draft) {
   const view *to = draft->operands;
   if (!takes(draft, 1, 1) || to->rank != 1 || to->dtype != FERRULE_INT64) return false;
@@ -441,7 +461,7 @@ bool prepare_step(step_draft *draft) {
       [TENSOR_CONTRACT] = prepare_contract, [TENSOR_CONV] = prepare_conv,
       [TENSOR_GATHER] = prepare_indexed,    [TENSOR_SCATTER] = prepare_indexed,
       [TENSOR_SORT] = prepare_sort,         [TENSOR_CHECK] = prepare_check,
-      [TENSOR_ROWS] = prepare_rows};
+      [TENSOR_ROWS] = prepare_rows,         [TENSOR_FOREST] = prepare_forest};
   draft->first_written = 0;
   draft->written_count = 1;
   return preparers[draft->step->kind](draft);

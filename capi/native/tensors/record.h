@@ -107,6 +107,8 @@ typedef struct {
  *           window, and the count of windows.
  * rows      inputs and then results, each of rank 1. Parameters: the region, the count of
  *           inputs, the text of failure, and the region's sizes.
+ * forest    to [rows, width], x [rows, features], nodes [count, 2], leaves [count, width].
+ *           Parameters: the count of trees, the text of failure.
  */
 enum {
   TENSOR_MOVE,
@@ -121,6 +123,7 @@ enum {
   TENSOR_CHECK,
   TENSOR_SCAN,
   TENSOR_ROWS,
+  TENSOR_FOREST,
   TENSOR_KINDS
 };
 

@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from ferrule._native.ir.definitions import elementwise, groups, leaves, moves, products, scans  # noqa: F401
+from ferrule._native.ir.definitions import (  # noqa: F401
+    elementwise,
+    forests,
+    groups,
+    leaves,
+    moves,
+    products,
+    scans,
+)
 from ferrule._native.ir.table import PRIMITIVES, Family
 
 

@@ -103,6 +103,8 @@ class Scheduler:
             return indexing.emit_scatter(steps, node, *map(values.view, node.inputs), start)  # type: ignore[call-arg]
         elif op == "argsort":
             return indexing.emit_sort(steps, node, values.view(node.inputs[0]))
+        elif op == "forest":
+            return indexing.emit_forest(steps, node, list(map(values.view, node.inputs)))
         elif op == "scan":
             self._emit_scan(node)
         elif op == "rows":

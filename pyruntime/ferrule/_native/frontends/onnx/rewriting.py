@@ -14,7 +14,6 @@ from ferrule._native.frontends.onnx.scope import (
     name_of,
     needed_nodes,
     subgraphs,
-    versions_of,
 )
 from ferrule._native.frontends.onnx.tensors import code_of
 
@@ -131,6 +130,19 @@ def standardise_erfc(model: onnx.ModelProto) -> bool:
     return found
 
 
+def split_transforms(model: onnx.ModelProto) -> bool:
+    """What ends a `TreeEnsemble` becomes a node, since ONNX Runtime swaps these two."""
+    ends, count = {1: "Softmax", 2: "Sigmoid"}, len(model.graph.node)
+    for place, node in reversed(list(enumerate(model.graph.node))):
+        code = next((each for each in node.attribute if each.name == "post_transform"), None)
+        if node.op_type == "TreeEnsemble" and code and code.i in ends:
+            scores = f"{node.output[0]} before its transform"
+            end = helper.make_node(ends[code.i], [scores], [node.output[0]])
+            node.output[0], code.i = scores, 0
+            model.graph.node.insert(place + 1, end)
+    return len(model.graph.node) > count
+
+
 def unzip_maps(model: onnx.ModelProto) -> bool:
     """A classifier's dict for each row becomes a row of an array, in the order of sorted labels."""
     zips = {node.output[0]: node for node in model.graph.node if node.op_type == "ZipMap"}
@@ -142,8 +154,6 @@ def unzip_maps(model: onnx.ModelProto) -> bool:
     for output in model.graph.output:
         if output.name in zips:
             output.CopyFrom(helper.make_tensor_value_info(output.name, TensorProto.FLOAT, None))
-    if zips and "" not in versions_of(model.opset_import):
-        model.opset_import.append(helper.make_opsetid("", 13))
     return bool(zips)
 
 

@@ -42,7 +42,10 @@ class OnnxSource(Source):
         """The model holds all its weights, and is the source's to change."""
         self._model = inliner.inline_local_functions(model) if model.functions else model
         self._open_session = open_session
-        changes = [rewriting.standardise_erfc(self._model), rewriting.unzip_maps(self._model)]
+        rules = rewriting.standardise_erfc, rewriting.unzip_maps, rewriting.split_transforms
+        changes = [rule(self._model) for rule in rules]
+        if any(changes) and "" not in versions_of(self._model.opset_import):
+            self._model.opset_import.append(onnx.helper.make_opsetid("", 13))
         self._draws = rewriting.standardise_noise(self._model)
         self._is_rewritten = any(changes) or bool(self._draws)
         #: By the kind of all reals, or "" for the model's own. An error stands for one that failed.

@@ -8,4 +8,5 @@ from ferrule._native.frontends.onnx.operators import (  # noqa: F401
     moving,
     resizing,
     sequences,
+    trees,
 )

@@ -15,7 +15,7 @@ from ferrule._native.frontends.onnx.scope import operator
 from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
 
-_TRANSFORMS: dict[str, Callable[[Node], Node]] = {
+TRANSFORMS: dict[str, Callable[[Node], Node]] = {
     "NONE": lambda x: x,
     "LOGISTIC": lambda x: p.apply("sigmoid", x),
     "SOFTMAX": lambda x: norms.softmax(x, -1),
@@ -76,7 +76,7 @@ def linear_regressor(
 ) -> Any:
     if post_transform != "NONE" and targets == 1:
         return NotImplemented
-    return _TRANSFORMS[post_transform](_linear(x, coefficients, intercepts, targets))
+    return TRANSFORMS[post_transform](_linear(x, coefficients, intercepts, targets))
 
 
 @operator("ai.onnx.ml.LinearClassifier")
@@ -99,4 +99,4 @@ def linear_classifier(
         if classlabels_ints
         else None
     )
-    return labels, _TRANSFORMS[post_transform](scores)
+    return labels, TRANSFORMS[post_transform](scores)

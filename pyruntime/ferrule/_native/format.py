@@ -127,6 +127,10 @@ class Data:
             self.size += aligned(content.size)
         return self._places[key][0]
 
+    @property
+    def digests(self) -> tuple[bytes, ...]:
+        return tuple(self._places)
+
     def text(self, text: str) -> int:
         return self.place(np.frombuffer(text.encode(errors="backslashreplace") + b"\0", np.uint8))
 

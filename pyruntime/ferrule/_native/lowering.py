@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, ContextManager, NamedTuple
+from typing import Any, ContextManager, Hashable, NamedTuple
 
 from ferrule._native import compiler, probe
 from ferrule._native.check.derivatives import DerivativeJudge
@@ -85,7 +85,7 @@ def _checked_plan(name: str, reading: Reading, store: Store) -> Plan:
     else:
         judge = judge_of(forward)
 
-    def plan_of(program: Program) -> Plan:
+    def plan_of(program: Program) -> tuple[Plan, Hashable]:
         inputs = [replace(e, is_exact=e.is_exact or e.key in reading.exact) for e in program.inputs]
         if not reading.keyed and noise.draws_of(forward) and program.ignores_other_keys:
             inputs.append(Input(noise.KEY, None, needs_key=True))
@@ -93,13 +93,18 @@ def _checked_plan(name: str, reading: Reading, store: Store) -> Plan:
         variant = compiler.schedule(
             replace(program, inputs=tuple(inputs)), data, name.startswith("jacobian")
         )
-        return store.plan_of(variant, data, program.graph)
+        plan = store.plan_of(variant, data, program.graph)
+        return plan, (variant.steps, plan.forms, data.digests) if plan.is_direct else None
 
-    plan = plan_of(judge.compiled)
+    plan, work_on_a_row = plan_of(judge.compiled)
 
     def opened(program: Program) -> ContextManager[Any]:
-        own = plan if program is judge.compiled else plan_of(program)
+        own = plan if program is judge.compiled else plan_of(program)[0]
         return probe.opened(own.content, store.address)
 
+    # The variants for other numbers of batch axes differ only in their ports.
+    if work_on_a_row and work_on_a_row in store.checked:
+        judge.scales = ()
     judge.check(opened)
+    store.checked.add(work_on_a_row)
     return plan

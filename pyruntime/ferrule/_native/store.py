@@ -3,7 +3,7 @@ it compiles the subgraph that makes each form into a plan, and C runs that."""
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Callable, Hashable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class Store:
         self.address = address or ffi.gc(own, lib.ferrule_internal_store_free)
         #: Of the forms that have been defined here, by name.
         self.packers: dict[str, Packer] = {}
+        #: The steps and constants of the direct plans that have passed the check.
+        self.checked: set[Hashable] = set()
         #: Each gives a weight's present value.
         self.readers: dict[str, Callable[[], np.ndarray]] = {}
 

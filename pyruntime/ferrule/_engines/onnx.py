@@ -13,7 +13,7 @@ import numpy as np
 
 from ferrule._base.errors import Error, Status, describe
 from ferrule._base.source import Source
-from ferrule._engines import Engine, only_forward
+from ferrule._engines import Engine, only_forward, onnx_weights
 from ferrule._engines.declared import Declared, FlatSignature, hidden_state
 from ferrule._host import imports, variables
 from ferrule._host.launcher import has_visible_gpu
@@ -77,7 +77,6 @@ class OnnxEngine(Engine):
         self._seed: int | None = None
         self._has_run = False
         self._path = os.path.abspath(source.name)
-        self._folder = os.path.dirname(self._path)
         # A session's thread count is fixed, and calls from a parallel region need another.
         self._sessions = _Sessions()
         self._opening = threading.Lock()
@@ -117,13 +116,15 @@ class OnnxEngine(Engine):
             self._provider, self.device = _CPU, "cpu"
 
     def _model_to_open(self) -> bytes | str:
-        """Given bytes, versions before 1.21 look for external weights in the working directory."""
-        version = tuple(map(int, re.findall(r"\d+", self._runtime.__version__)[:2]))
-        if version >= (1, 21) or _EXTERNAL_DATA not in self._content:
+        """Only with its path does ONNX Runtime follow a link to the model's weights."""
+        if _EXTERNAL_DATA not in self._content:
             return self._content
         with contextlib.suppress(OSError), open(self._path, "rb") as file:
             if file.read() == self._content:
                 return self._path
+        # Earlier versions would look for the weights in the working directory.
+        if tuple(map(int, re.findall(r"\d+", self._runtime.__version__)[:2])) >= (1, 21):
+            return self._content
         raise Error(
             Status.FILE,
             "its weights are in other files, which this ONNX Runtime finds only beside the "
@@ -144,13 +145,14 @@ class OnnxEngine(Engine):
         settings.log_severity_level = 4
         # Between calls the cores belong to the simulation.
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        settings.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", self._folder
-        )
         if self._seed is not None:
             # Each session has generators of its own, which take the process's seed as it is now.
             self._runtime.set_seed(fold_seed(self._seed + (len(self._sessions) << 32)))
         model = content or self._model_to_open()
+        if isinstance(model, bytes):
+            settings.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", os.path.dirname(self._path)
+            )
         try:
             session = self._runtime.InferenceSession(
                 model, settings, [self._provider], enable_fallback=False
@@ -178,7 +180,7 @@ class OnnxEngine(Engine):
         except Error as error:
             raise NotLowerable(f"reading its graph needs a package: {error}".rstrip(".")) from error
         model = onnx.load_model_from_string(self._content)
-        onnx.load_external_data_for_model(model, self._folder)
+        onnx_weights.read_into(model, self._path)
         return model
 
     def readable(self) -> Readable:

@@ -17,6 +17,7 @@ if is_package
       exclude_files: strays.stdout().splitlines(),
     )
   endforeach
+  install_data('ftorch.ld', install_dir: library_dir, rename: 'libftorch.a')
 else
   install_subdir('../fortran', install_dir: fortran_dir, strip_directory: true)
 endif

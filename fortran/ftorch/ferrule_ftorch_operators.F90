@@ -17,7 +17,7 @@ module ferrule_ftorch_operators
   implicit none (type, external)
   private
   public :: assignment(=), operator(+), operator(-), operator(*), operator(/), operator(**)
-  public :: torch_tensor_to, torch_tensor_sum, torch_tensor_mean, torch_loss_mse, &
+  public :: torch_tensor_to, torch_tensor_sum, torch_tensor_mean, torch_loss_mse, torch_loss_l1, &
     torch_loss_cross_entropy, torch_tensor_backward, torch_tensor_get_gradient
 
   interface assignment(=)
@@ -50,15 +50,35 @@ module ferrule_ftorch_operators
 
 contains
 
-  !> Writes into the memory of `output`, or gives it some if it has none. The graph goes along.
+  !> Writes into the memory of `output`, or gives it some if it has none. The graph goes along, and
+  !> so does the lack of one.
   recursive subroutine assign(output, input)
     type(torch_tensor), intent(inout), target :: output
     type(torch_tensor), intent(in), target :: input
+    character(*), parameter :: caller = "assignment"
 
-    call copy(input, output, "assignment")
+    call require_made(input, caller)
+    if (is_made(output)) then
+      if (output%requires_grad()) then
+        if (.not. input%requires_grad()) call untrack(output, caller)
+      end if
+    end if
+    call copy(input, output, caller)
   end subroutine assign
 
-  !> The same. The target keeps its dtype and device.
+  !> For the assignment that follows, `tensor` was not made with `requires_grad`.
+  recursive subroutine untrack(tensor, caller)
+    type(torch_tensor), intent(in) :: tensor
+    character(*), intent(in) :: caller
+    integer(handle_kind) :: outcome
+
+    outcome = null_handle
+    call require(ferrule_tensor_apply(c_string("untrack"), tensor%state%handle, null_handle, &
+      outcome), caller)
+    call require(ferrule_tensor_release(outcome), caller)
+  end subroutine untrack
+
+  !> The same, but a tensor that was made with `requires_grad` keeps that, as its dtype and device.
   recursive subroutine torch_tensor_to(source_tensor, target_tensor, non_blocking)
     type(torch_tensor), intent(in), target :: source_tensor
     type(torch_tensor), intent(inout), target :: target_tensor
@@ -207,6 +227,14 @@ contains
 
     call compare("mse", loss_tensor, input_tensor, target_tensor, reduction_type)
   end subroutine torch_loss_mse
+
+  recursive subroutine torch_loss_l1(loss_tensor, input_tensor, target_tensor, reduction_type)
+    type(torch_tensor), intent(inout), target :: loss_tensor
+    type(torch_tensor), intent(in), target :: input_tensor, target_tensor
+    integer(c_int), intent(in), optional :: reduction_type
+
+    call compare("l1", loss_tensor, input_tensor, target_tensor, reduction_type)
+  end subroutine torch_loss_l1
 
   !> The target holds probabilities, or else classes that count from 0.
   recursive subroutine torch_loss_cross_entropy(loss_tensor, input_tensor, target_tensor, &

@@ -20,7 +20,8 @@ meson.add_install_script('install-modules', modules.full_path() + '.p', module_d
 rpath = fortran.get_id() == 'nagfor' ? '-Wl,-Wl,,-rpath,,' : '-Wl,-rpath,'
 compile_flags = '-I${moduledir}' + (fortran.get_id() == 'gcc' ? ' -B${libdir}/' + guard : '')
 
-# ftorch.pc lies where pkg-config looks only when asked, so that it hides no real FTorch.
+# These lie where the linker and pkg-config look only when asked, so that they hide no real FTorch.
+install_data('../ftorch.ld', install_dir: module_dir, rename: 'libftorch.a')
 foreach name, file : {
   'ferrule-fortran.pc': [meson.project_version(), library_dir / 'pkgconfig'],
   'ftorch.pc': [ftorch_version, module_dir],

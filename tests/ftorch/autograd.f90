@@ -169,6 +169,8 @@ contains
     call torch_loss_mse(loss_tensor=loss, input_tensor=a, target_tensor=b, &
       reduction_type=torch_kSum)
     call check(near(total, [sum((x - y)**2)]), "its sum")
+    call torch_loss_l1(loss, a, b)
+    call check(near(total, [sum(abs(x - y))/6]), "l1")
     call torch_loss_cross_entropy(loss, a, b)
     call check(near(total, [-sum(y*logs)/2]), "cross entropy with probabilities")
     call torch_tensor_backward(loss)

@@ -121,3 +121,7 @@ def test_the_manuals_listing_runs(build, folder):
     (listing,) = re.findall(r"```fortran\n(.*?)```", (ROOT / "docs/ftorch.md").read_text(), re.S)
     (folder / "listing.f90").write_text(listing)
     assert re.fullmatch(r"(\s+2\.0*){3}\s+", build(folder / "listing.f90").run(cwd=folder).stdout)
+
+
+def test_assignment_decides_which_tensors_require_gradients(build, folder):
+    assert_checks_passed(build(HERE / "tracking.f90").run(cwd=folder))

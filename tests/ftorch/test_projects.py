@@ -27,6 +27,13 @@ def test_pkg_config_finds_it_when_asked(folder, tmp_path):
     assert_checks_passed(run([tmp_path / "a.out"], cwd=folder, clean_env=True))
 
 
+def test_a_makefile_can_name_the_library(folder, tmp_path):
+    modules, libraries = config("--moduledir"), config("--libdir")
+    flags = [f"-I{modules}", f"-L{modules}", f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
+    run([*find_compiler("FC"), HERE / "modules.f90", *flags, "-lftorch"], cwd=tmp_path)
+    assert_checks_passed(run([tmp_path / "a.out"], cwd=folder, clean_env=True))
+
+
 def test_an_environment_with_ferrule_hides_no_real_ftorch(tmp_path):
     (tmp_path / "CMakeLists.txt").write_text("""
         cmake_minimum_required(VERSION 3.19)

@@ -12,6 +12,7 @@ from ferrule._base.errors import Error, Status, listing
 from ferrule._host import imports
 from ferrule._runtime.autograd import kept_copy, steps, tracked, tracking
 from ferrule._runtime.bridge import entry
+from ferrule._runtime.writes import untrack
 from ferrule._values.arrays import Value, dtype_name, is_real, to_numpy, to_torch
 from ferrule._values.devices import torch_device
 
@@ -19,6 +20,7 @@ _UNARY: dict[str, Callable[..., Value]] = {
     "negate": operator.neg,
     "sum": operator.methodcaller("sum"),
     "mean": operator.methodcaller("mean"),
+    "untrack": untrack,
 }
 _BINARY: dict[str, Callable[..., Value]] = {
     "add": operator.add,
@@ -29,7 +31,7 @@ _BINARY: dict[str, Callable[..., Value]] = {
 }
 #: Their derivatives do not need their operands.
 _LINEAR = ("add", "subtract")
-_LOSSES = ("mse", "cross_entropy")
+_LOSSES = ("mse", "l1", "cross_entropy")
 _REDUCTIONS = ("none", "mean", "sum")
 _TYPE_NAMES = dict(
     uint8="Byte", int8="Char", int16="Short", int32="Int", int64="Long", float16="Half"
@@ -124,6 +126,8 @@ def tensor_loss(loss: str, estimate: Value, target: Value, reduction: str) -> Va
         target = target if expected else target.reshape(())
         if loss == "mse":
             return steps().mse(estimate, target, reduction)
+        if loss == "l1":
+            return torch.nn.functional.l1_loss(estimate, target, reduction=reduction)
         return torch.nn.functional.cross_entropy(estimate, target, reduction=reduction)
 
 

@@ -59,6 +59,13 @@ def _is_variable(value: Value) -> bool:
     return hasattr(value, _OWNER) or (getattr(value, "requires_grad", False) and value.is_leaf)
 
 
+def untrack(value: Value) -> Value:
+    """Lets the next write make a plain tensor of a leaf, as FTorch's `=` does. Parameters stay."""
+    if value.is_leaf and not hasattr(value, _OWNER):
+        value.requires_grad_(False)
+    return value.detach()
+
+
 def _rebind(address: Any, peer: Any, is_tracked: bool) -> None:
     peers[address] = peer
     lib.ferrule_internal_tensor_set_requires_grad(address, is_tracked)

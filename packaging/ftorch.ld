@@ -1,0 +1,2 @@
+/* A linker script, for Makefiles that say -lftorch. */
+INPUT(-lferrule_fortran -lferrule)

@@ -1,6 +1,8 @@
 #include "devices.h"
 
+#include <ctype.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -17,13 +19,33 @@ option_word device_requested(const char *device) {
   return strcmp(chosen.text, "cpu:0") == 0 ? word_from("cpu") : chosen;
 }
 
-static bool has_gpu_driver(void) {
-  /* NVIDIA, WSL, and AMD, which torch also calls CUDA. */
-  return !access("/dev/nvidiactl", F_OK) || !access("/dev/dxg", F_OK) || !access("/dev/kfd", F_OK);
+/* Such a list ends at its first entry that is neither a number nor a UUID. So "", "-1" and Slurm's
+ * "NoDevFiles" all list none. */
+static bool lists_no_gpu(const char *variable) {
+  const char *list = getenv(variable);
+  if (!list) return false;
+  list += strspn(list, " \t+");
+  return !isdigit((unsigned char)*list) && strncmp(list, "GPU-", 4) && strncmp(list, "MIG-", 4);
+}
+
+/* Natively, or under WSL. */
+static bool has_nvidia_driver(void) {
+  return !access("/dev/nvidiactl", F_OK) || !access("/dev/dxg", F_OK);
+}
+
+static bool has_amd_driver(void) { return !access("/dev/kfd", F_OK); }
+
+bool device_gpus_are_amds(void) { return has_amd_driver() && !has_nvidia_driver(); }
+
+/* torch calls AMD's GPUs CUDA too. */
+static bool may_have_gpu(void) {
+  if (has_nvidia_driver() && !lists_no_gpu("CUDA_VISIBLE_DEVICES")) return true;
+  const char *list = getenv("HIP_VISIBLE_DEVICES") ? "HIP_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES";
+  return has_amd_driver() && !lists_no_gpu(list) && !lists_no_gpu("ROCR_VISIBLE_DEVICES");
 }
 
 bool device_is_host(const char *device) {
-  return !*device || !strcmp(device, "cpu") || (!strcmp(device, "auto") && !has_gpu_driver());
+  return !*device || !strcmp(device, "cpu") || (!strcmp(device, "auto") && !may_have_gpu());
 }
 
 static ferrule_status count_devices(const char *entry, int32_t *count) {
@@ -35,7 +57,7 @@ static ferrule_status count_devices(const char *entry, int32_t *count) {
 }
 
 ferrule_status ferrule_cuda_count(int32_t *count) {
-  if (!count || has_gpu_driver()) return count_devices("cuda_count", count);
+  if (!count || may_have_gpu()) return count_devices("cuda_count", count);
   *count = 0;
   return FERRULE_OK;
 }

@@ -10,3 +10,6 @@ option_word device_requested(const char *device);
 
 /* Whether a requested device is sure to be the CPU. */
 bool device_is_host(const char *device);
+
+/* Whether this machine's GPUs run under ROCm. */
+bool device_gpus_are_amds(void);

@@ -1,8 +1,10 @@
 /* Tensors to and from DLPack, with no copy and no Python. */
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/array.h"
 #include "base/error.h"
+#include "devices.h"
 #include "read_only.h"
 #include "tensor.h"
 
@@ -21,6 +23,7 @@ typedef struct DLManagedTensorVersioned {
 } managed_tensor;
 
 enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_CUDA_MANAGED = 13 };
+enum { DL_ROCM = 10, DL_ROCM_HOST = 11 };
 enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_COMPLEX = 5, DL_BOOL = 6 };
 enum { DL_READ_ONLY = 1 };
 
@@ -32,6 +35,14 @@ static const uint8_t type_codes[] = {
     [FERRULE_BOOL] = DL_BOOL,          [FERRULE_COMPLEX64] = DL_COMPLEX,
     [FERRULE_COMPLEX128] = DL_COMPLEX,
 };
+
+/* A process has GPUs of one make, which Ferrule calls CUDA, as torch does. DLPack does not. */
+static atomic_bool has_taken_rocm;
+
+static int32_t device_type_of(const ferrule_array *array) {
+  if (array->device_type != FERRULE_CUDA) return DL_CPU;
+  return has_taken_rocm || device_gpus_are_amds() ? DL_ROCM : DL_CUDA;
+}
 
 static ferrule_status find_dtype(const managed_tensor *managed, int32_t *dtype) {
   for (*dtype = FERRULE_REAL32; *dtype <= FERRULE_COMPLEX128; ++*dtype) {
@@ -50,11 +61,11 @@ static ferrule_status describe(const managed_tensor *managed, ferrule_array *arr
                 "The DLPack tensor has version %u. Pass a DLManagedTensorVersioned of version 1.",
                 managed->major);
   }
-  bool on_gpu = managed->device_type == DL_CUDA || managed->device_type == DL_CUDA_MANAGED;
-  if (!on_gpu && managed->device_type != DL_CPU && managed->device_type != DL_CUDA_HOST) {
+  const int32_t type = managed->device_type;
+  bool on_gpu = type == DL_CUDA || type == DL_CUDA_MANAGED || type == DL_ROCM;
+  if (!on_gpu && type != DL_CPU && type != DL_CUDA_HOST && type != DL_ROCM_HOST) {
     return fail(FERRULE_ERROR_DEVICE,
-                "The DLPack tensor has device type %d. Use host or CUDA memory.",
-                managed->device_type);
+                "The DLPack tensor has device type %d. Use host, CUDA or ROCm memory.", type);
   }
   int32_t dtype;
   TRY(find_dtype(managed, &dtype));
@@ -63,6 +74,7 @@ static ferrule_status describe(const managed_tensor *managed, ferrule_array *arr
   for (int32_t axis = 0; managed->strides && axis < array->rank; axis++) {
     array->strides[axis] = managed->strides[axis] * (int64_t)dtype_size(dtype);
   }
+  if (on_gpu) has_taken_rocm = type == DL_ROCM;
   if (on_gpu) array->device_type = FERRULE_CUDA, array->device_index = managed->device_index;
   return FERRULE_OK;
 }
@@ -140,7 +152,7 @@ static ferrule_status export(tensor *self, exported_tensor *result) {
       .deleter = delete_exported,
       .flags = self->is_read_only ? DL_READ_ONLY : 0,
       .data = array->data,
-      .device_type = array->device_type == FERRULE_CUDA ? DL_CUDA : DL_CPU,
+      .device_type = device_type_of(array),
       .device_index = array->device_index,
       .rank = array->rank,
       .type_code = type_codes[array->dtype],

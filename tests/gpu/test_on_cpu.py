@@ -3,6 +3,9 @@
 import ctypes
 import gc
 import io
+import struct
+import sys
+import threading
 import types
 import weakref
 from pathlib import Path
@@ -15,7 +18,9 @@ import ferrule
 from ferrule._base.errors import check
 from ferrule._engines import onnx
 from ferrule._torch import jit
+from ferrule._values import cuda
 from ferrule.capi import ffi, lib
+from support.programs import run
 
 HERE = Path(__file__).parent
 CAPSULE, USED = b"dltensor_versioned", b"used_dltensor_versioned"
@@ -31,6 +36,65 @@ def test_device_arrays_without_a_gpu_are_an_error(build, small_models):
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
     done = build(HERE / "device_arrays.c").run(cwd=small_models, env=hidden, check=False)
     assert done.returncode != 0 and "CUDA device 0, but torch sees 0" in done.stderr
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_device_array_with_the_wrong_index_is_an_error(monkeypatch, is_old):
+    array = np.ones(4)
+
+    def as_tensor(memory, device=None):
+        """The memory is on device 0. torch from 2.5 on believes any index, and older ones copy."""
+        tensor = torch.from_numpy(array.copy() if is_old and device != "cuda:0" else array)
+        tensor.get_device = lambda: torch.device(device or "cuda:0").index
+        return tensor
+
+    monkeypatch.setattr(torch, "as_tensor", as_tensor)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(cuda, "_copies_unless_named", threading.Event())
+    interface = {**array.__array_interface__, "strides": array.strides}
+    assert cuda.view(interface, 0, array).data_ptr() == array.ctypes.data
+    with pytest.raises(ferrule.Error, match="Correct its device index"):
+        cuda.view(interface, 1, array)
+
+
+@pytest.fixture(scope="module")
+def with_a_driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    run(["cc", "-shared", "-fPIC", HERE / "driver_double.c", "-o", folder / "driver.so"])
+    ferrule.compile(torch.nn.Linear(3, 2).eval(), (torch.ones(4, 3),), folder / "net.fpef")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("driver", "lists", "is_hidden"),
+    [
+        ("nvidiactl", {"CUDA": ""}, True),
+        ("nvidiactl", {"CUDA": "-1"}, True),
+        ("dxg", {"CUDA": "NoDevFiles"}, True),
+        ("kfd", {"CUDA": "0", "HIP": "-1"}, True),
+        ("kfd", {"ROCR": ""}, True),
+        ("nvidiactl", {"CUDA": "GPU-8932f937", "HIP": ""}, False),
+    ],
+)
+def test_a_bundle_needs_no_torch_where_the_gpus_are_hidden(with_a_driver, driver, lists, is_hidden):
+    variables = {f"{name}_VISIBLE_DEVICES": value for name, value in lists.items()}
+    variables.update(DRIVER=f"/dev/{driver}", LD_PRELOAD=with_a_driver / "driver.so")
+    code = "import sys, ferrule; ferrule.load('net.fpef', device='auto'); print(*sys.modules)"
+    done = run([sys.executable, "-c", code], cwd=with_a_driver, env=variables)
+    assert ("torch" not in done.stdout.split()) == is_hidden
+
+
+@pytest.mark.parametrize(("given", "returned"), [(10, 10), (11, 1), (13, 2), (2, 2)])
+def test_dlpack_takes_and_gives_the_memory_of_either_make(given, returned):
+    """DLPack's codes are 1 for the CPU, 2 and 13 for CUDA, and 10 and 11 for ROCm and its host."""
+    data, shape, layout = np.ones(2), np.array([2]), struct.Struct("@IIPPQPiiiBBHPPQ")
+    fields = 1, 0, 0, 0, 0, data.ctypes.data, given, 0, 1, 2, 64, 1, shape.ctypes.data, 0, 0
+    managed, handle = ffi.new("char[]", layout.pack(*fields)), ffi.new("ferrule_tensor *")
+    pointer = ffi.cast("struct DLManagedTensorVersioned *", managed)
+    check(lib.ferrule_tensor_from_dlpack(pointer, 0, handle))
+    found = layout.unpack(ffi.buffer(Exported(handle).managed[0], layout.size))
+    check(lib.ferrule_tensor_release(handle))
+    assert found[5:7] == (data.ctypes.data, returned)
 
 
 def from_dlpack(array):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import torch
 
 _call = threading.local()
+_copies_unless_named = threading.Event()
 
 
 class _DeviceMemory:
@@ -37,9 +38,18 @@ def view(interface: dict[str, Any], index: int, owner: object) -> torch.Tensor:
     torch = _require_device(index, "an array")
     if any(stride < 0 for stride in interface["strides"]):
         raise Error(Status.ARGUMENT, "a device array has a negative stride. Pass a forward copy.")
-    # With no device named, torch before 2.5 would copy to the CPU. With a wrong one, any copies.
-    tensor = torch.as_tensor(_DeviceMemory(interface, owner), device=f"cuda:{index}")
-    if tensor.numel() and tensor.data_ptr() != interface["data"][0]:
+    memory, address = _DeviceMemory(interface, owner), interface["data"][0]
+    if 0 in interface["shape"]:
+        return torch.as_tensor(memory, device=f"cuda:{index}")
+    # torch takes a named device on trust, and finds the true one if none is named. Before 2.5 it
+    # copies instead: to the CPU if none is named, and to a device that is the wrong one.
+    if not _copies_unless_named.is_set():
+        tensor = torch.as_tensor(memory)
+        if tensor.data_ptr() != address:
+            _copies_unless_named.set()
+    if _copies_unless_named.is_set():
+        tensor = torch.as_tensor(memory, device=f"cuda:{index}")
+    if (tensor.data_ptr(), tensor.get_device()) != (address, index):
         raise Error(
             Status.DEVICE,
             f"an array is said to be on CUDA device {index}, but is not. Correct its device index.",

@@ -140,6 +140,55 @@ def test_models_are_found_through_variables_includes_and_the_data_folder(tmp_pat
     assert found == [(Path("a b.pth"), False), (Path("data/c.pth"), False), (Path("d.pt"), True)]
 
 
+NAMES_IT = "&NEQUIP\n  POT_FILE_NAME ${M}\n&END NEQUIP\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "&NEQUIP\n MODEL_FILE_NAME 'my a.pth'\n",
+        "&ALLEGRO\r\n\tparm_file_name = my a.pth # it's old\r\n",
+        '&NEQUIP\n POT_FILE_NAME \\ ! continued\n  "my a.pth"\n',
+        '\ufeff@SET M "my a.pth"\n' + NAMES_IT,
+        "@SET M my a.pth\n@IF 0\n@SET M b.pth\n@ENDIF\n" + NAMES_IT,
+        "@SET K 1\n@IF ( $K == 1 )\n@SET M my a.pth\n@endif\n@IF ${K} /= 1\n@SET M b.pth\n@ENDIF\n"
+        + NAMES_IT,
+        "@IF ${UNSET-} == 1\n POT_FILE_NAME b.pth\n@ENDIF\n POT_FILE_NAME ${M-my a.pth}\n",
+        "@INCLUDE my part.sec\n",
+        "@INCLUDE 'forcefield_section/shared.sec'\n",
+        "@FFTYPE 'my part'\n",
+        "@FFTYPE shared\n",
+        f"@INCLUDE md.inp\n FILE {'x' * 5000}\n POT_FILE_NAME my a.pth\n",
+    ],
+    ids=lambda text: text[:40],
+)
+def test_the_input_is_read_as_cp2k_reads_it(tmp_path, monkeypatch, text):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CP2K_DATA_DIR", "data")
+    Path("data/forcefield_section").mkdir(parents=True)
+    for name in ("my a.pth", "b.pth", "my part.sec", "data/forcefield_section/shared.sec"):
+        Path(name).write_text('POT_FILE_NAME "my a.pth"\n')
+    Path("md.inp").write_bytes(text.encode())
+    assert models_of(["sh", "-c", "cp2k -i 'md.inp'"]) == [(Path("my a.pth"), False)]
+
+
+def test_cp2k_starts_whatever_its_input_names(folder, tmp_path):
+    (tmp_path / "ace.yaml").write_text("species: []\n")
+    torch.jit.script(torch.nn.ReLU()).save(str(tmp_path / "deepmd.pth"))
+    (tmp_path / "md.inp").write_text(
+        f"&ACE\n POT_FILE_NAME {tmp_path}/ace.yaml\n&END\n"
+        f"&DEEPMD\n POT_FILE_NAME {tmp_path}/deepmd.pth\n&END\n@INCLUDE md.inp\n"
+    )
+    done = under_ferrule(folder, "echo", tmp_path / "md.inp")
+    assert done.stdout == f"{tmp_path}/md.inp\n" and "ace.yaml" not in done.stderr
+    assert "deepmd.pth is left to CP2K" in done.stderr and "springs.pth runs on" in done.stderr
+
+
+def test_cp2k_starts_without_a_cache(folder):
+    done = under_ferrule(folder, "echo", "md.inp", FERRULE_CACHE=folder / "md.inp" / "cache")
+    assert done.stdout == "md.inp\n" and "cannot hold Ferrule's cache" in done.stderr
+
+
 class Flat(torch.nn.Module):
     """`Springs` as nequip-compile would package it: flat inputs and results, a cell per frame."""
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import multiprocessing
 import os
 from typing import NoReturn
 
 from ferrule._base.errors import Error, Status
 from ferrule._base.files import cache_folder
 from ferrule._cli.compilers import LIBRARY
-from ferrule._cli.cp2k import input_files, preparation
+from ferrule._cli.cp2k import preparation
 
 _STAND_IN = "libferrule_cp2k.so"
 
@@ -37,13 +39,14 @@ def run(arguments: argparse.Namespace) -> NoReturn:
     command = arguments.command[arguments.command[:1] == ["--"] :]
     if not command:
         raise Error(Status.ARGUMENT, "name the command, as in: ferrule cp2k cp2k.psmp -i water.inp")
-    environment = dict(os.environ)
     # The plans reach CP2K through the cache, wherever that turns out to be writable.
-    folder = cache_folder("plans")
-    environment["FERRULE_CACHE"] = os.environ["FERRULE_CACHE"] = str(folder.parent.absolute())
-    for model in input_files.models_of(command):
-        preparation.prepare(model, folder)
+    with contextlib.suppress(Error):
+        os.environ["FERRULE_CACHE"] = str(cache_folder("plans").parent)
+    # In a process of its own, so that CP2K starts whatever becomes of it.
+    child = multiprocessing.get_context("fork").Process(target=preparation.prepare, args=[command])
+    child.start()
+    child.join()
     try:
-        os.execvpe(command[0], command, {**environment, **_preloading()})
+        os.execvpe(command[0], command, {**os.environ, **_preloading()})
     except OSError as error:
         raise Error(Status.FILE, f"{command[0]}: cannot be started ({error.strerror}).") from error

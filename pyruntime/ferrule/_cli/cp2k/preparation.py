@@ -10,14 +10,16 @@ import itertools
 import sys
 import time
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any, Dict, Sequence
 
 import numpy as np
 
 import ferrule
-from ferrule._base.errors import Error, Status
-from ferrule._base.files import locked
-from ferrule._cli.cp2k.input_files import NamedModel
+from ferrule import _formats
+from ferrule._base.errors import Error
+from ferrule._base.files import cache_folder, locked
+from ferrule._base.source import Source
+from ferrule._cli.cp2k.input_files import NamedModel, models_of
 from ferrule._host import launcher
 
 Call = Dict[str, np.ndarray]
@@ -76,19 +78,30 @@ def _exercise(net: Any, is_pao: bool) -> None:
         net(_potential_call(_ATOMS, kind))
 
 
-def prepare(model: NamedModel, folder: Path) -> None:
+def _is_a_model(path: Path) -> bool:
+    try:
+        _formats.recognise(Source(str(path)))
+    except Error:
+        return False
+    return True
+
+
+def _prepare_one(model: NamedModel) -> None:
     _say(f"preparing {model.path} ...")
-    start = time.monotonic()
+    start, lock = time.monotonic(), cache_folder("plans") / "cp2k.lock"
     # Where each rank runs this command, the first compiles and the others find its plan.
-    with locked(folder / "cp2k.lock"), ferrule.load(model.path, device="auto") as net:
-        try:
-            _exercise(net, model.is_pao)
-        except (Error, KeyError) as error:
-            if getattr(error, "status", None) == Status.ENGINE:
-                raise
-            _say(f"a trial call failed, so CP2K's own first call must compile it: {error}")
-            return
+    with locked(lock), ferrule.load(model.path, device="auto") as net:
+        _exercise(net, model.is_pao)
         outcome = f"runs on the {net.engine} engine ({time.monotonic() - start:.1f} s)"
         if net.engine != "native":
             outcome += f", which needs CP2K and Ferrule to share one torch: {net.reason}"
     _say(f"{model.path.name} {outcome}")
+
+
+def prepare(command: Sequence[str]) -> None:
+    for model in models_of(command):
+        try:
+            if _is_a_model(model.path):
+                _prepare_one(model)
+        except (Error, KeyError) as error:
+            _say(f"{model.path} is left to CP2K, since a trial failed: {error}")

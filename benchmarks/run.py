@@ -27,14 +27,19 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("-s", "--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("-w", "--workloads", nargs="+", choices=names, default=names)
     parser.add_argument("-b", "--batches", nargs="+", type=int, default=[], help="only these")
+    parser.add_argument("-o", "--operators", default="", help="only those that match this pattern")
     parser.add_argument("-r", "--rounds", type=int, default=15, help="turns of each contender")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--prepare", action="store_true", help="only build, and measure nothing")
     mode.add_argument("--quick", action="store_true", help="only check that all runs and agrees")
     mode.add_argument("--docs", action="store_true", help="rewrite these sections' figures")
     arguments = parser.parse_args()
-    if arguments.docs and (arguments.workloads != names or arguments.batches):
-        parser.error("--docs needs all workloads and batches, or its tables would lose rows")
+    if arguments.docs and (
+        arguments.workloads != names or arguments.batches or arguments.operators
+    ):
+        parser.error(
+            "--docs needs all workloads, batches and operators, or its tables would lose rows"
+        )
     return arguments
 
 
@@ -60,6 +65,7 @@ def main() -> None:
         quick=arguments.quick,
         figures=documents.page.parent if arguments.docs else FOLDER,
         only_batches=tuple(arguments.batches),
+        only_operators=arguments.operators,
     )
     modules = {name: importlib.import_module(f"sections.{name}") for name in arguments.sections}
     for module in modules.values():

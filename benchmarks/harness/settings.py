@@ -18,6 +18,8 @@ class Settings:
     figures: Path
     #: The only batch sizes to measure, if there are any.
     only_batches: tuple[int, ...] = ()
+    #: A regular expression for the names of the only operators to measure.
+    only_operators: str = ""
 
     @property
     def dense(self) -> list[Dense]:

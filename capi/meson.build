@@ -110,7 +110,6 @@ exports = meson.current_source_dir() / 'exports.map'
 
 libferrule = shared_library(
   'ferrule',
-  'host/older_libm.c',
   include_directories: capi_includes,
   dependencies: [embedding, libraries],
   link_whole: common,
@@ -118,7 +117,6 @@ libferrule = shared_library(
     '-Wl,--version-script=' + exports,
     '-Wl,-z,nodelete',  # Python cannot be unloaded, so neither can the library that started it.
     '-Wl,-Bsymbolic-functions',
-    '-Wl,--wrap=hypot,--wrap=hypotf,--wrap=fmod,--wrap=fmodf',  # see host/older_libm.c
   ],
   link_depends: exports,
   install: true,

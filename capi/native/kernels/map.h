@@ -68,17 +68,3 @@ MAP(atanh, vector_atanh(a))
 MAP(log2, vector_log2(a))
 MAP(log10, vector_log10(a))
 /* clang-format on */
-
-static inline real call_library(uint32_t op, real a, real b) {
-#define CALL(name, ...) \
-  case MAP_##name:      \
-    return BY_KIND(name##f, name)(__VA_ARGS__);
-  switch (op) {
-    /* clang-format off */
-    CALL(pow, a, b) CALL(fmod, a, b) CALL(atan2, a, b) CALL(hypot, a, b) CALL(tan, a) CALL(asin, a)
-    CALL(acos, a) CALL(atan, a) CALL(sinh, a) CALL(cosh, a) CALL(asinh, a) CALL(acosh, a)
-    CALL(atanh, a) CALL(log2, a) CALL(log10, a)
-    /* clang-format on */
-  }
-  return NAN;
-}

@@ -2,7 +2,7 @@
 #pragma once
 
 /* clang-format off */
-#define VECTOR_MAPS(X)                                                                           \
+#define REAL_MAPS(X)                                                                           \
   X(add) X(sub) X(mul) X(div) X(maximum) X(minimum) X(less) X(less_equal) X(equal) X(not_equal)  \
   X(multiply_add) X(where) X(neg) X(abs) X(sqrt) X(floor) X(round) X(exp) X(expm1) X(log)        \
   X(log1p) X(sin) X(cos) X(tanh) X(sigmoid) X(erf) X(erfc) X(relu) X(leaky_relu) X(elu) X(silu)  \
@@ -11,5 +11,5 @@
 /* clang-format on */
 
 #define MAP_CODE(name) MAP_##name,
-enum { VECTOR_MAPS(MAP_CODE) MAP_OPS };
+enum { REAL_MAPS(MAP_CODE) MAP_OPS };
 #undef MAP_CODE

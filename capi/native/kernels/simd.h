@@ -51,6 +51,8 @@ typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef real_bits bits __attribute__((vector_size(VECTOR_BYTES)));
 typedef other_real other_vec __attribute__((vector_size(LANES * sizeof(other_real))));
 
+typedef vec elementwise(vec a, vec b, vec c);
+
 INLINE vec splat(real x) { return x - (vec){0}; }
 
 INLINE real load_real(const char *from) {

@@ -33,26 +33,12 @@ INLINE vec operand_vector(map_operand operand, ptrdiff_t line, ptrdiff_t i) {
       }                                                                                    \
     }                                                                                      \
   }
-VECTOR_MAPS(DEFINE_WALK)
-
-INLINE real operand_element(map_operand operand, ptrdiff_t line, ptrdiff_t i) {
-  const char *start = operand.start + line * operand.line_stride;
-  return load_real(operand.constant_along_line ? start : start + i * SIZE);
-}
+REAL_MAPS(DEFINE_WALK)
 
 static void run_map(uint32_t op, const map_walk *walk) {
 #define WALK_ENTRY(name) walk_##name,
-  static void (*const vector_walks[])(const map_walk *) = {VECTOR_MAPS(WALK_ENTRY)};
-  if (op < COUNT_OF(vector_walks)) {
-    vector_walks[op](walk);
-    return;
-  }
-  for (ptrdiff_t line = 0; line < walk->lines; line++) {
-    for (ptrdiff_t i = 0; i < walk->length; i++) {
-      real a = operand_element(walk->a, line, i), b = operand_element(walk->b, line, i);
-      store_real(walk->target + line * walk->target_stride + i * SIZE, call_library(op, a, b));
-    }
-  }
+  static void (*const walks[])(const map_walk *) = {REAL_MAPS(WALK_ENTRY)};
+  walks[op](walk);
 }
 
 INLINE map_operand operand_of_rows(plan_operand operand, const frame *frame) {

@@ -131,33 +131,30 @@ static void sweep_sums(const sweep_step *step, const block *block) {
 }
 
 /* Operands that a function does not have are its last one again. */
-#define FOR_EACH_MAPPED(unit, statement)                                   \
-  const uint32_t *table = table_of(step, block), arity = step->depth;      \
-  char *const lines = block->lines;                                        \
-  const ptrdiff_t bytes = vectors_of(block) * VECTOR_BYTES;                \
-  for (uint32_t left = step->count; left; left--, table += 1 + arity) {    \
-    char *target = lines + table[0];                                       \
-    const char *a = lines + table[1], *b = lines + table[1 + (arity > 1)]; \
-    const char *c __attribute__((unused)) = lines + table[arity];          \
-    for (ptrdiff_t i = 0; i < bytes; i += unit) statement;                 \
+INLINE void map_lines(elementwise *function, const sweep_step *step, const block *block) {
+  const uint32_t *table = table_of(step, block), arity = step->depth;
+  char *const lines = block->lines;
+  const ptrdiff_t bytes = vectors_of(block) * VECTOR_BYTES;
+  for (uint32_t left = step->count; left; left--, table += 1 + arity) {
+    char *target = lines + table[0];
+    const char *a = lines + table[1], *b = lines + table[1 + (arity > 1)];
+    const char *c = lines + table[arity];
+    for (ptrdiff_t i = 0; i < bytes; i += VECTOR_BYTES) {
+      store(target + i, function(load(a + i), load(b + i), load(c + i)));
+    }
   }
+}
 
-#define DEFINE_SWEEP_MAP(name)                                                            \
-  static void sweep_map_##name(const sweep_step *step, const block *block) {              \
-    FOR_EACH_MAPPED(VECTOR_BYTES,                                                         \
-                    store(target + i, map_##name(load(a + i), load(b + i), load(c + i)))) \
+#define DEFINE_SWEEP_MAP(name)                                               \
+  static void sweep_map_##name(const sweep_step *step, const block *block) { \
+    map_lines(map_##name, step, block);                                      \
   }
-VECTOR_MAPS(DEFINE_SWEEP_MAP)
+REAL_MAPS(DEFINE_SWEEP_MAP)
 
 static void sweep_map(const sweep_step *step, const block *block) {
 #define MAP_ENTRY(name) sweep_map_##name,
-  static compute_kernel *const vector_maps[] = {VECTOR_MAPS(MAP_ENTRY)};
-  if (step->op < COUNT_OF(vector_maps)) {
-    vector_maps[step->op](step, block);
-    return;
-  }
-  FOR_EACH_MAPPED(
-      SIZE, store_real(target + i, call_library(step->op, load_real(a + i), load_real(b + i))))
+  static compute_kernel *const maps[] = {REAL_MAPS(MAP_ENTRY)};
+  maps[step->op](step, block);
 }
 
 static void prepare_lines(char *lines) {

@@ -90,7 +90,7 @@ MAP(twice_less, a - b - c)
 #define DEFINE_REAL_FUNCTION(name) DEFINE_FUNCTION(map_##name)
 #define DEFINE_INTEGER_FUNCTION(name) DEFINE_FUNCTION(integer_##name)
 DEFINE_REAL_FUNCTION(copy)
-VECTOR_MAPS(DEFINE_REAL_FUNCTION)
+REAL_MAPS(DEFINE_REAL_FUNCTION)
 PAIRED_MAPS(DEFINE_REAL_FUNCTION)
 IF_WIDE(INTEGER_MAPS(DEFINE_INTEGER_FUNCTION))
 
@@ -154,21 +154,3 @@ INLINE void map_abreast(elementwise *function, map_function *plain,
     map_abreast(map_##name, run_map_##name, instruction, lanes, lines, length);     \
   }
 COMMON_MAPS(DEFINE_ABREAST)
-
-/* ---- Functions of the C library ---- */
-
-INLINE char *element_of(lane of, ptrdiff_t line, ptrdiff_t i) {
-  return of.start + line * of.line + (of.step ? i * SIZE : 0);
-}
-
-static void run_in_library(const map_instruction *instruction, const lane *lanes, ptrdiff_t lines,
-                           ptrdiff_t length) {
-  for (ptrdiff_t line = 0; line < lines; line++) {
-    for (ptrdiff_t i = 0; i < length; i++) {
-      real a = load_real(element_of(lanes[instruction->a], line, i));
-      real b = load_real(element_of(lanes[instruction->b], line, i));
-      store_real(element_of(lanes[instruction->target], line, i),
-                 call_library(instruction->code, a, b));
-    }
-  }
-}

@@ -22,13 +22,13 @@ static map_function *function_for(int64_t code, int64_t elements) {
   case CODE_FOLD + code:                \
     return fold_##function;
   switch (code) {
-    VECTOR_MAPS(REAL_CASE)
+    REAL_MAPS(REAL_CASE)
     PAIRED_MAPS(REAL_CASE)
     IF_WIDE(INTEGER_MAPS(INTEGER_CASE))
     COMBINATIONS(FOLD_CASE)
     REAL_CASE(copy)
     default:
-      return code >= 0 && code < MAP_OPS ? run_in_library : NULL;
+      return NULL;
   }
 }
 

@@ -85,8 +85,6 @@ INLINE bits lane_numbers(void) {
     }                                                           \
   }
 
-typedef vec elementwise(vec a, vec b, vec c);
-
 /* Lane i of the result combines the lanes of vector i, each in the same halving order. */
 INLINE vec combine_lanes(elementwise *combine, vec vectors[LANES]) {
   UNROLLED for (int half = LANES / 2; half; half /= 2) {

@@ -1,6 +1,7 @@
 """The elementary functions are accurate on every kernel set, and the sets agree to the bit."""
 
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -175,3 +176,22 @@ class TestAFunction:
         assert found["pow"].tolist() == [int(a) ** int(b) for a, b in pairs]
         assert set(found["log2"][pairs[:, 0] == 64]) == {6}
         assert set(found["log10"][pairs[:, 0] == 10]) == {1}
+
+
+def assert_same_results(found, expected):
+    assert [key for key in expected if found[key].tobytes() != expected[key].tobytes()] == []
+
+
+@pytest.mark.skipif("avx512" not in SETS, reason="this CPU has one set at most to compare")
+def test_avx512_and_avx2_give_the_same_bits(results):
+    assert_same_results(results["avx2"], results["avx512"])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("avx2" not in SETS, reason="it compares with AVX2")
+def test_neon_under_emulation_gives_the_bits_of_avx2(runs, results, tmp_path):
+    compiler = "aarch64-linux-gnu-gcc"
+    program = kernels.compile_engine(tmp_path, compiler, "neon", "run_plans.c", ["-O2"])
+    libraries = Path(run([compiler, "-print-file-name=libc.so.6"]).stdout.strip()).resolve()
+    found = runs.results(["qemu-aarch64", "-L", libraries.parents[1], program])
+    assert_same_results(found, results["avx2"])

@@ -16,8 +16,8 @@
                   X(CODE_INTEGER_maximum, integer_maximum, WHOLE_NUMBER(INT64_MIN)) \
                       X(CODE_INTEGER_minimum, integer_minimum, WHOLE_NUMBER(INT64_MAX)))
 
-/* A line of up to this many vectors is combined in order, and a longer one in four parts. */
-enum { SHORT_LINE = 8 };
+/* A line of up to this many elements is combined in order, and a longer one in four chains. */
+enum { SHORT_LINE = 8 * WIDE_LANES };
 
 INLINE vec load_last(vec none, const char *x, ptrdiff_t count) {
   return choose(lane_numbers() < (real_bits)count, load_part(x, count), none);
@@ -25,33 +25,47 @@ INLINE vec load_last(vec none, const char *x, ptrdiff_t count) {
 
 INLINE void combine_short_lines(elementwise *combine, vec none, vec *totals, const int count,
                                 lane from, ptrdiff_t length) {
-#define EACH_LINE(...)                          \
-  UNROLLED for (int i = 0; i < count; i++) {    \
-    const char *x = from.start + i * from.line; \
-    totals[i] = __VA_ARGS__;                    \
+#define EACH_LINE(vector, ...)                                                          \
+  UNROLLED for (int i = 0; i < count; i++) {                                            \
+    const char *x = from.start + ((vector) * PARTS + part) * from.step + i * from.line; \
+    own[i] = __VA_ARGS__;                                                               \
   }
-  const ptrdiff_t whole = (size_t)most_of(length - 1, 0) / LANES;
-  const lane line = from;
-  from.start += whole * from.step;
-  EACH_LINE(load_last(none, x, length - whole * LANES))
-  for (ptrdiff_t v = 0; v < whole; v++) {
-    from.start = line.start + v * from.step;
-    EACH_LINE(combine(totals[i], load(x), none))
+  const ptrdiff_t whole = (size_t)most_of(length - 1, 0) / WIDE_LANES;
+  vec parts[PARTS][LANES];
+  for (int part = 0; part < PARTS; part++) {
+    const ptrdiff_t last = lanes_in_part(length - whole * WIDE_LANES, part);
+    vec own[LANES];
+    EACH_LINE(whole, part && !last ? none : load_last(none, x, last))
+    for (ptrdiff_t v = 0; v < whole; v++) EACH_LINE(v, combine(own[i], load(x), none))
+    UNROLLED for (int i = 0; i < count; i++) parts[part][i] = own[i];
   }
+  UNROLLED for (int i = 0; i < count; i++) totals[i] = combine_parts(combine, parts, i);
 #undef EACH_LINE
 }
 
 INLINE vec combine_long_line(elementwise *combine, vec none, const char *x, ptrdiff_t step,
                              ptrdiff_t length) {
-  vec sums[4] = {none, none, none, none};
-  for (; length >= 4 * LANES; length -= 4 * LANES) {
-    UNROLLED for (int i = 0; i < 4; i++, x += step) sums[i] = combine(sums[i], load(x), none);
+#define TAKE(chain, vector)                                       \
+  UNROLLED for (int part = 0; part < PARTS; part++, x += step) {  \
+    sums[chain][part] = combine(sums[chain][part], vector, none); \
+  }
+  vec sums[4][PARTS], parts[PARTS][LANES];
+  UNROLLED for (int i = 0; i < 4 * PARTS; i++) sums[i / PARTS][i % PARTS] = none;
+  for (; length >= 4 * WIDE_LANES; length -= 4 * WIDE_LANES) {
+    UNROLLED for (int i = 0; i < 4; i++) TAKE(i, load(x))
   }
   UNROLLED for (int i = 0; i < 3; i++) {
-    if (length >= LANES) sums[i] = combine(sums[i], load(x), none), x += step, length -= LANES;
+    if (length < WIDE_LANES) break;
+    TAKE(i, load(x))
+    length -= WIDE_LANES;
   }
-  if (length) sums[3] = combine(sums[3], load_last(none, x, length), none);
-  return combine(combine(sums[0], sums[1], none), combine(sums[2], sums[3], none), none);
+  if (length) TAKE(3, load_last(none, x, lanes_in_part(length, part)))
+  UNROLLED for (int p = 0; p < PARTS; p++) {
+    parts[p][0] =
+        combine(combine(sums[0][p], sums[1][p], none), combine(sums[2][p], sums[3][p], none), none);
+  }
+  return combine_parts(combine, parts, 0);
+#undef TAKE
 }
 
 INLINE void fold(elementwise *combine, vec none, lane to, lane from, ptrdiff_t lines,
@@ -59,7 +73,7 @@ INLINE void fold(elementwise *combine, vec none, lane to, lane from, ptrdiff_t l
   for (; lines > 0; lines -= LANES, to.start += LANES * to.line) {
     const ptrdiff_t count = least_of(lines, LANES);
     vec totals[LANES], total;
-    if (count == LANES && length <= SHORT_LINE * LANES) {
+    if (count == LANES && length <= SHORT_LINE) {
       vec in_registers[LANES];
       combine_short_lines(combine, none, in_registers, LANES, from, length);
       total = combine_lanes(combine, in_registers);
@@ -67,7 +81,7 @@ INLINE void fold(elementwise *combine, vec none, lane to, lane from, ptrdiff_t l
     } else {
       UNROLLED for (int i = 0; i < LANES; i++) totals[i] = none;
       for (ptrdiff_t i = 0; i < count; i++, from.start += from.line) {
-        if (length <= SHORT_LINE * LANES) {
+        if (length <= SHORT_LINE) {
           combine_short_lines(combine, none, totals + i, 1, from, length);
         } else {
           totals[i] = combine_long_line(combine, none, from.start, from.step, length);

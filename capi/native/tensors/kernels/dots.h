@@ -1,15 +1,14 @@
 /* Matrix products of so few columns that vectors along them would be mostly empty. Vectors run
- * along the terms instead. Each lane sums its terms in order, and the lanes are then added by
- * halves: so an element has the same bits in any tile. */
+ * along the terms instead. Each lane of a wide vector sums its terms in order, and the lanes are
+ * then added by halves: so an element has the same bits in any tile and kernel set. */
 #pragma once
 
 #include "contract.h"
 
 /* `rows` rows from `t.a` on. Any others of the tile repeat the last, and are dropped. */
 INLINE void dot_tile(const product_tile *t, ptrdiff_t rows, const int tall, const int wide) {
-  vec sums[LANES];
+  vec sums[LANES], parts[PARTS][LANES];
   const char *a[LANES];
-  UNROLLED for (int i = 0; i < LANES; i++) sums[i] = splat(0);
   UNROLLED for (int r = 0; r < tall; r++) a[r] = t->a + least_of(r, rows - 1) * t->a_row;
 #define ADD_TERMS(used)                                                   \
   UNROLLED for (int r = 0; r < tall; r++) {                               \
@@ -19,10 +18,16 @@ INLINE void dot_tile(const product_tile *t, ptrdiff_t rows, const int tall, cons
       sums[r * wide + n] = multiply_add(left, right, sums[r * wide + n]); \
     }                                                                     \
   }
-  ptrdiff_t at = 0, left_over = t->terms;
-  for (; left_over >= LANES; left_over -= LANES, at += VECTOR_BYTES) ADD_TERMS(LANES)
-  if (left_over) ADD_TERMS(left_over)
+  for (int part = 0; part < PARTS; part++) {
+    UNROLLED for (int i = 0; i < LANES; i++) sums[i] = splat(0);
+    ptrdiff_t at = part * VECTOR_BYTES, left_over = t->terms;
+    for (; left_over >= WIDE_LANES; left_over -= WIDE_LANES, at += WIDE_LANES * SIZE)
+      ADD_TERMS(LANES)
+    if (left_over) ADD_TERMS(lanes_in_part(left_over, part))
+    UNROLLED for (int i = 0; i < LANES; i++) parts[part][i] = sums[i];
+  }
 #undef ADD_TERMS
+  UNROLLED for (int i = 0; i < LANES; i++) sums[i] = combine_parts(map_add, parts, i);
   const vec totals = combine_lanes(map_add, sums);
   for (ptrdiff_t r = 0; r < rows; r++) {
     UNROLLED for (int n = 0; n < wide; n++) {

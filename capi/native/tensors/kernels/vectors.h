@@ -85,6 +85,25 @@ INLINE bits lane_numbers(void) {
     }                                                           \
   }
 
+/* A sum along a line takes the order that the widest vectors give it, so that all kernel sets
+ * agree. A narrower set holds such a vector in parts. */
+enum { PARTS = 64 / VECTOR_BYTES, WIDE_LANES = PARTS * LANES };
+
+/* How many of a wide vector's first `count` lanes lie in this part. */
+INLINE ptrdiff_t lanes_in_part(ptrdiff_t count, int part) {
+  return PARTS == 1 ? count : most_of(least_of(count - part * LANES, LANES), 0);
+}
+
+/* The first halvings of `combine_lanes`, for vector `i`. */
+INLINE vec combine_parts(elementwise *combine, vec parts[PARTS][LANES], int i) {
+  UNROLLED for (int half = PARTS / 2; half; half /= 2) {
+    UNROLLED for (int p = 0; p < half; p++) {
+      parts[p][i] = combine(parts[p][i], parts[p + half][i], parts[p][i]);
+    }
+  }
+  return parts[0][i];
+}
+
 /* Lane i of the result combines the lanes of vector i, each in the same halving order. */
 INLINE vec combine_lanes(elementwise *combine, vec vectors[LANES]) {
   UNROLLED for (int half = LANES / 2; half; half /= 2) {

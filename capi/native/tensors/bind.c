@@ -19,6 +19,7 @@ typedef struct {
   uint64_t need;
   int32_t dtype;
   bool is_constant;
+  bool needs_arena; /* it is written, or read beyond its end, or has windows, or is a result */
 } extent;
 
 typedef struct {
@@ -80,6 +81,7 @@ static void bind_window(binder *b, int64_t number, int64_t count) {
   const int64_t stride = modest(b, value_of(b, spec->stride));
   const int64_t reach = times(b, most_of(count - 1, 0), stride);
   extent *own = &b->extents[number];
+  b->extents[spec->where].needs_arena = true;
   *own = b->extents[spec->where];
   own->low = modest(b, own->low + start + least_of(reach, 0));
   own->high = modest(b, own->high + start + most_of(reach, 0));
@@ -113,7 +115,8 @@ static void bind_buffers(binder *b) {
     const int64_t count = count_of(b, spec->count), where = spec->where;
     const int64_t bytes =
         is_stored_dtype(spec->dtype) ? count * (int64_t)dtype_size(spec->dtype) : refuse(b);
-    b->extents[i] = (extent){count, 0, 0, spec->need, spec->dtype, spec->store == STORE_FORM};
+    b->extents[i] =
+        (extent){count, 0, 0, spec->need, spec->dtype, spec->store == STORE_FORM, false};
     b->windows[i].base = NULL;
     starts[i] = -1;
     if (spec->store == STORE_WINDOW) {
@@ -141,7 +144,7 @@ static void bind_buffers(binder *b) {
 
 /* Gives the buffer's extent, or NULL if there is none. Views in a scan of no turns may lie
  * anywhere. */
-static const extent *read_view(binder *b, view *into, bool is_used) {
+static extent *read_view(binder *b, view *into, bool is_used) {
   const int64_t buffer = word(b), offset = modest(b, value_of(b, word(b))), rank = word(b);
   *into = (view){0};
   if (buffer < -1 || buffer >= b->stage->header.buffers || rank < 0 || rank > FERRULE_MAX_RANK)
@@ -153,7 +156,7 @@ static const extent *read_view(binder *b, view *into, bool is_used) {
     is_empty |= !(into->shape[i] = count_of(b, word(b)));
     elements = times(b, elements, most_of(into->shape[i], 1));
   }
-  const extent *of = buffer < 0 ? NULL : &b->extents[buffer];
+  extent *of = buffer < 0 ? NULL : &b->extents[buffer];
   const int64_t size = of ? dtype_size(of->dtype) : 0;
   for (int32_t i = 0; i < rank; i++) {
     int64_t stride = modest(b, value_of(b, word(b)));
@@ -174,9 +177,10 @@ static void bind_ports(binder *b) {
   view *ports = room(b, port_count(stage), sizeof *ports);
   for (int64_t i = 0; i < port_count(stage) && !b->is_corrupt; i++) {
     const stage_port *port = &stage->ports[i];
-    const extent *of = read_view(b, &ports[i], true);
+    extent *of = read_view(b, &ports[i], true);
     const bool is_given = i < stage->header.inputs + stage->header.slots;
     if (!of && is_given) continue;
+    if (of && !is_given) of->needs_arena = true;
     if (!of || (is_given && of->is_constant) || ports[i].rank != port->rank) refuse(b);
     for (int32_t axis = 0; axis < ports[i].rank && !b->is_corrupt; axis++) {
       if (ports[i].shape[axis] != b->values[port->shape[axis]]) refuse(b);
@@ -185,7 +189,40 @@ static void bind_ports(binder *b) {
   b->bound->ports = ports;
 }
 
+static extent *extent_of(const binder *b, const view *of) {
+  return &b->extents[of->at.base - b->bound->bases];
+}
+
+/* Whether the view is all of its buffer, in row-major order. */
+static bool is_whole_buffer(const binder *b, const view *of) {
+  int64_t count = 1;
+  for (int32_t axis = of->rank - 1; axis >= 0; count *= of->shape[axis--]) {
+    if (of->shape[axis] > 1 && of->strides[axis] != count * (int64_t)dtype_size(of->dtype))
+      return false;
+  }
+  return count > 0 && count == extent_of(b, of)->count;
+}
+
+static void find_borrowers(binder *b) {
+  bool *may_borrow = room(b, b->stage->header.inputs, sizeof *may_borrow);
+  for (int64_t i = 0; i < b->stage->header.inputs && !b->is_corrupt; i++) {
+    const view *port = &b->bound->ports[i];
+    may_borrow[i] = port->at.base && !extent_of(b, port)->needs_arena && is_whole_buffer(b, port);
+  }
+  b->bound->may_borrow = may_borrow;
+}
+
 /* ---- Steps ---- */
+
+static void note_arena_needs(binder *b, const step_draft *draft) {
+  for (int64_t i = 0; i < draft->operand_count; i++) {
+    const view *of = &draft->operands[i];
+    const bool is_written =
+        i >= draft->first_written && i < draft->first_written + draft->written_count;
+    extent_of(b, of)->needs_arena |=
+        is_written || of == draft->overread || draft->step->kind == TENSOR_ROWS;
+  }
+}
 
 static void bind_steps(binder *b, bound_step *step, const bound_step *end, bool is_used, int depth);
 
@@ -235,8 +272,10 @@ static void bind_steps(binder *b, bound_step *step, const bound_step *end, bool 
     } else if (!prepare_step(&draft) ||
                memchr(is_constant + draft.first_written, true, draft.written_count)) {
       refuse(b);
-    } else if (draft.scratch_bytes > b->bound->scratch_bytes) {
-      b->bound->scratch_bytes = draft.scratch_bytes;
+    } else {
+      note_arena_needs(b, &draft);
+      if (draft.scratch_bytes > b->bound->scratch_bytes)
+        b->bound->scratch_bytes = draft.scratch_bytes;
     }
   }
 }
@@ -256,6 +295,7 @@ static ferrule_status bind_into(buffer memory, const stage *stage, const int64_t
   if (!b.is_corrupt) bind_buffers(&b);
   if (!b.is_corrupt) bind_ports(&b);
   bind_steps(&b, steps, steps + header->steps, true, 0);
+  if (!b.is_corrupt) find_borrowers(&b);
   if (b.is_corrupt) return b.is_too_large ? fail_memory() : fail_corrupt_stage();
   b.bound->steps = steps;
   b.bound->serial = stage->serial;

@@ -278,6 +278,7 @@ static bool prepare_contract(step_draft *draft) {
                         .block_columns = 32 * panel,
                         .panel_stride = is_packed ? b->strides[rank] : PANEL_BYTES,
                         .b_stride = b->strides[rank + is_packed]};
+  draft->overread = b;
   job->column_blocks = parts_of(n, job->block_columns);
   const tensor_kernels *kernels = kernels_of(draft);
   const int64_t tasks = elements_of(c, rank) * job->row_blocks * job->column_blocks;
@@ -351,6 +352,7 @@ static bool prepare_conv(step_draft *draft) {
   if (!count) return finish(draft, kernels->conv, 0, 0, 0);
   conv_job *ends = take(draft->memory, 1, sizeof *ends);
   if (!ends || !(draft->scratch_bytes = plan_patches(job, ends, kernels->lanes))) return false;
+  if (job->reads_in_place || (job->ends && ends->reads_in_place)) draft->overread = x;
   const int64_t tasks = own_tasks(job) + (job->ends ? own_tasks(ends) : 0);
   return finish(draft, kernels->conv, tasks, count, weights->shape[2] + 3);
 }

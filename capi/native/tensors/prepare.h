@@ -30,6 +30,7 @@ typedef struct {
   bound_step *step;
   int64_t first_written, written_count;
   size_t scratch_bytes;
+  const view *overread; /* an operand whose last vector may reach beyond its buffer, or NULL */
 } step_draft;
 
 /* False if the step could touch anything outside its views. Scans are left to the binder. */

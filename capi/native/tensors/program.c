@@ -86,6 +86,24 @@ static void exchange(const step_runner *runner, const view *inside, const ferrul
   run_move(runner, is_output ? &outside : inside, is_output ? inside : &outside, is_output);
 }
 
+/* Points an input's buffer at the caller's rows from `first` on, if they lie as they would there.
+ */
+static bool borrow(bound_stage *bound, int64_t port, const ferrule_array *array, bool reversed,
+                   int64_t row_axis, int64_t first) {
+  if (!bound->may_borrow[port]) return false;
+  const view *inside = &bound->ports[port];
+  char *start = array->data;
+  if (row_axis >= 0) start += first * array->strides[own_axis(array, reversed, row_axis)];
+  bool is_alike = array->dtype == inside->dtype && (uintptr_t)start % dtype_size(array->dtype) == 0;
+  for (int32_t axis = 0; axis < inside->rank; axis++) {
+    is_alike &= inside->shape[axis] == 1 ||
+                inside->strides[axis] == array->strides[own_axis(array, reversed, axis)];
+  }
+  const ptrdiff_t buffer = inside->at.base - bound->bases;
+  bound->bases[buffer] = is_alike ? start : bound->arena + bound->starts[buffer];
+  return is_alike;
+}
+
 static ferrule_array as_array(const stage *stage, const bound_stage *bound, int64_t port,
                               bool reversed) {
   const view *of = &bound->ports[port];
@@ -106,9 +124,11 @@ static ferrule_status compute(const tensor_call *call, step_runner *runner, boun
   const stage *stage = runner->stage;
   if (!runner_prepare(runner, bound)) return fail_memory();
   for (int64_t port = 0; port < stage->header.inputs + stage->header.slots; port++) {
-    exchange(runner, &bound->ports[port], given(call, stage, port),
-             call->reversed && port < stage->header.inputs, stage->ports[port].cut_axes[cut], first,
-             false);
+    const ferrule_array *array = given(call, stage, port);
+    const bool is_input = port < stage->header.inputs, reversed = call->reversed && is_input;
+    const int64_t row_axis = stage->ports[port].cut_axes[cut];
+    if (is_input && borrow(bound, port, array, reversed, row_axis, first)) continue;
+    exchange(runner, &bound->ports[port], array, reversed, row_axis, first, false);
   }
   return run_steps(runner, bound->steps, bound->steps + stage->header.steps);
 }

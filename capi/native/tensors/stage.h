@@ -74,11 +74,12 @@ typedef struct {
   uint64_t serial, last_use;
   const int64_t *symbols;
   size_t arena_bytes, scratch_bytes;
-  char *arena;           /* that the bases point into */
-  char **bases;          /* of each buffer */
-  const int64_t *starts; /* of each buffer in the arena, or -1 */
-  const window *windows; /* of each buffer, with a NULL base unless it is one */
-  const view *ports;     /* with a NULL base for one that is not read */
+  char *arena;            /* that the bases point into */
+  char **bases;           /* of each buffer */
+  const int64_t *starts;  /* of each buffer in the arena, or -1 */
+  const window *windows;  /* of each buffer, with a NULL base unless it is one */
+  const view *ports;      /* with a NULL base for one that is not read */
+  const bool *may_borrow; /* of each input: whether steps can read the caller's own array */
   const bound_step *steps;
 } bound_stage;
 

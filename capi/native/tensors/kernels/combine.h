@@ -101,30 +101,40 @@ INLINE void fold(elementwise *combine, vec none, lane to, lane from, ptrdiff_t l
 
 enum { REDUCE_VECTORS = 4, CASCADE_BITS = 4, CASCADE_LEVELS = 5 };
 
-/* Across an outer axis. Each level of the cascade takes 16 totals of the one below. */
-INLINE void cascade(elementwise *combine, vec none, char *to, const char *from, ptrdiff_t stride,
-                    int64_t depth, ptrdiff_t length) {
+/* Across an outer axis, for so many vectors of `used` lanes. Each level of the cascade takes 16
+ * totals of the one below. */
+INLINE void cascade_vectors(elementwise *combine, vec none, char *to, const char *from,
+                            ptrdiff_t stride, int64_t depth, const int vectors, ptrdiff_t used) {
+#define EACH_COLUMN(...) UNROLLED for (int v = 0; v < vectors; v++) __VA_ARGS__
   vec levels[CASCADE_LEVELS][REDUCE_VECTORS];
-  ptrdiff_t counts[REDUCE_VECTORS];
-  UNROLLED for (int v = 0; v < REDUCE_VECTORS; v++) {
-    counts[v] = most_of(least_of(length - v * LANES, LANES), 0);
-    UNROLLED for (int level = 0; level < CASCADE_LEVELS; level++) levels[level][v] = none;
-  }
-  for (int64_t k = 1; k <= depth; k++, from += stride) {
-    UNROLLED for (int v = 0; v < REDUCE_VECTORS; v++) {
-      levels[0][v] = combine(levels[0][v], load_part(from + v * VECTOR_BYTES, counts[v]), none);
+  UNROLLED for (int level = 0; level < CASCADE_LEVELS; level++)
+      EACH_COLUMN(levels[level][v] = none);
+  for (int64_t done = 0; done < depth;) {
+    const int64_t end = least_of(done + (1 << CASCADE_BITS), depth);
+    for (; done < end; done++, from += stride) {
+      EACH_COLUMN(levels[0][v] =
+                      combine(levels[0][v], load_some(from + v * VECTOR_BYTES, used), none));
     }
     UNROLLED for (int level = 1; level < CASCADE_LEVELS; level++) {
-      if (k < depth && k % (1 << CASCADE_BITS * level)) break;
-      UNROLLED for (int v = 0; v < REDUCE_VECTORS; v++) {
-        levels[level][v] = combine(levels[level][v], levels[level - 1][v], none);
-        levels[level - 1][v] = none;
-      }
+      if (done < depth && done % (1 << CASCADE_BITS * level)) break;
+      EACH_COLUMN(levels[level][v] = combine(levels[level][v], levels[level - 1][v], none));
+      EACH_COLUMN(levels[level - 1][v] = none);
     }
   }
-  UNROLLED for (int v = 0; v < REDUCE_VECTORS; v++) {
-    store_part(to + v * VECTOR_BYTES, levels[CASCADE_LEVELS - 1][v], counts[v]);
+  EACH_COLUMN(store_some(to + v * VECTOR_BYTES, levels[CASCADE_LEVELS - 1][v], used));
+#undef EACH_COLUMN
+}
+
+INLINE void cascade(elementwise *combine, vec none, char *to, const char *from, ptrdiff_t stride,
+                    int64_t depth, ptrdiff_t length) {
+  if (length >= REDUCE_VECTORS * LANES) {
+    cascade_vectors(combine, none, to, from, stride, depth, REDUCE_VECTORS, LANES);
+    return;
   }
+  for (; length >= LANES; length -= LANES, to += VECTOR_BYTES, from += VECTOR_BYTES) {
+    cascade_vectors(combine, none, to, from, stride, depth, 1, LANES);
+  }
+  if (length) cascade_vectors(combine, none, to, from, stride, depth, 1, length);
 }
 
 #define DEFINE_COMBINATION(code, function, none)                                              \

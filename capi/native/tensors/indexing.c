@@ -35,22 +35,28 @@ static inline bool is_one_run(const indexed_line *line, ptrdiff_t size) {
   return line->index_step == 0 && line->walked_step == size && line->picked_step == size;
 }
 
+/* `job` is a copy, which the compiler need not read again after each store. */
+static inline bool gather_line(const indexed_job job, const indexed_line line, const size_t size) {
+  const bool is_run = is_one_run(&line, size);
+  for (ptrdiff_t i = 0; i < line.length; i++) {
+    const char *source = pick(&job, &line, i);
+    if (!source) return false;
+    if (is_run) {
+      memmove(line.walked, source, line.length * size);
+      break;
+    }
+    memmove(line.walked + i * line.walked_step, source, size);
+  }
+  return true;
+}
+
 bool gather_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)scratch;
   const indexed_job *job = untyped;
-  const ptrdiff_t size = dtype_size(job->walked->dtype);
+  const bool is_narrow = job->walked->dtype == FERRULE_REAL32;
   for (int64_t task = first; task < end; task++) {
     const indexed_line line = line_of(job, task);
-    for (ptrdiff_t i = 0; i < line.length; i++) {
-      const char *source = pick(job, &line, i);
-      if (!source) return false;
-      if (is_one_run(&line, size)) {
-        memmove(line.walked, source, line.length * size);
-        break;
-      }
-      char *target = line.walked + i * line.walked_step;
-      size == 4 ? memmove(target, source, 4) : memmove(target, source, 8);
-    }
+    if (!(is_narrow ? gather_line(*job, line, 4) : gather_line(*job, line, 8))) return false;
   }
   return true;
 }

@@ -181,6 +181,7 @@ struct tensor_kernels {
   int32_t lanes;
   /* By whether they convert from the other real kind, and whether they make NaNs plain. */
   plane_kernel *planes[2][2];
+  plane_kernel *(*conversion_for)(int32_t to_dtype, int32_t from_dtype); /* or NULL */
   job_kernel *contract, *dots, *conv;
   job_kernel *lone_row; /* for a product that is one register tile of one row */
 };

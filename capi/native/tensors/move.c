@@ -69,8 +69,10 @@ plane_kernel *plane_kernel_for(const tensor_kernels *const kernels[2], int32_t t
   if (is_real(to_dtype) && is_real(from_dtype)) {
     return kernels[to_dtype == FERRULE_REAL64]->planes[to_dtype != from_dtype][plain_nans];
   }
-  bool is_plain_copy = to_dtype == FERRULE_INT64 && from_dtype == FERRULE_INT64;
-  return is_plain_copy ? kernels[1]->planes[0][0] : convert_plane;
+  if (to_dtype == FERRULE_INT64 && from_dtype == FERRULE_INT64) return kernels[1]->planes[0][0];
+  const bool has_real32 = to_dtype == FERRULE_REAL32 || from_dtype == FERRULE_REAL32;
+  plane_kernel *common = kernels[!has_real32]->conversion_for(to_dtype, from_dtype);
+  return common ? common : convert_plane;
 }
 
 /* ---- Any number of axes ---- */

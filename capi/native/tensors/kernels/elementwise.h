@@ -5,18 +5,26 @@
 #include "vectors.h"
 
 #if REAL_BITS == 64
-typedef int64_t integers __attribute__((vector_size(VECTOR_BYTES)));
-
 #define INTEGER(name, result)                                   \
   INLINE vec integer_##name(vec first, vec second, vec third) { \
     bits a = (bits)first, b = (bits)second, c = (bits)third;    \
     (void)b, (void)c;                                           \
     return (vec)(result);                                       \
   }
-#define SIGNED(x) ((integers)(x))
 
-/* With a divisor of 0 or -1 the instruction would trap. */
+/* Exact for integers below 2^50 in size, in the low bits of whose sum with ROUNDER they stand. */
+INLINE vec real_of_small(bits n) { return (vec)(n + (bits)splat(ROUNDER)) - ROUNDER; }
+INLINE bits integer_of_small(vec x) { return (bits)(x + ROUNDER) - (bits)splat(ROUNDER); }
+
+/* The quotient rounds down, and the remainder has the sign of `a`. */
 INLINE bits divide(bits a, bits b, int wants_remainder) {
+  const real_bits small = UINT64_C(1) << 50;
+  if (!any(((a + small) | (b + small)) >> 51)) {
+    vec x = real_of_small(a), y = real_of_small(b), whole = vector_floor(magnitude(x / y));
+    vec result = wants_remainder ? x - with_sign_of(x / y, whole) * y : vector_floor(x / y);
+    return integer_of_small(choose(y == 0, y, result));
+  }
+  /* With a divisor of 0 or -1 the instruction would trap. */
   for (int i = 0; i < LANES; i++) {
     int64_t x = a[i], y = b[i];
     if (y == 0 || y == -1) {
@@ -56,9 +64,6 @@ INTEGER(bit_or, a | b)
 INTEGER(bit_xor, a ^ b)
 INTEGER(mix, stirred(stirred(a) ^ b))
 /* clang-format on */
-#define IF_WIDE(...) __VA_ARGS__
-#else
-#define IF_WIDE(...)
 #endif
 
 /* clang-format off */

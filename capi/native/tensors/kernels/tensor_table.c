@@ -1,12 +1,14 @@
 /* The tensor kernels. They are compiled for each instruction set and real kind, as TABLE_NAME. */
 #include "contract.h"
 #include "conv.h"
+#include "conversions.h"
 #include "dots.h"
 #include "planes.h"
 
 const tensor_kernels TABLE_NAME = {
     .lanes = LANES,
     .planes = {{plane_0_0, plane_0_1}, {plane_1_0, plane_1_1}},
+    .conversion_for = conversion_for,
     .contract = contract_run,
     .lone_row = lone_row_run,
     .dots = dots_run,

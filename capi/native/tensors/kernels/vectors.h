@@ -4,6 +4,16 @@
 #include "kernels/simd.h"
 #include "tensors/jobs.h"
 
+/* Integers are int64, which the kernels for real64 serve. */
+#if REAL_BITS == 64
+#define IF_WIDE(...) __VA_ARGS__
+#else
+#define IF_WIDE(...)
+#endif
+
+typedef BY_KIND(int32_t, int64_t) integers __attribute__((vector_size(VECTOR_BYTES)));
+#define SIGNED(x) ((integers)(x))
+
 /* The first `count` elements of a vector, from 0 to LANES. Other lanes load as 0. */
 #if defined(SIMD_AVX512)
 INLINE vec load_part(const char *from, ptrdiff_t count) {

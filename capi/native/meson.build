@@ -71,6 +71,7 @@ native_dep = declare_dependency(
     'tensors/prepare.c',
     'tensors/program.c',
     'tensors/run_steps.c',
+    'tensors/sorting.c',
     'tensors/stage.c',
     'workspace.c',
   ),

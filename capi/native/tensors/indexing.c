@@ -113,58 +113,6 @@ bool scatter_run(const void *untyped, int64_t first, int64_t end, char *scratch)
   return true;
 }
 
-/* ---- Sorting ---- */
-
-typedef struct {
-  int64_t key, index;
-} sort_entry;
-
-/* An integer that orders as the element does, with both zeros alike and NaN last. */
-static int64_t key_of(const char *element, int32_t dtype) {
-  if (dtype == FERRULE_INT64) return *(const int64_t *)element;
-  double value = dtype == FERRULE_REAL32 ? *(const float *)element : *(const double *)element;
-  int64_t key;
-  memcpy(&key, &value, sizeof key);
-  return value != value ? INT64_MAX : key < 0 ? -(key & INT64_MAX) : key;
-}
-
-/* qsort is not stable, and may allocate. Returns whichever of the two arrays ends up sorted. */
-static sort_entry *merge_sort(sort_entry *from, sort_entry *to, int64_t count) {
-  for (int64_t width = 1; width < count; width *= 2) {
-    for (int64_t start = 0; start < count; start += 2 * width) {
-      const int64_t middle = least_of(start + width, count), end = least_of(middle + width, count);
-      for (int64_t left = start, right = middle, i = start; i < end; i++) {
-        bool takes_left = right == end || (left < middle && from[left].key <= from[right].key);
-        to[i] = from[takes_left ? left++ : right++];
-      }
-    }
-    sort_entry *merged = to;
-    to = from;
-    from = merged;
-  }
-  return from;
-}
-
-bool sort_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
-  const plain_job *job = untyped;
-  const view *to = job->to, *from = job->from;
-  const int32_t last = to->rank - 1;
-  const int64_t length = to->shape[last];
-  sort_entry *entries = (sort_entry *)scratch;
-  for (int64_t task = first; task < end; task++) {
-    const char *source = address_of(from->at) + offset_within(task, last, to->shape, from->strides);
-    char *target = address_of(to->at) + offset_within(task, last, to->shape, to->strides);
-    for (int64_t i = 0; i < length; i++) {
-      int64_t key = key_of(source + i * from->strides[last], from->dtype);
-      entries[i] = (sort_entry){job->number ? ~key : key, i};
-    }
-    const sort_entry *sorted = merge_sort(entries, entries + length, length);
-    for (int64_t i = 0; i < length; i++)
-      *(int64_t *)(target + i * to->strides[last]) = sorted[i].index;
-  }
-  return true;
-}
-
 bool iota_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)first, (void)end, (void)scratch;
   const plain_job *job = untyped;
@@ -178,5 +126,7 @@ bool iota_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
 bool check_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)first, (void)end, (void)scratch;
   const view *holds = ((const plain_job *)untyped)->from;
-  return key_of(address_of(holds->at), holds->dtype) != 0;
+  const void *value = address_of(holds->at);
+  if (holds->dtype == FERRULE_INT64) return *(const int64_t *)value != 0;
+  return (holds->dtype == FERRULE_REAL32 ? *(const float *)value : *(const double *)value) != 0;
 }

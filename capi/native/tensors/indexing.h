@@ -13,13 +13,11 @@ typedef struct {
 
 typedef struct {
   const view *to, *from;
-  int64_t number; /* an iota's first value, or whether a sort descends */
+  int64_t number; /* an iota's first value */
 } plain_job;
 
 /* A task is a line along the last axis. A scatter's tasks must run in order. */
-job_kernel gather_run, scatter_run, sort_run;
+job_kernel gather_run, scatter_run;
 job_kernel iota_run, check_run;
 
 bool scatter_knows(int32_t dtype, int64_t code);
-
-static inline size_t sort_scratch_bytes(int64_t length) { return 4 * sizeof(int64_t) * length; }

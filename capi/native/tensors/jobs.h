@@ -123,6 +123,40 @@ typedef struct {
   int64_t strips;
 } reduce_job;
 
+/* ---- Along the last axis of two views, for a group of lines at a time ---- */
+
+/* The last axis but one counts the lines. */
+typedef struct {
+  int64_t count, group_size, groups;
+  ptrdiff_t to_step, from_step;
+} line_groups;
+
+typedef struct {
+  char *to;
+  const char *from;
+  int64_t outer, first, count;
+} line_group;
+
+static inline line_group find_line_group(const line_groups *lines, const view *to, const view *from,
+                                         int64_t task) {
+  const int64_t outer = task / lines->groups, first = task % lines->groups * lines->group_size;
+  const int32_t rank = most_of(to->rank - 2, 0);
+  return (line_group){address_of(to->at) + offset_within(outer, rank, to->shape, to->strides) +
+                          first * lines->to_step,
+                      address_of(from->at) + offset_within(outer, rank, to->shape, from->strides) +
+                          first * lines->from_step,
+                      outer, first, least_of(lines->group_size, lines->count - first)};
+}
+
+typedef struct {
+  const view *to, *from;
+  bool descends;
+  int64_t first_rank;
+  /* For lines side by side, which keep so many of their least elements in order. */
+  line_groups lines;
+  int64_t kept;
+} sort_job;
+
 /* ---- Products ---- */
 
 typedef struct {
@@ -182,7 +216,7 @@ struct tensor_kernels {
   /* By whether they convert from the other real kind, and whether they make NaNs plain. */
   plane_kernel *planes[2][2];
   plane_kernel *(*conversion_for)(int32_t to_dtype, int32_t from_dtype); /* or NULL */
-  job_kernel *contract, *dots, *conv;
+  job_kernel *contract, *dots, *conv, *ranking;
   job_kernel *lone_row; /* for a product that is one register tile of one row */
 };
 

@@ -9,6 +9,7 @@
 #include "indexing.h"
 #include "patches.h"
 #include "rows/region.h"
+#include "sorting.h"
 
 enum { ELEMENT_COST = 4, INDEXED_COST = 32, MAX_GEOMETRY = 1 << 20 };
 
@@ -384,16 +385,42 @@ static bool prepare_indexed(step_draft *draft) {
                 scatters ? 0 : INDEXED_COST);
 }
 
+/* Returns the number of tasks. */
+static int64_t group_lines(line_groups *lines, const view *to, const view *from, int64_t size) {
+  const int32_t axis = to->rank - 2;
+  *lines = axis < 0 ? (line_groups){1, size, 1, 0, 0}
+                    : (line_groups){to->shape[axis], size, parts_of(to->shape[axis], size),
+                                    to->strides[axis], from->strides[axis]};
+  return elements_of(to, axis) * lines->groups;
+}
+
+enum { MOST_INSERTED = 64, MOST_IN_NETWORK = 4096 };
+
 static bool prepare_sort(step_draft *draft) {
   const view *to = draft->operands, *from = to + 1;
-  if (!takes(draft, 2, 1) || !same_shape(to, from) || !to->rank || to->dtype != FERRULE_INT64)
+  if (!(takes(draft, 2, 1) || takes(draft, 2, 2)) || !to->rank || to->rank != from->rank ||
+      !same_extents(to, from, to->rank - 1) || to->dtype != FERRULE_INT64 ||
+      from->dtype != draft->dtype) {
     return false;
-  NEW_JOB(plain_job, job);
-  *job = (plain_job){to, from, draft->parameters[0]};
-  const int64_t count = elements_of(to, to->rank);
-  draft->scratch_bytes = count ? sort_scratch_bytes(to->shape[to->rank - 1]) : 0;
-  return finish(draft, sort_run, count ? elements_of(to, to->rank - 1) : 0, count,
-                16 * INDEXED_COST);
+  }
+  NEW_JOB(sort_job, job);
+  if (!elements_of(to, to->rank)) return finish(draft, radix_sort_run, 0, 0, 0);
+  const int64_t first_rank = draft->parameter_count == 2 ? draft->parameters[1] : 0;
+  const int64_t length = from->shape[to->rank - 1], count = elements_of(from, from->rank);
+  if (first_rank < 0 || first_rank > length - to->shape[to->rank - 1]) return false;
+  const int64_t end_rank = first_rank + to->shape[to->rank - 1], lanes = kernels_of(draft)->lanes;
+  *job = (sort_job){to, from, draft->parameters[0], first_rank, .kept = length};
+  if (end_rank <= MOST_INSERTED && 4 * end_rank <= length) job->kept = end_rank;
+  const int64_t tasks = group_lines(&job->lines, to, from, lanes);
+  /* A network's work on each element grows with the square of its depth. */
+  const int64_t depth = 64 - __builtin_clzll(job->kept);
+  if (job->kept <= MOST_IN_NETWORK && length <= INT32_MAX &&
+      depth * depth <= 20 * least_of(job->lines.count, lanes)) {
+    draft->scratch_bytes = 2 * job->kept * lanes * dtype_size(from->dtype);
+    return finish(draft, kernels_of(draft)->ranking, tasks, count, 2 * INDEXED_COST);
+  }
+  draft->scratch_bytes = radix_sort_scratch_bytes(length);
+  return finish(draft, radix_sort_run, count / length, count, 16 * INDEXED_COST);
 }
 
 static bool prepare_forest(step_draft *draft) {

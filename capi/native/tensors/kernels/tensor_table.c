@@ -4,6 +4,7 @@
 #include "conversions.h"
 #include "dots.h"
 #include "planes.h"
+#include "ranking.h"
 
 const tensor_kernels TABLE_NAME = {
     .lanes = LANES,
@@ -13,4 +14,5 @@ const tensor_kernels TABLE_NAME = {
     .lone_row = lone_row_run,
     .dots = dots_run,
     .conv = conv_run,
+    .ranking = ranking_run,
 };

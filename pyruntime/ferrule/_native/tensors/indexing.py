@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Sequence
+
 from ferrule._native.ir import Node
 from ferrule._native.ir.primitives import replaced
 from ferrule._native.ir.sizes import product
@@ -44,13 +46,18 @@ def emit_scatter(steps: Steps, node: Node, x: View, index: View, identity: View)
     return result
 
 
-def emit_sort(steps: Steps, node: Node, x: View) -> View:
-    order = [axis for axis in range(node.rank) if axis != node["axis"]] + [node["axis"]]
-    result = steps.fresh("int64", node.shape, order)
+def emit_sort(steps: Steps, node: Node, x: View, users: Sequence[Node | None]) -> View:
+    """If its only user is a slice, as for `topk`, only the ranks in that are found and stored."""
+    axis, (user, *others) = node["axis"], users
+    start, count = 0, node.shape[axis]
+    if user is not None and not others and user.op == "slice" and user["steps"][axis] == 1:
+        start, count = user["starts"][axis], user.shape[axis]
+    order = [each for each in range(node.rank) if each != axis] + [axis]
+    result = steps.fresh("int64", replaced(node.shape, axis, count), order)
     to, source = merge_axes([result.permuted(order), x.permuted(order)], [node.rank - 1])
-    cost = node.count * (32 * ELEMENT_COST)
-    steps.add(Step("sort", [to], [source], [int(node["descending"])], x.dtype, cost))
-    return result
+    parameters = [int(node["descending"]), start]
+    steps.add(Step("sort", [to], [source], parameters, x.dtype, node.count * (32 * ELEMENT_COST)))
+    return result._replace(offset=-start * result.strides[axis], shape=node.shape)
 
 
 def emit_forest(steps: Steps, node: Node, operands: list[View]) -> View:

@@ -102,7 +102,7 @@ class Scheduler:
             assert start is not None
             return indexing.emit_scatter(steps, node, *map(values.view, node.inputs), start)  # type: ignore[call-arg]
         elif op == "argsort":
-            return indexing.emit_sort(steps, node, values.view(node.inputs[0]))
+            return indexing.emit_sort(steps, node, values.view(node.inputs[0]), self._users[node])
         elif op == "forest":
             return indexing.emit_forest(steps, node, list(map(values.view, node.inputs)))
         elif op == "scan":

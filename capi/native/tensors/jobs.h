@@ -157,6 +157,13 @@ typedef struct {
   int64_t kept;
 } sort_job;
 
+typedef struct {
+  const view *to, *from, *start;
+  line_groups lines;
+} running_job;
+
+enum { RUNNING_LINES = 32 }; /* of one task */
+
 /* ---- Products ---- */
 
 typedef struct {
@@ -217,7 +224,8 @@ struct tensor_kernels {
   plane_kernel *planes[2][2];
   plane_kernel *(*conversion_for)(int32_t to_dtype, int32_t from_dtype); /* or NULL */
   job_kernel *contract, *dots, *conv, *ranking;
-  job_kernel *lone_row; /* for a product that is one register tile of one row */
+  job_kernel *(*running_for)(int64_t code); /* NULL if this size lacks the code */
+  job_kernel *lone_row;                     /* for a product that is one register tile of one row */
 };
 
 struct map_kernels {

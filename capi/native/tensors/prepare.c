@@ -442,6 +442,20 @@ static bool prepare_forest(step_draft *draft) {
                 8.0 * INDEXED_COST * trees);
 }
 
+static bool prepare_running(step_draft *draft) {
+  const view *to = draft->operands, *from = to + 1, *start = to + 2;
+  if (!takes(draft, 3, 1) || !same_shape(to, from) || start->rank + 1 != to->rank ||
+      !same_extents(to, start, start->rank) || to->dtype != draft->dtype ||
+      from->dtype != draft->dtype || start->dtype == FERRULE_REAL32) {
+    return false;
+  }
+  NEW_JOB(running_job, job);
+  *job = (running_job){to, from, start, {0}};
+  job_kernel *kernel = kernels_of(draft)->running_for(draft->parameters[0]);
+  const int64_t tasks = group_lines(&job->lines, to, from, RUNNING_LINES);
+  return kernel && finish(draft, kernel, tasks, elements_of(to, to->rank), INDEXED_COST);
+}
+
 static bool prepare_iota(step_draft *draft) {
   const view *to = draft->operands;
   if (!takes(draft, 1, 1) || to->rank != 1 || to->dtype != FERRULE_INT64) return false;
@@ -490,7 +504,8 @@ bool prepare_step(step_draft *draft) {
       [TENSOR_CONTRACT] = prepare_contract, [TENSOR_CONV] = prepare_conv,
       [TENSOR_GATHER] = prepare_indexed,    [TENSOR_SCATTER] = prepare_indexed,
       [TENSOR_SORT] = prepare_sort,         [TENSOR_CHECK] = prepare_check,
-      [TENSOR_ROWS] = prepare_rows,         [TENSOR_FOREST] = prepare_forest};
+      [TENSOR_ROWS] = prepare_rows,         [TENSOR_FOREST] = prepare_forest,
+      [TENSOR_RUNNING] = prepare_running};
   draft->first_written = 0;
   draft->written_count = 1;
   return preparers[draft->step->kind](draft);

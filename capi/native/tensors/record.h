@@ -110,6 +110,8 @@ typedef struct {
  *           inputs, the text of failure, and the region's sizes.
  * forest    to [rows, width], x [rows, features], nodes [count, 2], leaves [count, width].
  *           Parameters: the count of trees, the text of failure.
+ * running   to [..., length], from [..., length], start [...] of 64 bits: the total so far along
+ *           the last axis. Parameter: the code of add or mul.
  */
 enum {
   TENSOR_MOVE,
@@ -125,6 +127,7 @@ enum {
   TENSOR_SCAN,
   TENSOR_ROWS,
   TENSOR_FOREST,
+  TENSOR_RUNNING,
   TENSOR_KINDS
 };
 

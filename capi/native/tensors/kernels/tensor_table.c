@@ -5,6 +5,7 @@
 #include "dots.h"
 #include "planes.h"
 #include "ranking.h"
+#include "running.h"
 
 const tensor_kernels TABLE_NAME = {
     .lanes = LANES,
@@ -15,4 +16,5 @@ const tensor_kernels TABLE_NAME = {
     .dots = dots_run,
     .conv = conv_run,
     .ranking = ranking_run,
+    .running_for = running_for,
 };

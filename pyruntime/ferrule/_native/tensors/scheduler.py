@@ -10,7 +10,7 @@ from ferrule._native.ir import Node, families, in_order
 from ferrule._native.ir.functions import identity_of
 from ferrule._native.ir.rewrite import split_inputs
 from ferrule._native.ir.sizes import Size, product
-from ferrule._native.tensors import indexing, products
+from ferrule._native.tensors import indexing, products, running
 from ferrule._native.tensors.fusion import Values, view_of_constant
 from ferrule._native.tensors.placement import Placement, part_views, stored_dtype
 from ferrule._native.tensors.steps import Step, Steps
@@ -184,6 +184,10 @@ class Scheduler:
         turns: Size = node.graph.conditions.resolve(node["turns"])
         first, sequences, captured = split_inputs(body, node.inputs)
         parts = {part["index"]: part for part in self._parts[node]}
+        if parts.keys() == {1} and running.is_running(node):
+            totals = running.emit_running(steps, node, view(first[0]), view(sequences[0]))
+            self.values.views[parts[1]] = totals
+            return
         windows: list[Buffer] = []
 
         def moving(whole: View, count: Size, backwards: bool) -> View:

@@ -19,7 +19,12 @@ def is_running(scan: Node) -> bool:
     body = scan["body"]
     if any(len(each) != 1 for each in (body.carried, body.items, body.emitted)):
         return False
-    (carried,), (item,), (following,), (emitted,) = body.carried, body.items, body.following, body.emitted
+    (carried,), (item,), (following,), (emitted,) = (
+        body.carried,
+        body.items,
+        body.following,
+        body.emitted,
+    )
     return (
         following.attributes.get("function") in ("add", "mul")
         and set(map(_before_cast, following.inputs)) == {carried, item}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Sequence
 
@@ -19,7 +20,7 @@ from ferrule._native.format import (
 )
 from ferrule._native.ir import Input, Node, Program, families, in_order
 from ferrule._native.ir.primitives import broadcast_shape
-from ferrule._native.ir.sizes import of_factor, product
+from ferrule._native.ir.sizes import Symbol, of_factor, product, symbols_in
 from ferrule._native.passes.axes import Places, places_of
 from ferrule._native.rows.direct.scheduler import Scheduler
 from ferrule._native.rows.direct.signature import Signature, Unsuited
@@ -55,12 +56,24 @@ def _check_work(nodes: Sequence[Node]) -> None:
             raise Unsuited
 
 
+def _crosses_batches(arrays: Sequence[Node], batch: Sequence[Symbol]) -> bool:
+    """Whether each of two inputs has a batch axis that the other lacks. Every pair of their rows
+    would be a row here, and a layer on either would be repeated for each."""
+    symbols = [
+        {each for size in array.shape for each in symbols_in(size)} & {*batch} for array in arrays
+    ]
+    return any(a - b and b - a for a, b in itertools.combinations(symbols, 2))
+
+
 class _Builder:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.nodes = _varying_nodes(program.roots)
         _check_work(self.nodes)
         self.signature = signature = Signature(program, self.nodes)
+        has_products = any(node.op in ("contract", "conv") for node in self.nodes)
+        if has_products and _crosses_batches(signature.arrays, signature.batch):
+            raise Unsuited
         everything = in_order([*program.roots, *signature.arrays])
         self.places: list[Places] = [places_of(everything, symbol) for symbol in signature.batch]
         if any(math.prod(self.shape(array)) > _MAX_ARRAY for array in signature.arrays):

@@ -25,6 +25,8 @@ _SCRATCH, _FORM, _WINDOW = range(3)
 
 #: How many rows should share each weight while it is in a register or the first cache.
 _WEIGHT_USES = 24
+#: The elements of an input that should lie together in a chunk.
+_LEAST_RUN = 48
 #: Of a band's work, how much may go to cells that its neighbour computes too.
 _REPEATED_SHARE = 0.03
 _MOST_LINES = 1 << 20
@@ -136,8 +138,13 @@ class _StageWriter:
         return _with_extent(size, self.stage.row_symbol, 1)
 
     def least_rows(self) -> int:
-        """Enough that the weights of every costly product are used several times over."""
+        """Enough that the weights of every costly product are used several times over, and that a
+        chunk of an inner axis is whole vectors and cache lines."""
         total, least = typical(self.for_one_row(sum(step.cost for step in self.stage.steps))), 1
+        for port in self.stage.inputs:
+            axis = _axis_of(port.view, self.stage.row_symbol)
+            if axis > 0:
+                least = max(least, _LEAST_RUN // max(typical(port.view.strides[axis]), 1))
         for outer in self.stage.steps:
             for step in memory.flattened([outer]):
                 if (

@@ -31,6 +31,8 @@ from ferrule._native.rows.numbering import Numbering, can_number, has_valid_inde
 #: product of two factors that both vary. Beyond them the tensor executor is faster.
 _MAX_ARRAY, _MAX_COMPUTED, _MAX_TERMS = 1 << 15, 1 << 19, 1 << 13
 _MAX_GROUPS = 256
+#: A reduction over so many elements fills vectors as they lie.
+_LONG_REDUCTION = 16
 
 
 def _varying_nodes(roots: Sequence[Node]) -> list[Node]:
@@ -56,6 +58,15 @@ def _check_work(nodes: Sequence[Node]) -> None:
             raise Unsuited
 
 
+def _only_reduces_long_lines(nodes: Sequence[Node]) -> bool:
+    """Then turning the rows into blocks would take longer than the work on them."""
+    plain = families.VIEWS | families.ELEMENTWISE | {"input", "reduce"}
+    if any(node.op not in plain for node in nodes):
+        return False
+    reduced = [[n.inputs[0].shape[axis] for axis in n["axes"]] for n in nodes if n.op == "reduce"]
+    return any(math.prod(row_shape(shape, {})) >= _LONG_REDUCTION for shape in reduced)
+
+
 def _crosses_batches(arrays: Sequence[Node], batch: Sequence[Symbol]) -> bool:
     """Whether each of two inputs has a batch axis that the other lacks. Every pair of their rows
     would be a row here, and a layer on either would be repeated for each."""
@@ -70,6 +81,8 @@ class _Builder:
         self.program = program
         self.nodes = _varying_nodes(program.roots)
         _check_work(self.nodes)
+        if _only_reduces_long_lines(self.nodes):
+            raise Unsuited
         self.signature = signature = Signature(program, self.nodes)
         has_products = any(node.op in ("contract", "conv") for node in self.nodes)
         if has_products and _crosses_batches(signature.arrays, signature.batch):

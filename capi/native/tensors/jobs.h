@@ -172,6 +172,7 @@ typedef struct {
   bool relu;
   int64_t m, n, k, row_blocks, column_blocks, block_columns;
   ptrdiff_t panel_stride, b_stride;
+  ptrdiff_t b_step; /* between b's columns if those are not adjacent, and otherwise 0 */
 } contract_job;
 
 enum {

@@ -253,7 +253,7 @@ static bool prepare_contract(step_draft *draft) {
   const view *addend = draft->operand_count == 4 ? c + 3 : NULL;
   const int32_t rank = c->rank - 2;
   if (rank < 0 || a->rank != c->rank || !same_extents(a, c, rank + 1) ||
-      !same_extents(b, c, rank) || !has_adjacent_last_axis(c) || !has_adjacent_last_axis(b) ||
+      !same_extents(b, c, rank) || !has_adjacent_last_axis(c) ||
       (addend && !(same_shape(addend, c) && has_adjacent_last_axis(addend)))) {
     return false;
   }
@@ -264,6 +264,8 @@ static bool prepare_contract(step_draft *draft) {
                 : b->rank != rank + 2 || own[as_dots] != k || own[!as_dots] != n) {
     return false;
   }
+  const bool packs_b = !has_adjacent_last_axis(b);
+  if (packs_b && (is_packed || as_dots || !b->strides[rank + 1])) return false;
   if (as_dots && (n < 1 || n > MAX_DOT_COLUMNS || !has_adjacent_last_axis(a))) return false;
   NEW_JOB(contract_job, job);
   *job = (contract_job){.c = c,
@@ -278,12 +280,15 @@ static bool prepare_contract(step_draft *draft) {
                         .row_blocks = parts_of(m, CONTRACT_ROWS),
                         .block_columns = 32 * panel,
                         .panel_stride = is_packed ? b->strides[rank] : PANEL_BYTES,
-                        .b_stride = b->strides[rank + is_packed]};
-  draft->overread = b;
+                        .b_stride = b->strides[rank + is_packed],
+                        .b_step = packs_b ? b->strides[rank + 1] : 0};
+  draft->overread = packs_b ? NULL : b;
+  draft->scratch_bytes = packs_b ? least_of(k, RUN_TERMS) * LONE_COLUMNS * PANEL_BYTES : 0;
   job->column_blocks = parts_of(n, job->block_columns);
   const tensor_kernels *kernels = kernels_of(draft);
   const int64_t tasks = elements_of(c, rank) * job->row_blocks * job->column_blocks;
-  const bool is_lone = tasks == 1 && m == 1 && n <= LONE_COLUMNS * kernels->lanes && k <= RUN_TERMS;
+  const bool is_lone =
+      !packs_b && tasks == 1 && m == 1 && n <= LONE_COLUMNS * kernels->lanes && k <= RUN_TERMS;
   return finish(draft,
                 as_dots   ? kernels->dots
                 : is_lone ? kernels->lone_row

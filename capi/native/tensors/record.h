@@ -93,7 +93,8 @@ typedef struct {
  *           A fold combines each STRIP_BYTES of the last axis into one element of its target.
  * reduce    to [..., length], from [..., depth, length]. Parameter: the code that combines.
  * contract  c [..., m, n], a [..., m, k], b, and perhaps an addend like c: c = a b + addend.
- *           b is [..., k, n], or [..., panels, k, PANEL_BYTES of n]. Parameter: CONTRACT_ flags.
+ *           b is [..., k, n] with any strides, or [..., panels, k, PANEL_BYTES of n].
+ *           Parameter: CONTRACT_ flags.
  * conv      y [batch, outputs, *grid], x [batch, channels, *grid], weights, finish, slope; in 3-D.
  *           The weights are [groups, panels, terms, CONV_PANEL outputs]. The finish is alike, with
  *           three rows: a bias, and a factor and an addend that may follow ReLU.

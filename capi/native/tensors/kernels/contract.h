@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/map.h"
-#include "vectors.h"
+#include "planes.h"
 
 enum {
   PER_PANEL = PANEL_BYTES / VECTOR_BYTES,
@@ -94,8 +94,21 @@ INLINE void multiply_strip(product_tile t, ptrdiff_t rows, ptrdiff_t columns) {
   }
 }
 
+INLINE ptrdiff_t column_offset(const contract_job *job, size_t column) {
+  if (job->b_step) return (ptrdiff_t)column * job->b_step;
+  return column * SIZE / PANEL_BYTES * job->panel_stride + column * SIZE % PANEL_BYTES;
+}
+
+/* Makes the columns of a strip of b adjacent, in scratch memory that stays in the cache. */
+INLINE void pack_strip(const contract_job *job, product_tile *t, ptrdiff_t columns, char *scratch) {
+  const ptrdiff_t pitch = columns * VECTOR_BYTES, length = (columns - 1) * LANES + t->last_lanes;
+  plane_0_0(&(plane){scratch, t->b, t->terms, pitch, t->b_stride, length, SIZE, job->b_step, 0, 0});
+  t->b = scratch;
+  t->b_stride = pitch;
+}
+
 INLINE void multiply_block(const contract_job *job, product_tile block, ptrdiff_t rows,
-                           ptrdiff_t length) {
+                           ptrdiff_t length, char *scratch) {
   const ptrdiff_t vectors = (size_t)(length + LANES - 1) / LANES;
   const ptrdiff_t most = rows == 1 ? LONE_COLUMNS : TILE_COLUMNS;
   ptrdiff_t done = 0;
@@ -107,14 +120,14 @@ INLINE void multiply_block(const contract_job *job, product_tile block, ptrdiff_
       columns = PER_PANEL == 1 && left > most && left < 2 * most ? left / 2 : least_of(left, most);
       product_tile t = block;
       t.a += done * t.a_stride;
-      t.b += done * t.b_stride + (size_t)v / PER_PANEL * t.panel_stride +
-             (size_t)v % PER_PANEL * VECTOR_BYTES;
+      t.b += done * t.b_stride + column_offset(job, v * LANES);
       t.c += v * VECTOR_BYTES;
       t.addend = is_last && t.addend ? t.addend + v * VECTOR_BYTES : NULL;
       t.terms = least_of(job->k - done, RUN_TERMS);
       t.last_lanes = least_of(length - (v + columns - 1) * LANES, LANES);
       t.continues = done > 0;
       t.relu = is_last && job->relu;
+      if (job->b_step) pack_strip(job, &t, columns, scratch);
       multiply_strip(t, rows, columns);
     }
   } while ((done += RUN_TERMS) < job->k);
@@ -126,10 +139,10 @@ INLINE char *matrix_of(const contract_job *job, const view *of, int64_t index) {
 }
 
 typedef void block_product(const contract_job *job, product_tile block, ptrdiff_t rows,
-                           ptrdiff_t columns);
+                           ptrdiff_t columns, char *scratch);
 
-INLINE bool run_blocks(block_product *multiply, const contract_job *job, int64_t first,
-                       int64_t end) {
+INLINE bool run_blocks(block_product *multiply, const contract_job *job, int64_t first, int64_t end,
+                       char *scratch) {
   const int32_t rank = job->rank;
   for (int64_t task = first; task < end; task++) {
     int64_t index = 0, row = 0, column = 0;
@@ -144,14 +157,14 @@ INLINE bool run_blocks(block_product *multiply, const contract_job *job, int64_t
                       .panel_stride = job->panel_stride,
                       .c_row = job->c->strides[rank]};
     t.a = matrix_of(job, job->a, index) + row * t.a_row;
-    t.b = matrix_of(job, job->b, index) + (size_t)column * SIZE / PANEL_BYTES * t.panel_stride;
+    t.b = matrix_of(job, job->b, index) + column_offset(job, column);
     t.c = matrix_of(job, job->c, index) + row * t.c_row + column * SIZE;
     if (job->addend) {
       t.addend_row = job->addend->strides[rank];
       t.addend = matrix_of(job, job->addend, index) + row * t.addend_row + column * SIZE;
     }
     multiply(job, t, least_of(job->m - row, CONTRACT_ROWS),
-             least_of(job->n - column, job->block_columns));
+             least_of(job->n - column, job->block_columns), scratch);
   }
   return true;
 }
@@ -175,6 +188,5 @@ static bool lone_row_run(const void *untyped, int64_t first, int64_t end, char *
 }
 
 static bool contract_run(const void *job, int64_t first, int64_t end, char *scratch) {
-  (void)scratch;
-  return run_blocks(multiply_block, job, first, end);
+  return run_blocks(multiply_block, job, first, end, scratch);
 }

@@ -49,7 +49,8 @@ INLINE void dot_strip(product_tile t, ptrdiff_t rows, const int wide) {
 }
 
 static void multiply_dots(const contract_job *job, product_tile t, ptrdiff_t rows,
-                          ptrdiff_t columns) {
+                          ptrdiff_t columns, char *scratch) {
+  (void)scratch;
   t.terms = job->k;
   t.relu = job->relu;
   for (ptrdiff_t wide; columns > 0; columns -= wide) {
@@ -70,6 +71,5 @@ static void multiply_dots(const contract_job *job, product_tile t, ptrdiff_t row
 }
 
 static bool dots_run(const void *job, int64_t first, int64_t end, char *scratch) {
-  (void)scratch;
-  return run_blocks(multiply_dots, job, first, end);
+  return run_blocks(multiply_dots, job, first, end, scratch);
 }

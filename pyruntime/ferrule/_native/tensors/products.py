@@ -130,6 +130,14 @@ def _matrices(
     return p.reshape(node, (*batch, product(inner[: len(rows)]), product(inner[len(rows) :])))
 
 
+def _varying_factor(steps: Steps, view: View, groups: Sequence[Sequence[int]]) -> View:
+    """The step itself transposes one whose terms are adjacent, a strip at a time."""
+    grouped = _grouped(view, *groups)
+    if grouped is not None and grouped.strides[-2] == 1 and grouped.strides[-1] != 0:
+        return grouped
+    return _arranged(steps, view, groups, adjacent=True)
+
+
 def _is_better_as_dots(view: View, terms: Sequence[int], columns: Sequence[int]) -> bool:
     """Only the weights decide, since it changes the order of a sum and the batch must not."""
     depth, count = (math.prod(numbers([view.shape[i] for i in axes])) for axes in (terms, columns))
@@ -190,7 +198,7 @@ def emit_contract(
             inner = form.shape[-3], matrices.shape[-2], form.shape[-1]
         operands.append(packing.stored(form).expanded((*(b.shape[i] for i in outer), *inner)))
     else:
-        operands.append(_arranged(steps, b, [*each, terms, columns], adjacent=True))
+        operands.append(_varying_factor(steps, b, [*each, terms, columns]))
     if addend is not None:
         operands.append(_arranged(steps, addend, [*each, [], columns], adjacent=True))
 

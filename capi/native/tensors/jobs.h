@@ -206,6 +206,7 @@ typedef struct conv_job {
   bool fetches_ahead;         /* x is too large to be in the second cache */
   bool fetches_result;        /* and so is y */
   bool by_rows;               /* each row of a tile is a line, not the whole tile */
+  bool by_stacks;             /* and several rows at once share the inputs that they load */
   bool is_direct;             /* a line lies in y as in the patch, so sums go straight there */
   bool reads_in_place;        /* x itself serves as the patch */
   map_instruction activation; /* any other than ReLU */

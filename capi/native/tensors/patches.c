@@ -16,6 +16,9 @@ enum {
 
 static const double ABSURD_BYTES = 0x1p40;
 
+/* Of the time that rows take one by one. */
+static const double STACKED_SHARE = 0.6;
+
 /* The axes of a view that make the grid, the batch first. */
 static int32_t view_axis(int32_t axis) { return axis ? axis + 1 : 0; }
 
@@ -68,6 +71,13 @@ static bool can_read_in_place(const conv_job *job) {
   return job->x->strides[CONV_AXES] == (int64_t)dtype_size(job->x->dtype);
 }
 
+/* With one output, as in a depthwise layer, each multiply-add would need a load of its own. */
+static bool suits_stacks(const conv_job *job) {
+  const conv_axis *down = &job->axes[CONV_AXES - 2];
+  return job->outputs == 1 && job->channels == 1 && down->taps > 1 && down->stride == 1 &&
+         down->dilation == 1 && down->phases == 1 && down->tile > 1;
+}
+
 /* Rows waste the rest of their last vector, and a flat line the cells between its rows. But rows go
  * straight to y and may need no patch. Costs are in multiply-adds for each cell of the tile. */
 static void choose_lines(conv_job *job, int32_t lanes, double span, int64_t flat_length) {
@@ -82,8 +92,9 @@ static void choose_lines(conv_job *job, int32_t lanes, double span, int64_t flat
       job->outputs * terms * parts_of(row->tile, lanes) * lanes / row->tile + copy * needs_patch;
   /* Few outputs need many vectors to keep the multipliers busy. */
   const int64_t shortest = row->extent - (row->tiles - 1) * row->tile;
-  job->by_rows = shortest >= (job->outputs < 4 ? 6 : 2) * lanes && rows < flat;
-  job->cell_cost = job->by_rows ? rows : flat;
+  job->by_stacks = suits_stacks(job) && rows * STACKED_SHARE < flat;
+  job->by_rows = job->by_stacks || (shortest >= (job->outputs < 4 ? 6 : 2) * lanes && rows < flat);
+  job->cell_cost = job->by_stacks ? rows * STACKED_SHARE : job->by_rows ? rows : flat;
   job->is_direct = job->by_rows || is_direct;
   job->reads_in_place = job->by_rows && !needs_patch;
 }

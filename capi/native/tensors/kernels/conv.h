@@ -147,6 +147,83 @@ INLINE const char *in_panels(const view *panels, int64_t group, int64_t output) 
          output / CONV_PANEL * panels->strides[1] + output % CONV_PANEL * SIZE;
 }
 
+enum { STACK_ROWS = 4, STACK_VECTORS = REGISTERS / 8 };
+
+/* One output of a group with one channel, for up to STACK_ROWS rows. A vector of the input serves
+ * each of them that it reaches, and they still add their terms in order. */
+INLINE void convolve_stack(const conv_job *job, const conv_line *line, ptrdiff_t rows,
+                           const int vectors, ptrdiff_t last_lanes) {
+#define EACH_SUM(...)                                           \
+  UNROLLED for (int r = 0; r < STACK_ROWS; r++) {               \
+    UNROLLED for (int v = 0; v < vectors; v++) { __VA_ARGS__; } \
+  }
+#define WEIGHT(start, term) splat(load_real(start + (term) * CONV_PANEL * SIZE))
+  const ptrdiff_t tall = job->axes[2].taps, wide = job->axes[3].taps, *shifts = line->shifts;
+  vec sums[STACK_ROWS][STACK_VECTORS], x[STACK_VECTORS];
+  EACH_SUM(sums[r][v] = splat(0))
+  for (ptrdiff_t first = 0; first < line->terms; first += tall * wide) {
+    for (ptrdiff_t j = 0; j < rows + tall - 1; j++) {
+      const char *input = line->patch + j * job->axes[2].pitch * SIZE;
+      for (ptrdiff_t term = first; term < first + wide; term++) {
+        UNROLLED for (int v = 0; v < vectors; v++) x[v] =
+            load_once(input + shifts[term] + v * VECTOR_BYTES);
+        UNROLLED for (int r = 0; r < STACK_ROWS; r++) {
+          if ((size_t)(j - r) >= (size_t)tall) continue;
+          const vec weight = WEIGHT(line->weights, term + (j - r) * wide);
+          UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] =
+              multiply_add(weight, x[v], sums[r][v]);
+        }
+      }
+    }
+  }
+  EACH_SUM(sums[r][v] += WEIGHT(line->finish, 0))
+  if (line->relu) EACH_SUM(sums[r][v] = at_least(sums[r][v], splat(0)))
+  if (line->rescales) {
+    EACH_SUM(sums[r][v] =
+                 multiply_add(sums[r][v], WEIGHT(line->finish, 1), WEIGHT(line->finish, 2)))
+  }
+  char *const target = line->target;
+  const ptrdiff_t pitch = job->y->strides[3];
+  EACH_SUM(if (r < rows) store_some(target + r * pitch + v * VECTOR_BYTES, sums[r][v],
+                                    v + 1 < vectors ? LANES : last_lanes))
+#undef WEIGHT
+#undef EACH_SUM
+}
+
+static void convolve_stack_along(const conv_job *job, conv_line line, ptrdiff_t rows,
+                                 ptrdiff_t length) {
+  for (ptrdiff_t vectors; length > 0; length -= vectors * LANES) {
+    const ptrdiff_t left = (size_t)(length + LANES - 1) / LANES;
+    /* A last strip of one vector would wait on its sums. */
+    vectors = left == STACK_VECTORS + 1 ? (left + 1) / 2 : least_of(left, STACK_VECTORS);
+    const ptrdiff_t last_lanes = least_of(length - (vectors - 1) * LANES, LANES);
+    UNROLLED for (int count = 1; count <= STACK_VECTORS; count++) {
+      if (vectors == count) convolve_stack(job, &line, rows, count, last_lanes);
+    }
+    line.patch += vectors * VECTOR_BYTES, line.target += vectors * VECTOR_BYTES;
+  }
+}
+
+static void convolve_stacks(const conv_job *job, const conv_tile *tile, conv_line line,
+                            char *slope) {
+  const conv_axis *axes = job->axes;
+  const int64_t *strides = job->y->strides, rows = tile->extents[2], length = tile->extents[3];
+  const char *const patch = line.patch;
+  for (int64_t b = 0; b < tile->extents[0]; b++) {
+    for (int64_t k = 0; k < tile->extents[1]; k++) {
+      const lane result = {tile->y + b * strides[0] + k * strides[2], strides[3], VECTOR_BYTES};
+      for (int64_t j = 0; j < rows; j += STACK_ROWS) {
+        line.patch = patch + (b * axes[0].pitch + k * axes[1].pitch + j * axes[2].pitch) * SIZE;
+        line.target = result.start + j * result.line;
+        convolve_stack_along(job, line, least_of(rows - j, STACK_ROWS), length);
+      }
+      if (job->activation.code == CODE_COPY) continue;
+      job->activation.function(&job->activation, (lane[]){result, result, {slope, 0, 0}}, rows,
+                               length);
+    }
+  }
+}
+
 /* Adds the patch's channels, from `channel` on, to the sums of the tile's run of outputs. */
 INLINE void convolve_patch(const conv_job *job, const conv_tile *tile, int64_t channel,
                            conv_line line, char *sums) {
@@ -170,7 +247,9 @@ INLINE void convolve_patch(const conv_job *job, const conv_tile *tile, int64_t c
         in_panels(job->weights, tile->group, output) + channel * job->taps * CONV_PANEL * SIZE;
     line.finish = is_last ? in_panels(job->finish, tile->group, output) : NULL;
     line.ahead_channels = line.ahead ? least_of(share, channels - done / CONV_OUTPUTS * share) : 0;
-    if (job->by_rows) {
+    if (job->by_stacks) {
+      convolve_stacks(job, tile, line, slope);
+    } else if (job->by_rows) {
       convolve_rows(job, tile, line, count, own, is_direct ? y : NULL, slope);
     } else {
       convolve_line(job, &line, count, tile->flat_length, own, is_direct ? y : NULL, slope);

@@ -1,9 +1,11 @@
-"""Sorting, running totals and integer arithmetic are exact on each of the ways that they take."""
+"""Sorting, running totals, casts and products are exact on each of the ways that they take."""
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
-from native.calls import SPECIAL, assert_same_bits, formula, in_torch, random
+from native.calls import SPECIAL, assert_native, assert_same_bits, formula, in_torch, random
 
 #: Few and many lines, short and long, and across the ends of vectors and strips.
 SHAPES = [(1, 7), (3, 64), (17, 65), (37, 300), (70, 33), (2, 5000), (19, 4200)]
@@ -85,3 +87,36 @@ def test_an_input_gives_the_same_bits_wherever_it_lies_and_is_left_alone(load):
     for each in (x, misaligned, np.repeat(x, 2, 1)[:, ::2], x):
         assert_same_bits(model(each), expected)
     assert_same_bits(x, kept)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_product_across_two_batches_has_the_same_bits_in_any_part(load, dtype):
+    module = formula("a @ b.t()", "a, b")
+    model = load(module)
+    for depth in (3, 64, 700):
+        a, b = random(101, depth, dtype=dtype), random(600, depth, dtype=dtype, seed=1)
+        assert_native(model, module, a, b)
+        for rows, columns in [(1, 600), (2, 1), (7, 17), (101, 130)]:
+            assert_same_bits(model(a[-rows:], b[-columns:]), model(a, b)[-rows:, -columns:])
+
+
+@pytest.mark.parametrize(
+    ("taps", "options", "activation"),
+    [
+        ((3, 3), {}, nn.ReLU),
+        ((7, 7), {}, nn.Tanh),
+        ((2, 5), {"dilation": (1, 2)}, nn.Identity),
+        ((3, 3), {"stride": (1, 2), "padding": 1}, nn.Identity),
+        ((2, 3, 3), {"padding": (0, 1, 1)}, nn.SiLU),
+    ],
+)
+def test_a_depthwise_cell_has_the_same_bits_in_a_row_as_in_a_field(load, taps, options, activation):
+    conv = getattr(nn, f"Conv{len(taps)}d")(3, 3, taps, groups=3, **options)
+    module = torch.jit.script(nn.Sequential(conv, activation()))
+    model = load(module)
+    for grid in [(9, 11), (13, 24), (18, 83), (50, 140)]:
+        x = random(2, 3, *(3, *grid)[-len(taps) :])
+        x[0, 1, ..., 1, 5] = np.inf
+        assert_native(model, module, x)
+        first_row = model(x[..., : taps[-2], :])[..., :1, :]
+        assert_same_bits(first_row, model(x)[..., :1, :])

@@ -53,7 +53,8 @@ division divide_call(const stage_header *header, const int64_t *sizes, int32_t t
     if (cut->symbol < 0 || sizes[cut->symbol] - cut->margin < 2) continue;
     plan.cut = way;
     plan.rows = sizes[cut->symbol] - cut->margin;
-    (way == CUT_ROWS ? divide_rows : divide_bands)(&plan, cut->least_rows,
+    const int64_t least_rows = least_of(most_of(sizes[cut->least_rows], 1), INT32_MAX);
+    (way == CUT_ROWS ? divide_rows : divide_bands)(&plan, least_rows,
                                                    most_of(sizes[cut->row_bytes], 1));
     plan.chunks = parts_of(plan.rows, plan.chunk);
     break;

@@ -24,7 +24,7 @@
 typedef struct {
   int64_t symbol; /* or -1 if there is no such way */
   int64_t margin;
-  int64_t least_rows; /* that make a chunk efficient */
+  int64_t least_rows; /* a size: so many make a chunk efficient */
   int64_t row_bytes;  /* a size: one row's scratch */
 } stage_cut;
 

@@ -39,7 +39,7 @@ static bool valid_sizes(const stage *stage, int64_t number) {
   bool valid = within(header->cost, early);
   for (const stage_cut *cut = header->cuts; valid && cut < header->cuts + CUT_COUNT; cut++) {
     valid = cut->symbol >= -1 && cut->symbol < header->symbols && within(cut->margin, MAX_COUNT) &&
-            cut->least_rows > 0 && cut->least_rows < MAX_COUNT && within(cut->row_bytes, early);
+            within(cut->least_rows, early) && within(cut->row_bytes, early);
   }
   for (int64_t i = 0; valid && i < header->symbols; i++) {
     stage_symbol symbol = stage->symbols[i];

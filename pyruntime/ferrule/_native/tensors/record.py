@@ -160,9 +160,12 @@ class _StageWriter:
     def cuts(self, scratch: Size, cost: Size) -> list[int]:
         """A stage_cut for the rows, and one for the band."""
         row, band, symbols = self.stage.row_symbol, self.stage.band, list(self.size.symbols)
-        rows = bands = [-1, 0, 1, self.size(0)]
+        rows = bands = [-1, 0, self.size(1), self.size(0)]
         if row is not None:
-            rows = [symbols.index(row), 0, self.least_rows(), self.size(self.for_one_row(scratch))]
+            # Each chunk makes anew all that does not run along the rows, so that must be its lesser part.
+            one_row, shared = self.for_one_row(scratch), _with_extent(scratch, row, 0)
+            enough = sizes.larger(self.least_rows(), shared // sizes.larger(one_row - shared, 1))
+            rows = [symbols.index(row), 0, self.size(enough), self.size(one_row)]
         if band is not None:
 
             def for_lines(size: Size, count: int) -> Size:
@@ -172,7 +175,7 @@ class _StageWriter:
             repeated = max(one / max(two - one, 1) - 1, 0)  # lines' worth, in each band
             least = min(int(repeated / _REPEATED_SHARE) + 1, _MOST_LINES)
             line_bytes = self.size(for_lines(scratch, 2) - for_lines(scratch, 1))
-            bands = [symbols.index(band.symbol), band.margin, least, line_bytes]
+            bands = [symbols.index(band.symbol), band.margin, self.size(least), line_bytes]
         return rows + bands
 
     def port(self, port: StagePort) -> list[int]:

@@ -11,17 +11,40 @@ typedef struct {
   ptrdiff_t length, walked_step, picked_step, index_step;
 } indexed_line;
 
-static inline indexed_line line_of(const indexed_job *job, int64_t task) {
+/* The line of a task, and where that lies along the outer axes. */
+typedef struct {
+  indexed_line line;
+  int64_t position[FERRULE_MAX_RANK];
+} line_cursor;
+
+static inline void move_along(const indexed_job *job, line_cursor *at, int32_t axis,
+                              int64_t count) {
+  at->position[axis] += count;
+  at->line.walked += count * job->walked->strides[axis];
+  at->line.picked += count * job->picked_strides[axis];
+  at->line.index += count * job->index->strides[axis];
+}
+
+static inline void start_at(const indexed_job *job, line_cursor *at, int64_t task) {
   const view *walked = job->walked, *index = job->index;
   const int32_t last = walked->rank - 1;
-  return (indexed_line){
-      address_of(walked->at) + offset_within(task, last, walked->shape, walked->strides),
-      address_of(job->picked->at) + offset_within(task, last, walked->shape, job->picked_strides),
-      address_of(index->at) + offset_within(task, last, walked->shape, index->strides),
-      walked->shape[last],
-      walked->strides[last],
-      job->picked_strides[last],
-      index->strides[last]};
+  at->line =
+      (indexed_line){address_of(walked->at), address_of(job->picked->at), address_of(index->at),
+                     walked->shape[last],    walked->strides[last],       job->picked_strides[last],
+                     index->strides[last]};
+  for (int32_t axis = last - 1; axis >= 0; task /= walked->shape[axis--]) {
+    at->position[axis] = 0;
+    move_along(job, at, axis, task % walked->shape[axis]);
+  }
+}
+
+/* Lines are often so short that a division for each would take longer than their elements. */
+static inline void advance(const indexed_job *job, line_cursor *at) {
+  for (int32_t axis = job->walked->rank - 2; axis >= 0; axis--) {
+    const bool wraps = at->position[axis] + 1 == job->walked->shape[axis];
+    move_along(job, at, axis, wraps ? -at->position[axis] : 1);
+    if (!wraps) return;
+  }
 }
 
 /* NULL if the index is out of range. */
@@ -35,17 +58,22 @@ static inline bool is_one_run(const indexed_line *line, ptrdiff_t size) {
   return line->index_step == 0 && line->walked_step == size && line->picked_step == size;
 }
 
-/* `job` is a copy, which the compiler need not read again after each store. */
-static inline bool gather_line(const indexed_job job, const indexed_line line, const size_t size) {
-  const bool is_run = is_one_run(&line, size);
-  for (ptrdiff_t i = 0; i < line.length; i++) {
-    const char *source = pick(&job, &line, i);
-    if (!source) return false;
-    if (is_run) {
-      memmove(line.walked, source, line.length * size);
-      break;
+/* The job is a copy, which the compiler need not read again after each store. */
+static inline bool gather_lines(const indexed_job job, int64_t first, int64_t end,
+                                const size_t size) {
+  line_cursor at;
+  for (start_at(&job, &at, first); first < end; first++, advance(&job, &at)) {
+    const indexed_line line = at.line;
+    const bool is_run = is_one_run(&line, size);
+    for (ptrdiff_t i = 0; i < line.length; i++) {
+      const char *source = pick(&job, &line, i);
+      if (!source) return false;
+      if (is_run) {
+        memmove(line.walked, source, line.length * size);
+        break;
+      }
+      memmove(line.walked + i * line.walked_step, source, size);
     }
-    memmove(line.walked + i * line.walked_step, source, size);
   }
   return true;
 }
@@ -53,12 +81,8 @@ static inline bool gather_line(const indexed_job job, const indexed_line line, c
 bool gather_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)scratch;
   const indexed_job *job = untyped;
-  const bool is_narrow = job->walked->dtype == FERRULE_REAL32;
-  for (int64_t task = first; task < end; task++) {
-    const indexed_line line = line_of(job, task);
-    if (!(is_narrow ? gather_line(*job, line, 4) : gather_line(*job, line, 8))) return false;
-  }
-  return true;
+  return job->walked->dtype == FERRULE_REAL32 ? gather_lines(*job, first, end, 4)
+                                              : gather_lines(*job, first, end, 8);
 }
 
 #define SCATTERS(X)                                               \
@@ -75,21 +99,25 @@ bool gather_run(const void *untyped, int64_t first, int64_t end, char *scratch) 
   X(FERRULE_INT64, CODE_INTEGER_maximum, int64_t, b > a ? b : a)  \
   X(FERRULE_INT64, CODE_INTEGER_minimum, int64_t, b < a ? b : a)
 
-typedef bool line_scatter(const indexed_job *job, const indexed_line *line);
+typedef bool line_scatter(const indexed_job *job, int64_t first, int64_t end);
 
-#define DEFINE_SCATTER(dtype, code, type, result)                                          \
-  static bool scatter_##dtype##_##code(const indexed_job *job, const indexed_line *line) { \
-    const ptrdiff_t run = is_one_run(line, sizeof(type)) ? line->length : 1;               \
-    for (ptrdiff_t i = 0; i < line->length; i += run) {                                    \
-      type *target = (type *)pick(job, line, i);                                           \
-      const type *source = (const type *)(line->walked + i * line->walked_step);           \
-      if (!target) return false;                                                           \
-      for (ptrdiff_t k = 0; k < run; k++) {                                                \
-        type a = target[k], b = source[k];                                                 \
-        target[k] = result;                                                                \
-      }                                                                                    \
-    }                                                                                      \
-    return true;                                                                           \
+#define DEFINE_SCATTER(dtype, code, type, result)                                            \
+  static bool scatter_##dtype##_##code(const indexed_job *job, int64_t first, int64_t end) { \
+    line_cursor at;                                                                          \
+    for (start_at(job, &at, first); first < end; first++, advance(job, &at)) {               \
+      const indexed_line line = at.line;                                                     \
+      const ptrdiff_t run = is_one_run(&line, sizeof(type)) ? line.length : 1;               \
+      for (ptrdiff_t i = 0; i < line.length; i += run) {                                     \
+        type *target = (type *)pick(job, &line, i);                                          \
+        const type *source = (const type *)(line.walked + i * line.walked_step);             \
+        if (!target) return false;                                                           \
+        for (ptrdiff_t k = 0; k < run; k++) {                                                \
+          type a = target[k], b = source[k];                                                 \
+          target[k] = result;                                                                \
+        }                                                                                    \
+      }                                                                                      \
+    }                                                                                        \
+    return true;                                                                             \
   }
 SCATTERS(DEFINE_SCATTER)
 
@@ -105,12 +133,7 @@ bool scatter_knows(int32_t dtype, int64_t code) { return scatter_for(dtype, code
 bool scatter_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)scratch;
   const indexed_job *job = untyped;
-  line_scatter *scatter = scatter_for(job->walked->dtype, job->code);
-  for (int64_t task = first; task < end; task++) {
-    const indexed_line line = line_of(job, task);
-    if (!scatter(job, &line)) return false;
-  }
-  return true;
+  return scatter_for(job->walked->dtype, job->code)(job, first, end);
 }
 
 bool iota_run(const void *untyped, int64_t first, int64_t end, char *scratch) {

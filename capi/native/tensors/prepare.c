@@ -403,14 +403,14 @@ enum { MOST_INSERTED = 64, MOST_IN_NETWORK = 4096 };
 
 static bool prepare_sort(step_draft *draft) {
   const view *to = draft->operands, *from = to + 1;
-  if (!(takes(draft, 2, 1) || takes(draft, 2, 2)) || !to->rank || to->rank != from->rank ||
+  if (!takes(draft, 2, 2) || !to->rank || to->rank != from->rank ||
       !same_extents(to, from, to->rank - 1) || to->dtype != FERRULE_INT64 ||
       from->dtype != draft->dtype) {
     return false;
   }
   NEW_JOB(sort_job, job);
   if (!elements_of(to, to->rank)) return finish(draft, radix_sort_run, 0, 0, 0);
-  const int64_t first_rank = draft->parameter_count == 2 ? draft->parameters[1] : 0;
+  const int64_t first_rank = draft->parameters[1];
   const int64_t length = from->shape[to->rank - 1], count = elements_of(from, from->rank);
   if (first_rank < 0 || first_rank > length - to->shape[to->rank - 1]) return false;
   const int64_t end_rank = first_rank + to->shape[to->rank - 1], lanes = kernels_of(draft)->lanes;

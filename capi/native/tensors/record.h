@@ -102,8 +102,8 @@ typedef struct {
  *           stride, dilation and the padding before it.
  * gather    to, from, index. Parameters: the axis, the text of failure.
  * scatter   to, from, index. Parameters: the same, and the code that combines.
- * sort      to, from; along the last axis. Parameters: whether it descends and, if `to` is to
- *           start with another than the first of the sorted, that one's rank.
+ * sort      to, from; along the last axis. Parameters: whether it descends, and the rank at
+ *           which `to` starts. That may be shorter than `from`.
  * check     a scalar that must not be 0. Parameter: the text of failure.
  * scan      Parameters: turns, the count of following steps that are its body, its first
  *           window, and the count of windows.

@@ -120,3 +120,12 @@ def test_a_depthwise_cell_has_the_same_bits_in_a_row_as_in_a_field(load, taps, o
         assert_native(model, module, x)
         first_row = model(x[..., : taps[-2], :])[..., :1, :]
         assert_same_bits(first_row, model(x)[..., :1, :])
+
+
+@pytest.mark.parametrize("width", [2, 3, 5, 8])
+def test_distances_between_all_pairs_match_torch_and_have_the_bits_of_any_part(load, width):
+    code = "(x[:, None] - self.points).pow(2).sum(2).sqrt().topk(3, largest=False)[0]"
+    module = formula(f"assert x.dim() == 2; {code}", points=torch.randn(70, width))
+    model, x = load(module), random(50, width)
+    assert_native(model, module, x)
+    assert_same_bits(model(x[-1:]), model(x)[-1:])

@@ -22,7 +22,7 @@ from ferrule._native.ir import Node, Program, families, sizes
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.sizes import Symbol
 from ferrule._native.passes.bands import Band
-from ferrule._native.tensors import products
+from ferrule._native.tensors import pairwise, products
 from ferrule._native.tensors.placement import stored_dtype
 from ferrule._native.tensors.record import Stage, StagePort, write_record
 from ferrule._native.tensors.scheduler import Scheduler
@@ -39,6 +39,8 @@ def _as_steps_take_it(node: Node, inputs: Sequence[Node]) -> Node | None:
     # The extreme of no reals is infinite, which is no truth value.
     if node.op == "reduce" and node.dtype == "bool":
         return p.reduce(node["how"], p.cast(inputs[0], "float32"), node["axes"]) > 0
+    if node.op == "reduce" and node["how"] == "sum":
+        return pairwise.written_out(inputs[0], node["axes"])
     if node.op == "scatter" and node.dtype == "bool":
         how = {"sum": "max", "product": "min"}.get(node["how"], node["how"])
         count = node.shape[node["axis"]]

@@ -56,7 +56,8 @@ def emit_sort(steps: Steps, node: Node, x: View, users: Sequence[Node | None]) -
     result = steps.fresh("int64", replaced(node.shape, axis, count), order)
     to, source = merge_axes([result.permuted(order), x.permuted(order)], [node.rank - 1])
     parameters = [int(node["descending"]), start]
-    steps.add(Step("sort", [to], [source], parameters, x.dtype, node.count * (32 * ELEMENT_COST)))
+    cost, lines = node.count * (32 * ELEMENT_COST), product(to.shape[:-1])
+    steps.add(Step("sort", [to], [source], parameters, x.dtype, cost, lines))
     return result._replace(offset=-start * result.strides[axis], shape=node.shape)
 
 

@@ -23,8 +23,8 @@ _NUMBER, _ADD, _MULTIPLY, _DIVIDE, _MAX = range(5)
 _RELATIONS = ("==", "!=", ">=")
 _SCRATCH, _FORM, _WINDOW = range(3)
 
-#: How many rows should share each weight while it is in a register or the first cache.
-_WEIGHT_USES = 24
+#: How many lines of a product or a sort should go through it together.
+_LINES_ABREAST = 24
 #: The elements of an input that should lie together in a chunk.
 _LEAST_RUN = 48
 #: Of a band's work, how much may go to cells that its neighbour computes too.
@@ -138,8 +138,8 @@ class _StageWriter:
         return _with_extent(size, self.stage.row_symbol, 1)
 
     def least_rows(self) -> int:
-        """Enough that the weights of every costly product are used several times over, and that a
-        chunk of an inner axis is whole vectors and cache lines."""
+        """Enough for every costly product and sort, and that a chunk of an inner axis is whole
+        vectors and cache lines."""
         total, least = typical(self.for_one_row(sum(step.cost for step in self.stage.steps))), 1
         for port in self.stage.inputs:
             axis = _axis_of(port.view, self.stage.row_symbol)
@@ -147,13 +147,10 @@ class _StageWriter:
                 least = max(least, _LEAST_RUN // max(typical(port.view.strides[axis]), 1))
         for outer in self.stage.steps:
             for step in memory.flattened([outer]):
-                if (
-                    step.weight_uses is not None
-                    and typical(self.for_one_row(outer.cost)) * 16 > total
-                ):
+                if step.lines is not None and typical(self.for_one_row(outer.cost)) * 16 > total:
                     least = max(
                         least,
-                        -(-_WEIGHT_USES // max(typical(self.for_one_row(step.weight_uses)), 1)),
+                        -(-_LINES_ABREAST // max(typical(self.for_one_row(step.lines)), 1)),
                     )
         return least
 

@@ -58,8 +58,8 @@ class Step:
     dtype: str = "float32"
     #: Roughly, in real32 multiply-adds.
     cost: Size = 0
-    #: How many rows share each weight that it reads, if that matters.
-    weight_uses: Size | None = None
+    #: How many lines it can take abreast, if that matters: to share a weight, or to fill a vector.
+    lines: Size | None = None
     may_fail: bool = False
     #: Of a scan.
     body: list[Step] = field(default_factory=list)

@@ -12,11 +12,13 @@
 enum {
   PANEL = PANEL_BYTES / SIZE,
   PANEL_VECTORS = PANEL_BYTES / VECTOR_BYTES,
-  /* A layer is narrow if its outputs fit in this many vectors. */
-  NARROW_VECTORS = PANEL_VECTORS == 1 ? 2 : 4,
+  /* A layer is narrow if its outputs fit in this many vectors, which are as many outputs in each
+     set. */
+  NARROW_VECTORS = 2 * PANEL_VECTORS,
   /* Register tiles of the rows layout: one item by many vectors, or several items by a few. */
   LONE_VECTORS = 8,
   TILE_VECTORS = REGISTERS == 32 || PANEL_VECTORS == 4 ? 4 : 2,
+  NARROW_TILE_VECTORS = PANEL_VECTORS == 1 ? 2 : 4,
   TILE_ITEMS = REGISTERS == 16 && PANEL_VECTORS == 4 ? 2 : 4,
   /* The register tile of the block layout is BLOCK_VECTORS by this many outputs, */
   TILE_OUTPUTS = REGISTERS / 4,
@@ -149,12 +151,12 @@ APART void dense_lone_wide(const plan_step *step, const frame *frame) {
 }
 
 INLINE void items_tile(const tile *t, ptrdiff_t vectors, const int chains, const int items){
-    WITH_CONSTANT(vectors, (chains == 2 ? NARROW_VECTORS : TILE_VECTORS), rows_tile, t, chains,
+    WITH_CONSTANT(vectors, (chains == 2 ? NARROW_TILE_VECTORS : TILE_VECTORS), rows_tile, t, chains,
                   items)}
 
 /* The last vector of an item may run over into the next item, so those vectors go first. */
 INLINE void dense_items(const tile *all, ptrdiff_t items, ptrdiff_t vectors, const int chains) {
-  const ptrdiff_t tile_vectors = chains == 2 ? NARROW_VECTORS : TILE_VECTORS;
+  const ptrdiff_t tile_vectors = chains == 2 ? NARROW_TILE_VECTORS : TILE_VECTORS;
   const ptrdiff_t tile_items = TILE_ITEMS * TILE_VECTORS / tile_vectors / chains;
   ptrdiff_t groups = (vectors + tile_vectors - 1) / tile_vectors;
   for (ptrdiff_t turn = 0; turn < groups; turn++) {

@@ -127,8 +127,11 @@ def test_conditions_on_the_batch_become_bounds_or_rule_the_variant_out():
 
 
 def test_a_long_sum_is_accurate():
-    program = program_of(lambda x: reductions.total(x, [1]), ["batch", 20_000], dtype="float32")
-    found, expected = run(program, 101325 + random(3, 20_000))
+    def total(x):
+        return reductions.total(p.concat([x, x], 1), [1])
+
+    program = program_of(total, ["batch", 10_000], dtype="float32")
+    found, expected = run(program, 101325 + random(3, 10_000))
     np.testing.assert_allclose(found, expected, rtol=3e-7)
 
 

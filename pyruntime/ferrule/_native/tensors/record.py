@@ -159,7 +159,7 @@ class _StageWriter:
         row, band, symbols = self.stage.row_symbol, self.stage.band, list(self.size.symbols)
         rows = bands = [-1, 0, self.size(1), self.size(0)]
         if row is not None:
-            # Each chunk makes anew all that does not run along the rows, so that must be its lesser part.
+            # Each chunk repeats what does not run along the rows, which must be its lesser part.
             one_row, shared = self.for_one_row(scratch), _with_extent(scratch, row, 0)
             enough = sizes.larger(self.least_rows(), shared // sizes.larger(one_row - shared, 1))
             rows = [symbols.index(row), 0, self.size(enough), self.size(one_row)]

@@ -89,6 +89,17 @@ def long_sums():
     return formula(code, narrow=torch.randn(2100, 5))
 
 
+def other_steps():
+    code = """
+assert x.size(1) == 360
+g, k = x.view(-1, 2, 9, 20), (x * 1e3).long()
+ranks = [x.topk(5)[0], x.round().sort(stable=True)[1].to(x.dtype), x.median(1, True)[0]]
+sums = [g.cumsum(2), g.cumsum(3), g.sum(2), g @ g.transpose(2, 3), self.depthwise(g)]
+torch.cat(ranks + [each.flatten(1) for each in sums] + [(k % 7 + k // 9).to(x.dtype)], 1)
+"""
+    return formula(code, depthwise=torch.nn.Conv2d(2, 2, 3, padding=1, groups=2))
+
+
 class Runs:
     """Plans with their inputs, which `run_plans.c` runs."""
 
@@ -129,8 +140,9 @@ def runs(tmp_path_factory, cases):  # noqa: F811
         for name in ("special", "extreme", "drawn", "whole"):
             x = pairs_of(name, dtype)
             runs.add(name, functions.plan_for(x), x, len(FUNCTIONS))
-        module, x = long_sums().to(getattr(torch, dtype)), random(19, 2100, dtype=dtype)
-        runs.add("sums", lower_torchscript(module).plan_for(x), x, in_torch(module, x).shape[1])
+        for name, make, width in [("sums", long_sums, 2100), ("steps", other_steps, 360)]:
+            module, x = make().to(getattr(torch, dtype)), random(19, width, dtype=dtype)
+            runs.add(name, lower_torchscript(module).plan_for(x), x, in_torch(module, x).shape[1])
     return runs
 
 

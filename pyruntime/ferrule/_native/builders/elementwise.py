@@ -9,6 +9,8 @@ import functools
 import math
 from typing import Callable
 
+import numpy as np
+
 from ferrule._native.ir import Node, Operand, facts
 from ferrule._native.ir import primitives as p
 
@@ -46,6 +48,11 @@ def is_literal(x: Node, value: float) -> bool:
     while x.op in ("expand", "reshape"):
         x = x.inputs[0]
     return x.op == "constant" and x.count == 1 and x.graph.value(x).item() == value
+
+
+def guided(value: Node, guide: Node) -> Node:
+    """`value` with the derivative of `guide`. A plan without derivatives computes no guide."""
+    return p.apply("guided", value, guide) if value.is_real else value
 
 
 def clamp(x: Node, least: Operand | None = None, most: Operand | None = None) -> Node:
@@ -180,7 +187,9 @@ def mish(x: Node) -> Node:
 
 
 def hard_sigmoid(x: Node) -> Node:
-    return saturate(x + 3, 0, 6) / 6
+    """torch's slope is a sixth in float32, whatever the dtype."""
+    ramp = saturate(x + 3, 0, 6)
+    return guided(ramp / 6, ramp * float(np.float32(1 / 6)))
 
 
 def hard_swish(x: Node) -> Node:

@@ -7,7 +7,7 @@ from typing import Mapping
 import numpy as np
 
 from ferrule._native.builders import shapes
-from ferrule._native.builders.elementwise import Check, equal, is_literal, where
+from ferrule._native.builders.elementwise import Check, equal, guided, is_literal, where
 from ferrule._native.errors import Misfit
 from ferrule._native.ir import Node, Operand, Size, sizes
 from ferrule._native.ir import primitives as p
@@ -90,9 +90,13 @@ def scatter(base: Node, index: Node, values: Node, axis: int, how: str | None = 
     order = p.expand(shapes.positions(index, axis), index.shape)
     last = p.scatter("max", order, index, axis, extent)
     if p.unexpanded(values).shape[axis] == 1:
-        return where(last >= 0, p.unexpanded(values), base)
-    source = where(last >= 0, p.apply("maximum", last, 0) + extent, shapes.positions(base, axis))
-    return p.gather(p.concat([base, values], axis), source, axis)
+        result = where(last >= 0, p.unexpanded(values), base)
+    else:
+        own = shapes.positions(base, axis)
+        source = where(last >= 0, p.apply("maximum", last, 0) + extent, own)
+        result = p.gather(p.concat([base, values], axis), source, axis)
+    # As in torch, a value that a later one overwrites gets the derivative too.
+    return guided(result, where(last >= 0, p.scatter("sum", values, index, axis, extent), base))
 
 
 def _combined(how: str, a: Node, b: Node) -> Node:

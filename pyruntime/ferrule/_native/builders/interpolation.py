@@ -51,15 +51,19 @@ def linear(x: Node, axis: int, places: Node) -> Node:
     return _weighted(x, axis, below, [1 - (places - below), places - below])
 
 
+def cubic_weights(past: Node, sharpness: float = -0.75) -> list[Node]:
+    """Of Keys's cubic convolution, for four cells around a place that is `past` the second."""
+    a = sharpness
+    near = [((a + 2) * d - (a + 3)) * d * d + 1 for d in (past, 1 - past)]
+    far = [((a * d - 5 * a) * d + 8 * a) * d - 4 * a for d in (past + 1, 2 - past)]
+    return [far[0], *near, far[1]]
+
+
 def cubic(
     x: Node, axis: int, places: Node, sharpness: float = -0.75, excludes_outside: bool = False
 ) -> Node:
-    """Keys's cubic convolution."""
-    below, a = p.apply("floor", places), sharpness
-    past = places - below
-    near = [((a + 2) * d - (a + 3)) * d * d + 1 for d in (past, 1 - past)]
-    far = [((a * d - 5 * a) * d + 8 * a) * d - 4 * a for d in (past + 1, 2 - past)]
-    weights = [far[0], *near, far[1]]
+    below = p.apply("floor", places)
+    weights = cubic_weights(places - below, sharpness)
     if excludes_outside:
         weights = [
             p.apply("where", (below >= -tap) & (below < x.shape[axis] - tap), weight, 0)

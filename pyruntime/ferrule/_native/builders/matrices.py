@@ -12,6 +12,7 @@ from ferrule._native.ir import primitives as p
 
 #: The elimination is written out, so the graph grows with the square of the order.
 _LARGEST_ORDER = 12
+_LARGEST_CLOSED_FORM = 3
 
 
 def identity(graph: Graph, rows: Size, columns: Size, dtype: str) -> Node:
@@ -35,28 +36,47 @@ def _tail(row: Node) -> Node:
     return shapes.sliced(row, -1, 1)
 
 
-def _eliminated(matrix: Node) -> tuple[list[Node], Node]:
-    """Gauss's elimination with partial pivoting. Gives each row from its diagonal on, and whether
-    an odd number of rows were exchanged."""
-    rows, done = shapes.unbind(matrix, -2), []
-    is_odd = matrix.graph.constant(False)
-    while rows:
-        top, *rows = rows
-        for i, row in enumerate(rows):
-            swaps = magnitude(_head(row)) > magnitude(_head(top))
-            top, rows[i] = where(swaps, row, top), where(swaps, top, row)
-            is_odd = not_equal(is_odd, swaps)
-        pivot = where(equal(_head(top), 0), 1, _head(top))
-        rows = [_tail(row) - _head(row) / pivot * _tail(top) for row in rows]
-        done.append(top)
-    return done, is_odd
+def _eliminated(rows: list[Node]) -> tuple[Node, list[Node], Node]:
+    """One step of Gauss's elimination with partial pivoting. Gives the pivot's row, the others
+    without their first column, and whether an odd number of rows were exchanged."""
+    top, *rows = rows
+    is_odd = top.graph.constant(False)
+    for i, row in enumerate(rows):
+        swaps = magnitude(_head(row)) > magnitude(_head(top))
+        top, rows[i] = where(swaps, row, top), where(swaps, top, row)
+        is_odd = not_equal(is_odd, swaps)
+    pivot = where(equal(_head(top), 0), 1, _head(top))
+    return top, [_tail(row) - _head(row) / pivot * _tail(top) for row in rows], is_odd
+
+
+def _with_zero_column_last(rows: list[Node]) -> list[Node]:
+    """A pivot of zero would hide its column from the derivative. The determinant stays."""
+    is_zero = functools.reduce(Node.__and__, (equal(_head(row), 0) for row in rows))
+    moved = (_head(row) if len(rows) % 2 else -_head(row) for row in rows)
+    return [
+        where(is_zero, shapes.concat([_tail(row), head], -1), row) for row, head in zip(rows, moved)
+    ]
+
+
+def _by_cofactors(rows: list[list[Node]]) -> Node:
+    first, *others = rows
+    if not others:
+        return first[0]
+    minors = ([row[:i] + row[i + 1 :] for row in others] for i in range(len(first)))
+    terms = [entry * _by_cofactors(minor) for entry, minor in zip(first, minors)]
+    return functools.reduce(lambda rest, term: term - rest, reversed(terms))
 
 
 def determinant(matrix: Node) -> Node:
+    """Its first two derivatives are right at a singular matrix too. It works in float64, since
+    the terms of the closed form cancel more than those of the elimination."""
     _order_of(matrix)
-    rows, is_odd = _eliminated(matrix)
-    value = functools.reduce(Node.__mul__, map(_head, rows))
-    return shapes.squeeze(where(is_odd, -value, value), -1)
+    rows, factors = shapes.unbind(p.cast(matrix, "float64"), -2), []
+    while len(rows) > _LARGEST_CLOSED_FORM:
+        top, rows, is_odd = _eliminated(_with_zero_column_last(_with_zero_column_last(rows)))
+        factors.append(where(is_odd, -_head(top), _head(top)))
+    rest = _by_cofactors([shapes.split(row, -1, [1] * len(rows)) for row in rows])
+    return p.cast(shapes.squeeze(functools.reduce(Node.__mul__, factors, rest), -1), matrix.dtype)
 
 
 def solve(matrix: Node, sides: Node, check: Check) -> Node:
@@ -66,8 +86,12 @@ def solve(matrix: Node, sides: Node, check: Check) -> Node:
     pair = [p.with_rank(x, rank) for x in (matrix, sides)]
     lead = p.broadcast_shape([p.take_region(x, [0] * rank, (*x.shape[:-2], 1, 1)) for x in pair])
     both = [p.expand(x, (*lead[:-2], *x.shape[-2:])) for x in pair]
+    rows, triangle = shapes.unbind(shapes.concat(both, -1), -2), []
+    while rows:
+        top, rows, _ = _eliminated(rows)
+        triangle.append(top)
     solved: list[Node] = []
-    for row in reversed(_eliminated(shapes.concat(both, -1))[0]):
+    for row in reversed(triangle):
         check(not_equal(_head(row), 0), "the model solves with a singular matrix")
         rest = shapes.sliced(row, -1, len(solved) + 1)
         for column, known in enumerate(solved, 1):

@@ -6,7 +6,7 @@ import functools
 import operator
 from typing import NamedTuple, Sequence
 
-from ferrule._native.builders import convolutions, padding, reductions, shapes
+from ferrule._native.builders import convolutions, indexing, padding, reductions, shapes
 from ferrule._native.ir import Graph, Node, Size, sizes
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.functions import identity_of
@@ -217,7 +217,5 @@ def unpool(x: Node, places: Node, grid: Sequence[Size]) -> Node:
     """Zeros, but for `x` at `places` of the flattened `grid`. Of equal places the last counts."""
     kept = x.rank - len(grid)
     x, places = shapes.flatten(x, kept), shapes.flatten(places, kept)
-    order = p.expand(shapes.positions(x, kept), x.shape)
-    source = p.scatter("max", order, places, kept, sizes.product(grid))
-    taken = p.gather(x, p.apply("maximum", source, 0), kept)
-    return shapes.unflatten(p.apply("where", source < 0, 0, taken), kept, grid)
+    zeros = shapes.full(x.graph, (*x.shape[:kept], sizes.product(grid)), 0, x.dtype)
+    return shapes.unflatten(indexing.scatter(zeros, places, x, kept), kept, grid)

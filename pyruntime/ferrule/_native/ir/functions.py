@@ -92,7 +92,13 @@ FOR_REALS: dict[str, Callable[..., Any]] = {
     ),
 }
 
-FUNCTIONS = {**COMPARISONS, **GENERAL, **FOR_INTEGERS, **FOR_REALS}
+#: No plan has them: `simplify` drops them with `detach`.
+FOR_DERIVATIVES: dict[str, Callable[..., Any]] = {
+    # The first operand's values, with the second's derivative.
+    "guided": lambda value, guide: np.broadcast_arrays(value, guide)[0],
+}
+
+FUNCTIONS = {**COMPARISONS, **GENERAL, **FOR_INTEGERS, **FOR_REALS, **FOR_DERIVATIVES}
 
 #: What `reduce` and `scatter` combine with.
 COMBINATIONS: dict[str, Any] = {

@@ -59,6 +59,8 @@ class _Round:
             return None
         if old.op in self._dropped:
             node, self.has_changed = inputs[0], True
+        elif old.attributes.get("function") == "guided" and "detach" in self._dropped:
+            node, self.has_changed = p.expand(inputs[0], old.shape), True
         else:
             node = remake(old, inputs)
         for _ in range(_MOST_REWRITES_OF_A_NODE):

@@ -8,6 +8,7 @@ from typing import Hashable, Iterable, Mapping, Sequence, Tuple, Union
 
 import numpy as np
 
+from ferrule._native.builders.integers import in_graph
 from ferrule._native.errors import Misfit, NotLowerable
 from ferrule._native.frontends.source import Source
 from ferrule._native.ir import Formula, Graph, Node, Program, Size, in_order, sizes
@@ -61,9 +62,15 @@ class Attempt:
         self.source, self.supposition, self.offered = source, supposition, supposition.offered
         self.failure: NotLowerable | None = None
         self._others: dict[str, Attempt] = {}
+        #: The integer inputs whose width shows, with that dtype. The others are read as int64.
+        self.narrow: dict[str, str] = {}
         self.start_again()
         try:
             self.program = widths.guarded(source.interpret(self), self.declared)
+            self.narrow = widths.untaken(self.program, supposition.dtypes)
+            if self.narrow:
+                self.start_again()
+                self.program = widths.narrowed(source.interpret(self), self.program, self.narrow)
         except NotLowerable as failure:
             self.failure = failure
 
@@ -84,7 +91,9 @@ class Attempt:
     def example(self, key: str) -> tuple[str, int] | None:
         if self.offered is None or key not in self.supposition.shapes:
             return None
-        return self.supposition.dtypes[key], len(self.supposition.shapes[key])
+        return self.narrow.get(key, in_graph(self.supposition.dtypes[key])), len(
+            self.supposition.shapes[key]
+        )
 
     def flag(self, key: str) -> bool:
         return self.flags.setdefault(key, self.supposition.flags.get(key, False))
@@ -96,8 +105,7 @@ class Attempt:
             return self.arrays[key]
         supposition, conditions = self.supposition, self.graph.conditions
         self.declared.update([key] if dtype else [])
-        dtype = dtype or supposition.dtypes.get(key, supposition.kind)
-        dtype = "int64" if dtype.startswith(("int", "uint8")) else dtype
+        dtype = in_graph(dtype or supposition.dtypes.get(key, supposition.kind))
         if dtype not in DTYPES:
             raise NotLowerable(f'its input "{key}" is {dtype}')
         rank = supposition.rank if shape is None else len(shape)
@@ -206,7 +214,7 @@ class Attempt:
         ports = [(e.key, e.node) for e in self.program.inputs] + [*self.program.slots.items()]
         return (
             tuple((key, node and (node.dtype, *map(plain, node.shape))) for key, node in ports),
-            tuple(self.flags.items()),
+            (*self.flags.items(), *self.narrow.items()),
             frozenset((plain(size), relation) for size, relation in self.graph.conditions),
         )
 

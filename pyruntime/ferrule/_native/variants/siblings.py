@@ -126,6 +126,20 @@ def _in_later_calls(attempt: Attempt, depth: int = _MOST_SHAPES_OF_STATE) -> Ite
 
 def of(attempt: Attempt, free: Collection[str], is_direct: bool) -> Iterator[Attempt]:
     """`free` is what `kinds.free` gave. `is_direct` says that its own variant is one of rows."""
+    for each in itertools.chain([attempt], _of_one_width(attempt, free, is_direct)):
+        yield each
+        yield from _in_other_width(each)
+
+
+def _in_other_width(attempt: Attempt) -> Iterator[Attempt]:
+    """Fortran's integers are int32, and torch's are int64."""
+    inputs = () if attempt.failure else attempt.program.inputs
+    if keys := [entry.key for entry in inputs if entry.is_exact and entry.needs_32_bits]:
+        other = "int64" if attempt.narrow else "int32"
+        yield attempt.again(attempt.pinned().with_dtypes(dict.fromkeys(keys, other)))
+
+
+def _of_one_width(attempt: Attempt, free: Collection[str], is_direct: bool) -> Iterator[Attempt]:
     if is_made_of_rows(attempt):
         for each in itertools.chain([attempt], kinds.others(attempt, free)):
             yield each

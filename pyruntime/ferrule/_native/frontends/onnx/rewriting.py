@@ -9,6 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from ferrule._native.errors import NotLowerable
+from ferrule._native.frontends.onnx import WIDENED
 from ferrule._native.frontends.onnx.scope import (
     all_nodes,
     name_of,
@@ -25,17 +26,25 @@ _RANDOM = frozenset(
 )
 
 
+_ROUNDINGS = {
+    "round_prefer_floor": ("Ceil", -0.5),
+    "round_prefer_ceil": ("Floor", 0.5),
+    "floor": ("Floor", 0),
+    "ceil": ("Ceil", 0),
+}
+
+
 class _Writer:
     """Writes the nodes that take the place of one."""
 
     def __init__(self, node: onnx.NodeProto, dtypes: dict[str, int]) -> None:
         self.nodes: list[onnx.NodeProto] = []
-        self.node, self._dtypes = node, dtypes
+        self.node, self.result, self._dtypes = node, node.output[0], dtypes
         self.given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
 
     def add(self, kind: str, *inputs: Any, result: str = "", **attributes: Any) -> str:
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
-        result = result or f"{self.node.output[0]}.ferrule{len(self.nodes)}"
+        result = result or f"{self.result}.ferrule{len(self.nodes)}"
         domain, _, kind = kind.rpartition(".")
         self.nodes.append(helper.make_node(kind, names, [result], domain=domain, **attributes))
         return result
@@ -57,7 +66,7 @@ class _Writer:
         code = self.given.get("dtype", like)
         if not code:
             raise NotLowerable(f"its {self.node.op_type} gets values of an unknown type")
-        self.add("Cast", value, to=code, result=self.node.output[0])
+        self.add("Cast", value, to=code, result=self.result)
 
     def wide(self, name: str) -> str:
         return self.add("Cast", name, to=TensorProto.DOUBLE)
@@ -116,18 +125,74 @@ def _with_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> onnx.Gra
     return helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
 
 
-def standardise_erfc(model: onnx.ModelProto) -> bool:
-    """Keras writes its GELU with an Erfc, which ONNX does not have. True if there was one."""
-    if found := any(name_of(node) == "Erfc" for node in model.graph.node):
-        nodes = []
-        for node in model.graph.node:
-            writer = _Writer(node, {})
-            if name_of(node) == "Erfc":
-                one, erf = writer.constant(1, "float32"), writer.add("Erf", *node.input)
-                writer.add("Sub", one, erf, result=node.output[0])
-            nodes += writer.nodes or [node]
-        model.graph.CopyFrom(_with_nodes(model.graph, nodes))
-    return found
+def _write_erfc(writer: _Writer) -> None:
+    """Keras writes its GELU with an Erfc, which ONNX does not have."""
+    erf = writer.add("Erf", *writer.node.input)
+    writer.add("Sub", writer.add("Cos", writer.add("Sub", erf, erf)), erf, result=writer.result)
+
+
+def _write_nearest_cells(writer: _Writer, rank: int) -> None:
+    """ONNX Runtime rounds the ratio of two sizes, and so may put a point in the next cell."""
+    add, (x, _, _, counts), given = writer.add, writer.node.input, writer.given
+    transformation = given.get("coordinate_transformation_mode", b"half_pixel").decode()
+    rounding = given.get("nearest_mode", b"round_prefer_floor").decode()
+    extents, counts = writer.wide(add("Shape", x)), writer.wide(counts)
+    for place, axis in enumerate(given.get("axes", range(rank))):
+        old = add("Gather", extents, writer.constant(axis, "int64"))
+        new = add("Gather", counts, writer.constant(place, "int64"))
+        steps, last, gaps = add("Range", 0, new, 1), add("Sub", old, 1), add("Sub", new, 1)
+        if transformation == "align_corners":
+            places = add("Div", add("Mul", steps, last), add("Max", gaps, 1))
+        else:
+            shift = 0.5 * (transformation != "asymmetric")
+            places = add("Div", add("Mul", add("Add", steps, shift), old), new)
+            places = add("Sub", places, shift * (transformation != "tf_half_pixel_for_nn"))
+        if transformation == "pytorch_half_pixel":
+            places = add("Mul", places, add("Min", gaps, 1))
+        function, nudge = _ROUNDINGS[rounding]
+        cells = add("Min", add("Max", add(function, add("Add", places, nudge)), 0), last)
+        x = add("Gather", x, add("Cast", cells, to=TensorProto.INT64), axis=axis)
+    add("Identity", x, result=writer.result)
+
+
+def _takes_nearest_by_sizes(node: onnx.NodeProto) -> bool:
+    modes = [each.s for each in node.attribute if each.name == "mode"]
+    return name_of(node) == "Resize" and any(node.input[3:]) and modes in ([], [b"nearest"])
+
+
+def is_misread(model: onnx.ModelProto) -> bool:
+    """Whether `for_runtime` has something to spell out."""
+    return any(name_of(n) == "Erfc" or _takes_nearest_by_sizes(n) for n in model.graph.node)
+
+
+def _spelt_out(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    typed = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    values = (*typed.input, *typed.value_info, *typed.output)
+    ranks = {each.name: len(each.type.tensor_type.shape.dim) for each in values}
+    nodes = []
+    for node in model.graph.node:
+        writer = _Writer(node, {})
+        if name_of(node) == "Erfc":
+            _write_erfc(writer)
+        elif _takes_nearest_by_sizes(node) and (rank := ranks.get(node.input[0])):
+            _write_nearest_cells(writer, rank)
+        nodes += writer.nodes or [node]
+    return nodes
+
+
+def widen_unsigned_results(model: onnx.ModelProto) -> bool:
+    """No caller has arrays for them. True if there was one."""
+    graph, codes = model.graph, {code_of(own): code_of(wide) for own, wide in WIDENED.items()}
+    unsigned = [each for each in graph.output if each.type.tensor_type.elem_type in codes]
+    for output in unsigned:
+        tensor, inner = output.type.tensor_type, f"{output.name}.unsigned"
+        tensor.elem_type = codes[tensor.elem_type]
+        for names in (side for node in all_nodes(graph.node) for side in (node.input, node.output)):
+            names[:] = [inner if name == output.name else name for name in names]
+        for value in graph.value_info:
+            value.name = inner if value.name == output.name else value.name
+        graph.node.append(helper.make_node("Cast", [inner], [output.name], to=tensor.elem_type))
+    return bool(unsigned)
 
 
 def split_transforms(model: onnx.ModelProto) -> bool:
@@ -157,10 +222,12 @@ def unzip_maps(model: onnx.ModelProto) -> bool:
     return bool(zips)
 
 
-def with_noise_as_inputs(model: onnx.ModelProto, draws: dict[str, int]) -> bytes:
-    if not draws:
+def for_runtime(model: onnx.ModelProto, draws: dict[str, int]) -> bytes:
+    """With its noise as inputs, and with the operators that ONNX Runtime misreads spelt out."""
+    if not draws and not is_misread(model):
         return model.SerializeToString()
-    graph = _with_nodes(model.graph, [n for n in model.graph.node if name_of(n) != NOISE])
+    nodes = _spelt_out(model) if is_misread(model) else model.graph.node
+    graph = _with_nodes(model.graph, [node for node in nodes if name_of(node) != NOISE])
     graph.input.extend(helper.make_tensor_value_info(n, TensorProto.DOUBLE, None) for n in draws)
     changed = helper.make_model(
         graph, opset_imports=model.opset_import, ir_version=model.ir_version

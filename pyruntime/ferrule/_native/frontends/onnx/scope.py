@@ -15,7 +15,7 @@ from typing import Any, Callable, Iterable, Iterator, MutableMapping, Sequence, 
 import onnx
 from onnx import helper
 
-from ferrule._native.builders import shapes
+from ferrule._native.builders import integers, shapes
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.onnx import tensors
 from ferrule._native.frontends.onnx.extents import Extents, is_small, require_outside_scans
@@ -31,7 +31,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {}
 _OVERFLOWING = (
     *("Cast", "CastLike", "Add", "Sub", "Mul", "Neg", "Abs", "Pow", "Div", "Sum", "BitwiseNot"),
     *("CumSum", "CumProd", "MatMul", "Gemm", "Einsum", "ScatterND", "ScatterElements"),
-    *("ReduceSum", "ReduceProd", "ReduceL1", "ReduceSumSquare"),
+    *("ReduceSum", "ReduceProd", "ReduceL1", "ReduceSumSquare", "PRelu"),
 )
 #: Their integers are int64 whatever they are given.
 _COUNTING = frozenset(["Shape", "Size", "ArgMax", "ArgMin", "NonZero", "SequenceLength"])
@@ -147,7 +147,7 @@ def _may_count_turns(x: Node) -> bool:
 
 
 def _narrow_dtype(code: int) -> str | None:
-    return next((dtype for dtype in tensors.NARROW if tensors.code_of(dtype) == code), None)
+    return next((dtype for dtype in integers.NARROW if tensors.code_of(dtype) == code), None)
 
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:
@@ -225,7 +225,8 @@ class Step:
             # Sizes and the counters of loops are taken to fit in int32, where TensorFlow has them.
             is_size = dtype == "int32" and (settled is not None or _may_count_turns(value))
             if self.node.op_type in _OVERFLOWING and not is_size:
-                return tensors.wrapped(value, dtype)
+                source: Any = self._inputs[-1 if self.node.op_type == "Pow" else 0]
+                return (integers.from_reals if source.is_real else integers.wrapped)(value, dtype)
         return settled or value
 
     def _narrow_result(self, index: int) -> str | None:

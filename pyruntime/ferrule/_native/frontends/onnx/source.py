@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import inliner, numpy_helper
 
+from ferrule._native.builders import integers
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.call import Call
 from ferrule._native.frontends.onnx import is_beyond_runtime, operators, rewriting, tensors  # noqa: F401
@@ -42,12 +43,12 @@ class OnnxSource(Source):
         """The model holds all its weights, and is the source's to change."""
         self._model = inliner.inline_local_functions(model) if model.functions else model
         self._open_session = open_session
-        rules = rewriting.standardise_erfc, rewriting.unzip_maps, rewriting.split_transforms
+        rules = rewriting.unzip_maps, rewriting.split_transforms, rewriting.widen_unsigned_results
         changes = [rule(self._model) for rule in rules]
         if any(changes) and "" not in versions_of(self._model.opset_import):
             self._model.opset_import.append(onnx.helper.make_opsetid("", 13))
         self._draws = rewriting.standardise_noise(self._model)
-        self._is_rewritten = any(changes) or bool(self._draws)
+        self._is_rewritten = any([*changes, self._draws, rewriting.is_misread(self._model)])
         #: By the kind of all reals, or "" for the model's own. An error stands for one that failed.
         self._sessions: dict[str, Any] = {}
         graph = self._model.graph
@@ -84,6 +85,8 @@ class OnnxSource(Source):
         inputs = tuple(_input(call, each) for each in self._inputs)
         for declared, each in zip(self._inputs, inputs):
             scope.declare(each.key, each.node, declared.type.tensor_type.elem_type)
+            if each.node and (narrow := scope.narrow[each.key]):
+                scope.checks.append(integers.range_check(each.node, narrow))
         for tensor in self._model.graph.initializer:
             if (
                 tensor.data_type in map(tensors.code_of, REALS)
@@ -107,7 +110,7 @@ class OnnxSource(Source):
         if kind not in self._sessions:
             content = None
             if kind or self._is_rewritten:
-                content = rewriting.with_noise_as_inputs(self._model, self._draws)
+                content = rewriting.for_runtime(self._model, self._draws)
                 content = rewriting.in_kind(content, kind) if kind else content
             try:
                 self._sessions[kind] = self._open_session(content)
@@ -117,7 +120,7 @@ class OnnxSource(Source):
             raise self._sessions[kind]
         return self._sessions[kind]
 
-    def _run(self, trial: Trial, kind: str, session: Callable[[], Any] | None = None) -> Arrays:
+    def _run(self, trial: Trial, kind: str, by_evaluator: bool = False) -> Arrays:
         def converted(value: Any, dtype: str) -> np.ndarray:
             return np.asarray(value, kind if kind and dtype in REALS else dtype, "C")
 
@@ -126,47 +129,57 @@ class OnnxSource(Source):
         }
         for each in self._inputs:
             dtype = tensors.dtype_of(each.type.tensor_type.elem_type)
+            if not integers.fit(trial.inputs[each.name], dtype):
+                raise Refusal(f'"{each.name}" is beyond {dtype}')
             feed[each.name] = converted(trial.inputs[each.name], dtype)
         try:
-            runner = session() if session else self._session(kind)
-            return dict(zip(self._outputs, map(np.asarray, runner.run(self._outputs, feed))))
+            runner = self._evaluator(kind) if by_evaluator else self._session(kind)
+            with np.errstate(all="ignore"), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return dict(zip(self._outputs, map(np.asarray, runner.run(self._outputs, feed))))
         except Exception as error:
             raise Refusal(str(error)) from error.__cause__ or error
 
-    def run(self, program: Program, trial: Trial) -> Outcome:
-        """ONNX Runtime lacks many operators in float64. It then runs the model in float32."""
+    def _run_if_able(self, trial: Trial, kind: str) -> Arrays | None:
         try:
-            return Outcome(self._run(trial, ""))
+            return self._run(trial, kind)
         except Refusal as refusal:
             if not is_beyond_runtime(refusal):
                 raise
-        self.is_coarser, results = True, self._run(trial, "float32")
+        return None
+
+    def run(self, program: Program, trial: Trial) -> Outcome:
+        """ONNX Runtime lacks many operators in float64. It then runs the model in float32.
+        What it cannot run at all goes to the onnx package's own evaluator, which is slow."""
+        if results := self._run_if_able(trial, ""):
+            return Outcome(results)
+        if results := self._run_if_able(trial, "float32"):
+            self.is_coarser = True
+        else:
+            results = self._run(trial, "", by_evaluator=True)
         reals = {key: x.dtype for key, x in program.results.items() if x.is_real}
         return Outcome({key: x.astype(reals.get(key, x.dtype)) for key, x in results.items()})
 
     def run_in_float64(self, program: Program, trial: Trial) -> Outcome:
-        """Where ONNX Runtime cannot, the onnx package's own evaluator does, which is slow."""
         try:
             return Outcome(self._run(trial, "float64"))
         except Refusal:
-            with np.errstate(all="ignore"), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return Outcome(self._run(trial, "float64", self._evaluator))
+            return Outcome(self._run(trial, "float64", by_evaluator=True))
         finally:
             self._sessions.pop("float64", None)  # It holds a wide copy of every weight.
 
-    def _evaluator(self) -> Any:
+    def _evaluator(self, kind: str) -> Any:
         from onnx.reference import ReferenceEvaluator
 
-        content = rewriting.with_noise_as_inputs(self._model, self._draws)
-        return ReferenceEvaluator(rewriting.in_kind(content, "float64"))
+        content = rewriting.for_runtime(self._model, self._draws)
+        return ReferenceEvaluator(rewriting.in_kind(content, kind) if kind else content)
 
 
 def _input(call: Call, declared: onnx.ValueInfoProto) -> Input:
     if not declared.type.HasField("tensor_type"):
         raise NotLowerable(f'its input "{declared.name}" is not a tensor')
     tensor = declared.type.tensor_type
-    dtype = tensors.dtype_of(tensor.elem_type)
+    dtype = tensors.held_dtype(tensor.elem_type)
     # Some exporters write 0 or -1 for an extent that varies.
     shape = [
         each.dim_value if each.dim_value > 0 else each.dim_param or None

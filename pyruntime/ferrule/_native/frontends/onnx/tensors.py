@@ -5,12 +5,10 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from ferrule._native.builders.integers import NARROW, in_graph
 from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import Graph, Node
 from ferrule._native.ir.node import DTYPES
-
-#: The integers that the graph holds as int64.
-NARROW = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
 
 
 def dtype_of(code: int) -> str:
@@ -25,16 +23,11 @@ def code_of(dtype: str) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def in_graph(dtype: str) -> str:
-    return "int64" if dtype in NARROW else dtype
+def held_dtype(code: int) -> str:
+    """The dtype in which the graph holds that type."""
+    return in_graph(dtype_of(code))
 
 
 def constant(graph: Graph, tensor: TensorProto) -> Node:
-    dtype = in_graph(dtype_of(tensor.data_type))
+    dtype = held_dtype(tensor.data_type)
     return graph.constant(numpy_helper.to_array(tensor), dtype)
-
-
-def wrapped(x: Node, dtype: str) -> Node:
-    """What is left of int64 values in a narrower integer."""
-    limits = np.iinfo(dtype)
-    return ((x - limits.min) & (limits.max - limits.min)) + limits.min

@@ -22,6 +22,7 @@ from ferrule._native.frontends.torch.walk import Lessons, Walk
 from ferrule._native.ir import Program
 from ferrule._native.requests import Request
 from ferrule._torch.differentiation import saving_copies
+from ferrule._values.arrays import dtype_code
 from ferrule._values.flat import flatten
 
 
@@ -37,6 +38,8 @@ class _Result:
             raise NotLowerable("it returns something other than tensors and numbers")
         self.node = value.node if isinstance(value, Tensor) else scalars.as_node(walk, value)
         self.narrow = value.narrow if isinstance(value, Tensor) else None
+        if self.narrow and not dtype_code(self.narrow):
+            raise NotLowerable(f"it returns {self.narrow} values")
 
 
 def kind_of(weights: Iterable[torch.Tensor]) -> str:

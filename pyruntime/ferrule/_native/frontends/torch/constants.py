@@ -10,10 +10,10 @@ from typing import Any, Callable, Sequence
 import numpy as np
 import torch
 
+from ferrule._native.builders.integers import NARROW
 from ferrule._native.errors import Misfit, NotLowerable
 from ferrule._native.format import DERIVED
 from ferrule._native.frontends.torch import containers
-from ferrule._native.frontends.torch.rules.promotion import NARROW
 from ferrule._native.frontends.torch.tensors import Memory, Tensor
 from ferrule._native.frontends.torch.walk import Walk
 from ferrule._native.ir import Node, in_order

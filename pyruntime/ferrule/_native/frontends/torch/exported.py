@@ -5,20 +5,22 @@ from __future__ import annotations
 import functools
 import operator
 import re
+import warnings
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping, Sequence
 
 import numpy as np
 import torch
 
+from ferrule._base.errors import describe
+from ferrule._native.builders.integers import NARROW, range_check
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.source import Trial, sample_of
 from ferrule._native.frontends.torch import branches, containers, guards, operators, scalars
 from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.base import TorchSource
-from ferrule._native.frontends.torch.reference import tensor_of
+from ferrule._native.frontends.torch.reference import in_width, tensor_of
 from ferrule._native.frontends.torch.rules import Number
-from ferrule._native.frontends.torch.rules.promotion import NARROW
 from ferrule._native.frontends.torch.tensors import Memory, Tensor
 from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk
 from ferrule._native.ir import Input, Program
@@ -38,7 +40,10 @@ class ExportSource(TorchSource):
 
     def __init__(self, program: Any, keys: Sequence[str] | None, ignores_other_keys: bool) -> None:
         super().__init__()
-        self._program, self._ignores_other_keys = program, ignores_other_keys
+        #: It has the weights and the example, whatever is done to its graph.
+        self._saved = program
+        self._program = program = _without_vmap(program)
+        self._ignores_other_keys = ignores_other_keys
         self._outputs = program.graph_signature.output_specs
         if any(spec.kind.name not in _KNOWN_OUTPUTS for spec in self._outputs):
             raise NotLowerable("it has effects beyond its results and its buffers")
@@ -55,7 +60,7 @@ class ExportSource(TorchSource):
         return list(self.keys) if len(keys) == len(self.keys) == 1 else super().name_inputs(keys)
 
     def samples(self) -> dict[str, np.ndarray]:
-        examples, _ = tree_flatten(self._program.example_inputs or ())
+        examples, _ = tree_flatten(self._saved.example_inputs or ())
         if len(examples) != len(self.keys):
             return {}
         return {
@@ -65,7 +70,8 @@ class ExportSource(TorchSource):
         }
 
     def _weight(self, name: str) -> Any:
-        program = self._program
+        known = name in self._saved.state_dict or name in self._saved.constants
+        program = self._saved if known else self._program
         return (program.state_dict if name in program.state_dict else program.constants)[name]
 
     def _placeholders(self, arguments: Sequence[Any], weight: Callable[[str], Any]) -> list[Any]:
@@ -92,11 +98,13 @@ class ExportSource(TorchSource):
             if dtype not in (*DTYPES, *NARROW):
                 raise NotLowerable(f'its input "{key}" is {dtype or "no tensor"}')
             shape = [extent if isinstance(extent, int) else None for extent in declared.shape]
-            node = walk.call.array(key, "int64" if dtype in NARROW else dtype, shape)
+            node = walk.call.array(key, dtype, shape)
             symbols.bind(declared.shape, node.shape)
             inputs.append(Input(key, node))
             memory = Memory(lambda node=node: node, is_input=True)  # type: ignore[misc]
             arguments.append(Tensor(memory, dtype if dtype in NARROW else None))
+            if dtype in NARROW:
+                walk.check(*range_check(node, dtype))
         symbols.require_guards(arguments)
 
         def weight(name: str) -> Any:
@@ -115,8 +123,7 @@ class ExportSource(TorchSource):
         def argument(key: str, declared: Any) -> Any:
             if not isinstance(declared, torch.Tensor):
                 return declared
-            tensor = tensor_of(trial.inputs[key])
-            return tensor if tensor.is_floating_point() else tensor.to(declared.dtype)
+            return tensor_of(in_width(trial.inputs[key], dtype_name(declared.dtype)))
 
         state = {name: from_slot(trial.state[name], self._weight(name)) for name in program.slots}
         values = self._placeholders(
@@ -125,6 +132,18 @@ class ExportSource(TorchSource):
         )
         returned, changed = self._returned(self._program.graph_module.forward(*values))
         return returned, {**state, **changed}
+
+
+def _without_vmap(program: Any) -> Any:
+    """torch's own batching rules turn a `vmap` into plain operators."""
+    if not any("_vmap_increment_nesting" in str(node.target) for node in program.graph.nodes):
+        return program
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return program.run_decompositions({})
+    except Exception as error:
+        raise NotLowerable(f"torch cannot spell out its vmap ({describe(error)})") from error
 
 
 def _has_integers(example: Any) -> bool:

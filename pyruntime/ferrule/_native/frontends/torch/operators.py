@@ -8,9 +8,11 @@ from typing import Any, Sequence
 
 import torch
 
+from ferrule._native.builders import integers
 from ferrule._native.errors import BeyondRule, NotLowerable, WrongDtype
 from ferrule._native.frontends.torch import (
     aliasing,
+    complexes,
     constants,
     containers,
     overlaps,
@@ -31,9 +33,12 @@ from ferrule._torch import randomness
 from ferrule._torch.operators import schema_of
 
 #: The parameters that take no reals, with the dtype that they do take.
-_INDICES = {"index": "int64", "indices": "int64", "mask": "bool", "condition": "bool"}
+_INDICES = {
+    **dict.fromkeys(["index", "indices", "tensor_indices_or_sections"], "int64"),
+    **dict.fromkeys(["mask", "condition"], "bool"),
+}
 _TAKE_REAL_MASKS = ("_native_multi_head_attention", "_transformer_encoder_layer_fwd")
-_HELD = (*DTYPES, *promotion.NARROW)
+_HELD = (*DTYPES, *integers.NARROW)
 #: What a trace does to sizes, which it holds as tensors.
 _ON_TRACED_SIZES = {"floor_divide": "floordiv", "remainder": "mod", "div": "floordiv"}
 
@@ -66,6 +71,7 @@ class Operator:
     @property
     def is_known(self) -> bool:
         own = self.name in queries.ON_TENSORS or self.name in queries.ON_ANYTHING
+        own = own or complexes.knows(self.name)
         return self.namespace in ("aten", "prim") and (own or self.is_plain or bool(self.rule))
 
     def unsupported(self) -> NotLowerable:
@@ -75,6 +81,8 @@ class Operator:
 def apply(walk: Walk, operator: Operator, arguments: Sequence[Any]) -> Any:
     """What the operator gives for all its arguments, in the schema's order."""
     name = operator.name
+    if operator.namespace == "profiler":
+        return None
     walk.call.progress += not operator.is_plain and not walk.obstacles
     if operator.namespace not in ("aten", "prim"):
         raise operator.unsupported()
@@ -94,6 +102,8 @@ def apply(walk: Walk, operator: Operator, arguments: Sequence[Any]) -> Any:
             raise operator.unsupported()
         takes_number = not operator.is_plain and name in ("Bool", "Float", "Int", "item")
         return Unknown(takes_number or (operator.is_plain and any(u.is_data for u in unknown)))
+    if name not in queries.ON_ANYTHING and complexes.concern(operator, arguments, leaves):
+        return complexes.Operation(walk, operator, functools.partial(_on_parts, walk)).on(arguments)
     own = queries.ON_ANYTHING.get(name)
     if own is None and isinstance(first, Tensor):
         own = queries.ON_TENSORS.get(name)
@@ -102,6 +112,10 @@ def apply(walk: Walk, operator: Operator, arguments: Sequence[Any]) -> Any:
     if operator.is_plain:
         return _on_plain_values(walk, operator, arguments, leaves)
     return _on_tensors(walk, operator, arguments, leaves)
+
+
+def _on_parts(walk: Walk, operator: Any, *arguments: Any) -> Any:
+    return apply(walk, operator if isinstance(operator, Operator) else of(operator), arguments)
 
 
 def _on_plain_values(
@@ -219,7 +233,7 @@ def _write(walk: Walk, operator: Operator, arguments: Sequence[Any], result: Any
         )
     node = result.node if isinstance(result, Narrow) else result
     if target.narrow and result.dtype != target.narrow:
-        node = promotion.wrapped(promotion.as_node(walk.graph, node, "int64"), target.narrow)
+        node = integers.wrapped(promotion.as_node(walk.graph, node, "int64"), target.narrow)
     walk.write(target, node)
     for source in sources:
         source.memory.read()  # It may share memory with the target.

@@ -6,11 +6,12 @@ from typing import Any, Callable, Mapping, Sequence
 
 import numpy as np
 
+from ferrule._native.builders.integers import NARROW
 from ferrule._native.errors import Misfit, NeedsExamples, NotLowerable
 from ferrule._native.frontends.torch import queries, scalars
 from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.containers import InputDict
-from ferrule._native.frontends.torch.reference import tensor_of
+from ferrule._native.frontends.torch.reference import in_width, tensor_of
 from ferrule._native.frontends.torch.rules import Number
 from ferrule._native.frontends.torch.tensors import BEFORE_THE_CALL, Memory, Tensor
 from ferrule._native.frontends.torch.walk import Walk
@@ -112,13 +113,15 @@ class Arguments:
             return made[0]
 
         places[key] = lambda: made[0] if made else None
-        return Tensor(Memory(make, is_input=True, birth=BEFORE_THE_CALL))
+        dtype, _ = self._walk.call.example(key) or ("", 0)
+        narrow = dtype if dtype in NARROW else None
+        return Tensor(Memory(make, is_input=True, birth=BEFORE_THE_CALL), narrow)
 
     def _given(self, key: str, kind: ParameterKind) -> tuple[str, int]:
         """The dtype in the graph, and the rank, of what the call passes for numbers."""
         dtype, others = _NUMBERS[kind]
         given, rank = self._walk.call.example(key) or (dtype, 0)
-        given = "float64" if given in REALS else "int64" if "int" in given else given
+        given = "float64" if given in REALS else given
         if given not in (dtype, *others):
             raise Misfit(f'"{key}" is {kind.value}, but it got {given}')
         return given, rank
@@ -174,5 +177,7 @@ def trial_arguments(
     parameters: Sequence[Parameter], program: Program, inputs: Mapping[str, np.ndarray]
 ) -> list[Any]:
     """What torch gets for the same call."""
-    given = [(e.key, tensor_of(inputs[e.key])) for e in program.inputs if e.node]
+    given = [
+        (e.key, tensor_of(in_width(inputs[e.key], e.narrow))) for e in program.inputs if e.node
+    ]
     return Signature(parameters).bind(list(given))

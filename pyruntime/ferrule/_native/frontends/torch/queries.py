@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 import torch
 
-from ferrule._native.builders import shapes
+from ferrule._native.builders import integers, shapes
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch import autograd, containers, scalars, strides
 from ferrule._native.frontends.torch.rules import promotion
@@ -51,14 +51,14 @@ def _tensor(walk: Walk, data: Any, dtype: Any = None, device: Any = None, grad: 
     if (dtype is None and not numbers) or str(device or "cpu") != "cpu":
         return NotImplemented
     name = promotion.result_dtype(*numbers) if dtype is None else named_dtype(dtype)
-    if name not in (*DTYPES, *promotion.NARROW):
+    if name not in (*DTYPES, *integers.NARROW):
         return NotImplemented
-    narrow = name if name in promotion.NARROW else None
+    narrow = name if name in integers.NARROW else None
     held = "int64" if narrow else name
     # TorchScript makes a tensor of the numbers' own dtype first, so 0.1 passes through float32.
     own = promotion.result_dtype(*numbers) if numbers else held
     node = p.cast(_stacked(walk, data, own if own == "float32" else held), held)
-    made = walk.made(Tensor.of(promotion.wrapped(node, narrow) if narrow else node, narrow))
+    made = walk.made(Tensor.of(integers.wrapped(node, narrow) if narrow else node, narrow))
     return autograd.set_requires_grad(walk, made) if grad else made
 
 
@@ -109,7 +109,7 @@ ON_TENSORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["numel", "sym_numel"], lambda walk, x: x.node.count),
     "len": lambda walk, x: _size(walk, x, 0),
     "dim": lambda walk, x: x.node.rank,
-    "dtype": lambda walk, x: SCALAR_TYPES.index(x.dtype),
+    "dtype": lambda walk, x: SCALAR_TYPES[x.dtype],
     "is_floating_point": lambda walk, x: x.node.is_real,
     "is_same_size": lambda walk, a, b: scalars.all_equal(walk, _size(walk, a), _size(walk, b)),
     "is_contiguous": _is_contiguous,

@@ -10,6 +10,7 @@ from typing import Any, ContextManager, Iterator, Mapping, Sequence
 import numpy as np
 import torch
 
+from ferrule._native.builders import integers
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.source import Refusal, Trial
 from ferrule._native.frontends.torch import constants, containers, rules
@@ -85,6 +86,15 @@ class _Mode(DispatchMode):
 def drawing(noise: Mapping[int, np.ndarray]) -> ContextManager[Any]:
     """For one call, in which torch draws these values."""
     return _Mode(Trial({}, noise), is_wide=False)
+
+
+def in_width(values: np.ndarray, dtype: str | None) -> np.ndarray:
+    """A trial's input in the dtype that the model gets, if that is a narrow integer."""
+    if dtype is None or dtype not in integers.NARROW:
+        return values
+    if not integers.fit(values, dtype):
+        raise Refusal(f"its integers are beyond {dtype}")
+    return values.astype(dtype)
 
 
 def tensor_of(value: Any) -> torch.Tensor:

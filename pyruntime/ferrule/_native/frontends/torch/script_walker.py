@@ -174,6 +174,8 @@ class GraphFrame(Frame):
 
     def _enter(self, instruction: Instruction, manager: Any) -> list[Any]:
         name = str(instruction.node.input().type()).rpartition("torch.autograd.grad_mode.")[2]
+        if name.endswith(".record_function"):  # A label for the profiler.
+            return [manager]
         if name.rpartition(".")[2] not in ("no_grad", "enable_grad"):
             raise NotLowerable("it has a `with` block other than torch.no_grad()")
         manager.prev, self.walk.is_grad_enabled = self.walk.is_grad_enabled, "enable" in name

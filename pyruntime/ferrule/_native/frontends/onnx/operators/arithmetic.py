@@ -7,6 +7,8 @@ from typing import Any, Callable
 
 from ferrule._native.builders import (
     elementwise,
+    fourier,
+    matrices,
     norms,
     products,
     reductions,
@@ -52,7 +54,7 @@ def dropout(x: Node, ratio: Any = None, training: Any = None, *, step: Step, see
 
 @operator("Cast")
 def cast(x: Node, *, to: int, saturate: int = 1, round_mode: str = "") -> Node:
-    return p.cast(x, tensors.in_graph(tensors.dtype_of(to)))
+    return p.cast(x, tensors.held_dtype(to))
 
 
 def _map(function: str) -> Callable[..., Node]:
@@ -69,7 +71,7 @@ def _like_real(function: Callable[[Node], Node]) -> Callable[[Node], Node]:
 
 _SAME_NAME = (
     "Abs Neg Sqrt Floor Round Exp Expm1 Log Log1p Sin Cos Tan Sinh Cosh Tanh Asin Acos Atan Asinh "
-    "Acosh Atanh Sigmoid Erf Less Equal"
+    "Acosh Atanh Sigmoid Erf Erfc Less Equal"
 )
 OPERATORS.update({name: functools.partial(p.apply, name.lower()) for name in _SAME_NAME.split()})
 OPERATORS.update(
@@ -114,6 +116,7 @@ OPERATORS.update(
     Softsign=lambda x: x / (1 + elementwise.magnitude(x)),
     HardSigmoid=lambda x, alpha=0.2, beta=0.5: elementwise.saturate(x * alpha + beta, 0, 1),
     HardSwish=elementwise.hard_swish,
+    Det=matrices.determinant,
     MatMul=products.matmul,
     Einsum=lambda *factors, equation: products.einsum(equation, factors),
 )
@@ -133,7 +136,11 @@ def divide(a: Node, b: Node, *, step: Step) -> Node:
 
 @operator("Mod")
 def modulo(a: Node, b: Node, *, step: Step, fmod: int = 0) -> Node:
-    return (elementwise.fmod if fmod else elementwise.remainder)(a, b, step.check)
+    if fmod:
+        return elementwise.fmod(a, b, step.check)
+    rest = elementwise.remainder(a, b, step.check)
+    zero = elementwise.sign(b) * 0  # It has the divisor's sign too.
+    return elementwise.guided(where(elementwise.equal(rest, 0), zero, rest), rest)
 
 
 @operator("Pow")
@@ -215,6 +222,28 @@ def accumulate(x: Node, axis: Node, *, step: Step, exclusive: int = 0, reverse: 
         x = p.narrow(p.concat([first, x], along), along, 0, x.shape[along])
     x = running.total(x, along) if is_sum else running.product(x, along)
     return shapes.flip(x, along) if reverse else x
+
+
+@operator("DFT")
+def fourier_transform(
+    x: Node,
+    length: Node | None = None,
+    axis: Any = None,
+    *,
+    step: Step,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Node:
+    """The last axis holds the real part and, if there is one, the imaginary part."""
+    axis = (1 if step.version < 20 else -2) if axis is None else axis
+    axis = shapes.axis_of(x, *step.numbers([axis] if isinstance(axis, int) else axis))
+    is_half, extent = bool(inverse and onesided), x.shape[axis]
+    (count,) = step.sizes(length or [2 * (extent - 1) if is_half else extent])
+    wanted = x.graph.iota(count // 2 + 1 if onesided and not inverse else count)
+    scale = 1 / shapes.scalar(x.graph, count if inverse else 1, "float64")
+    along = fourier.Axis(axis, count, wanted, is_half)
+    result = fourier.transform(fourier.Pair(*shapes.unbind(x, -1)), [along], bool(inverse), scale)
+    return shapes.stack(result.parts()[: 1 if is_half else 2], -1)
 
 
 def _hardmax(x: Node, axis: int) -> Node:

@@ -85,7 +85,7 @@ def constant_of_shape(shape: Node, *, step: Step, value: Any = None) -> Node:
 @operator("EyeLike")
 def eye_like(x: Node, *, dtype: int | None = None, k: int = 0) -> Node:
     is_diagonal = elementwise.equal(shapes.positions(x, 1) - shapes.positions(x, 0), k)
-    return p.cast(is_diagonal, tensors.in_graph(tensors.dtype_of(dtype)) if dtype else x.dtype)
+    return p.cast(is_diagonal, tensors.held_dtype(dtype) if dtype else x.dtype)
 
 
 @operator("Range")

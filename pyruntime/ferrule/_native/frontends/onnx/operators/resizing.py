@@ -1,11 +1,11 @@
-"""Interpolation. New points are placed in float32, as ONNX Runtime places them."""
+"""Interpolation."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any, NamedTuple
 
-from ferrule._native.builders import elementwise, interpolation, shapes
+from ferrule._native.builders import elementwise, interpolation, sampling, shapes
 from ferrule._native.builders.elementwise import equal, where
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.onnx.scope import Step, operator
@@ -24,36 +24,42 @@ _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 class _Axis(NamedTuple):
     extent: Size
     points: Size
-    #: A float32 scalar.
-    scale: Node
+    #: The scale is the first scalar over the second. Kept apart, they place a tie exactly.
+    scale: tuple[Node, Node]
     #: The scale, if it is a whole number.
     whole: int | None
 
 
 def _by_scale(x: Node, axis: int, scale: Node, step: Step) -> _Axis:
     extent, (factor,) = x.shape[axis], step.scope.extents.reals(scale)
+    wide = p.cast(scale, "float64" if x.dtype == "float64" else "float32")
+    ratio = wide, p.scalar_like(wide, 1)
     if factor is None:
-        return _Axis(extent, step.sizes(scale * extent)[0], scale, None)
+        return _Axis(extent, step.sizes(scale * extent)[0], ratio, None)
     count = interpolation.scaled_extent(x, axis, factor, "float32")
-    return _Axis(extent, count, scale, int(factor) if factor % 1 == 0 else None)
+    return _Axis(extent, count, ratio, int(factor) if factor % 1 == 0 else None)
 
 
-def _by_count(x: Node, axis: int, count: Size) -> _Axis:
+def _by_count(x: Node, axis: int, count: Size, is_exact: bool) -> _Axis:
+    """Unless it `is_exact`, the scale is rounded to float32, as ONNX Runtime's is."""
     whole = sizes.exact_quotient(count, x.shape[axis])
-    scale = shapes.scalar(x.graph, count, "float32") / x.shape[axis]
+    dtype = "float64" if is_exact else "float32"
+    new, old = (shapes.scalar(x.graph, each, dtype) for each in (count, x.shape[axis]))
+    scale = (new, old) if is_exact else (new / old, p.scalar_like(new, 1))
     return _Axis(x.shape[axis], count, scale, whole if isinstance(whole, int) else None)
 
 
 def _places(axis: _Axis, transformation: str) -> Node:
-    graph = axis.scale.graph
-    steps = p.cast(graph.iota(axis.points), "float32")
+    new, old = axis.scale
+    graph = new.graph
+    steps = p.cast(graph.iota(axis.points), new.dtype)
     if transformation == "asymmetric":
-        return steps / axis.scale
+        return steps * old / new
     if transformation == "align_corners":
         return steps * (axis.extent - 1) / graph.conditions.larger(axis.points - 1, 1)
-    centres = (steps + 0.5) / axis.scale
+    centres = (steps + 0.5) * old / new
     if transformation == "half_pixel_symmetric":
-        centres = centres + (1 - axis.points / (axis.scale * axis.extent)) * axis.extent / 2
+        centres = centres + (1 - axis.points * old / (new * axis.extent)) * axis.extent / 2
     if transformation == "pytorch_half_pixel":
         return where(graph.size(axis.points) > 1, centres - 0.5, 0)
     return centres - {"tf_half_pixel_for_nn": 0, **dict.fromkeys(_CENTRED, 0.5)}[transformation]
@@ -96,7 +102,8 @@ def _resize(
             _by_scale(x, axis, each, step) for axis, each in zip(axes, shapes.unbind(scales, 0))
         ]
     else:
-        plans = [_by_count(x, axis, count) for axis, count in zip(axes, step.sizes(counts))]
+        is_exact = mode == "nearest" or x.dtype == "float64"
+        plans = [_by_count(x, *pair, is_exact) for pair in zip(axes, step.sizes(counts))]
     is_unchanged = functools.reduce(
         Node.__and__, (equal(x.graph.size(each.points), each.extent) for each in plans)
     )
@@ -110,7 +117,7 @@ def _resize(
         elif plan.whole and "linear" in mode and transformation in _CENTRED:
             x = interpolation.refine_linearly(x, axis, plan.whole)
         else:
-            steps = p.cast(x.graph.iota(plan.points), "float32")
+            steps = p.cast(x.graph.iota(plan.points), plan.scale[0].dtype)
             places = where(is_unchanged, steps, _places(plan, transformation))
             if mode == "nearest":
                 x = interpolation.take(x, axis, _ROUNDINGS[nearest_mode](places))
@@ -119,3 +126,17 @@ def _resize(
             else:
                 x = interpolation.linear(x, axis, places)
     return x
+
+
+@operator("GridSample")
+def grid_sample(
+    x: Node,
+    grid: Node,
+    *,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    align_corners: int = 0,
+) -> Node:
+    """Before opset 20 the modes are "bilinear" and "bicubic"."""
+    mode = {"bilinear": "linear", "bicubic": "cubic"}.get(mode, mode)
+    return sampling.sample(x, grid, sampling.Sampling(mode, padding_mode, bool(align_corners)))

@@ -134,6 +134,8 @@ def attend(
     is_causal: int = 0,
     q_num_heads: int = 0,
     kv_num_heads: int = 0,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
     **rare: Any,
 ) -> Any:
     is_flat = query.rank == 3
@@ -143,7 +145,8 @@ def attend(
     is_short = mask is not None and query.graph.conditions.is_at_least(
         key.shape[2], mask.shape[-1] + 1
     )
-    if any(cache) or any(step.node.output[1:]) or is_short or any(rare.values()):
+    has_window = max(left_window_size, right_window_size) >= 0
+    if any(cache) or any(step.node.output[1:]) or is_short or has_window or any(rare.values()):
         return NotImplemented
     key, value = (attention.share_heads(each, query.shape[1]) for each in (key, value))
     scores = attention.scores(query, key, scale)

@@ -2,6 +2,7 @@
 
 from ferrule._native.frontends.torch.rules import (  # noqa: F401
     activations,
+    backward,
     elementwise,
     factories,
     fields,

@@ -112,7 +112,8 @@ def _error(x: Node, target: Node) -> Node:
 @rule("huber_loss")
 def _huber(x: Node, target: Node, reduction: int = 1, delta: float = 1.0) -> Node:
     gap = e.magnitude(_error(x, target))
-    return _loss(e.where(gap < delta, 0.5 * gap * gap, delta * (gap - 0.5 * delta)), reduction)
+    near = e.clamp(gap, None, delta)
+    return _loss(near * (gap - 0.5 * near), reduction)
 
 
 @rule("smooth_l1_loss")

@@ -8,7 +8,7 @@ from typing import Any, Callable
 import numpy as np
 
 from ferrule._native.builders import elementwise as e
-from ferrule._native.builders import indexing
+from ferrule._native.builders import indexing, special
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch.rules.promotion import (
     as_node,
@@ -48,6 +48,9 @@ rule("sign", "sgn")(lambda x: x if x.dtype == "bool" else e.sign(x))
 rule("trunc", "fix")(_rounding(e.trunc))
 rule("sinc", "special_sinc")(_on_reals(e.sinc))
 rule("exp2", "special_exp2")(_on_reals(lambda x: p.apply("pow", 2, x)))
+rule("lgamma", "special_gammaln")(_on_reals(special.log_gamma))
+rule("digamma", "special_digamma", "special_psi")(_on_reals(special.digamma))
+rule("erfinv", "special_erfinv")(_on_reals(special.inverse_erf))
 rule.update(
     floor=_rounding(lambda x: p.apply("floor", x)),
     ceil=_rounding(e.ceil),
@@ -83,7 +86,10 @@ def _logit(x: Node, eps: float | None = None) -> Node:
         raise NotLowerable("its logit has an eps above 0.5, for which torch has no one answer")
     if eps is not None and eps >= 0:
         x = e.clamp(x, eps, 1 - p.scalar_like(x, eps))
-    return p.apply("log", x / (1 - x))
+    # Its slope is infinite at 0 and 1, and NaN beyond them.
+    inside = x * e.where((x < 0) | (x > 1), p.scalar_like(x, math.nan), 1)
+    guide = p.apply("log", inside) - p.apply("log", 1 - inside)
+    return e.guided(p.apply("log", x / (1 - x)), guide)
 
 
 @rule("nan_to_num")
@@ -273,6 +279,9 @@ def is_close(
 @rule("clamp", "clip")
 def clamp(x: Node, min: Any = None, max: Any = None) -> Node:
     x, *bounds = promoted(x, *(bound for bound in (min, max) if bound is not None))
+    if len(bounds) == 2 and not bounds[0].is_constant:
+        # Where the bounds are equal, torch gives the lower one no derivative.
+        bounds[0] = e.guided(bounds[0], e.where(e.equal(*bounds), 0, bounds[0]))
     return e.clamp(x, None if min is None else bounds[0], None if max is None else bounds[-1])
 
 

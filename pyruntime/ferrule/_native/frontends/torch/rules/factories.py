@@ -129,3 +129,17 @@ def _triangle_places(upper: bool) -> Rule:
 
 
 rule.update(tril_indices=_triangle_places(False), triu_indices=_triangle_places(True))
+
+
+def _frequencies(is_half: bool) -> Rule:
+    def function(n: Size, context: Context, d: Any = 1.0, dtype: Any = None) -> Node:
+        graph = context.graph
+        modes = graph.iota(n // 2 + 1 if is_half else n)
+        modes = modes if is_half else e.where(modes * 2 < n, modes, modes - n)
+        spacing = 1 / (as_node(graph, d, "float64") * n)
+        return p.cast(modes, dtype or "float32") * p.cast(spacing, dtype or "float32")
+
+    return function
+
+
+rule.update(fft_fftfreq=_frequencies(False), fft_rfftfreq=_frequencies(True))

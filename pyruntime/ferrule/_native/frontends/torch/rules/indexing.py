@@ -144,6 +144,11 @@ def _scattered(
         own = p.expand(shapes.positions(x, axis), hits.shape)
         index, values, hits = p.concat([own, index], axis), p.concat([x, values], axis), hits + 1
     result = p.scatter(how, values, index, axis, extent)
+    if how in ("max", "min") and x.is_real and not include_self:
+        # torch gives an element of `x` that ties its share of the derivative, and then drops that.
+        ties = p.cast(e.equal(values, p.gather(result, index, axis)), x.dtype)
+        count = p.scatter("sum", ties, index, axis, extent)
+        result = e.guided(result, result * e.where(e.equal(x, result), count / (count + 1), 1))
     if reduce == "mean":
         count = p.cast(p.apply("maximum", hits, 1), x.dtype)
         result = p.apply("div" if x.is_real else "floor_divide", result, count)
@@ -185,8 +190,12 @@ def _index_add(x: Node, dim: int, index: Node, source: Node, alpha: Any = 1) -> 
 
 @rule("index_fill")
 def _index_fill(x: Node, dim: int, index: Node, value: Any) -> Node:
-    index = indexing.from_start(index, x.shape[shapes.axis_of(x, dim)])
-    return _index_reduce(x, dim, index, as_node(x.graph, value, x.dtype), None)
+    """Unlike in a scatter, a place that is named twice counts once in the derivative."""
+    axis, value = shapes.axis_of(x, dim), as_node(x.graph, value, x.dtype)
+    index = indexing.from_start(index, x.shape[axis])
+    if value.is_constant:
+        return _index_reduce(x, dim, index, value, None)
+    return e.where(indexing.counts(_spread(x, dim, index), axis, x.shape[axis]) > 0, value, x)
 
 
 rule.update(
@@ -201,7 +210,15 @@ def _masked_index(x: Node, mask: Node, indices: Indices, fill: Any) -> Node:
     return e.where(mask, _index(x, within), as_node(x.graph, fill, x.dtype))
 
 
-@rule("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
+@rule("embedding_bag")
+def _bags(weight: Node, padding_idx: Any = None, **options: Any) -> tuple[Node, None, None, None]:
+    """Here a negative `padding_idx` counts from the end. In the inner operators it means none."""
+    if padding_idx is not None and padding_idx < 0:
+        padding_idx += weight.graph.conditions.fix(weight.shape[0])
+    return _embedding_bag(weight, padding_idx=padding_idx, **options)
+
+
+@rule("_embedding_bag", "_embedding_bag_forward_only")
 def _embedding_bag(
     weight: Node,
     indices: Node,

@@ -18,6 +18,11 @@ def _epsilon(x: Node, eps: Any) -> Node:
     return promotion.as_node(x.graph, eps, x.dtype)
 
 
+def _with_fixed_statistics(results: Sequence[Node]) -> tuple[Node, ...]:
+    """torch passes no derivative through them."""
+    return (results[0], *map(p.detach, results[1:]))
+
+
 @rule("native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training")
 def native_batch_norm(
     x: Node,
@@ -31,7 +36,7 @@ def native_batch_norm(
 ) -> tuple[Node, ...]:
     if running_mean is None or running_var is None:
         values, *statistics = norms.over_batch(x, weight, bias, _epsilon(x, eps))
-        return (values, *map(shapes.flatten, statistics))
+        return _with_fixed_statistics([values, *map(shapes.flatten, statistics)])
     if training:
         raise NotLowerable(
             "its batch norm takes statistics over the batch; call eval() before tracing it"
@@ -62,7 +67,7 @@ def native_layer_norm(
     x: Node, normalized_shape: Sequence[Size], weight: Node | None, bias: Node | None, eps: float
 ) -> tuple[Node, ...]:
     axes = _last_axes(x, normalized_shape)
-    return tuple(norms.standardise(x, axes, weight, bias, _epsilon(x, eps)))
+    return _with_fixed_statistics(norms.standardise(x, axes, weight, bias, _epsilon(x, eps)))
 
 
 @rule("layer_norm")

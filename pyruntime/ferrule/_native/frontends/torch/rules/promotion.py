@@ -6,17 +6,11 @@ from dataclasses import dataclass
 from typing import Any, Iterable, Sequence
 
 from ferrule._native.builders import shapes
+from ferrule._native.builders.integers import NARROW
 from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import REALS, Formula, Graph, Node
 from ferrule._native.ir import primitives as p
 
-#: The least value and the number of values of the integers that the graph holds as int64.
-NARROW = {
-    "uint8": (0, 2**8),
-    "int8": (-(2**7), 2**8),
-    "int16": (-(2**15), 2**16),
-    "int32": (-(2**31), 2**32),
-}
 _ORDER = ("bool", *NARROW, "int64", *REALS)
 
 
@@ -95,11 +89,3 @@ def real(x: Node) -> Node:
 def counted(x: Node, dtype: str | None = None) -> Node:
     """What a sum or a product works on."""
     return p.cast(x, dtype or (x.dtype if x.is_real else "int64"))
-
-
-def wrapped(x: Node, dtype: str) -> Node:
-    """What is left of int64 values in a narrower integer."""
-    least, count = NARROW[dtype]
-    if x.op == "cast" and x.inputs[0].dtype == "bool":
-        return x
-    return p.apply("bit_and", x - least, count - 1) + least

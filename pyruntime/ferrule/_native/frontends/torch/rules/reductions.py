@@ -168,16 +168,26 @@ def _any_norm(x: Node, ord: Any = None, dim: Any = None, **options: Any) -> Node
     return vector_norm(x, 2 if ord is None else ord, dim, **options)
 
 
+def _lengths(gaps: Node, order: float) -> Node:
+    """Here ties for the largest gap each get the whole derivative."""
+    lengths = vector_norm(gaps, order, -1)
+    if order != math.inf:
+        return lengths
+    sizes = e.magnitude(gaps)
+    largest = e.where(e.equal(sizes, shapes.unsqueeze(lengths, -1)), sizes, 0)
+    return e.guided(lengths, total(largest, -1))
+
+
 @rule("cdist", "_cdist_forward")
 def _distances(x1: Node, x2: Node, p: float = 2.0, compute_mode: Any = None) -> Node:
-    return vector_norm(shapes.unsqueeze(x1, -2) - shapes.unsqueeze(x2, -3), p, -1)
+    return _lengths(shapes.unsqueeze(x1, -2) - shapes.unsqueeze(x2, -3), p)
 
 
 @rule("pdist", "_pdist_forward")
 def _distances_within(x: Node, p: float = 2.0) -> Node:
     count = x.graph.conditions.fix(x.shape[0])
     first, second = (indexing.take(x, x.graph.constant(i)) for i in np.triu_indices(count, 1))
-    return vector_norm(first - second, p, -1)
+    return _lengths(first - second, p)
 
 
 @rule("pairwise_distance")

@@ -6,7 +6,7 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
-from ferrule._native.builders import interpolation, pooling, shapes
+from ferrule._native.builders import interpolation, pooling, sampling, shapes
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch.rules.fields import for_each_axis
 from ferrule._native.frontends.torch.rules.table import rule
@@ -110,11 +110,12 @@ def _upsample(mode: str, count: int) -> Callable[..., Node]:
     return upsample
 
 
+UPSAMPLINGS = {"upsample_bicubic2d": _upsample("cubic", 2)}
 for _count, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-    rule[f"upsample_nearest{_count}d"] = _upsample("nearest", _count)
-    rule[f"_upsample_nearest_exact{_count}d"] = _upsample("nearest-exact", _count)
-    rule[f"upsample_{_linear}{_count}d"] = _upsample("linear", _count)
-rule["upsample_bicubic2d"] = _upsample("cubic", 2)
+    UPSAMPLINGS[f"upsample_nearest{_count}d"] = _upsample("nearest", _count)
+    UPSAMPLINGS[f"_upsample_nearest_exact{_count}d"] = _upsample("nearest-exact", _count)
+    UPSAMPLINGS[f"upsample_{_linear}{_count}d"] = _upsample("linear", _count)
+rule.update(UPSAMPLINGS)
 
 
 @rule("__interpolate", "__upsample")
@@ -137,3 +138,18 @@ def interpolate(
     if mode == "area":
         return pooling.adaptive_mean(x, for_each_axis(size, count))
     return _resize(x, mode, size, factors, bool(align_corners))
+
+
+@rule("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
+def grid_sample(
+    x: Node, grid: Node, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Node:
+    shapes.require_rank(x, 4, 5)
+    mode = ("linear", "nearest", "cubic")[interpolation_mode]
+    padding = ("zeros", "border", "reflection")[padding_mode]
+    return sampling.sample(x, grid, sampling.Sampling(mode, padding, align_corners))
+
+
+@rule("affine_grid_generator")
+def affine_grid(theta: Node, size: Sequence[Size], align_corners: bool) -> Node:
+    return sampling.affine_grid(theta, size[2:], align_corners)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, Sequence
 
-from ferrule._native.builders import indexing, shapes
+from ferrule._native.builders import elementwise, indexing, shapes
 from ferrule._native.errors import Misfit, NotLowerable
 from ferrule._native.frontends.torch.rules.promotion import alike
 from ferrule._native.frontends.torch.rules.table import Number, Rule, rule, view
@@ -145,6 +145,16 @@ def _chunk(x: Node, chunks: int, dim: int = 0) -> list[Node]:
     return _split(x, size, dim)
 
 
+def _measured(x: Node, dim: int, cuts: Node) -> list[Size]:
+    """Places along an axis that only the call gives, as a slice takes them."""
+    if not cuts.rank:
+        raise NotLowerable("the number of parts into which it splits a tensor is an input")
+    shapes.require_rank(cuts, 1)
+    extent = x.shape[shapes.axis_of(x, dim)]
+    places = elementwise.clamp(indexing.from_start(cuts, extent), 0, extent)
+    return list(map(x.graph.measure, shapes.unbind(places, 0)))
+
+
 @view("tensor_split")
 def _tensor_split(
     x: Node,
@@ -154,10 +164,8 @@ def _tensor_split(
     dim: int = 0,
 ) -> list[Node]:
     cuts = indices if sections is None else sections
-    if tensor_indices_or_sections is not None:
-        if not tensor_indices_or_sections.is_constant:
-            raise NotLowerable("it splits a tensor at places that depend on its inputs")
-        cuts = x.graph.known(tensor_indices_or_sections).tolist()
+    if (given := tensor_indices_or_sections) is not None:
+        cuts = x.graph.known(given).tolist() if given.is_constant else _measured(x, dim, given)
     if isinstance(cuts, list):
         return [shapes.sliced(x, dim, *ends) for ends in zip([None, *cuts], [*cuts, None])]
     extent, count = x.shape[shapes.axis_of(x, dim)], x.graph.conditions.fix(cuts)
@@ -233,4 +241,15 @@ rule.update(
     flipud=lambda x: shapes.flip(x, 0),
     repeat=lambda x, repeats: shapes.tile(x, repeats),
     tile=lambda x, dims: shapes.tile(x, [1] * (x.rank - len(dims)) + list(dims)),
+)
+
+
+def _half_roll(sign: int, x: Node, dim: Sequence[int] | None = None) -> Node:
+    for axis in range(x.rank) if dim is None else dim:
+        x = shapes.roll(x, axis, sign * (x.shape[shapes.axis_of(x, axis)] // 2))
+    return x
+
+
+rule.update(
+    fft_fftshift=functools.partial(_half_roll, 1), fft_ifftshift=functools.partial(_half_roll, -1)
 )

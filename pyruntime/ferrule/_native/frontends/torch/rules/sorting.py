@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ferrule._native.builders import elementwise as e
 from ferrule._native.builders import indexing, reductions, shapes, sorting
-from ferrule._native.frontends.torch.rules.promotion import promoted
-from ferrule._native.frontends.torch.rules.reductions import with_places
-from ferrule._native.frontends.torch.rules.table import rule
+from ferrule._native.frontends.torch.rules.promotion import as_node, promoted
+from ferrule._native.frontends.torch.rules.reductions import reduced, with_places
+from ferrule._native.frontends.torch.rules.table import Context, rule
 from ferrule._native.ir import Node, Size
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.functions import identity_of
@@ -52,6 +53,40 @@ def _median(x: Node, dim: int | None = None, keepdim: bool = False) -> Any:
     return p.reshape(p.reduce("max", ties, [0]), ())
 
 
+def _quantile(
+    skips_nan: bool,
+    x: Node,
+    q: Any,
+    context: Context,
+    dim: int | None = None,
+    keepdim: bool = False,
+    interpolation: str = "linear",
+) -> Node:
+    q = as_node(x.graph, q, x.dtype)
+    context.check((q >= 0) & (q <= 1), "the model asks for a quantile outside 0 to 1")
+    shape = reduced(reductions.total, x, dim, keepdim).shape
+    lines = shapes.flatten(x) if dim is None or not x.rank else shapes.move_axes(x, dim, -1)
+    last, count = lines.rank - 1, lines.shape[-1]
+    x.graph.conditions.require_at_least(count, 1)
+    numbers = reductions.total(p.cast(~e.is_nan(lines), x.dtype), [last])
+    ranks = shapes.flatten(q) * e.clamp(numbers - 1, 0)
+    if not skips_nan:
+        ranks = e.where(numbers < count, count - 1, ranks)
+    ordered = sorting.ranked(lines, last, 0, count)[0]
+
+    def at(places: Node) -> Node:
+        return p.gather(ordered, p.cast(e.saturate(places, 0, count - 1), "int64"), last)
+
+    below, above = p.apply("floor", ranks), e.ceil(ranks)
+    if interpolation in ("linear", "midpoint"):
+        share = ranks - below if interpolation == "linear" else p.scalar_like(x, 0.5)
+        values = e.lerp(at(below), at(above), share)
+    else:
+        chosen = {"lower": below, "higher": above, "nearest": p.apply("round", ranks)}
+        values = at(chosen[interpolation])
+    return p.reshape(shapes.move_axes(values, -1, 0), (*q.shape, *shape))
+
+
 @rule("searchsorted")
 def _search(
     sorted_sequence: Node,
@@ -76,6 +111,8 @@ def _is_in(elements: Any, test_elements: Any = None, test_element: Any = None, *
 
 rule.update(
     argsort=lambda x, **options: _sort(x, **options)[1],
+    quantile=functools.partial(_quantile, False),
+    nanquantile=functools.partial(_quantile, True),
     msort=lambda x: _sort(x, 0)[0],
     bucketize=lambda x, boundaries, **options: _search(boundaries, x, **options),
 )

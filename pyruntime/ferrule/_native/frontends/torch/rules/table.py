@@ -12,10 +12,14 @@ import functools
 import inspect
 from typing import Any, Callable, Dict, Iterator, Protocol, Sequence, TypeVar
 
+import numpy as np
+
+from ferrule._native.builders import integers
+from ferrule._native.builders.integers import NARROW
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch.rules import promotion
-from ferrule._native.frontends.torch.rules.promotion import NARROW, Narrow, Number
-from ferrule._native.ir import Graph, Node
+from ferrule._native.frontends.torch.rules.promotion import Narrow, Number
+from ferrule._native.ir import Formula, Graph, Node
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.node import DTYPES
 
@@ -25,10 +29,11 @@ Rule = Callable[..., Any]
 _R = TypeVar("_R", bound=Rule)
 
 #: TorchScript's codes for dtypes.
-SCALAR_TYPES = (
-    *("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"),
-    *("complex32", "complex64", "complex128", "bool"),
-)
+SCALAR_TYPES = {
+    **{"uint8": 0, "int8": 1, "int16": 2, "int32": 3, "int64": 4, "uint16": 27, "uint32": 28},
+    **{"float16": 5, "float32": 6, "float64": 7, "bool": 11},
+    **{"complex32": 8, "complex64": 9, "complex128": 10},
+}
 
 #: Arguments that change no value, so that a rule need not take them.
 _IDLE = frozenset(
@@ -48,6 +53,16 @@ _IDLE = frozenset(
 )
 #: Arguments whose dtype has no bearing on the result's.
 _INDICES = frozenset(["index", "indices", "mask", "condition", "repeats", "sorter"])
+#: Their results are elements of their tensors.
+_IN_RANGE = frozenset(
+    ["index", "index_select", "gather", "take", "cat", "stack", "clone", "flip", "roll", "repeat"]
+)
+#: Arguments that torch converts to their common dtype, in which a number may wrap around.
+_PROMOTED = frozenset(["self", "other", "min", "max", "element", "test_element", "value"])
+#: torch makes them of several steps, of which only some wrap around.
+_LACK_NARROW = frozenset(
+    ["sum_to_size", "einsum", "gradient", "trapezoid", "trapz", "cumulative_trapezoid"]
+)
 #: Their integer results are int64 whatever they are given, as is every result but the first.
 _WIDENING = frozenset(
     [
@@ -62,6 +77,7 @@ _WIDENING = frozenset(
         "argsort",
         "nonzero",
         "nonzero_numpy",
+        "nonzero_static",
         "argwhere",
         "count_nonzero",
         "bucketize",
@@ -122,7 +138,7 @@ def name_of(schema: Any) -> str | None:
 def named_dtype(dtype: Any) -> str:
     """From TorchScript's code or a `torch.dtype`."""
     if isinstance(dtype, int):
-        return SCALAR_TYPES[dtype] if dtype < len(SCALAR_TYPES) else "another type"
+        return next((name for name, code in SCALAR_TYPES.items() if code == dtype), "another type")
     return str(dtype).rpartition(".")[2]
 
 
@@ -138,9 +154,24 @@ def call(context: Context, schema: Any, arguments: Sequence[Any]) -> Any:
         if not (formal.kwarg_only and formal.alias_info and formal.alias_info.is_write)
     }
     narrow = _narrow_dtype(name, given)
+    if narrow and name in _LACK_NARROW:
+        raise NotLowerable(f"it gives {narrow} values to {schema.name}; make them int64")
+    result = _call(context, schema, name, given)
+    if isinstance(result, Node) and not result.is_real and (common := _in_common_dtype(given)):
+        result = _call(context, schema, name, {**given, **common})
+    if name in ("any", "all") and getattr(arguments[0], "dtype", None) == "uint8":
+        return Narrow(p.cast(result, "int64"), "uint8")
+    if narrow and name in ("to", "_to_copy", "type_as") and _unwrapped(arguments[0]).is_real:
+        return Narrow(integers.from_reals(result, narrow), narrow)
+    if narrow and name == "aminmax":
+        return tuple(Narrow(each, narrow) for each in result)
+    return _narrowed(result, narrow, is_view(name) or name in _IN_RANGE) if narrow else result
+
+
+def _call(context: Context, schema: Any, name: str, given: dict[str, Any]) -> Any:
+    given = {key: _unwrapped(value) for key, value in given.items()}
     if given.get("dtype") in NARROW:
         given["dtype"] = "int64"
-    given = {key: _unwrapped(value) for key, value in given.items()}
     first = given.pop(schema.arguments[0].name)
     taken, takes_others = _parameters(rule[name])
     for key in given.keys() - taken:
@@ -151,11 +182,10 @@ def call(context: Context, schema: Any, arguments: Sequence[Any]) -> Any:
     if "context" in taken:
         given["context"] = context
     try:
-        result = rule[name](first, **given)
+        return rule[name](first, **given)
     except (AttributeError, IndexError, TypeError, ValueError) as error:
         reason = f"it uses {schema.name} in a form that the native engine lacks"
         raise NotLowerable(reason) from error
-    return _narrowed(result, narrow, is_view(name)) if narrow else result
 
 
 @functools.lru_cache(maxsize=None)
@@ -218,11 +248,28 @@ def _narrow_dtype(name: str, given: dict[str, Any]) -> str | None:
     return dtype if dtype in NARROW else None
 
 
+def _in_common_dtype(given: dict[str, Any]) -> dict[str, Any]:
+    """The operands that change on their way to a narrow integer."""
+    operands = {key: given[key] for key in _PROMOTED.intersection(given) if given[key] is not None}
+    if not any(isinstance(x, Narrow) for x in operands.values()):
+        return {}
+    dtype = promotion.result_dtype(*_leaves(list(operands.values())))
+    changed: dict[str, Any] = {}
+    for key, x in operands.items() if dtype in NARROW else ():
+        if isinstance(x, int):
+            if x != integers.wrapped_number(x, dtype):
+                changed[key] = integers.wrapped_number(x, dtype)
+        elif isinstance(x, (Formula, Number)) or not np.can_cast(x.dtype, dtype):
+            graph = promotion.graph_of(*map(_unwrapped, operands.values()))
+            changed[key] = integers.wrapped(promotion.as_node(graph, _unwrapped(x), "int64"), dtype)
+    return changed
+
+
 def _narrowed(result: Any, dtype: str, is_in_range: bool) -> Any:
     if isinstance(result, list):
         return [_narrowed(each, dtype, is_in_range) for each in result]
     if isinstance(result, tuple):
         return (_narrowed(result[0], dtype, is_in_range), *result[1:])
     if isinstance(result, Node) and result.dtype == "int64":
-        return Narrow(result if is_in_range else promotion.wrapped(result, dtype), dtype)
+        return Narrow(result if is_in_range else integers.wrapped(result, dtype), dtype)
     return result

@@ -215,9 +215,10 @@ def test_a_bundle_holds_external_weights(save):
 
 
 def test_the_reason_names_every_operator_that_is_lacking(save):
-    path = save("""net (float[N, 2, 2] x) => (float[?] y) { d = Det(x) y = Unique(d) }""")
+    path = save("""net (float[N, 2] x) => (int32[?, 1] y) {
+        d = Unique<axis = 0>(x) y = Multinomial(d) }""")
     model = ferrule.load(path)
-    assert model.engine == "onnx" and "Det" in model.reason and "Unique" in model.reason
+    assert model.engine == "onnx" and "Multinomial" in model.reason and "Unique" in model.reason
 
 
 def test_it_imports_no_torch_and_runs_without_the_onnx_package(save, tmp_path):
@@ -233,3 +234,70 @@ print(model(numpy.zeros((2, 6), "float32")).shape, model.engine, model.reason)
     report = run([*command, "onnx"], env=env).stdout
     assert report.startswith("(2, 4) onnx") and "pip install onnx" in report
     assert run([*command, "torch"], env=env).stdout.startswith("(2, 4) native")
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("float", "float32"), ("double", "float64")])
+def test_erfc_keeps_its_digits_far_out(kind, dtype, save):
+    x = np.array([0.5, 3, 4, 5], dtype)
+    found = ferrule.load(save(f"net ({kind}[N] x) => ({kind}[N] y) {{ y = Erfc(x) }}"))(x)
+    np.testing.assert_allclose(found, [*map(math.erfc, x)], 100 * np.finfo(dtype).eps)
+
+
+def test_a_float64_field_is_resized_in_float64(save):
+    graph = """net (double[1, 1, 1, 1440] x) => (double[1, 1, 1, 1000] y) {
+        y = Resize<mode = "linear">(x, , , sizes) }"""
+    x, path = random(1, 1, 1, 1440, dtype="float64"), save(graph, sizes=np.array([1, 1, 1, 1000]))
+    expected = np.interp((np.arange(1000) + 0.5) * 1.44 - 0.5, np.arange(1440), x.ravel())
+    assert_close(ferrule.load(path, engine="native")(x).ravel(), expected, 1e-11)
+
+
+@pytest.mark.parametrize(
+    ("rounding", "old", "new"),
+    [("floor", 22, 13), ("floor", 36, 21), ("ceil", 20, 6), ("ceil", 30, 9)],
+)
+def test_a_point_halfway_between_two_cells_takes_the_preferred_one(rounding, old, new, save):
+    graph = f"""net (float[1, 1, 1, {old}] x) => (float[1, 1, 1, {new}] y) {{
+        y = Resize<nearest_mode = "round_prefer_{rounding}">(x, , , sizes) }}"""
+    model = ferrule.load(save(graph, sizes=np.array([1, 1, 1, new])), engine="native")
+    expected = ((2 * np.arange(new) + 1) * old - (rounding == "floor")) // (2 * new)
+    found = model(np.arange(old, dtype="float32").reshape(1, 1, 1, -1))
+    assert found.ravel().tolist() == expected.tolist()
+
+
+def test_a_dilated_pooling_keeps_the_size_or_is_refused(save):
+    graph = """net (float[N, 1, 5] x) => (float[N, 1, ?] y) {
+        y = AveragePool<kernel_shape = [2], dilations = [2], auto_pad = "SAME_UPPER">(x) }"""
+    path, x = save(graph, 19), np.array([[[1, 2, 3, 4, 5]]], "float32")
+    assert ferrule.load(path)(x).tolist() == [[[2, 2, 3, 4, 4]]]
+    with pytest.raises(ferrule.Error, match="dilated pooling"):
+        ferrule.load(path, engine="onnx")(x)
+
+
+def test_attention_within_a_window_of_zero_gives_the_values(save):
+    graph = """net (float[1, 1, 3, 2] x) => (float[1, 1, 3, 2] y) {
+        y = Attention<left_window_size = 0, right_window_size = 0>(x, x, x) }"""
+    x = random(1, 1, 3, 2)
+    assert_close(ferrule.load(save(graph, 25), engine="native")(x), x)
+
+
+def test_a_float8_result_is_refused(save):
+    path = save("net (float[N] x) => (float8e4m3fn[N] y) { y = Cast<to = 17>(x) }", 21)
+    with pytest.raises(ferrule.Error, match='"y" is float8e4m3fn'):
+        ferrule.load(path)(random(2))
+
+
+def test_the_newest_opset_of_the_onnx_package_runs(save):
+    path = save(DENSE, onnx.defs.onnx_opset_version(), w=random(6, 4))
+    assert_close(ferrule.load(path)(random(3, 6)), np.tanh(random(3, 6) @ random(6, 4)))
+
+
+@pytest.mark.parametrize("engine", ["native", "onnx"])
+@pytest.mark.parametrize(("dtype", "signed"), [("uint16", "int32"), ("uint32", "int64")])
+def test_unsigned_integers_come_and_go_as_wider_signed_ones(dtype, signed, engine, save):
+    model = ferrule.load(
+        save(f"net ({dtype}[N] x) => ({dtype}[N] y) {{ y = Mul(x, x) }}"), engine=engine
+    )
+    x = np.array([3, 40_000, np.iinfo(dtype).max], dtype)
+    assert_close(model(x.astype(signed)), (x * x).astype(signed))
+    with pytest.raises(ferrule.Error, match=f"beyond {dtype}"):
+        model(-x.astype(signed))

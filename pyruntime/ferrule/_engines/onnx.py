@@ -7,6 +7,7 @@ import ctypes
 import os
 import re
 import threading
+from dataclasses import astuple
 from typing import TYPE_CHECKING, Any, Collection, Dict, Sequence
 
 import numpy as np
@@ -18,8 +19,8 @@ from ferrule._engines.declared import Declared, FlatSignature, hidden_state
 from ferrule._host import imports, variables
 from ferrule._host.launcher import has_visible_gpu
 from ferrule._native import NotLowerable
-from ferrule._native.frontends.onnx import is_beyond_runtime
-from ferrule._values.arrays import to_numpy
+from ferrule._native.frontends.onnx import WIDENED, WRONG_POOLING, is_beyond_runtime
+from ferrule._values.arrays import Value, to_numpy
 from ferrule._values.binding import Parameter
 from ferrule._values.devices import cuda_index
 from ferrule._values.flat import Inputs, Results, flatten
@@ -43,6 +44,10 @@ _RANDOM_OPERATORS = [
         *(b"Bernoulli", b"Multinomial"),
     )
 ]
+_POOLING = re.compile(rb"\x22(\x07Max|\x0bAverage|\x06Lp)Pool")
+_DILATED = re.compile(rb"dilations(\x40\x01)*\x40[^\x01]")
+#: The types whose raw bits ONNX Runtime gives.
+_PACKED = re.compile(r"tensor\((float[468]e.*|u?int[24])\)")
 
 
 class _Sessions(Dict[int, Any]):
@@ -58,6 +63,36 @@ class _Sessions(Dict[int, Any]):
             self._keep(self._wrap(session))
 
 
+class _Unsigned(Declared):
+    """Callers have no such type, so any integers will do whose values fit."""
+
+    def conform(self, value: Value) -> Value:
+        array = to_numpy(value)
+        if array.dtype.kind in "iu":
+            if (
+                array.size
+                and not 0 <= int(array.min()) <= int(array.max()) <= np.iinfo(self.dtype).max
+            ):
+                raise Error(
+                    Status.DTYPE,
+                    f'input "{self.name}" holds a value beyond {self.dtype}, which is what the '
+                    "model takes. Pass values within that range.",
+                )
+            array = array.astype(self.dtype)
+        return super().conform(array)
+
+
+def _has_wrong_pooling(content: bytes) -> bool:
+    for found in _POOLING.finditer(content) if b"SAME_" in content else ():
+        end = found.end()
+        while content[end : end + 1] == b"\x2a":  # An attribute, and then its length.
+            end += 2 + content[end + 1]
+        attributes = content[found.end() : end]
+        if b"SAME_" in attributes and _DILATED.search(attributes):
+            return True
+    return False
+
+
 class OnnxEngine(Engine):
     name = "onnx"
     has_autograd = False
@@ -70,6 +105,7 @@ class OnnxEngine(Engine):
             os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         self._runtime = imports.require("onnxruntime", imports.install_hint("onnxruntime"))
         self._provider = self._choose_provider(device)
+        inputs = [_Unsigned(*astuple(x)) if x.dtype in (*WIDENED, "uint64") else x for x in inputs]
         self._signature = FlatSignature([Parameter(tensor.name) for tensor in inputs], inputs)
         with source.open() as file:
             self._content = file.read()
@@ -140,6 +176,11 @@ class OnnxEngine(Engine):
         return self._sessions[threads]
 
     def _open(self, threads: int, content: bytes | None = None) -> Any:
+        if _has_wrong_pooling(self._content):
+            raise Error(
+                Status.FILE,
+                f"{WRONG_POOLING}. Give the pooling its pads, or let the native engine run it.",
+            )
         settings = self._runtime.SessionOptions()
         settings.intra_op_num_threads, settings.inter_op_num_threads = threads, 1
         settings.log_severity_level = 4
@@ -223,12 +264,29 @@ class OnnxEngine(Engine):
         self._has_run = True
         known = wanted and all(key in self._outputs for key in wanted)
         keys = list(dict.fromkeys(wanted or ())) if known else self._outputs
-        return flatten(dict(zip(keys, map(_as_array, self._session().run(keys, feed)))))
+        session = self._session()
+        for output in session.get_outputs():
+            if output.name in keys and (packed := _PACKED.fullmatch(output.type)):
+                raise _untakeable(output.name, packed[1])
+        return flatten(dict(zip(keys, map(_as_array, keys, session.run(keys, feed)))))
 
 
-def _as_array(result: Any) -> Any:
+def _untakeable(key: str, dtype: str) -> Error:
+    return Error(
+        Status.DTYPE,
+        f'its result "{key}" is {dtype}, which no array of the caller\'s can hold. End the model '
+        "with a Cast to another type.",
+    )
+
+
+def _as_array(key: str, result: Any) -> Any:
     """A classifier's probabilities come as a dict for each row, and its labels may be strings."""
     if isinstance(result, list) and result and isinstance(result[0], dict):
         classes = sorted(result[0])
         return np.array([[row[label] for label in classes] for row in result], "float32")
-    return None if getattr(result, "dtype", None) == np.dtype(object) else result
+    dtype = str(getattr(result, "dtype", ""))
+    if dtype == "uint64" and (result >> 63).any():
+        raise _untakeable(key, "a uint64 beyond int64")
+    if dtype in (*WIDENED, "uint64"):
+        return result.astype(WIDENED.get(dtype, "int64"))
+    return None if dtype == "object" else result

@@ -57,6 +57,17 @@ def test_a_device_array_with_the_wrong_index_is_an_error(monkeypatch, is_old):
         cuda.view(interface, 1, array)
 
 
+def test_without_a_stream_the_callers_kernels_finish_first(build, small_models, tmp_path):
+    (tmp_path / "busy.py").write_text(
+        (HERE / "cuda_double.py").read_text()
+        + "torch.cuda.is_initialized = lambda: True\n"
+        + "torch.cuda.synchronize = lambda index: print('finish')\n"
+    )
+    preload = {"FERRULE_PRELOAD": tmp_path / "busy.py"}
+    lines = build(HERE / "device_arrays.c").run(cwd=small_models, env=preload).stdout.splitlines()
+    assert lines[0] == "finish" and lines[lines.index("15") + 1 :][:2] == ["enter 1234 0", "leave"]
+
+
 @pytest.fixture(scope="module")
 def with_a_driver(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")

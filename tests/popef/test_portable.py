@@ -148,6 +148,17 @@ def test_a_feed_goes_on_from_a_restored_state(load, tmp_path):
     assert model().item() == 3
 
 
+def test_overwriting_the_file_leaves_a_loaded_model_alone(tmp_path):
+    path, size = tmp_path / "large.fpef", 5_000_000
+    anchors = [anchor("f", INPUT, [size]), anchor("y", OUTPUT, [1])]
+    executable = archive("def forward(self, f):\n return f[-1:]\n")
+    write_model(path, executable, anchors, feeds={"f": np.ones((1, size), "float32")})
+    model = ferrule.load(path)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert model().item() == 1
+
+
 def test_a_seed_gives_a_model_its_own_random_numbers(load, tmp_path):
     anchors = [X_IN, Y_OUT, anchor("seed", INPUT, [], LOAD, "uint64")]
     executable = archive("def forward(self, x):\n return torch.rand_like(x)\n")

@@ -69,7 +69,8 @@ class Blobs:
 
     def _by_replica(self, name: str, array: Value) -> list[Value]:
         port = self._ports[name]
-        array = cast(array, port.dtype, f'the blob "{name}"')
+        # A large blob is mapped, and would change under the model if its file were overwritten.
+        array = cast(copy(array), port.dtype, f'the blob "{name}"')
         if array.shape == port.shape:
             return [array] * self._replicas
         if port.copies > 1 and array.shape == (port.copies, *port.shape):

@@ -11,7 +11,9 @@ from support.programs import ROOT, run
 
 def test_the_docs_have_a_place_for_each_section():
     document = (ROOT / "docs/performance.md").read_text()
-    for section in (ROOT / "benchmarks/sections").glob("[!_]*.py"):
+    sections = list((ROOT / "benchmarks/sections").glob("[!_]*.py"))
+    assert sections
+    for section in sections:
         assert f"<!-- {section.stem} -->" in document
 
 

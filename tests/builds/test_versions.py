@@ -61,6 +61,8 @@ def test_a_host_with_the_systems_cpp_library_runs_or_is_told_how(install, small_
         remedy = re.search(r"Run the program with (LD_PRELOAD=\S+)", done.stderr)
         assert remedy, done.stderr
         install.assert_runs(program, small_models, wrapper=["/usr/bin/env", remedy[1]])
+    else:
+        install.assert_runs(program, small_models)
 
 
 @pytest.mark.parametrize("tests", TESTS)

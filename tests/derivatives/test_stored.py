@@ -30,6 +30,7 @@ def runs_alone(build):
     def run(model, **variables):
         program = build(Path(__file__).with_name("stored.c"), "-D_GNU_SOURCE")
         *lines, last = program.run(model, env=variables).stdout.splitlines()
+        assert len(lines) == len(expected)
         for line, values in zip(lines, expected):
             np.testing.assert_allclose(np.array(line.split(), float), values.flatten(), 1e-10)
         return last == "alone"

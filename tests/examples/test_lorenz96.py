@@ -19,7 +19,9 @@ def test_4d_var_passes_the_taylor_test_and_finds_a_better_state(tmp_path):
     done = run([sys.executable, script, "--output", tmp_path, "--samples", 1000, "--steps", 300])
     assert abs(float(re.search(r"is right\): *(\S+)", done.stdout)[1]) - 2) < 0.01
     assert float(re.search(r"mismatch: *(\S+)", done.stdout)[1]) < 1e-12
-    for before, after in re.findall(r"(\S+) to +(\S+)", done.stdout)[-2:]:
+    changes = re.findall(r"(\S+) to +(\S+)", done.stdout)[-2:]
+    assert len(changes) == 2
+    for before, after in changes:
         assert float(after) < float(before) / 4
     assert "Engine: native" in done.stdout
     assert (tmp_path / "assimilation.png").read_bytes().startswith(b"\x89PNG")

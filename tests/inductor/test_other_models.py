@@ -43,6 +43,7 @@ def test_any_batch_runs_on_one_library(save, name, tmp_path, monkeypatch):
         given = x.numpy().copy()
         found = model(given)
         np.testing.assert_array_equal(given, x)
+        assert len(found) == len(module(x))
         for value, expected in zip(found, module(x)):
             np.testing.assert_allclose(value, expected, atol=1e-4 * float(expected.abs().max()))
     assert len(list(tmp_path.rglob("*.so"))) == 1

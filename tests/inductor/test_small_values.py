@@ -26,5 +26,7 @@ def test_each_element_is_right_on_its_own_scale(kind, tolerance, tmp_path):
     x = np.stack([sizes, -sizes], 1).astype(kind).reshape(-1)
     model(np.full(40, 0.5, kind)), model(np.full(41, 0.5, kind))
     expected = NearZero()(torch.tensor(x, dtype=torch.float64))
-    for index, found in enumerate(model(x)):
+    results = model(x)
+    assert len(results) == len(expected)
+    for index, found in enumerate(results):
         np.testing.assert_allclose(found, expected[index], tolerance, err_msg=f"result {index}")

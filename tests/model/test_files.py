@@ -72,7 +72,7 @@ def test_large_metadata_is_read_on_demand_and_not_copied_to_the_cache(cache, tmp
     for file in (path, path, tmp_path / "net.fpef"):
         model = ferrule.load(file)
         assert {key: model.metadata(key) for key in extra} == extra
-    assert all(entry.stat().st_size < 1 << 20 for entry in cache.iterdir())
+    assert max(entry.stat().st_size for entry in cache.iterdir()) < 1 << 20
 
 
 def test_inspect_tells_the_engine_of_a_call(tmp_path, capsys):

@@ -1,5 +1,9 @@
 """A large call runs a chunk of rows or a band of its grid at a time, and none of that shows."""
 
+import ctypes
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +13,7 @@ import ferrule
 from ferrule._native.ir import Graph, Input, Program
 from ferrule._native.ir import primitives as p
 from ferrule._native.passes.bands import bands_of
-from native.calls import assert_native, assert_same_bits, formula, in_torch, load, random
+from native.calls import assert_native, assert_same_bits, formula, forward, in_torch, load, random
 
 
 def closure(code, parameters="x", **options):
@@ -43,6 +47,49 @@ def test_a_large_field_agrees_with_torch_on_any_number_of_threads(code, tmp_path
     assert_native(one, module, x)
     for pair in zip(*(y if isinstance(y, tuple) else (y,) for y in (one(x), three(x)))):
         assert_same_bits(*pair)
+
+
+class Heap(ctypes.Structure):
+    """glibc's mallinfo2."""
+
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+
+def allocated_bytes():
+    count = getattr(ctypes.CDLL(None), "mallinfo2", None) or pytest.skip("needs glibc 2.33")
+    count.restype = Heap
+    counts = count().counts
+    return counts[4] + counts[7]  # mapped, and in the heaps
+
+
+def scratch_bytes(model, x):
+    """What a thread's first call keeps for its later ones."""
+    outputs = [model(x)]
+
+    def first_call():
+        before = allocated_bytes()
+        forward(model, [x], outputs)
+        return allocated_bytes() - before
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(first_call).result()
+
+
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="that has its own heap")
+@pytest.mark.parametrize(
+    ("code", "shape", "is_divided"),
+    [
+        *((code, (1, 2, 2804, 134), True) for code in LOCAL),
+        (NOT_LOCAL[1], (1, 2, 2804, 134), False),
+        (NOT_LOCAL[1], (1000, 2, 20, 20), True),
+        (f"y = {PLAIN}; y - y.mean(0)", (1000, 2, 20, 20), False),
+    ],
+)
+def test_a_divided_call_never_holds_a_whole_layer(code, shape, is_divided, tmp_path):
+    x = random(*shape)
+    held = scratch_bytes(load(tmp_path, closure(code), threads=1), x)
+    layer = x[:, 0, 2:, 2:].nbytes * 12
+    assert (0 < held < layer / 4, held >= layer) == (is_divided, not is_divided)
 
 
 def test_a_cell_has_the_same_bits_in_a_band_and_in_a_small_tile(tmp_path):

@@ -69,6 +69,7 @@ def worst_in_column(values):
 
 def faults(found, truth, samples):
     """The first element of each result that is too far from the truth."""
+    assert len(found) == len(truth)
     for number, (ours, exact, *others) in enumerate(zip(found, truth, *samples)):
         assert (ours.dtype, ours.shape) == (others[0].dtype, others[0].shape), f"v{number}"
         with np.errstate(over="ignore"):

@@ -14,7 +14,9 @@ DTYPES = ["float32", "float64"]
 def assert_like_torch(model, module, arrays, units):
     """To this many times the epsilon of the inputs, or of the result if that is coarser."""
     expected = sources.plain_results(module, arrays)
-    for number, pair in enumerate(zip(sources.results_of(model, arrays), expected)):
+    results = sources.results_of(model, arrays)
+    assert len(results) == len(expected)
+    for number, pair in enumerate(zip(results, expected)):
         found, wanted = map(np.asarray, pair)
         assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape), number
         if wanted.dtype.kind == "f":

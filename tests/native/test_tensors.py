@@ -19,6 +19,7 @@ def results_of(plan, inputs, like):
 def check_random_graph(seed):
     made = RandomGraph(seed)
     program, tolerance = made.program, 2e-4 if made.dtype == "float32" else 1e-11
+    compared = 0
     with probe.opened(tensor_plan(program)) as plan:
         for batch, grid in CALLS:
             inputs = made.arrays(batch, grid)
@@ -33,6 +34,8 @@ def check_random_graph(seed):
             last = dict([list(expected.items())[-1]])
             for key, alone in results_of(plan, inputs, last).items():
                 assert alone.tobytes() == found[key].tobytes(), seed
+            compared += 1
+    assert compared, seed
 
 
 @pytest.mark.parametrize("first", range(0, 150, 50))

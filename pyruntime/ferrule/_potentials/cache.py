@@ -40,7 +40,7 @@ def converted(path: str, request: Request, say: Callable[[str], None]) -> str:
 def _convert(source: Source, request: Request, entry: str, say: Callable[[str], None]) -> None:
     conversion = convert(source, request)
     say(conversion.summary())
-    obstacle = conversion.write_bundle(entry, private=True)
+    obstacle = conversion.write_bundle(entry)
     if obstacle:
         say(f"it will run on the torch engine, since the native engine refuses it: {obstacle}.")
         conversion.write_for_torch(entry)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-import os
-import shutil
-import tempfile
 from typing import Any, Mapping, Sequence
+
+import torch
 
 from ferrule._base.errors import Error, Status, listing
 from ferrule._base.files import replacing
 from ferrule._base.source import Source
-from ferrule._client.model import load
 from ferrule._export import bundles, programs, scripting
+from ferrule._host import imports
 from ferrule._potentials import convention, families, trials, units
 from ferrule._potentials.maker_file import MakerFile, Request
 from ferrule._potentials.modules import Potential
 from ferrule._torch import jit
+from ferrule._torch.compiler import for_any_size
 
 
 class Conversion:
@@ -41,9 +41,7 @@ class Conversion:
         self._metadata = convention.metadata(
             self.family, self.cutoff, self.elements, results, self.is_local
         )
-        if self._is_graph:
-            potential = programs.to_program(potential, self._cluster, any_size=True)
-        self._model = potential
+        self._model = _exported(potential, self._cluster) if self._is_graph else potential
 
     def summary(self) -> str:
         names = self.elements if len(self.elements) <= 12 else [*self.elements[:10], "..."]
@@ -59,17 +57,8 @@ class Conversion:
             )
         return text
 
-    def write_bundle(self, path: str, private: bool = False) -> str:
+    def write_bundle(self, path: str) -> str:
         """Returns why the native engine refuses the potential, or "" once it is written."""
-        with tempfile.TemporaryDirectory(prefix="ferrule-") as scratch:
-            compiled = os.path.join(scratch, "potential.fpef")
-            obstacle = self._compile(compiled) or self._fixed_sizes(compiled)
-            if not obstacle:
-                with open(compiled, "rb") as content, replacing(path, private=private) as file:
-                    shutil.copyfileobj(content, file)
-        return obstacle
-
-    def _compile(self, path: str) -> str:
         try:
             bundles.compile(self._model, self._cluster, path, metadata=self._metadata)
         except Error as error:
@@ -82,16 +71,6 @@ class Conversion:
             return str(cause).rstrip(".")
         return ""
 
-    def _fixed_sizes(self, path: str) -> str:
-        """The compiler may settle for the sizes of its example, which is of no use to a host."""
-        with load(path, engine="native", device="cpu") as model:
-            try:
-                model(convention.cluster(self.cutoff, len(self.elements), atoms=5))
-            except Error as error:
-                detail = str(error).replace(f"{path}: ", "").partition(". ")[0].rstrip(".")
-                return f"its plan does not take any number of atoms and edges ({detail})"
-        return ""
-
     def write_for_torch(self, path: str) -> None:
         metadata = {key: value.encode() for key, value in self._metadata.items()}
         if self._is_graph:
@@ -100,6 +79,16 @@ class Conversion:
             content = scripting.serialise(self._model, path, metadata).content or b""
         with replacing(path, private=True) as file:
             file.write(content)
+
+
+def _exported(potential: Any, cluster: convention.Call) -> Any:
+    """For any number of atoms and of edges, none included."""
+    imports.require_torch_version((2, 8), "Making a torch.export program")
+    example = {key: torch.tensor(array) for key, array in cluster.items()}
+    counted = {"pos": [0], "edge_index": [1], "edge_cell_shift": [0], "cell": [], "atom_types": [0]}
+    sizes = {key: dict.fromkeys(axes, torch.export.Dim.AUTO) for key, axes in counted.items()}
+    with for_any_size():
+        return torch.export.export(potential, (example,), dynamic_shapes=(sizes,), strict=False)
 
 
 def _size(unit: str, sizes: Mapping[str, float]) -> float:

@@ -66,12 +66,19 @@ class Potential(torch.nn.Module):
         self.core, self.energy, self.length = core, energy, length
 
     def forward(self, data: Dict[str, Tensor]) -> Dict[str, Tensor]:
+        pos, edges, shifts = data["pos"], data["edge_index"], data["edge_cell_shift"]
+        types = data["atom_types"]
+        # These also give a plan one count of atoms and one of edges, whatever the core does.
+        assert pos.size(1) == 3, "pos must have the shape [atoms, 3]"
+        assert types.size(0) == pos.size(0), "atom_types must have the shape [atoms]"
+        assert edges.size(0) == 2, "edge_index must have the shape [2, edges]"
+        assert shifts.size(0) == edges.size(1), "edge_cell_shift must have the shape [edges, 3]"
         found = self.core(
-            data["pos"].to(torch.float64) / self.length,
-            data["edge_index"].contiguous(),
-            data["edge_cell_shift"].to(torch.float64),
+            pos.to(torch.float64) / self.length,
+            edges.contiguous(),
+            shifts.to(torch.float64),
             data["cell"].to(torch.float64).reshape(3, 3) / self.length,
-            data["atom_types"],
+            types,
         )
         energies = self._in_ev(found["atomic_energy"]).reshape(-1, 1)
         results = {

@@ -94,27 +94,29 @@ def _named_headers(lammps: Lammps, source: Path) -> Path:
     return headers
 
 
-def _compiler_with_mpi(lammps: Lammps, headers: Path) -> list[str]:
+def _compiler_with_mpi(lammps: Lammps, headers: Path) -> tuple[list[str], list[str]]:
+    """The command, and the flags with which it finds mpi.h."""
     if "STUBS" in lammps.mpi:
-        return [*find_compiler("CXX"), f"-I{headers / 'STUBS'}"]
+        return find_compiler("CXX"), [f"-I{headers / 'STUBS'}"]
     library = lammps.library("libmpi.")
     include = library and library.parent.parent / "include"
     if include and (include / "mpi.h").exists() and not os.environ.get("MPICXX"):
-        return [*find_compiler("CXX"), f"-I{include}"]
+        return find_compiler("CXX"), [f"-I{include}"]
     wrapper = shlex.split(os.environ.get("MPICXX") or "mpicxx")
     if not wrapper or not shutil.which(wrapper[0]):
         raise Error(
             Status.RUNTIME,
             f"the headers of LAMMPS's MPI ({lammps.mpi}) were not found. Set MPICXX to its mpicxx.",
         )
-    return wrapper
+    return wrapper, []
 
 
 def _compile(lammps: Lammps, headers: Path, folder: Path) -> None:
-    compiler = _compiler_with_mpi(lammps, headers)
+    compiler, mpi_flags = _compiler_with_mpi(lammps, headers)
     print(f"ferrule lammps: building the plugin for LAMMPS {lammps.date} ...", file=sys.stderr)
     flags = [
-        *("-std=c++17", "-O2", "-shared", "-fPIC", f"-I{headers}", *compilers.C_FLAGS),
+        # LAMMPS's headers come first, since MPI's folder may hold another package's atom.h.
+        *("-std=c++17", "-O2", "-shared", "-fPIC", f"-I{headers}", *compilers.C_FLAGS, *mpi_flags),
         *("-DMPICH_SKIP_MPICXX", "-DOMPI_SKIP_MPICXX", *lammps.sizes_flag.split()),
         f"-DBUILT_FOR_VERSION={lammps.version_number}",
         f"-DBUILT_FOR_OPEN_MPI={int('Open MPI' in lammps.mpi)}",

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from harness.callers import race
-from harness.report import Report, Table, at_least, at_most, figure
+from harness.report import Report, Table, at_least, figure
 from harness.settings import Settings
 
 import ferrule
@@ -102,8 +102,8 @@ def _summary(gains: list[dict[str, float]]) -> Table:
     for name in COLUMNS:
         if found := [each[name] for each in gains if name in each]:
             mean = at_least(statistics.geometric_mean(found), GOAL_MEAN)
-            slow = at_most(sum(gain < GOAL_LEAST for gain in found), 0)
-            rows.append([name, str(len(found)), mean, figure(min(found)), slow])
+            slow = str(sum(gain < GOAL_LEAST for gain in found))
+            rows.append([name, str(len(found)), mean, at_least(min(found), GOAL_LEAST), slow])
     return Table(["Inputs", "Cases", "Geometric mean", "Least", f"Below {GOAL_LEAST}"], rows)
 
 

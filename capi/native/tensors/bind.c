@@ -229,16 +229,17 @@ static void bind_steps(binder *b, bound_step *step, const bound_step *end, bool 
 static int64_t bind_scan(binder *b, const step_draft *draft, int64_t steps_left, bool is_used,
                          int depth) {
   scan_job *job = room(b, 1, sizeof *job);
-  if (!job || draft->parameter_count != 4 || depth == MAX_NESTING) return refuse(b);
-  const int64_t *words = draft->parameters, first = words[2], count = words[3];
-  if (words[0] < 0 || words[0] > MOST || words[1] < 0 || words[1] > steps_left || first < 0 ||
-      count < 0 || first > b->stage->header.buffers - count) {
+  if (!job || draft->parameter_count != 5 || depth == MAX_NESTING) return refuse(b);
+  const view *condition = draft->operand_count ? draft->operands : NULL;
+  const int64_t *words = draft->parameters, body = words[2], first = words[3], count = words[4];
+  if (words[0] < 0 || words[0] > MOST || body < 0 || body > steps_left || first < 0 ||
+      (condition && condition->rank) || count < 0 || first > b->stage->header.buffers - count) {
     return refuse(b);
   }
   for (int64_t i = first; i < first + count; i++) {
     if (!b->windows[i].base) return refuse(b);
   }
-  *job = (scan_job){words[0], words[1], count, b->windows + first};
+  *job = (scan_job){words[0], body, count, b->windows + first, condition, words[1]};
   draft->step->job = job;
   bind_steps(b, draft->step + 1, draft->step + 1 + job->body, is_used && job->turns, depth + 1);
   return job->body;

@@ -146,10 +146,13 @@ bool iota_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   return true;
 }
 
+bool is_true(const view *scalar) {
+  const void *value = address_of(scalar->at);
+  if (scalar->dtype == FERRULE_INT64) return *(const int64_t *)value != 0;
+  return (scalar->dtype == FERRULE_REAL32 ? *(const float *)value : *(const double *)value) != 0;
+}
+
 bool check_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)first, (void)end, (void)scratch;
-  const view *holds = ((const plain_job *)untyped)->from;
-  const void *value = address_of(holds->at);
-  if (holds->dtype == FERRULE_INT64) return *(const int64_t *)value != 0;
-  return (holds->dtype == FERRULE_REAL32 ? *(const float *)value : *(const double *)value) != 0;
+  return is_true(((const plain_job *)untyped)->from);
 }

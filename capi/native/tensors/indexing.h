@@ -20,4 +20,5 @@ typedef struct {
 job_kernel gather_run, scatter_run;
 job_kernel iota_run, check_run;
 
+bool is_true(const view *scalar);
 bool scatter_knows(int32_t dtype, int64_t code);

@@ -105,8 +105,9 @@ typedef struct {
  * sort      to, from; along the last axis. Parameters: whether it descends, and the rank at
  *           which `to` starts. That may be shorter than `from`.
  * check     a scalar that must not be 0. Parameter: the text of failure.
- * scan      Parameters: turns, the count of following steps that are its body, its first
- *           window, and the count of windows.
+ * scan      perhaps a scalar. Parameters: turns, the truth that the scalar must have before each
+ *           turn, the count of following steps that are its body, its first window, and the count
+ *           of windows.
  * rows      inputs and then results, each of rank 1. Parameters: the region, the count of
  *           inputs, the text of failure, and the region's sizes.
  * forest    to [rows, width], x [rows, features], nodes [count, 2], leaves [count, width].

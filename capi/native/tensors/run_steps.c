@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "base/error.h"
+#include "indexing.h"
 #include "native.h"
 #include "pool.h"
 #include "rows/region.h"
@@ -58,6 +59,7 @@ void run_move(const step_runner *runner, const view *to, const view *from, bool 
 static ferrule_status run_scan(step_runner *runner, const bound_step *step) {
   const scan_job *job = step->job;
   for (int64_t turn = 0; turn < job->turns; turn++) {
+    if (job->condition && is_true(job->condition) != job->truth) break;
     for (const window *w = job->windows; w < job->windows + job->window_count; w++) {
       int64_t position = turn < w->count ? turn : w->count == 2 ? turn & 1 : turn % w->count;
       *w->base = *w->parent + w->start + position * w->stride;

@@ -58,6 +58,8 @@ typedef struct {
 typedef struct {
   int64_t turns, body, window_count;
   const window *windows;
+  const view *condition; /* or NULL */
+  bool truth;
 } scan_job;
 
 typedef struct {

@@ -69,3 +69,20 @@ def without_guards(graph: Any) -> Any:
             with graph.insert_point_guard(node):
                 node.replaceInput(0, graph.insertConstant(second))
     return graph
+
+
+def with_bounded_loops(graph: Any, most: int) -> Any:
+    """A copy whose `while` loops raise an IndexError after that many turns."""
+    graph = graph.copy()
+    for node in [each for each in all_nodes(graph) if each.kind() == "prim::Loop"]:
+        (block,) = node.blocks()
+        if node.inputsAt(0).toIValue() == 2**63 - 1:
+            end = block.returnNode()
+            with graph.insert_point_guard(end):
+                lone = graph.insertNode(graph.create("prim::ListConstruct", [end.inputsAt(0)]))
+                lone.output().setType(torch.ListType.ofBools())
+                place = graph.insert(
+                    "aten::floordiv", [next(block.inputs()), graph.insertConstant(most)]
+                )
+                end.replaceInput(0, graph.insert("aten::__getitem__", [lone.output(), place]))
+    return graph

@@ -16,6 +16,7 @@ from ferrule._native.frontends.source import Outcome, Refusal, Trial
 from ferrule._native.ir import Node, Program, Shape, families, in_order
 from ferrule._native.ir.evaluate import Values, evaluate
 from ferrule._native.ir.rewrite import split_inputs
+from ferrule._native.ir.scans import MOST_TURNS_IN_A_TRIAL
 from ferrule._native.ir.sizes import Symbol, lone_factor, value_of
 
 #: How many elements of a matrix are widened at a time. They stay in the cache.
@@ -148,7 +149,7 @@ class _Evaluation:
     def _scan(self, node: Node, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
         body = node["body"]
         carried, sequences, captured = split_inputs(body, operands)
-        turns = range(len(sequences[0]))
+        turns = range(value_of(node["turns"], self.symbols))
         stacks = [
             np.empty(
                 (len(turns), *(value_of(size, self.symbols) for size in each.shape)),
@@ -158,6 +159,10 @@ class _Evaluation:
         ]
         last_users = _last_users(body.nodes, [*body.following, *body.emitted])
         for turn in reversed(turns) if node["reverse"] else turns:
+            if node["stops"] and not carried[0]:
+                break
+            if node["stops"] and turn == MOST_TURNS_IN_A_TRIAL:
+                raise Refusal("a loop does not end")
             given = [*carried, *(np.asarray(each[turn]) for each in sequences), *captured]
             values = dict(zip([*body.carried, *body.items, *body.captured], given))
             self._compute(body.nodes, values, last_users)

@@ -15,6 +15,7 @@ from ferrule._native.ir.regions import zeros
 from ferrule._native.ir.settled import keeps_conditions
 from ferrule._native.ir.sizes import Symbol, lone_factor, product, symbols_in, value_of
 from ferrule._native.passes.axes import Mixed, Place, Places, follow, place_in_shape
+from ferrule._native.passes.counting import with_counted_loops
 from ferrule._native.passes.directions import stacked
 from ferrule._native.passes.jvp import jvp
 from ferrule._native.passes.simplify import simplify
@@ -31,7 +32,7 @@ def seed_key(request: Request, place: int) -> str:
 @keeps_conditions
 def differentiate(forward: Program, request: Request) -> Program:
     """Its results are keyed by their place among the request's outputs. It updates no state."""
-    forward = simplify(replace(forward, updates={}), keeps_detach=True)
+    forward = with_counted_loops(simplify(replace(forward, updates={}), keeps_detach=True))
     inputs = {e.key: e.node for e in forward.inputs if e.node and not e.is_unread}
     results = forward.results
     for line in request.lines:

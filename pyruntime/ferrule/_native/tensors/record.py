@@ -214,7 +214,8 @@ class _StageWriter:
         parameters = list(step.parameters)
         if step.kind == "scan":
             body = sum(1 for _ in memory.flattened(step.body))
-            parameters += [body, self.buffers[step.windows[0]], len(step.windows)]
+            first = self.buffers[step.windows[0]] if step.windows else 0
+            parameters += [body, first, len(step.windows)]
         head = (
             KINDS.index(step.kind),
             dtype_code(step.dtype),

@@ -10,11 +10,13 @@ from ferrule._native.ir import Node, families, in_order
 from ferrule._native.ir.functions import identity_of
 from ferrule._native.ir.rewrite import split_inputs
 from ferrule._native.ir.sizes import Size, product
-from ferrule._native.tensors import indexing, products, running
+from ferrule._native.tensors import branches, indexing, products, running
 from ferrule._native.tensors.fusion import Values, view_of_constant
 from ferrule._native.tensors.placement import Placement, part_views, stored_dtype
 from ferrule._native.tensors.steps import Step, Steps
 from ferrule._native.views import Buffer, View, packed, view_through
+
+_USUAL_TURNS = 8
 
 
 class Scheduler:
@@ -33,8 +35,8 @@ class Scheduler:
         for user, inputs in [(None, roots), *((node, node.inputs) for node in self._nodes)]:
             for each in inputs:
                 users.get(each, []).append(user)
+        sides = branches.sides_of(self._nodes, users)
         self._users = users
-        uses = {node: len(found) for node, found in users.items()}
         self._parts = collections.defaultdict(list)
         for node in self._nodes:
             if node.op == "part":
@@ -53,6 +55,11 @@ class Scheduler:
                 if found.addend is not None:
                     only_user.pop(found.addend, None)  # a sum joins only one of its terms
 
+        skipped = (n for n in self._nodes if n.op in branches.SKIPPED_OPS or n in self._products)
+        self._sides = {node: sides[node] for node in skipped if sides[node]}
+        for condition in {side.condition for each in self._sides.values() for side in each}:
+            users.get(condition, []).append(None)
+        uses = {node: len(found) for node, found in users.items()}
         placement = Placement(steps, uses)
         for node, view in hints:
             placement.offer(node, view)
@@ -66,9 +73,20 @@ class Scheduler:
         for node in _needed(roots, self.values.views):
             if node not in self._done:
                 self._done.add(node)
-                view = self._emit(node)
+                view = self._emit_if_taken(node) if node in self._sides else self._emit(node)
                 if view is not None:
                     self.values.views[node] = view
+
+    def _emit_if_taken(self, node: Node) -> View | None:
+        sides = self._sides[node][::-1]
+        self.compute([side.condition for side in sides])
+        tests = [(self.values.view(side.condition).permuted([]), side.truth) for side in sides]
+        first = len(self.steps.all)
+        view = self._emit(node)
+        for place, step in enumerate(self.steps.all[first:], first):
+            for test in tests if step.kind in branches.SKIPPED_STEPS else ():
+                self.steps.only_if(place, *test)
+        return view
 
     def _emit(self, node: Node) -> View | None:
         """None if the node's value is noted in another way."""
@@ -106,7 +124,7 @@ class Scheduler:
         elif op == "forest":
             return indexing.emit_forest(steps, node, list(map(values.view, node.inputs)))
         elif op == "scan":
-            self._emit_scan(node)
+            (self._emit_open_loop if node["stops"] else self._emit_scan)(node)
         elif op == "rows":
             self._emit_rows(node)
         elif op != "part":
@@ -223,13 +241,34 @@ class Scheduler:
                 self.values.views[part] = stack
                 targets.append((emitted, moving(stack, turns, node["reverse"])))
 
-        inner = Steps(steps.depth + 1)
-        roots = [each for each, _ in targets]
+        inner = self._turn(given, targets)
+        cost = turns * sum(step.cost for step in inner.all)
+        steps.add(Step("scan", [], [], [turns, 0], cost=cost, body=inner.all, windows=windows))
+
+    def _emit_open_loop(self, node: Node) -> None:
+        """Any turn may be the last, so each copies its results back."""
+        body, steps, view = node["body"], self.steps, self.values.view
+        first, _, captured = split_inputs(body, node.inputs)
+        given = {each: view(each) for each in captured if not each.is_constant}
+        present, following = (
+            [steps.fresh(stored_dtype(x.dtype), x.shape) for x in body.carried] for _ in range(2)
+        )
+        self.values.write(list(zip(first, present)))
+        given.update(zip(body.carried, present))
+        inner = self._turn(given, list(zip(body.following, following)))
+        for to, source in zip(present, following):
+            inner.move(to, source)
+        self.values.views.update((part, present[part["index"]]) for part in self._parts[node])
+        cost = _USUAL_TURNS * sum(step.cost for step in inner.all)
+        parameters = [node.graph.conditions.resolve(node["turns"]), 1]
+        steps.add(Step("scan", [], present[:1], parameters, cost=cost, body=inner.all))
+
+    def _turn(self, given: Mapping[Node, View], targets: Sequence[tuple[Node, View]]) -> Steps:
+        inner, roots = Steps(self.steps.depth + 1), [each for each, _ in targets]
         scheduler = Scheduler(inner, given, roots, targets)
         scheduler.compute(roots)
         scheduler.values.write(targets)
-        cost = turns * sum(step.cost for step in inner.all)
-        steps.add(Step("scan", [], [], [turns], cost=cost, body=inner.all, windows=windows))
+        return inner
 
 
 def _needed(roots: Sequence[Node], given: Mapping[Node, View]) -> list[Node]:

@@ -76,6 +76,13 @@ class Steps:
     def add(self, step: Step) -> None:
         self.all.append(step)
 
+    def only_if(self, place: int, condition: View, truth: bool) -> None:
+        """Calls in which the scalar has the other truth skip the step at that place."""
+        step = self.all[place]
+        self.all[place] = Step(
+            "scan", [], [condition], [1, int(truth)], cost=step.cost, body=[step]
+        )
+
     def fresh(self, dtype: str, shape: Sequence[Size], order: Sequence[int] | None = None) -> View:
         return packed(Buffer(dtype, product(shape), self.depth), shape, order)
 

@@ -90,7 +90,7 @@ class Attributes:
         walk.lessons.state.add(name)
         former = self.get(name, read)
         if walk.guard is not None:
-            value = branches.merged(walk, walk.guard.holds, value, former, walk.guard.may_write)
+            value = branches.merged(walk, walk.guard.holds, value, former)
         walk.changed.append((self, "set"))
         self.values[name] = value
 

@@ -8,7 +8,7 @@ from ferrule._native.errors import DependsOnValues
 from ferrule._native.frontends.torch import scalars
 from ferrule._native.frontends.torch.tensors import Tensor
 from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk
-from ferrule._native.ir import Node, in_order
+from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
 
 #: What a branch gives for a variable that no code after it can read.
@@ -18,25 +18,20 @@ Branch = Callable[[], Sequence[Any]]
 
 
 def take_both(walk: Walk, holds: Node, first: Branch, second: Branch) -> list[Any]:
-    """The results of the branch that a call takes, from computing both.
-
-    Where the condition comes from the caller's tensors, the branches may differ only in numbers,
-    as the parts of `a and b` do. A switch or a counter may also choose between tensors.
-    """
-    is_switch = all(node.op != "input" or node in walk.numbers for node in in_order([holds]))
+    """The results of the branch that a call takes, from reading both."""
     outcomes = []
     for taken, branch in ((holds, first), (~holds, second)):
         try:
-            with walk.guarded(taken, may_write=is_switch):
+            with walk.guarded(taken):
                 outcomes.append(list(branch()))
         except Raised as raised:
             if taken is not holds and not outcomes:
                 raise
             walk.check(~taken, raised.message)
-    return [merged(walk, holds, a, b, is_switch) for a, b in zip(outcomes[0], outcomes[-1])]
+    return [merged(walk, holds, a, b) for a, b in zip(outcomes[0], outcomes[-1])]
 
 
-def merged(walk: Walk, holds: Node, one: Any, other: Any, takes_tensors: bool) -> Any:
+def merged(walk: Walk, holds: Node, one: Any, other: Any) -> Any:
     if one is other or other is UNSET or isinstance(one, Unknown):
         return one
     if one is UNSET or isinstance(other, Unknown):
@@ -45,13 +40,11 @@ def merged(walk: Walk, holds: Node, one: Any, other: Any, takes_tensors: bool) -
         a, b = (scalars.as_node(walk, x) for x in (one, other))
         return one if a is b else scalars.from_node(p.apply("where", holds, a, b))
     if type(one) is type(other) is tuple:
-        return tuple(merged(walk, holds, *pair, takes_tensors) for pair in zip(one, other))
+        return tuple(merged(walk, holds, *pair) for pair in zip(one, other))
     if type(one) is type(other) is str and one == other:
         return one
-    if not takes_tensors:
-        raise DependsOnValues()
     if not isinstance(one, Tensor) or not isinstance(other, Tensor) or not _are_alike(one, other):
-        raise DependsOnValues("the type or shape of a value depends on a number from the call")
+        raise DependsOnValues("the type or shape of a result depends on a branch on values")
     result = Tensor.of(p.apply("where", holds, one.node, other.node), one.narrow, is_plain=False)
     for source in (one, other):
         result.memory.relate(source.memory)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import operator
 import re
 import warnings
 from dataclasses import dataclass
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -16,7 +18,7 @@ from ferrule._base.errors import describe
 from ferrule._native.builders.integers import NARROW, range_check
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.source import Trial, sample_of
-from ferrule._native.frontends.torch import branches, containers, guards, operators, scalars
+from ferrule._native.frontends.torch import branches, containers, guards, loops, operators, scalars
 from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.base import TorchSource
 from ferrule._native.frontends.torch.reference import in_width, tensor_of
@@ -26,6 +28,7 @@ from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk
 from ferrule._native.ir import Input, Program
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.node import DTYPES
+from ferrule._native.ir.scans import MOST_TURNS_IN_A_TRIAL
 from ferrule._torch.operators import schema_of
 from ferrule._torch.script_code import first_of_the_users
 from ferrule._torch.trees import tree_flatten, tree_unflatten
@@ -130,7 +133,8 @@ class ExportSource(TorchSource):
             [argument(*pair) for pair in self._declared.items()],
             lambda name: state[name] if name in state else self._weight(name).detach(),
         )
-        returned, changed = self._returned(self._program.graph_module.forward(*values))
+        with _bounded_loops(self._program.graph_module):
+            returned, changed = self._returned(self._program.graph_module.forward(*values))
         return returned, {**state, **changed}
 
 
@@ -200,6 +204,8 @@ def _call(walk: Walk, target: Any, positional: Sequence[Any], named: Mapping[str
         return _run(walk, positional[4], positional[5:])
     if name == "cond":
         return _choose(walk, *positional)
+    if name in ("while_loop", "scan"):
+        return (_repeat if name == "while_loop" else _scan)(walk, *positional)
     is_scalar = getattr(target, "__module__", "") in ("_operator", "math") or name[:4] == "sym_"
     if not is_scalar and target not in (abs, max, min, round):
         raise NotLowerable(f"it uses {name}, which the native engine lacks")
@@ -217,8 +223,7 @@ def _call(walk: Walk, target: Any, positional: Sequence[Any], named: Mapping[str
 def _choose(walk: Walk, condition: Any, first: Any, second: Any, operands: Sequence[Any]) -> Any:
     if isinstance(condition, Unknown):
         return condition
-    if isinstance(condition, Tensor):
-        condition = scalars.from_node(p.cast(condition.node, "bool"))
+    condition = _as_truth(condition)
     if isinstance(condition, scalars.Claim):
         condition = condition.settle(walk.graph.conditions)
     if not isinstance(condition, Number):
@@ -229,3 +234,51 @@ def _choose(walk: Walk, condition: Any, first: Any, second: Any, operands: Seque
         return branches.take_both(walk, condition.node, *both)
     finally:
         walk.graph.origin = origin
+
+
+def _as_truth(value: Any) -> Any:
+    return scalars.from_node(p.cast(value.node, "bool")) if isinstance(value, Tensor) else value
+
+
+def _repeat(walk: Walk, test: Any, body: Any, first: Sequence[Any], others: Sequence[Any]) -> Any:
+    def going(values: Sequence[Any]) -> Any:
+        return _as_truth(next(containers.leaves([_run(walk, test, [*values, *others])])))
+
+    def turn(number: Any, values: Sequence[Any]) -> Sequence[Any]:
+        following = _run(walk, body, [*values, *others])
+        return [going(following), *following]
+
+    return tuple(loops.run(walk, walk.site, turn, loops.WHILE, going(first), first))
+
+
+def _scan(walk: Walk, body: Any, first: Sequence[Any], items: Any, others: Sequence[Any]) -> Any:
+    if any(isinstance(value, Unknown) for value in items):
+        return Unknown()
+    outputs = body.graph.output_node().args[0]
+    stacks: list[Any] = [[] for _ in outputs[len(first) :]]
+
+    def turn(number: Any, values: Sequence[Any]) -> Sequence[Any]:
+        taken = [_call(walk, torch.ops.aten.select.int, [x, 0, number], {}) for x in items]
+        results = _run(walk, body, [*values, *taken, *others])
+        for stack, emitted in zip(stacks, results[len(first) :]):
+            containers.operate(walk, "append", stack, emitted)
+        return [True, *results[: len(first)]]
+
+    last = loops.run(walk, walk.site, turn, items[0].node.shape[0], True, first)
+    return (*last, *(_call(walk, torch.ops.aten.stack.default, [each], {}) for each in stacks))
+
+
+@contextlib.contextmanager
+def _bounded_loops(module: Any) -> Iterator[None]:
+    """A trial fails once a `while_loop` has been asked too often whether to go on."""
+    asked = itertools.count()
+
+    def count(*_: Any) -> None:
+        if next(asked) > MOST_TURNS_IN_A_TRIAL:
+            raise RuntimeError("a loop does not end")
+
+    with contextlib.ExitStack() as hooks:
+        for name, each in module.named_modules():
+            if "while_loop_cond" in name.rpartition(".")[2]:
+                hooks.enter_context(each.register_forward_pre_hook(count))
+        yield

@@ -1,4 +1,4 @@
-"""Loops: unrolled, or as a scan where the count is long or only a call gives it.
+"""Loops: unrolled, or as a scan where the count is long, only a call gives it, or values end it.
 
 For a scan, the first turn is walked as it is, which shows what the body changes. The body is then
 walked once more, with a symbol for the turn and stand-ins for all that changes.
@@ -6,10 +6,11 @@ walked once more, with a symbol for the turn and stand-ins for all that changes.
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Callable, Hashable, Sequence
 
 from ferrule._native.errors import DependsOnValues, NotLowerable
-from ferrule._native.frontends.torch import containers, scalars, tensors
+from ferrule._native.frontends.torch import branches, containers, scalars, tensors
 from ferrule._native.frontends.torch.branches import UNSET
 from ferrule._native.frontends.torch.containers import Run
 from ferrule._native.frontends.torch.rules import Number
@@ -17,6 +18,8 @@ from ferrule._native.frontends.torch.tensors import Memory, Tensor
 from ferrule._native.frontends.torch.turns import NoScan, Turns
 from ferrule._native.frontends.torch.walk import Unknown, Walk
 from ferrule._native.ir import Node, Size
+from ferrule._native.ir import primitives as p
+from ferrule._native.ir.scans import ENDLESS, MOST_TURNS
 
 #: Takes the turn's number and the carried values. Gives whether to go on, and the next values.
 Body = Callable[[Any, Sequence[Any]], Sequence[Any]]
@@ -25,8 +28,10 @@ Body = Callable[[Any, Sequence[Any]], Sequence[Any]]
 _MOST_UNROLLED = 128
 #: Of the operations on tensors in all, so that no loop makes a load slow.
 _MOST_OPERATIONS = 100_000
+#: Of the turns that values may leave out and that are not alike. Each is a branch in the last.
+_MOST_NESTED = 32
 #: TorchScript's count for a `while` loop.
-_ENDLESS = 2**63 - 1
+WHILE = 2**63 - 1
 
 
 def run(walk: Walk, site: Hashable, body: Body, limit: Any, going: Any, carried: Any) -> Any:
@@ -37,7 +42,7 @@ def run(walk: Walk, site: Hashable, body: Body, limit: Any, going: Any, carried:
         return [Unknown()] * len(carried)
     conditions = walk.graph.conditions
     limit = conditions.resolve(scalars.as_size(walk, limit))
-    is_short = isinstance(limit, int) and (limit <= _MOST_UNROLLED or limit == _ENDLESS)
+    is_short = isinstance(limit, int) and (limit <= _MOST_UNROLLED or limit == WHILE)
     first = 0
     may_scan = not is_short and going is True and site not in walk.lessons.unrolled
     if may_scan and conditions.decide_at_least(limit, 2):
@@ -47,7 +52,7 @@ def run(walk: Walk, site: Hashable, body: Body, limit: Any, going: Any, carried:
             return carried
         try:
             if going is True:
-                return scan.take_the_rest(carried)
+                return scan.take_the_rest(carried)[1:]
         except NotLowerable:
             walk.lessons.unrolled.add(site)
             raise
@@ -56,32 +61,67 @@ def run(walk: Walk, site: Hashable, body: Body, limit: Any, going: Any, carried:
         return carried
     if any(symbol in walk.graph.measures for symbol in conditions.symbols_of(limit)):
         raise DependsOnValues("the count of a loop comes from values, and its turns are not alike")
-    for number in range(first, conditions.fix(limit)):
-        if not _goes_on(walk, going):
-            break
-        going, *carried = body(number, carried)
-        if walk.call.progress + number > _MOST_OPERATIONS:
-            raise NotLowerable(f"its loops unroll to more than {_MOST_OPERATIONS} operations")
-        if walk.obstacles and number:
-            break
-    return carried
+
+    def unrolled(start: int, going: Any, carried: Sequence[Any], depth: int) -> Any:
+        for number in range(start, conditions.fix(limit)):
+            going = _settled(walk, going)
+            if going is False:
+                break
+            if going is not True:
+                return once_values_decide(number, going, carried, depth)
+            going, *carried = body(number, carried)
+            if walk.call.progress + number > _MOST_OPERATIONS:
+                raise NotLowerable(f"its loops unroll to more than {_MOST_OPERATIONS} operations")
+            if walk.obstacles and number:
+                break
+        return carried
+
+    def once_values_decide(number: int, going: Number, carried: Sequence[Any], depth: int) -> Any:
+        if site not in walk.lessons.unrolled:
+            try:
+                return _as_open_loop(walk, body, number, limit, going, carried)
+            except NoScan:
+                walk.lessons.unrolled.add(site)
+                raise
+        if depth == _MOST_NESTED or walk.obstacles:
+            raise DependsOnValues("values end one of its loops, whose turns are not alike")
+        rest = functools.partial(unrolled, number, True, carried, depth + 1)
+        return branches.take_both(walk, going.node, rest, lambda: carried)
+
+    return unrolled(first, going, carried, 0)
 
 
-def _goes_on(walk: Walk, going: Any) -> bool:
+def _settled(walk: Walk, going: Any) -> bool | Number:
     conditions = walk.graph.conditions
     going = scalars.from_sizes(walk, going)
     if isinstance(going, scalars.Claim):
         for difference in going.differences:
             conditions.fix(difference)
         return going.settle(conditions)
-    if isinstance(going, Number) or (isinstance(going, Unknown) and going.is_data):
+    if isinstance(going, Unknown) and going.is_data:
         raise DependsOnValues()
-    return going is True
+    return going if isinstance(going, Number) else going is True
+
+
+def _as_open_loop(
+    walk: Walk, body: Body, number: int, limit: Size, going: Number, carried: Sequence[Any]
+) -> Any:
+    """From turn `number` on."""
+    scan = _Scan(walk, body, (MOST_TURNS if limit == WHILE else limit) - number, number)
+    first_turn, no_turn = functools.partial(scan.take_first_turn, carried), [False, *carried]
+    going, *carried = branches.take_both(walk, going.node, first_turn, lambda: no_turn)
+    if walk.obstacles or going is False:
+        return carried
+    going, *carried = scan.take_the_rest(carried, going)
+    if limit == WHILE:
+        walk.check(~going, ENDLESS)
+    return carried
 
 
 class _Scan:
-    def __init__(self, walk: Walk, body: Body, count: Size) -> None:
-        self._walk, self._body, self._count = walk, body, count
+    def __init__(self, walk: Walk, body: Body, count: Size, number: int = 0) -> None:
+        """`number` is that of its first turn."""
+        self._walk, self._body, self._count, self._number = walk, body, count, number
         self._start = next(tensors.clock)
 
     def _watched(self, number: Size, carried: Sequence[Any]) -> Sequence[Any]:
@@ -100,16 +140,24 @@ class _Scan:
     def take_first_turn(self, carried: Sequence[Any]) -> Sequence[Any]:
         self._before = list(carried)
         self._draws = self._walk.draws
-        return self._watched(0, carried)
+        return self._watched(self._number, carried)
 
-    def take_the_rest(self, carried: Sequence[Any]) -> list[Any]:
+    def take_the_rest(self, carried: Sequence[Any], going: Number | None = None) -> list[Any]:
+        """With `going` it is an open loop. The results start with whether that would go on."""
         walk, written, changed = self._walk, self._written, self._changed
         growing = [items for items, how in changed.values() if how <= {"append", "extend"}]
         replaced = [items for items, how in changed.values() if how == {"__setitem__"}]
         is_lists = all(type(items) is list for items in growing + replaced)
-        if not is_lists or len(growing + replaced) < len(changed) or walk.guard or walk.leaves:
+        if not is_lists or len(growing + replaced) < len(changed) or walk.leaves:
             raise NoScan
         turns = Turns(walk.graph, self._count - 1)
+        number: Any = turns.number + 1
+        if going is not None:
+            if growing:
+                raise NoScan
+            is_on = turns.carry(going.node & walk.guard.holds if walk.guard else going.node)
+            number = Number(turns.carry(walk.graph.size(self._number + 1)))
+            turns.follow(number.node, number.node + 1)
         kept = [list(items) for items in growing]
         for items in growing:
             items[:] = [Run(None)]
@@ -124,13 +172,14 @@ class _Scan:
             items[:] = [self._stand_in(turns, x, None) for x in items]
         members = [list(items) for items in replaced]
         checks, measures = set(walk.checks), len(walk.graph.measures)
-        going, *following = self._watched(turns.number + 1, given)
+        goes_on, *following = self._watched(number, given)
 
         is_alike = set(self._written) <= set(written) and all(
             key in changed and how <= changed[key][1] for key, (_, how) in self._changed.items()
         )
         is_plain = walk.draws == self._draws and len(walk.graph.measures) == measures
-        if going is not True or not is_alike or not is_plain or walk.obstacles or walk.leaves:
+        ends_as_known = going is not None or goes_on is True
+        if not ends_as_known or not is_alike or not is_plain or walk.obstacles or walk.leaves:
             raise NoScan
         ends = [self._follow(turns, *pair) for pair in zip(given + members, following + replaced)]
         for memory, array in zip(written, arrays):
@@ -139,7 +188,17 @@ class _Scan:
         own_checks = [check for check in walk.checks if check not in checks]
         emitted_nodes = [tensor.node for tensor in emitted] + [check.holds for check in own_checks]
 
-        last, stacks = turns.finish(emitted_nodes)
+        if going is None:
+            last, stacks = turns.finish(emitted_nodes)
+        else:
+            turns.follow(is_on, scalars.as_node(walk, goes_on))
+            held = [turns.carry(walk.graph.constant(True)) for _ in own_checks]
+            for so_far, holds in zip(held, emitted_nodes):
+                turns.follow(
+                    so_far, so_far & p.reshape(p.reduce("min", holds, range(holds.rank)), ())
+                )
+            last = turns.finish_open()
+            stacks = [last[each] for each in held]
         for memory, array in zip(written, arrays):
             memory.write(last[array])
         for check, stack in zip(own_checks, stacks[len(emitted) :]):
@@ -150,7 +209,7 @@ class _Scan:
         results = [end(last) for end in ends]
         for items, result in zip(replaced, results[len(given) :]):
             items[:] = result
-        return results[: len(given)]
+        return [going and last[is_on], *results[: len(given)]]
 
     def _stand_in(self, turns: Turns, value: Any, before: Any) -> Any:
         """What the body gets for a carried value. If the first turn left it alone, all must."""

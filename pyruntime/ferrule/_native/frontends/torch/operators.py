@@ -277,8 +277,6 @@ def _check_indices(walk: Walk, operator: Operator, named: dict[str, Any]) -> Non
                 inputs = [node for node in in_order([value.node]) if node.op == "input"]
                 if len(inputs) == 1:
                     raise WrongDtype(inputs[0]["key"], _INDICES[parameter])
-            elif value.node.dtype == "int64":
-                walk.require_every_call("uses an index from values")
 
 
 @functools.lru_cache(maxsize=None)

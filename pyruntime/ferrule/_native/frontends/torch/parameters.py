@@ -40,7 +40,6 @@ def as_number(walk: Walk, value: Any, kind: ParameterKind) -> Any:
     """An input that has been bound as a tensor, for a parameter that is a number."""
     if not isinstance(value, Tensor):
         return value
-    walk.numbers.add(value.node)
     dtype = value.node.dtype if kind is ParameterKind.NUMBER else _NUMBERS[kind][0]
     return scalars.from_node(p.cast(value.node, dtype))
 
@@ -135,7 +134,6 @@ class Arguments:
     def _numbers(self, key: str, kind: ParameterKind, is_list: bool) -> Node:
         dtype, (given, given_rank) = _NUMBERS[kind][0], self._given(key, kind)
         node = self._walk.call.array(key, given, [None] if is_list else [1] * given_rank)
-        self._walk.numbers.add(node)
         self._places[key] = lambda: node
         return node if kind is ParameterKind.NUMBER else p.cast(node, dtype)
 

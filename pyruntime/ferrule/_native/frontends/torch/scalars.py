@@ -231,6 +231,8 @@ def calculate(walk: Walk, name: str, *operands: Any) -> Any:
         for other in others:
             first = calculate(walk, name, first, other)
         return first
+    if name in ("and_", "or_") and any(each is (name == "or_") for each in operands):
+        return name == "or_"
     values = [each.settle(conditions) if isinstance(each, Claim) else each for each in operands]
     if all(type(each) is int or isinstance(each, Formula) for each in values):
         result = _on_sizes(walk, name, *map(conditions.resolve, values))

@@ -16,7 +16,8 @@ from ferrule._native.frontends.torch.base import TorchSource, kind_of
 from ferrule._native.frontends.torch.parameters import Arguments, flat_keys, trial_arguments
 from ferrule._native.frontends.torch.script_walker import GraphFrame, Module
 from ferrule._native.frontends.torch.walk import Walk
-from ferrule._native.ir import Program
+from ferrule._native.ir import Program, in_order
+from ferrule._native.ir.scans import MOST_TURNS_IN_A_TRIAL, has_open_loops
 from ferrule._torch import graphs, jit, walking
 from ferrule._torch.signatures import parameters_of
 from ferrule._values.binding import ParameterKind, Signature
@@ -91,7 +92,8 @@ class ScriptSource(TorchSource):
         return trial_arguments(self.parameters, program, trial.inputs)
 
     def call(self, program: Program, trial: Trial) -> tuple[Any, dict[str, Any]]:
-        if trial.is_guarded and not program.slots:
+        may_not_end = has_open_loops(in_order(program.roots))
+        if trial.is_guarded and not program.slots and not may_not_end:
             return self._function(*self.arguments(program, trial)), {}
         module = copy.deepcopy(self._module) if program.slots else self._module
         places = {}
@@ -101,5 +103,6 @@ class ScriptSource(TorchSource):
             owner.setattr(last, from_slot(trial.state[name], owner.getattr(last)))
             places[name] = owner, last
         graph = self._graph if trial.is_guarded else walking.without_guards(self._graph)
+        graph = walking.with_bounded_loops(graph, MOST_TURNS_IN_A_TRIAL) if may_not_end else graph
         returned = graphs.private_copy(jit.compiled(module), graph)(*self.arguments(program, trial))
         return returned, {name: owner.getattr(last) for name, (owner, last) in places.items()}

@@ -9,7 +9,7 @@ from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import Graph, Node, Size, in_order, sizes
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.rewrite import replay
-from ferrule._native.ir.scans import scan
+from ferrule._native.ir.scans import loop, scan
 
 
 class NoScan(NotLowerable):
@@ -70,6 +70,18 @@ class Turns:
             starts, steps = self._at_first(update), p.replaced(update["steps"], axis, step)
             last[array] = p.update(self._first[array], part, starts, steps)  # type: ignore[arg-type]
         return last, stacks[:count]
+
+    def finish_open(self) -> dict[Node, Node]:
+        """The same for a loop that goes on while its first stand-in is true."""
+        roots = [self._following[x] for x in self._first]
+        inside, _ = self._find_inside(roots, {}, {})
+
+        def turn(values: Sequence[Node]) -> list[Node]:
+            new = {node: node for node in in_order(roots) if node not in inside}
+            new = replay(in_order(roots), {**new, **dict(zip(self._first, values))})
+            return [new[node] for node in roots]
+
+        return dict(zip(self._first, loop(turn, list(self._first.values()), self._count)))
 
     def _find_inside(
         self, roots: list[Node], filled: dict[Node, Node], carried: dict[Node, Node]

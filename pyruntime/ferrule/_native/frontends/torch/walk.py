@@ -55,8 +55,6 @@ class Guard(NamedTuple):
     holds: Node
     #: The time at which it began.
     start: int
-    #: It may change tensors from before, as it depends on no tensor of the caller's.
-    may_write: bool
 
 
 class Walk:
@@ -68,8 +66,6 @@ class Walk:
         self.is_grad_enabled = True
         #: The tensors that were given `requires_grad`.
         self.leaves: list[Tensor] = []
-        #: The inputs that stand for Python numbers.
-        self.numbers: set[Node] = set()
         self.guard: Guard | None = None
         #: The operation that is being read.
         self.site: Hashable = None
@@ -86,7 +82,7 @@ class Walk:
 
     def check(self, holds: Node, message: str) -> None:
         if self.guard is not None:
-            holds = holds | ~self.guard.holds
+            holds = p.apply("where", self.guard.holds, holds, self.graph.constant(True))
         if holds.is_constant and not holds.depends_on_weights:
             if not self.graph.value(holds).all():
                 raise Raised(message)
@@ -107,11 +103,9 @@ class Walk:
             raise DependsOnValues(f"it {action} in a branch that depends on values")
 
     @contextlib.contextmanager
-    def guarded(self, holds: Node, may_write: bool) -> Iterator[None]:
+    def guarded(self, holds: Node) -> Iterator[None]:
         outer = self.guard
-        if outer is not None:
-            holds, may_write = holds & outer.holds, may_write and outer.may_write
-        self.guard = Guard(holds, next(tensors.clock), may_write)
+        self.guard = Guard(holds if outer is None else holds & outer.holds, next(tensors.clock))
         try:
             yield
         finally:
@@ -154,8 +148,6 @@ class Walk:
         if not self.is_grad_enabled:
             value = tensors.unrecorded(old, value)
         if guard is not None and memory.birth < guard.start:
-            if not guard.may_write:
-                raise DependsOnValues()
             value = p.apply("where", guard.holds, value, old)
         tensor.write(value)
         self.written.append(memory)

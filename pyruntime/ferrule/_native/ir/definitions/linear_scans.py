@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Callable, Iterable, Mapping, Sequence
 
+from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.definitions.common import repeated, swapped
 from ferrule._native.ir.node import Node, in_order
@@ -61,6 +62,8 @@ def _linear_scan(
 ) -> tuple[list[Node], list[Node]]:
     """Repeat a turn that is written in stand-ins, and in the nodes of the body of the scan `node`.
     `first` and `sequences` give the stand-ins their values."""
+    if node["stops"]:
+        raise NotLowerable("it differentiates itself through a loop that values end")
     body, ends = node["body"], [*following, *emitted]
     own_first, own_sequences, captured = split_inputs(body, node.inputs)
     forward = {*body.carried, *body.items, *body.nodes}

@@ -11,7 +11,7 @@ from ferrule._native.ir.definitions.common import as_it_was
 from ferrule._native.ir.evaluate import Call, evaluate
 from ferrule._native.ir.node import Node
 from ferrule._native.ir.rewrite import Rule, run_body, split_inputs
-from ferrule._native.ir.scans import scan
+from ferrule._native.ir.scans import loop, scan
 from ferrule._native.ir.sizes import Shape
 from ferrule._native.ir.table import define
 
@@ -37,6 +37,8 @@ def _scan(call: Call, *inputs: np.ndarray) -> list[np.ndarray]:
     turns = range(call.number(call.node["turns"]))
     emitted = [np.empty((len(turns), *map(call.number, n.shape)), n.dtype) for n in body.emitted]
     for turn in reversed(turns) if call.node["reverse"] else turns:
+        if call.node["stops"] and not carried[0]:
+            break
         values = dict(zip(body.captured, captured))
         values.update(zip(body.carried, carried))
         values.update((item, np.asarray(each[turn])) for item, each in zip(body.items, sequences))
@@ -49,6 +51,10 @@ def _scan(call: Call, *inputs: np.ndarray) -> list[np.ndarray]:
 
 def _build_scan(node: Node, inputs: Sequence[Node], rule: Rule | None) -> list[Node]:
     first, sequences, captured = split_inputs(node["body"], inputs)
+    if node["stops"]:
+        return loop(
+            lambda x: run_body(node["body"], x, [], captured, rule)[0], first, node["turns"]
+        )
     last, emitted = scan(
         lambda carried, items: run_body(node["body"], carried, items, captured, rule),
         first,
@@ -60,7 +66,7 @@ def _build_scan(node: Node, inputs: Sequence[Node], rule: Rule | None) -> list[N
 
 # fmt: off
 define(
-    "scan", "compound", "body", "turns", "reverse",
+    "scan", "compound", "body", "turns", "reverse", "stops",
     dtype=lambda node, *inputs: "",
     shape=_scan_shape,
     meaning=_scan,

@@ -24,12 +24,12 @@ class _Tidier:
         for node in with_bodies(nodes):
             if node.op == "part":
                 self._read.setdefault(node.inputs[0], set()).add(node["index"])
-        self._alike = _alike([node for node in nodes if node.op == "scan"])
+        self._alike = _alike([node for node in nodes if node.op == "scan" and not node["stops"]])
         self.new: Replacements = {}
         replay(nodes, self.new, self._rule)
 
     def _rule(self, node: Node, inputs: Sequence[Any]) -> list[Node | None] | None:
-        if node.op != "scan":
+        if node.op != "scan" or node["stops"]:
             return None
         group = {node: inputs}
         for other in self._alike.get(node, ()):

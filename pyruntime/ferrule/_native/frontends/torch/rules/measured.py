@@ -76,7 +76,9 @@ def _repeat_interleave(
 def _bincount(x: Node, weights: Node | None = None, minlength: Size = 0) -> Node:
     indexing.require_integers(x)
     needed = e.clamp(p.reduce("max", x, [0]), -1) + 1
-    count = x.graph.measure(p.reshape(e.clamp(needed, minlength), ()))
+    # A model that gives a least length mostly counts on that being the length.
+    excess = p.reshape(e.clamp(needed - x.graph.size(minlength), 0), ())
+    count = minlength + x.graph.measure(excess, None if minlength == 0 else 0)
     if weights is None:
         return indexing.counts(x, 0, count)
     return p.scatter("sum", weights if weights.is_real else p.cast(weights, "float64"), x, 0, count)

@@ -37,6 +37,12 @@ y
 table = self.layer.weight.flatten()
 table[(x * 4).long()] * x if bool(x.min() > 0) and bool(x.max() < 4) else -x
 """,
+    "the rows that a mask selects, if any": """
+y, hot = x.clone(), x[:, 0] > 0
+if bool(hot.any()):
+    y[hot] = self.layer(x[hot]).tanh()
+y
+""",
     "Newton's method": NEWTON,
     "a count and a tolerance": """
 h, n = x.clone(), 0
@@ -126,6 +132,18 @@ def test_only_the_way_that_is_taken_reaches_derivatives(name, tmp_path):
         weights, leaf = random(*x.shape, dtype="float64", seed=1), torch.tensor(x).requires_grad_()
         (expected,) = torch.autograd.grad(module(leaf), leaf, torch.tensor(weights))
         assert_close(model.gradient(x, weights), expected.numpy())
+
+
+def test_a_shortcut_with_empty_results_leaves_only_its_own_calls_to_torch(tmp_path):
+    code = """
+total = int((x[:, 0] > 0).sum())
+picks = torch.zeros(0, dtype=torch.long) if total == 0 else torch.arange(total) // 2
+x + x[picks].sum(0)
+"""
+    model = load(tmp_path, module := formula(code), "auto")
+    for x in samples():
+        assert_close(model(x), in_torch(module, x))
+        assert (model.engine == "native") == (x[:, 0] > 0).any()
 
 
 def test_a_loop_that_never_ends_meets_the_limit(tmp_path):

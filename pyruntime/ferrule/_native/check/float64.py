@@ -17,6 +17,7 @@ from ferrule._native.ir import Node, Program, Shape, families, in_order
 from ferrule._native.ir.evaluate import Values, evaluate
 from ferrule._native.ir.rewrite import split_inputs
 from ferrule._native.ir.scans import MOST_TURNS_IN_A_TRIAL
+from ferrule._native.ir.sides import sides_of
 from ferrule._native.ir.sizes import Symbol, lone_factor, value_of
 
 #: How many elements of a matrix are widened at a time. They stay in the cache.
@@ -71,6 +72,7 @@ class _Evaluation:
             stages.append(in_order(roots, stops=order.__contains__))
             order.update(dict.fromkeys(stages[-1]))
         last_users = _last_users(order, program.roots)
+        self._sides = sides_of(list(order), program.roots)
         for (symbol, scalar), stage in zip(program.measures.items(), stages):
             self._compute(stage, self.values, last_users)
             extent = int(self.values[scalar])
@@ -87,7 +89,13 @@ class _Evaluation:
 
     def _compute(self, nodes: Sequence[Node], values: Values, last_users: dict[Node, Node]) -> None:
         for node in nodes:
-            values[node] = self._value(node, [values[each] for each in node.inputs])
+            try:
+                values[node] = self._value(node, [values[each] for each in node.inputs])
+            except IndexError:
+                if node.op not in families.INDEXED or not self._sides.get(node):
+                    raise
+                # In a branch. The source has taken this trial, so it takes the other side.
+                values[node] = np.zeros([value_of(n, self.symbols) for n in node.shape], node.dtype)
             for each in node.inputs:
                 if last_users.get(each) is node:
                     values.pop(each, None)
@@ -149,7 +157,7 @@ class _Evaluation:
     def _scan(self, node: Node, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
         body = node["body"]
         carried, sequences, captured = split_inputs(body, operands)
-        turns = range(value_of(node["turns"], self.symbols))
+        turns = range(value_of(node.graph.conditions.resolve(node["turns"]), self.symbols))
         stacks = [
             np.empty(
                 (len(turns), *(value_of(size, self.symbols) for size in each.shape)),

@@ -9,14 +9,19 @@ from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import Node, families, in_order
 from ferrule._native.ir.functions import identity_of
 from ferrule._native.ir.rewrite import split_inputs
+from ferrule._native.ir.sides import sides_of
 from ferrule._native.ir.sizes import Size, product
-from ferrule._native.tensors import branches, indexing, products, running
+from ferrule._native.tensors import indexing, products, running
 from ferrule._native.tensors.fusion import Values, view_of_constant
 from ferrule._native.tensors.placement import Placement, part_views, stored_dtype
 from ferrule._native.tensors.steps import Step, Steps
 from ferrule._native.views import Buffer, View, packed, view_through
 
 _USUAL_TURNS = 8
+#: A branch that is not taken skips what is costly or may fail. Its other steps run on whatever
+#: those leave in memory, and their results are dropped.
+_SKIPPED_OPS = families.INDEXED | families.COMPOUNDS | {"argsort", "forest"}
+_SKIPPED_STEPS = ("contract", "conv", "gather", "scatter", "scan", "rows", "sort", "forest")
 
 
 class Scheduler:
@@ -35,7 +40,7 @@ class Scheduler:
         for user, inputs in [(None, roots), *((node, node.inputs) for node in self._nodes)]:
             for each in inputs:
                 users.get(each, []).append(user)
-        sides = branches.sides_of(self._nodes, users)
+        sides = sides_of(self._nodes, roots)
         self._users = users
         self._parts = collections.defaultdict(list)
         for node in self._nodes:
@@ -55,7 +60,7 @@ class Scheduler:
                 if found.addend is not None:
                     only_user.pop(found.addend, None)  # a sum joins only one of its terms
 
-        skipped = (n for n in self._nodes if n.op in branches.SKIPPED_OPS or n in self._products)
+        skipped = (n for n in self._nodes if n.op in _SKIPPED_OPS or n in self._products)
         self._sides = {node: sides[node] for node in skipped if sides[node]}
         for condition in {side.condition for each in self._sides.values() for side in each}:
             users.get(condition, []).append(None)
@@ -84,7 +89,7 @@ class Scheduler:
         first = len(self.steps.all)
         view = self._emit(node)
         for place, step in enumerate(self.steps.all[first:], first):
-            for test in tests if step.kind in branches.SKIPPED_STEPS else ():
+            for test in tests if step.kind in _SKIPPED_STEPS else ():
                 self.steps.only_if(place, *test)
         return view
 

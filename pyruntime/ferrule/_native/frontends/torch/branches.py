@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable, Sequence
 
 from ferrule._native.errors import DependsOnValues
-from ferrule._native.frontends.torch import scalars
+from ferrule._native.frontends.torch import containers, scalars
 from ferrule._native.frontends.torch.tensors import Tensor
 from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk
 from ferrule._native.ir import Node
@@ -28,7 +28,21 @@ def take_both(walk: Walk, holds: Node, first: Branch, second: Branch) -> list[An
             if taken is not holds and not outcomes:
                 raise
             walk.check(~taken, raised.message)
+    is_shortcut = [any(map(_is_empty, containers.leaves(each))) for each in outcomes]
+    if len(set(is_shortcut)) == 2:
+        _require(walk, ~holds if is_shortcut[0] else holds)
+        return outcomes[is_shortcut[0]]
     return [merged(walk, holds, a, b) for a, b in zip(outcomes[0], outcomes[-1])]
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.node.count == 0
+
+
+def _require(walk: Walk, holds: Node) -> None:
+    """The plan does not cover other calls, such as those in which a model selects nothing."""
+    holds = holds | ~walk.guard.holds if walk.guard else holds
+    walk.graph.conditions.require_at_least(walk.graph.measure(p.cast(holds, "int64"), 1), 1)
 
 
 def merged(walk: Walk, holds: Node, one: Any, other: Any) -> Any:

@@ -95,7 +95,8 @@ class Walk:
         return self.draws - 1
 
     def measure(self, scalar: Node) -> Size:
-        self.require_every_call("takes a size from values")
+        if self.guard is not None:
+            scalar = p.apply("where", self.guard.holds, scalar, self.graph.size(0))
         return self.graph.measure(scalar)
 
     def require_every_call(self, action: str) -> None:

@@ -1,12 +1,15 @@
 """Branches and loops on values."""
 
 import numpy as np
+import onnx
+import onnx.parser
 import pytest
 import torch
 from torch import nn
 
 import ferrule
 from native.calls import assert_close, assert_native, formula, in_torch, load, random
+from native.onnx_calls import session
 
 NEWTON = """
 y = x * x + 1
@@ -194,3 +197,40 @@ def test_exported_control_flow(kind, tmp_path):
     model = ferrule.load(tmp_path / "net.pt2", engine="native")
     for x in samples():
         assert_close(model(x), in_torch(program.module(), x))
+
+
+ONNX = {
+    "doubling": """
+        net (double[N, 4] x) => (double[N, 4] y, double[?] all) <double top = {10}> {
+            low = ReduceMin<keepdims = 0>(x)  starts = Less(low, top)
+            y, all = Loop<body = turn (int64 i, bool go, double[N, 4] h)
+                    => (bool on, double[N, 4] next, double least) {
+                size = Abs(h)  next = Add(size, size)
+                least = ReduceMin<keepdims = 0>(next)  on = Less(least, top)
+            }>("", starts, x) }""",
+    "endless for negative values": """
+        net (double[N, 4] x) => (double[N, 4] y) <double top = {10}, double zero = {0}> {
+            low = ReduceMin<keepdims = 0>(x)  is_positive = Greater(low, zero)
+            y = If<then_branch = one () => (double[N, 4] a) {
+                root = Sqrt(x)
+                a = Loop<body = turn (int64 i, bool go, double[N, 4] h)
+                        => (bool on, double[N, 4] next) {
+                    next = Add(h, h)  least = ReduceMin<keepdims = 0>(next)  on = Less(least, top)
+                }>("", is_positive, root)
+            }, else_branch = other () => (double[N, 4] b) { b = Neg(x) }>(is_positive) }""",
+}
+
+
+@pytest.mark.parametrize("name", ONNX)
+def test_onnx_control_flow(name, tmp_path):
+    graph = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 18]> {ONNX[name]}')
+    onnx.save(graph, path := tmp_path / "net.onnx")
+    ferrule.compile(path, None, tmp_path / "net.fpef")
+    model = ferrule.load(tmp_path / "net.fpef", engine="native")
+    for x in samples():
+        found, expected = model(x), session(str(path)).run(None, {"x": x})
+        for each, its in zip(found.values() if len(expected) > 1 else [found], expected):
+            assert_close(each, its)
+    if name != "doubling":
+        x = samples()[3]
+        assert_close(ferrule.load(path).gradient(x, np.ones_like(x)), -np.ones_like(x))

@@ -75,7 +75,7 @@ def forbid_compiling(monkeypatch):
         ("sevennet0", "native", 1e-5),
         ("mace_medium", "native", 1e-10),
         ("tensornet", "native", 5e-5),
-        ("m3gnet", "auto", 5e-5),
+        ("m3gnet", "native", 5e-5),
     ],
 )
 def test_an_exported_file_gives_its_makers_results(

@@ -68,6 +68,11 @@ def loop(
     return _scan(lambda x, _: (turn(x), []), first, [], most, reverse=False, stops=True)[0]
 
 
+def all_of(truths: Node) -> Node:
+    """As a scalar, which an open loop can carry."""
+    return primitives.reshape(primitives.reduce("min", truths, range(truths.rank)), ())
+
+
 def has_open_loops(nodes: Iterable[Node]) -> bool:
     return any(x["stops"] or has_open_loops(x["body"].nodes) for x in nodes if x.op == "scan")
 

@@ -66,7 +66,7 @@ def _comparisons(trees: Trees) -> list[np.ndarray]:
         added.append((feature, values[middle], len(modes) + len(added) - 1, higher))
         return len(modes) + len(added) - 1
 
-    for test in np.flatnonzero(modes >= EQ):
+    for test in np.flatnonzero(modes >= EQ).tolist():
         values = np.unique(trees.members.get(test, trees.thresholds[test : test + 1]))
         true, false = trees.if_true[test], trees.if_false[test]
         ends = (false, true) if modes[test] == NEQ else (true, false)

@@ -1,4 +1,4 @@
-"""ONNX's `Loop`: as a scan where sizes bound the turns and each turn is alike, or else unrolled."""
+"""ONNX's `Loop`: as a scan where each turn is alike, or else unrolled."""
 
 from __future__ import annotations
 
@@ -8,17 +8,16 @@ from typing import Any, Callable, Sequence
 import onnx
 
 from ferrule._native.builders import shapes
-from ferrule._native.builders.elementwise import where
 from ferrule._native.errors import NotLowerable
-from ferrule._native.frontends.onnx.extents import VariesByTurn
+from ferrule._native.frontends.onnx.extents import VariesByTurn, require_outside_scans
 from ferrule._native.frontends.onnx.scope import Scope, Step
 from ferrule._native.ir import Node, Size, in_order
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.rewrite import replay
-from ferrule._native.ir.scans import scan
+from ferrule._native.ir.scans import ENDLESS, MOST_TURNS, all_of, loop, scan
 
-#: The most turns that are unrolled, or taken in full although values may end the loop sooner.
-_MOST_TURNS = 1024
+#: The most turns that are unrolled.
+_MOST_UNROLLED = 1024
 #: A larger bound on the turns stands for none.
 _UNBOUNDED = 2**31 - 1
 _ORDERS = ("less", "less_equal")
@@ -139,9 +138,9 @@ class Loop:
         most = _UNBOUNDED if self._most is None else self._graph.conditions.fix(self._most)
         goes_on, carried, turns = self._condition, self._first, []  # type: Any, list[Any], list[Any]
         while len(turns) < most and (truth := self._truth(goes_on)) != 0:
-            if truth is None or len(turns) == _MOST_TURNS:
+            if truth is None or len(turns) == _MOST_UNROLLED:
                 raise NotLowerable(
-                    f"the turns of its loop differ, and values end it or it has over {_MOST_TURNS}"
+                    "the turns of its loop differ, and values end it or it has too many"
                 )
             scope = self._step.scope.inner(item_at=None)
             goes_on, carried, emitted = self._turn(scope, self._graph.size(len(turns)), carried)
@@ -209,7 +208,7 @@ class Loop:
         allowed = self._turns_allowed(goes_on, index)
         bounds = [each for each in (self._most, *allowed) if each is not None]
         if not bounds:
-            raise VariesByTurn("nothing but values ends its loop")
+            return self._until_values_end(None)
         fewest = functools.reduce(conditions.smaller, bounds)
         turns = 0 if starts == 0 else conditions.larger(fewest, 0)
         if starts is None or None in allowed:
@@ -240,18 +239,27 @@ class Loop:
         last, emitted = scan_in_scope(self._step, turn, [self._first[i] for i in moving], items)
         return [*all_values(self._graph.size(turns), last), *emitted]
 
-    def _until_values_end(self, turns: Size) -> list[Node]:
-        """All turns are taken, but those after the end change nothing."""
-        if len(self._step.node.output) > len(self._first):
-            raise NotLowerable("values decide how many results its loop stacks")
-        if not self._graph.conditions.decide_at_least(_MOST_TURNS, turns):
-            raise NotLowerable(f"values end its loop, which may take over {_MOST_TURNS} turns")
+    def _until_values_end(self, most: Size | None) -> list[Node]:
+        graph, scope = self._graph, self._step.scope.inner(checks=[], item_at=None)
+        first = [p.reshape(self._condition or graph.constant(True), ()), graph.size(0)]
+        first += [graph.constant(True), *self._first]
 
-        def turn(scope: Scope, carried: Sequence[Node], items: Sequence[Node]) -> Any:
-            is_on, *values = carried
-            goes_on, following, _ = self._turn(scope, items[0], values)
-            scope.checks[:] = [each._replace(holds=each.holds | ~is_on) for each in scope.checks]
-            return [is_on & goes_on, *(where(is_on, *pair) for pair in zip(following, values))], []
+        def turn(carried: Sequence[Node]) -> list[Node]:
+            _, index, has_held, *values = carried
+            goes_on, following, _ = self._turn(scope, index, values)
+            for new, old in zip(following, values):
+                _require_same_shape(new, old)
+            for holds, _ in scope.checks:
+                has_held = has_held & all_of(holds)
+            return [goes_on, index + 1, has_held, *following]
 
-        first = [p.reshape(self._condition or self._graph.constant(True), ()), *self._first]
-        return scan_in_scope(self._step, turn, first, [self._graph.iota(turns)])[0][1:]
+        is_on, count, has_held, *last = loop(turn, first, MOST_TURNS if most is None else most)
+        if scope.checks:
+            self._step.check(has_held, ", or ".join({x.message: None for x in scope.checks}))
+        if most is None:
+            self._step.check(~is_on, ENDLESS)
+        if len(self._step.node.output) == len(self._first):
+            return last
+        require_outside_scans(count)
+        self._sequences.clear()
+        return self._for_turns(graph.measure(count))

@@ -254,3 +254,19 @@ def in_kind(content: bytes, dtype: str) -> bytes:
         if attribute.name in ("to", "dtype") and attribute.i == old:
             attribute.i = new
     return model.SerializeToString()
+
+
+def with_bounded_loops(content: bytes, most: int) -> bytes:
+    """A `Loop` with a condition fails after that many turns, by an index that is out of range."""
+    model = onnx.ModelProto.FromString(content)
+    for node in [each for each in all_nodes(model.graph.node) if each.op_type == "Loop"]:
+        (body,) = subgraphs(node)
+        going = body.output[0].name
+        flat, limit, lone, place, own = (f"{going}.{name}" for name in "abcde")
+        steps = [("Reshape", [going, flat], lone), ("Div", [body.input[0].name, limit], place)]
+        steps.append(("Gather", [lone, place], own))
+        body.initializer.append(numpy_helper.from_array(np.array([1], "int64"), flat))
+        body.initializer.append(numpy_helper.from_array(np.array(most, "int64"), limit))
+        body.node.extend(helper.make_node(kind, inputs, [name]) for kind, inputs, name in steps)
+        body.output[0].CopyFrom(helper.make_tensor_value_info(own, TensorProto.BOOL, None))
+    return model.SerializeToString()

@@ -25,7 +25,8 @@ from ferrule._native.frontends.onnx.scope import (
     versions_of,
 )
 from ferrule._native.frontends.source import Outcome, Refusal, Source, Trial
-from ferrule._native.ir import REALS, Input, Node, Program
+from ferrule._native.ir import REALS, Input, Node, Program, in_order
+from ferrule._native.ir.scans import MOST_TURNS_IN_A_TRIAL, has_open_loops
 
 Arrays = Dict[str, np.ndarray]
 #: Opens a serialised model in ONNX Runtime, or gives the file's own session for None.
@@ -49,6 +50,7 @@ class OnnxSource(Source):
             self._model.opset_import.append(onnx.helper.make_opsetid("", 13))
         self._draws = rewriting.standardise_noise(self._model)
         self._is_rewritten = any([*changes, self._draws, rewriting.is_misread(self._model)])
+        self._may_not_end = False
         #: By the kind of all reals, or "" for the model's own. An error stands for one that failed.
         self._sessions: dict[str, Any] = {}
         graph = self._model.graph
@@ -97,6 +99,7 @@ class OnnxSource(Source):
         results = dict(zip(self._outputs, scope.run(self._model.graph, wanted=self._outputs)))
         if not all(isinstance(each, Node) for each in results.values()):
             raise NotLowerable("one of its results is not a tensor")
+        self._may_not_end |= has_open_loops(in_order([*results.values(), *graph.measures.values()]))
         return Program(
             graph,
             inputs,
@@ -109,9 +112,11 @@ class OnnxSource(Source):
     def _session(self, kind: str) -> Any:
         if kind not in self._sessions:
             content = None
-            if kind or self._is_rewritten:
+            if kind or self._is_rewritten or self._may_not_end:
                 content = rewriting.for_runtime(self._model, self._draws)
                 content = rewriting.in_kind(content, kind) if kind else content
+            if content and self._may_not_end:
+                content = rewriting.with_bounded_loops(content, MOST_TURNS_IN_A_TRIAL)
             try:
                 self._sessions[kind] = self._open_session(content)
             except Exception as error:

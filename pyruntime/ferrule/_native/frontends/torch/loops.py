@@ -18,8 +18,7 @@ from ferrule._native.frontends.torch.tensors import Memory, Tensor
 from ferrule._native.frontends.torch.turns import NoScan, Turns
 from ferrule._native.frontends.torch.walk import Unknown, Walk
 from ferrule._native.ir import Node, Size
-from ferrule._native.ir import primitives as p
-from ferrule._native.ir.scans import ENDLESS, MOST_TURNS
+from ferrule._native.ir.scans import ENDLESS, MOST_TURNS, all_of
 
 #: Takes the turn's number and the carried values. Gives whether to go on, and the next values.
 Body = Callable[[Any, Sequence[Any]], Sequence[Any]]
@@ -194,9 +193,7 @@ class _Scan:
             turns.follow(is_on, scalars.as_node(walk, goes_on))
             held = [turns.carry(walk.graph.constant(True)) for _ in own_checks]
             for so_far, holds in zip(held, emitted_nodes):
-                turns.follow(
-                    so_far, so_far & p.reshape(p.reduce("min", holds, range(holds.rank)), ())
-                )
+                turns.follow(so_far, so_far & all_of(holds))
             last = turns.finish_open()
             stacks = [last[each] for each in held]
         for memory, array in zip(written, arrays):

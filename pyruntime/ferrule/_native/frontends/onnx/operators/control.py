@@ -10,7 +10,7 @@ from ferrule._native.builders import shapes
 from ferrule._native.builders.elementwise import where
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.onnx.loops import Loop, scan_in_scope
-from ferrule._native.frontends.onnx.scope import OPERATORS, Scope, Step, operator
+from ferrule._native.frontends.onnx.scope import OPERATORS, Scope, Step, all_nodes, operator
 from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
 
@@ -19,21 +19,25 @@ from ferrule._native.ir import primitives as p
 def branch(
     condition: Node, *, step: Step, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto
 ) -> tuple[Any, ...]:
-    """Where values decide, both branches run."""
     (is_true,) = step.scope.extents.known(condition)
     condition = p.reshape(condition, ())
 
-    def run(graph: onnx.GraphProto, is_idle: Node | None) -> list[Any]:
+    def run(graph: onnx.GraphProto, is_taken: Node | None) -> list[Any]:
         scope = step.scope.inner(checks=[])
+        for name in {name for node in all_nodes(graph.node) for name in node.input}:
+            x = scope.values.get(name)
+            if is_taken is not None and isinstance(x, Node) and x.is_real and not x.is_constant:
+                # Or a NaN in the branch that a call does not take would reach its derivatives.
+                scope.values[name] = where(is_taken, x, p.detach(x))
         results = scope.run(graph)
         step.result_dtypes = [scope.narrow.get(each.name) for each in graph.output]
         for holds, message in scope.checks:
-            step.check(holds if is_idle is None else holds | is_idle, message)
+            step.check(holds if is_taken is None else where(is_taken, holds, True), message)
         return results
 
     if isinstance(is_true, int):
         return tuple(run(then_branch if is_true else else_branch, None))
-    sides = run(then_branch, ~condition), run(else_branch, condition)
+    sides = run(then_branch, condition), run(else_branch, ~condition)
     for one, other in zip(*sides):
         if one.rank != other.rank or not all(
             map(step.graph.conditions.same, one.shape, other.shape)

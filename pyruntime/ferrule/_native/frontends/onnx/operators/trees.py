@@ -36,7 +36,7 @@ def _listed_trees(attributes: dict[str, Any], prefix: str, targets: int) -> Tree
     codes = {"LEAF": -1, **{f"BRANCH_{name}": code for code, name in enumerate(MODES[:MEMBER])}}
     modes = np.array([codes[name] for name in attributes["nodes_modes"]])
     is_test, trees = modes >= 0, integers("nodes_treeids")
-    links = np.where(is_test, np.cumsum(is_test) - 1, -np.cumsum(~is_test))
+    links = np.where(is_test, np.cumsum(is_test) - 1, -np.cumsum(~is_test, dtype=int))
     keys = trees << 32 | integers("nodes_nodeids")
     order = np.argsort(keys)
 

@@ -41,6 +41,8 @@ class Engine(abc.ABC):
     narrows = False
     #: Whether `run` takes tensors that require gradients.
     has_autograd = True
+    #: Whether a call may change weights, which are no part of `get_state`.
+    may_write_weights = False
     #: Why it can run no call, if only the native engine may be able to.
     failure: Error | None = None
 
@@ -101,6 +103,9 @@ class Engine(abc.ABC):
     def checkpoint(self) -> dict[str, Any]:
         """The state for a restart in another process, which `set_state` takes."""
         return self.get_state()
+
+    def reset_unsaved(self) -> None:  # noqa: B027
+        """Take back to its start whatever calls have changed that `checkpoint` would refuse."""
 
     def preview(self, method: str, inputs: Inputs) -> Results | None:
         """Stand-ins for a call's results, from an engine that could not undo it if refused."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Callable, Collection, Iterable, Mapping, Protocol, Tuple
 
 import numpy as np
@@ -19,6 +20,20 @@ class Owner(Protocol):
 
 #: An attribute's path from the top module, what holds it, and its name there.
 Slot = Tuple[str, Owner, str]
+
+
+class ByPath:
+    """Owns all the attributes of a module and of its parts, which are named by their paths."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self._module = module
+
+    def getattr(self, name: str) -> Any:
+        return functools.reduce(getattr, name.split("."), self._module)
+
+    def setattr(self, name: str, value: Any) -> None:
+        parent, _, last = name.rpartition(".")
+        setattr(self.getattr(parent) if parent else self._module, last, value)
 
 
 def map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -118,6 +133,12 @@ def assign(
     place = _once_each(lambda array: _own_copy(array, device), placed)
     for owner, name, value in rest:
         owner.setattr(name, map_arrays(value, place))
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether it has values that can be copied and stored as they lie in memory."""
+    is_special = torch.nn.parameter.is_lazy(tensor) or tensor.is_quantized or tensor.is_meta
+    return not is_special and tensor.layout == torch.strided
 
 
 def can_hold(held: Any, value: Any) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Sequence
+import random
+from typing import Any, Collection, List, Sequence, Tuple
 
 import numpy as np
 import torch
@@ -11,15 +12,24 @@ from ferrule._base.errors import Error, Status
 from ferrule._engines import Undo, attributes
 from ferrule._engines.attributes import Slot
 from ferrule._engines.function import PythonSignature, find_attribute, require_results
+from ferrule._engines.images import Image, image_of, is_unchanged
+from ferrule._engines.python_code import PythonCode, Variable
 from ferrule._engines.torch_base import Method, TorchEngine
 from ferrule._torch import modules
+from ferrule._values.arrays import copy
 
 
 class EagerEngine(TorchEngine):
     """Its code cannot be analysed, so it is taken to write to inputs, keep state and draw."""
 
+    may_write_weights = True
+
     def __init__(self, module: torch.nn.Module, device: str) -> None:
         super().__init__(module.eval(), device)
+        self._code = PythonCode(module)
+        self._parameters = _Parameters(module, bool(self._code.names & _UNCOUNTED_WRITES))
+        self._first_objects = _images(self._objects())
+        self._first_variables = _images(self._code.variables)
         self._first_paths = {path for path, _, _ in self._slots()}
 
     def find_method(self, name: str) -> Method:
@@ -51,6 +61,15 @@ class EagerEngine(TorchEngine):
             if _is_data(value) or isinstance(value, _GENERATORS)
         ]
 
+    def _objects(self) -> list[Variable]:
+        """The attributes that hold anything else, which no state file can."""
+        return [
+            Variable(vars(module), name)
+            for module in self.module.modules()
+            for name, value in modules.own_attributes(module).items()
+            if name in vars(module) and not _is_data(value) and not isinstance(value, _GENERATORS)
+        ]
+
     def _remove_new(self, paths: Collection[str]) -> None:
         """Remove the attributes that calls have made, unless they are among `paths`."""
         for path, _, name in self._slots():
@@ -59,13 +78,38 @@ class EagerEngine(TorchEngine):
 
     def snapshot(self, method: str) -> Undo:
         slots = self._slots()
-        put_back = attributes.snapshot(slots)
+        put_back, objects = attributes.snapshot(slots), _images(self._objects())
+        self._parameters.keep()
 
         def undo() -> None:
             self._remove_new({path for path, _, _ in slots})
             put_back()
+            self._put_back_objects(objects)
+            self._parameters.put_back()
 
         return undo
+
+    def _put_back_objects(self, images: _Images) -> None:
+        for (scope, name), image in _changed(images):
+            scope[name] = image.thawed()
+
+    def outdate(self, weights: bool) -> None:
+        super().outdate(weights)
+        if weights:
+            self._parameters.forget()
+
+    def checkpoint(self) -> dict[str, Any]:
+        changed = [each for each, _ in _changed(self._first_objects + self._first_variables)]
+        known = {(id(scope), name) for (scope, name), _ in self._first_objects}
+        changed += (x for x, _ in _images(self._objects()) if (id(x.scope), x.name) not in known)
+        if changed:
+            raise _cannot("saved", changed[0].name)
+        return self.get_state()
+
+    def reset_unsaved(self) -> None:
+        for variable, _ in _changed(self._first_variables):
+            raise _cannot("brought back", variable.name)
+        self._put_back_objects(self._first_objects)
 
     def detach_state(self) -> None:
         attributes.detach(self._slots())
@@ -85,7 +129,59 @@ class EagerEngine(TorchEngine):
         attributes.assign(slots, state, self.device)
 
 
-_GENERATORS: Any = (torch.Generator, np.random.Generator, np.random.RandomState)
+_GENERATORS: Any = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+#: torch does not count the writes that go through these.
+_UNCOUNTED_WRITES = {"data", "numpy"}
+
+_Images = List[Tuple[Variable, Image]]
+
+
+def _images(variables: list[Variable]) -> _Images:
+    return [(each, image) for each in variables if (image := image_of(each.scope[each.name]))]
+
+
+def _changed(images: _Images) -> _Images:
+    return [(x, image) for x, image in images if not is_unchanged(image, x.scope.get(x.name))]
+
+
+def _cannot(what: str, name: str) -> Error:
+    return Error(
+        Status.ENGINE,
+        f'"{name}" has changed since the model was loaded, and cannot be {what}. Keep state in the '
+        "module's buffers, or in attributes that hold numbers, arrays, and lists or dicts of those.",
+    )
+
+
+class _Parameters:
+    """Copies of a module's parameters. Few calls write to one, so most need no new copy."""
+
+    def __init__(self, module: torch.nn.Module, hides_writes: bool) -> None:
+        self._module, self._hides_writes = module, hides_writes
+        #: By its table's identity and its name: the table, the parameter, its count, its values.
+        self._kept: dict[tuple[int, str], tuple[Any, Any, int, Any]] = {}
+
+    def forget(self) -> None:
+        self._kept = {}
+
+    def keep(self) -> None:
+        for table in (modules.tensor_tables(part)[0] for part in self._module.modules()):
+            for name, weight in table.items():
+                if weight is not None and attributes.is_plain(weight):
+                    kept = self._kept.get((id(table), name))
+                    if not kept or kept[1] is not weight or self._may_differ(weight, kept[2]):
+                        count = modules.write_count(weight)
+                        self._kept[id(table), name] = table, weight, count, copy(weight)
+
+    def _may_differ(self, weight: Any, count: int) -> bool:
+        return self._hides_writes or modules.write_count(weight) != count
+
+    def put_back(self) -> None:
+        for (_, name), (table, weight, count, values) in self._kept.items():
+            table[name] = weight
+            if not attributes.can_hold(weight, values):
+                weight.data = values.clone()
+            elif self._may_differ(weight, count):
+                weight.data.copy_(values)
 
 
 class _Owner:
@@ -98,6 +194,8 @@ class _Owner:
         value: Any = getattr(self._module, name, None)
         if isinstance(value, np.random.Generator):
             return value.bit_generator.state
+        if isinstance(value, random.Random):
+            return value.getstate()
         # In a list, so that nothing is copied into a tensor that is only a copy.
         return [value.get_state()] if isinstance(value, _GENERATORS) else value
 
@@ -105,6 +203,8 @@ class _Owner:
         held: Any = getattr(self._module, name, None)
         if isinstance(held, np.random.Generator):
             held.bit_generator.state = value
+        elif isinstance(held, random.Random):
+            held.setstate(value)
         elif isinstance(held, _GENERATORS):
             held.set_state(value[0].cpu() if isinstance(held, torch.Generator) else value[0])
         else:

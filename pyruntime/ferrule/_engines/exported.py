@@ -9,9 +9,8 @@ import torch
 from torch.export.passes import move_to_device_pass
 
 from ferrule._engines import Undo, attributes, only_forward
-from ferrule._engines.attributes import Slot, copy_state
+from ferrule._engines.attributes import ByPath, Slot, copy_state
 from ferrule._engines.declared import FlatSignature
-from ferrule._engines.function import find_attribute
 from ferrule._engines.torch_base import Method, TorchEngine
 from ferrule._torch import operators
 from ferrule._torch.effects import may_hide_alias
@@ -67,7 +66,7 @@ class ExportedEngine(TorchEngine):
         return tensors[key] if key in tensors else super().attribute(key)
 
     def _slots(self) -> list[Slot]:
-        return [(path, _Tensors(self.module), path) for path in sorted(self._written - {_INPUT})]
+        return [(path, ByPath(self.module), path) for path in sorted(self._written - {_INPUT})]
 
     def snapshot(self, method: str) -> Undo:
         return attributes.snapshot(self._slots())
@@ -81,20 +80,6 @@ class ExportedEngine(TorchEngine):
     def set_state(self, state: dict[str, Any]) -> None:
         for path, owner, name in self._slots():
             owner.getattr(name).detach().copy_(copy_state(state[path]))
-
-
-class _Tensors:
-    """A module's tensors by path."""
-
-    def __init__(self, module: torch.nn.Module) -> None:
-        self._module = module
-
-    def getattr(self, name: str) -> Any:
-        return find_attribute(self._module, name)
-
-    def setattr(self, name: str, value: Any) -> None:
-        parent, _, last = name.rpartition(".")
-        setattr(self._module.get_submodule(parent), last, value)
 
 
 def _find_origins(module: Any) -> tuple[set[str], set[str]]:

@@ -13,7 +13,8 @@ import torch
 
 from ferrule._base import profile
 from ferrule._base.errors import Error, Status, describe, listing
-from ferrule._engines import Engine, Trainable, input_copies
+from ferrule._engines import Engine, Trainable, attributes, input_copies
+from ferrule._engines.attributes import ByPath, Slot
 from ferrule._host import imports
 from ferrule._torch.trees import tree_flatten
 from ferrule._values import random_streams
@@ -82,6 +83,31 @@ class TorchEngine(Engine):
                 raise Error(Status.KEY, f'it has no weight "{name}" of that shape. Check its name.')
         for name, value in weights.items():
             own[name].copy_(to_torch(value))
+
+    def _slots(self) -> list[Slot]:
+        """The attributes in `get_state`."""
+        return []
+
+    def _trained_slots(self) -> list[Slot]:
+        """All that training may change."""
+        named = (*self.module.named_parameters(), *self.module.named_buffers())
+        return [(path, ByPath(self.module), path) for path, x in named if attributes.is_plain(x)]
+
+    def read_weights(self) -> dict[str, Any]:
+        """A copy of all that training may change, but for the state."""
+        state = {path for path, _, _ in self._slots()}
+        return attributes.read(slot for slot in self._trained_slots() if slot[0] not in state)
+
+    def assign_weights(self, weights: Mapping[str, Any]) -> None:
+        """Some of those that `read_weights` gave."""
+        for path, owner, name in (slot for slot in self._trained_slots() if slot[0] in weights):
+            held, value = owner.getattr(name), attributes.copy_state(weights[path], self.device)
+            if attributes.can_hold(held, value):
+                held.detach().copy_(value)
+            elif isinstance(held, torch.nn.Parameter):
+                held.data = value
+            else:
+                owner.setattr(name, value)
 
     def trainable(self) -> Trainable:
         return Trainable(self, lambda inputs: TorchEngine.run(self, "forward", inputs, None))

@@ -109,6 +109,13 @@ class TorchScriptEngine(TorchEngine):
             self._known_slots[method] = self.attribute_slots(list(map(self._effects_of, names)))
         return self._known_slots[method]
 
+    def _trained_slots(self) -> list[Slot]:
+        slots = super()._trained_slots()
+        if jit.has_method(self.module, "forward"):
+            graph = jit.method(self.module).inlined_graph
+            slots += self.attribute_slots([find_effects(graph, training=True)])
+        return list({slot[0]: slot for slot in slots}.values())
+
     def _effects_of(self, method: str) -> Effects:
         self.method(method)
         return self._effects[method]

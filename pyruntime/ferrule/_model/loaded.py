@@ -15,6 +15,7 @@ from ferrule._engines import Engine, inductor
 from ferrule._engines.options import Options
 from ferrule._host import imports
 from ferrule._model import slots
+from ferrule._model.learned import Learned
 from ferrule._model.stream import ModelStream
 from ferrule._model.weight_lock import WeightLock
 from ferrule._native import NotLowerable
@@ -61,6 +62,7 @@ class LoadedModel:
         #: What was worked out for recent calls on the caller's arrays, by their fingerprints.
         self.recent_calls: dict[bytes, Any] = {}
         self._initial_state: dict[str, Any] | None = None
+        self._learned = Learned(self.engine)
         try:
             source.check_unchanged()
             self.stream = ModelStream(self.engine, options.seed)
@@ -147,6 +149,7 @@ class LoadedModel:
         with self.weights.alone(), self.turn:
             if self.engine.is_stateful():
                 self._remember_start()
+            self._learned.remember_start()
             try:
                 yield
             finally:
@@ -175,6 +178,8 @@ class LoadedModel:
     def _remember_start(self) -> dict[str, Any]:
         if self._initial_state is None:
             self._initial_state = self.engine.get_state()
+            if self.engine.may_write_weights:
+                self._learned.remember_start()
         return self._initial_state
 
     def first_state(self) -> dict[str, Any]:
@@ -203,26 +208,37 @@ class LoadedModel:
         """The entries of a model that has made only native calls, which left it in this state."""
         native = slots.unpack(packed)
         state = slots.into_state(self.first_state(), native)
-        return {"state": state, **self._initial_stream, **self.stream.entries_of_slots(native)}
+        stream = {**self._initial_stream, **self.stream.entries_of_slots(native)}
+        return {"state": state, "weights": {}, **stream}
 
     def get_entries(self) -> dict[str, Any]:
         with self.turn:
             self._remember_start()
-            return {"state": self.engine.checkpoint(), **self.stream.get_entries()}
+            numbers = {"state": self.engine.checkpoint(), "weights": self._learned.get()}
+            return {**numbers, **self.stream.get_entries()}
 
     def set_entries(self, entries: Mapping[str, Any]) -> None:
-        """Take all of them or none. Those that are missing stay as they are."""
+        """Take all of them or none. Those that are missing stay as they are.
+
+        It needs `weights` alone.
+        """
         with self.turn:
             self._remember_start()
             present = {"state": self.engine.get_state(), **self.stream.get_entries()}
-            unknown = entries.keys() - present.keys()
+            unknown = entries.keys() - present.keys() - {"weights"}
             if unknown:
                 raise ValueError(f"it holds {listing(sorted(unknown))}, which is unknown here")
+            learned = entries.get("weights")
+            changes = {} if learned is None else self._learned.changes_to_reach(learned)
             try:
                 self._assign({**present, **entries})
+                self.engine.reset_unsaved()
             except BaseException:
                 self._assign(present)
                 raise
+            if changes:
+                self._learned.assign(changes)
+                self.outdate(weights=True)
 
     def _assign(self, entries: Mapping[str, Any]) -> None:
         self.stream.set_entries(entries)
@@ -231,5 +247,6 @@ class LoadedModel:
             self.engine.set_state(entries["state"])
 
     def reset(self) -> None:
-        with self.turn:
-            self.set_entries({"state": self._remember_start(), **self._initial_stream})
+        with self.weights.alone(), self.turn:
+            first = self._remember_start()
+            self.set_entries({"state": first, "weights": {}, **self._initial_stream})

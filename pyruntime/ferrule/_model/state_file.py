@@ -1,8 +1,9 @@
 """A model's state on disk, for a simulation's restart.
 
 The file is a dict of named entries: the hash of the model's file, and `LoadedModel.get_entries`.
-The C library writes just "native" beside the hash: see capi/api/restarts.c.
-Version 1 had only "sha256" and "state". A reader leaves alone what a file does not name.
+The C library writes just "native" beside the hash: see capi/model/state_file.c.
+Version 1 had only "sha256" and "state", and 0.2.0 wrote no "weights".
+A reader leaves alone what a file does not name.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ def restore(model: LoadedModel, path: str) -> None:
             f"{path} holds the state of another model: its file had SHA-256 {sha256[:12]}..., and "
             f"this one has {model.sha256[:12]}.... Load the file that the state was saved from.",
         )
-    with model.turn:
+    with model.weights.alone(), model.turn:
         if "native" in entries:
             entries = model.entries_of_slots(entries["native"])
         engine, saved = model.engine, entries["state"]

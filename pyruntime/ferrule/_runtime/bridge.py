@@ -134,6 +134,7 @@ def _write_text(value: Any, text: str | bytes) -> None:
     ffi.memmove(value.pointer, data, len(data))
 
 
+_locking: set[Callable[..., Any]] = set()
 _TEXT = ffi.typeof("char *")
 _READERS: dict[str, Callable[[Any], Any]] = {
     "i": operator.attrgetter("integer"),
@@ -161,9 +162,15 @@ def _route(name: Any, signature: Any) -> tuple[Any, ...]:
     arguments, _, result = arrays.text(signature).replace("#", "").partition(">")
     readers = [(index, _READERS[code]) for index, code in enumerate(arguments)]
     function = _entries[ffi.string(name)]
-    if arguments.startswith("M"):
+    if arguments.startswith("M") and function not in _locking:
         function = functools.partial(_between_steps, function)
     return function, readers, _WRITERS.get(result), arguments.startswith(("M", "R"))
+
+
+def locks_for_itself(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For an entry that needs its model alone. Any other shares the model's `weights`."""
+    _locking.add(function)
+    return function
 
 
 def _between_steps(function: Callable[..., Any], model: Any, *arguments: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ferrule._model import state_file
 from ferrule._model.loaded import LoadedModel
-from ferrule._runtime.bridge import entry
+from ferrule._runtime.bridge import entry, locks_for_itself
 
 
 @entry
@@ -13,10 +13,12 @@ def model_save_state(model: LoadedModel, path: str) -> None:
 
 
 @entry
+@locks_for_itself
 def model_restore_state(model: LoadedModel, path: str) -> None:
     state_file.restore(model, path)
 
 
 @entry
+@locks_for_itself
 def model_reset_state(model: LoadedModel) -> None:
     model.reset()

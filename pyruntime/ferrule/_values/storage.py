@@ -53,6 +53,10 @@ def encode(kind: str, version: int, tree: Any) -> bytes:
     return b"".join(_parts(kind, version, tree))
 
 
+def have_same_bits(first: Any, second: Any) -> bool:
+    return encode("", 0, first) == encode("", 0, second)
+
+
 def load(source: Source, kind: str, newest: int) -> tuple[int, Any]:
     """The version, which is at most `newest`, and the tree. Tensors come back on the CPU."""
 

@@ -148,7 +148,7 @@ def _cannot(what: str, name: str) -> Error:
     return Error(
         Status.ENGINE,
         f'"{name}" has changed since the model was loaded, and cannot be {what}. Keep state in the '
-        "module's buffers, or in attributes that hold numbers, arrays, and lists or dicts of those.",
+        "module's buffers, or in attributes that hold numbers, arrays, or lists of those.",
     )
 
 

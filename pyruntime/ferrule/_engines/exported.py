@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 import torch
 from torch.export.passes import move_to_device_pass
@@ -12,7 +12,7 @@ from ferrule._engines import Undo, attributes, only_forward
 from ferrule._engines.attributes import ByPath, Slot, copy_state
 from ferrule._engines.declared import FlatSignature
 from ferrule._engines.torch_base import Method, TorchEngine
-from ferrule._torch import operators
+from ferrule._torch import modes, operators
 from ferrule._torch.effects import may_hide_alias
 from ferrule._torch.randomness import call_draws
 from ferrule._torch.trees import tree_unflatten
@@ -27,7 +27,8 @@ class ExportedEngine(TorchEngine):
     declares_dtypes = True
 
     def __init__(self, program: Any, signature: FlatSignature, device: str) -> None:
-        self.program = move_to_device_pass(program, device)
+        self._as_saved = move_to_device_pass(program, device)
+        self.program = modes.program_in_mode(self._as_saved, training=False)
         super().__init__(self.program.module(), device)
         self._signature = signature
         self._written, self._returned = _find_origins(self.module)
@@ -40,7 +41,7 @@ class ExportedEngine(TorchEngine):
         only_forward(name)
         keeps_state = bool(self._written - {_INPUT})
         return Method(
-            self._forward,
+            functools.partial(self._forward, self.module),
             self._signature,
             _INPUT in self._written,
             keeps_state,
@@ -51,9 +52,23 @@ class ExportedEngine(TorchEngine):
     def draws(self, is_seeded: bool) -> bool:
         return self._draws or (is_seeded and self._hides_code)
 
-    def _forward(self, *leaves: Any) -> Any:
+    def _forward(self, module: torch.nn.Module, *leaves: Any) -> Any:
         arguments, keywords = tree_unflatten(leaves, self.program.call_spec.in_spec)
-        return self.module(*arguments, **keywords)
+        return module(*arguments, **keywords)
+
+    def in_training(self) -> tuple[Callable[..., Any], list[Slot]]:
+        """`forward` in training mode on the very same tensors, and those that it may write to."""
+        module = modes.program_in_mode(self._as_saved, training=True).module()
+        written = sorted(_find_origins(module)[0] - {_INPUT})
+        slots: list[Slot] = [(path, _Memory(module), path) for path in written]
+
+        def forward(*leaves: Any) -> Any:
+            for tensor in map(ByPath(module).getattr, written):
+                if not tensor.is_leaf:  # The last step has made it part of its graph.
+                    tensor.detach_()
+            return self._forward(module, *leaves)
+
+        return forward, slots
 
     def readable(self) -> Readable:
         from ferrule._native.frontends.torch.exported import ExportSource
@@ -80,6 +95,13 @@ class ExportedEngine(TorchEngine):
     def set_state(self, state: dict[str, Any]) -> None:
         for path, owner, name in self._slots():
             owner.getattr(name).detach().copy_(copy_state(state[path]))
+
+
+class _Memory(ByPath):
+    """Tensors that several modules share, so that values must be copied into them."""
+
+    def getattr(self, name: str) -> Any:
+        return super().getattr(name).detach()
 
 
 def _find_origins(module: Any) -> tuple[set[str], set[str]]:
@@ -122,4 +144,6 @@ def _arguments(node: Any, written: bool) -> list[Any]:
 
 
 def _written_by(node: Any) -> list[Any]:
-    return _arguments(node, True) if operators.schema_of(node.target) else []
+    if not operators.schema_of(node.target):
+        return []
+    return _arguments(node, True) + modes.statistics_written_by(node)

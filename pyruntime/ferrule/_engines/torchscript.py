@@ -12,7 +12,7 @@ from ferrule._base.errors import Error, Status, listing
 from ferrule._engines import Undo, attributes
 from ferrule._engines.attributes import Slot
 from ferrule._engines.torch_base import Method, TorchEngine
-from ferrule._torch import graphs, jit
+from ferrule._torch import graphs, jit, modes
 from ferrule._torch.effects import ANY_ATTRIBUTE, Effects, find_effects
 from ferrule._torch.signatures import parameters_of
 from ferrule._values.binding import Signature
@@ -25,6 +25,7 @@ class TorchScriptEngine(TorchEngine):
     module: Any
 
     def __init__(self, module: torch.jit.ScriptModule, device: str) -> None:
+        modes.free_trace(module)
         super().__init__(module.eval(), device)
         self._effects: dict[str, Effects] = {}
         self._known_slots: dict[str, list[Slot]] = {}

@@ -26,6 +26,12 @@ def describe_tensors(tensors: dict[str, Any]) -> dict[str, str]:
     return {name: f"{dtype_name(t.dtype)} {list(t.shape)}" for name, t in tensors.items()}
 
 
+def _regroup(tree: dict[str, Any], objective: Objective) -> None:
+    """A norm's statistics are state only if a step changes them, which was not always so."""
+    for name in tree["tensors"].keys() & objective.learner.get_state().keys():
+        tree["model"][name] = tree["tensors"].pop(name)
+
+
 def _check_fit(tree: dict[str, Any], objective: Objective) -> None:
     found = {**describe_tensors(tree["tensors"]), **dict.fromkeys(tree["model"], "state")}
     own = describe_tensors(objective.learner.tensors())
@@ -45,6 +51,7 @@ def read(
     """Check the file, and change nothing. The function that is returned puts it into effect."""
     _, tree = storage.load(source, _KIND, _VERSION)
     try:
+        _regroup(tree, objective)
         _check_fit(tree, objective)
         restored = updater.restored(tree)
         torch.Generator().set_state(tree["random"]["cpu"])

@@ -14,7 +14,7 @@ import torch
 from ferrule._base.errors import Error, Status, listing
 from ferrule._engines import Trainable
 from ferrule._engines.attributes import can_hold, copy_state
-from ferrule._torch import graphs, jit
+from ferrule._torch import graphs, jit, modes
 from ferrule._torch.effects import find_effects
 from ferrule._values.flat import Inputs, Results
 
@@ -52,17 +52,21 @@ class Learner:
         self._method = trainable.engine.method("forward")
         self._function = self._method.function
         self.may_draw = self._touches_inputs = True
-        #: Of TorchScript: the owner and name of each attribute that a step may change, by its path.
+        #: The owner and name of each attribute that a step may change, by its path, if code shows.
         self._slots: dict[str, tuple[Any, str]] | None = None
         self._switches = [functools.partial(setattr, part) for part in self.module.modules()]
         if jit.is_script(self.module):
             self._study_script()
+        elif self.program:
+            self._function, slots = self._engine.in_training()
+            self._slots, self._switches = {path: (owner, name) for path, owner, name in slots}, []
         self.has_state = bool(self.get_state())
         #: It has no mode to switch, state to protect or noise to draw.
         self.is_the_same_in_training = not (self._switches or self.has_state or self.may_draw)
 
     def _study_script(self) -> None:
         graph = jit.method(self.module).inlined_graph
+        modes.free_graph(graph, jit.compiled(self.module), training=True)
         self._function = graphs.private_copy(jit.compiled(self.module), graph)
         effects = find_effects(graph, training=True)
         self.may_draw, self._touches_inputs = effects.may_draw, effects.touches_inputs

@@ -114,3 +114,30 @@ def test_nothing_is_unpickled_without_permission(export, tmp_path, plant):
     with contextlib.suppress(ferrule.Error):
         ferrule.load(path, allow_pickle=True)
     assert evidence.exists()
+
+
+def as_if_saved_on_a_gpu(content):
+    result = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(result, "w") as new:
+        for name in old.namelist():
+            data = old.read(name)
+            if name.endswith(".json"):
+                data = data.replace(b'"type": "cpu", "index": null', b'"type": "cuda", "index": 0')
+            elif name.endswith(".pkl"):
+                data = data.replace(b"X\3\0\0\0cpu", b"X\6\0\0\0cuda:0")
+            new.writestr(name, as_if_saved_on_a_gpu(data) if name.endswith(".pt") else data)
+    return result.getvalue()
+
+
+class NamesItsDevice(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + torch.ones(2, device=x.device)
+
+
+@pytest.mark.parametrize("engine", ["native", "torch"])
+def test_a_program_from_a_gpu_runs_on_the_cpu(engine, tmp_path):
+    module, x, file = NamesItsDevice(3, 2), torch.rand(4, 3), io.BytesIO()
+    torch.export.save(torch.export.export(module, (x,)), file)
+    (tmp_path / "net.pt2").write_bytes(as_if_saved_on_a_gpu(file.getvalue()))
+    found = ferrule.load(tmp_path / "net.pt2", device="cpu", engine=engine)(x.numpy())
+    np.testing.assert_allclose(found, module(x).detach(), atol=1e-6)

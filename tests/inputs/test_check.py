@@ -90,6 +90,19 @@ def test_noise_and_state_are_not_blamed(command, scripted, small_models, inputs,
     assert "random" not in report and "agrees" in report
 
 
+class Triggered(nn.Module):
+    def forward(self, x):
+        return x + (torch.randn_like(x) - 2).relu()
+
+
+@pytest.mark.parametrize("engine", ["native", "torch"])
+def test_both_sides_get_the_same_noise(command, scripted, inputs, spoil, engine):
+    arguments = "check", scripted(Triggered()), "--inputs", inputs, "--engine", engine
+    assert "Both runs get the same" in command(*arguments)
+    spoil(1.01)
+    assert "Ferrule is to blame" in command(*arguments, status=1)
+
+
 def test_a_bad_input_is_blamed(command, scripted, tmp_path):
     np.savez(tmp_path / "in.npz", x=np.float32([[1, 2, 3], [4, np.nan, 6]]))
     report = command("check", scripted(Mixed()), "--inputs", tmp_path / "in.npz")

@@ -64,14 +64,14 @@ class Pair:
 
     def __init__(self, load, module, folder, choices):
         self.load, self.module, self.folder, self.choices = load, module, folder, choices
-        self.model, self.trainer, self.is_trained = load(), None, False
+        self.model, self.trainer = load(), None
         self.stream = torch.Generator().manual_seed(SEED).get_state()
         self.training_stream = torch.Generator().manual_seed(0).get_state()
         self.start, self.saves = self.state(), []
         self.output = np.empty((2, 3))
 
     def state(self):
-        names = ("dt", "scale", "memory", "calls")
+        names = ("dt", "scale", "memory", "calls", "layer")
         return copy.deepcopy({name: getattr(self.module, name) for name in names}), self.stream
 
     def go_to(self, state):
@@ -137,10 +137,10 @@ class Pair:
             self.go_to(state)
 
     def restart(self):
-        if not self.is_trained:
-            self.save()
-            self.model, self.trainer = self.load(), None
-            self.model.restore_state(self.saves[-1][0])
+        self.save()
+        self.model, self.trainer = self.load(), None
+        self.training_stream = torch.Generator().manual_seed(0).get_state()
+        self.model.restore_state(self.saves[-1][0])
 
     def reset(self):
         self.model.reset_state()
@@ -155,7 +155,7 @@ class Pair:
         return self.trainer.step(x, y)
 
     def train(self):
-        x, y, self.is_trained = self.numbers(4, 3), self.numbers(4, 3), True
+        x, y = self.numbers(4, 3), self.numbers(4, 3)
         with self.drawing("training_stream"):
             loss = nn.functional.mse_loss(self.module(torch.tensor(x)), torch.tensor(y))
         self.module.zero_grad()
@@ -168,7 +168,7 @@ class Pair:
             self.step(self.numbers(4, 3), np.full((4, 3), np.nan))
 
     def assign(self):
-        bias, self.is_trained = self.numbers(3), True
+        bias = self.numbers(3)
         assign_parameter(self.model, "layer.bias", bias)
         self.module.layer.bias.data = torch.tensor(bias)
 

@@ -165,3 +165,18 @@ def test_a_generator_of_python_restarts(tmp_path):
     model(ONE), model.save_state(tmp_path / "state"), plain.random()
     restarted.restore_state(tmp_path / "state")
     assert restarted(ONE) == np.float32(plain.random())
+
+
+class FromNumpy(nn.Module):
+    def forward(self, x):
+        return x * np.random.normal()
+
+
+def test_draws_from_numpy_are_saved_only_with_a_seed(tmp_path):
+    path = f"python:{__file__}:FromNumpy"
+    unseeded, seeded, restarted = ferrule.load(path), ferrule.load(path, seed=1), ferrule.load(path)
+    unseeded(ONE), seeded(ONE), seeded.save_state(tmp_path / "state")
+    with pytest.raises(ferrule.Error, match="Load it with a seed"):
+        unseeded.save_state(tmp_path / "state")
+    restarted.restore_state(tmp_path / "state")
+    assert restarted(ONE) == seeded(ONE)

@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,8 @@ from ferrule._values.flat import Inputs, Results, call_leniently
 AGREES, FERRULE_IS_WORSE, NOT_COMPARED = 0, 1, 2
 
 _WORST_COLUMNS = 3
-#: How much more error than torch's own still counts as rounding, and as noise.
-_ROUNDING_MARGIN, _NOISE_MARGIN = 4, 10
-_DRAWS = 8
+#: How much more error than torch's own still counts as rounding.
+_ROUNDING_MARGIN = 4
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,11 +51,18 @@ def run(arguments: argparse.Namespace) -> int:
 def _check(arguments: argparse.Namespace, given: InputFile) -> int:
     method, inputs = arguments.method or given.method, given.inputs
     say = functools.partial(_say, given.capture.get("axes") == "reversed")
+    arguments.seed = arguments.seed or 0  # Both sides are to draw the same noise.
     with load_from_options(arguments) as model:
         found = _attempt(lambda values: model._call(method, values), inputs)
-        engine = model.engine
-    reference = Reference(arguments.model, options_on_the_cpu(arguments), method)
+        engine, device = model.engine, model.device
+    options = replace(options_on_the_cpu(arguments), seed=arguments.seed)
+    reference = Reference(arguments.model, options, method)
+    if engine == "native" and not isinstance(found, Error):
+        reference.take_noise_of_plan(inputs)
     expected = _attempt(reference.run, inputs)
+    if reference.has_drawn and device.startswith("cuda"):  # Each device draws other numbers.
+        reference = Reference(arguments.model, replace(options, device=device), method)
+        reference.has_drawn, expected = True, _attempt(reference.run, inputs)
     print(f"{arguments.model} on the {engine} engine, beside {reference.name}")
     if given.capture:
         print("Captured from {model}, in {call}, because: {cause}".format(**given.capture))
@@ -74,12 +81,13 @@ def _check(arguments: argparse.Namespace, given: InputFile) -> int:
     if isinstance(found, Error):
         say(f"Ferrule refuses a call that {reference.name} runs: {found}")
         return FERRULE_IS_WORSE
-    noise = _noise(expected, reference, inputs)
-    fault = _compare(found, expected, noise, reference, inputs)
+    if reference.has_drawn:
+        print("The model draws random numbers. Both runs get the same ones.")
+    fault = _compare(found, expected, reference, inputs)
     if fault:
         print(f"Ferrule is to blame, for more than rounding explains: {fault}.")
         return FERRULE_IS_WORSE
-    print(f"Ferrule agrees with {reference.name}, to rounding{' and noise' * bool(noise)}.")
+    print(f"Ferrule agrees with {reference.name}, to rounding.")
     bad_result = _first_not_finite(expected, "result")
     if bad_result:
         culprit = "Its inputs are" if bad_input else "The model is"
@@ -110,15 +118,11 @@ def _first_not_finite(arrays: dict[Any, Any], role: str) -> str:
     return next(filter(None, found), "")
 
 
-def _compare(
-    found: Results, expected: Results, noise: dict[str, Any], reference: Reference, inputs: Inputs
-) -> str:
+def _compare(found: Results, expected: Results, reference: Reference, inputs: Inputs) -> str:
     """Prints each result's errors, and returns what is wrong beyond rounding, or ""."""
     if not found.keys() <= expected.keys():
         return f"its results are {listing(found)}, not {listing(expected)}"
-    exact = None if noise else reference.run_in_float64(inputs)
-    if noise:
-        print("The model draws random numbers. Columns that vary are held only to their spread.")
+    exact = reference.run_in_float64(inputs)
     against = "the same model in float64" if exact else reference.name
     print(f"Errors against {against}, relative to each column's largest magnitude:")
     unexcused = dict(found)
@@ -131,29 +135,12 @@ def _compare(
         error, scale = measure(ours, theirs if truth is None else truth)
         own_error = None if truth is None else measure(theirs, truth).error
         _print_errors(f"{key}: {ours.dtype} {list(ours.shape)}", error, own_error, scale)
-        if noise:
-            allowed = _NOISE_MARGIN * noise.get(key, 0)
-        elif own_error is not None:
+        if own_error is not None:
             rounding = np.maximum(own_error, epsilon_of(ours.dtype) * scale)
             allowed = _ROUNDING_MARGIN * np.where(np.isfinite(rounding), rounding, 0)
-        else:
-            continue
-        unexcused[key] = np.where(error <= allowed, theirs, ours)
+            unexcused[key] = np.where(error <= allowed, theirs, ours)
     rerun = functools.partial(reference.run, inputs)
     return find_disagreement(unexcused, expected, rerun, epsilon=reference.epsilon)
-
-
-def _noise(expected: Results, reference: Reference, inputs: Inputs) -> dict[str, Any]:
-    """For each result that varies from run to run, how far each of its columns does."""
-    spreads: dict[str, Any] = {}
-    for _ in range(_DRAWS):
-        again = reference.run(inputs)
-        if not spreads and not find_disagreement(again, expected):
-            break
-        for key, value in again.items():
-            if value.shape == expected[key].shape:
-                spreads[key] = np.maximum(spreads.get(key, 0), measure(value, expected[key]).error)
-    return spreads
 
 
 def _print_errors(label: str, error: Any, own_error: Any, scale: Any) -> None:

@@ -43,6 +43,8 @@ class Engine(abc.ABC):
     has_autograd = True
     #: Whether a call may change weights, which are no part of `get_state`.
     may_write_weights = False
+    #: Whether a call has drawn from `numpy.random` or `random`, as far as that can be seen.
+    has_drawn_in_python = False
     #: Why it can run no call, if only the native engine may be able to.
     failure: Error | None = None
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import zipfile
 from typing import Any, Sequence
 
 import torch
@@ -13,6 +15,19 @@ from ferrule._engines.nequip import Fields
 from ferrule._engines.torch_base import Method, TorchEngine
 from ferrule._torch import pt2, trees
 from ferrule._values.binding import Parameter
+from ferrule._values.fills import Fills
+from ferrule._values.random_streams import NOISE_KEY
+
+#: As Inductor's kernels write a comparison of values, and a float64 constant.
+_COMPARISON = re.compile(r"= \w*tmp\d+ *(==|!=|[<>]=?) *\w*tmp\d+")
+_CONSTANT = re.compile(r"static_cast<double>\((-?\d+\.?\d*(?:e[+-]?\d+)?)\)")
+
+
+def _fills_in(path: str) -> Fills | None:
+    with zipfile.ZipFile(path) as package:
+        sources = (package.read(name) for name in package.namelist() if name.endswith(".cpp"))
+        code = b"".join(sources).decode(errors="replace")
+    return Fills(map(float, _CONSTANT.findall(code))) if _COMPARISON.search(code) else None
 
 
 class _CheckedSignature(FlatSignature):
@@ -51,6 +66,8 @@ class PackageEngine(TorchEngine):
         self.returns_dict = bool(fields) or pt2.returns_dict(out_spec)
         self._draws, self._fields = draws, fields
         self._signature = _CheckedSignature(inputs, takes_dict, fields)
+        fills = _fills_in(path) if any(each.dtype == "float64" for each in inputs) else None
+        self._signature.find_fills = lambda: fills
 
     def find_method(self, name: str) -> Method:
         only_forward(name)
@@ -58,6 +75,9 @@ class PackageEngine(TorchEngine):
 
     def draws(self, is_seeded: bool) -> bool:
         return self._draws or is_seeded
+
+    def _would_ignore_noise_key(self, method: str) -> bool:
+        return self._draws and not self._signature.takes(NOISE_KEY)
 
     def _forward(self, *tensors: torch.Tensor) -> Any:
         # Copies, since the kernels may write to an input, and assume the alignment of torch's own.

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 from ferrule._base.errors import Error, Status
 from ferrule._values.arrays import Value, cast_real, dtype_name, is_real
 from ferrule._values.binding import Parameter, Signature
+from ferrule._values.fills import Fills
 from ferrule._values.flat import Inputs, without_lone_key
 
 
@@ -59,6 +60,8 @@ class FlatSignature(Signature):
         self._declared = {tensor.name: tensor for tensor in declared}
         self._keys = {None, *(parameter.name for parameter in parameters)}
         self.ignores_other_keys = ignores_other_keys
+        #: Gives the model's fill values, if it may have any. Its engine sets this.
+        self.find_fills: Callable[[], Fills | None] = lambda: None
 
     def bind(self, inputs: Inputs) -> list[Any]:
         if len(inputs) == len(self.parameters) == 1:
@@ -67,11 +70,20 @@ class FlatSignature(Signature):
             inputs = [pair for pair in inputs if pair[0] in self._keys]
         arguments = zip(self.parameters, super().bind(inputs))
         return [
-            self._declared[parameter.name].conform(value)
+            self._conform(self._declared[parameter.name], value, inputs)
             if parameter.name in self._declared and value is not None
             else value
             for parameter, value in arguments
         ]
+
+    def takes(self, key: str) -> bool:
+        return key in self._keys
+
+    def _conform(self, declared: Declared, value: Value, inputs: Inputs) -> Value:
+        converted = declared.conform(value)
+        if converted is not value and declared.dtype == "float64" and (fills := self.find_fills()):
+            return fills.restored(value, converted, (each for _, each in inputs))
+        return converted
 
 
 def hidden_state(kind: str) -> Error:

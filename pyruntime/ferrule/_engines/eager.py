@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import random
 from typing import Any, Collection, List, Sequence, Tuple
 
@@ -17,6 +18,7 @@ from ferrule._engines.python_code import PythonCode, Variable
 from ferrule._engines.torch_base import Method, TorchEngine
 from ferrule._torch import modules
 from ferrule._values.arrays import copy
+from ferrule._values.random_streams import NOISE_KEY, place_of_python
 
 
 class EagerEngine(TorchEngine):
@@ -39,7 +41,11 @@ class EagerEngine(TorchEngine):
         function = self.module if name == "forward" else method  # so that its hooks run
 
         def call(arguments: Any, keywords: Any) -> Any:
-            return require_results(function(*arguments, **keywords))
+            watches = "random" in self._code.names and not self.has_drawn_in_python
+            before = place_of_python() if watches else None
+            returned = function(*arguments, **keywords)
+            self.has_drawn_in_python |= watches and place_of_python() != before
+            return require_results(returned)
 
         return Method(call, PythonSignature(method), touches_inputs=True, keeps_state=True)
 
@@ -51,6 +57,16 @@ class EagerEngine(TorchEngine):
 
     def generators(self, is_seeded: bool) -> Sequence[str]:
         return ["torch", "python"] if is_seeded else ["torch"]
+
+    @functools.cached_property
+    def _literals(self) -> list[Any] | None:
+        if not self._code.constants:  # It is made of torch's layers alone.
+            return None
+        return [*self._code.constants, *(scope[name] for scope, name in self._code.variables)]
+
+    def _would_ignore_noise_key(self, method: str) -> bool:
+        texts = (each for each in self._literals or () if isinstance(each, str))
+        return NOISE_KEY not in {*self._code.names, *texts}
 
     def _slots(self) -> list[Slot]:
         """Each buffer, and each attribute that holds plain data or a generator."""

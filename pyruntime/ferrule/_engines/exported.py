@@ -12,10 +12,11 @@ from ferrule._engines import Undo, attributes, only_forward
 from ferrule._engines.attributes import ByPath, Slot, copy_state
 from ferrule._engines.declared import FlatSignature
 from ferrule._engines.torch_base import Method, TorchEngine
-from ferrule._torch import modes, operators
+from ferrule._torch import literals, modes, operators
 from ferrule._torch.effects import may_hide_alias
 from ferrule._torch.randomness import call_draws
 from ferrule._torch.trees import tree_unflatten
+from ferrule._values.random_streams import NOISE_KEY
 
 if TYPE_CHECKING:
     from ferrule._engines import Readable
@@ -30,7 +31,7 @@ class ExportedEngine(TorchEngine):
         self._as_saved = move_to_device_pass(program, device)
         self.program = modes.program_in_mode(self._as_saved, training=False)
         super().__init__(self.program.module(), device)
-        self._signature = signature
+        self._signature, signature.find_fills = signature, self.fills
         self._written, self._returned = _find_origins(self.module)
         graphs = (m.graph for m in self.module.modules() if isinstance(m, torch.fx.GraphModule))
         calls = [node for graph in graphs for node in graph.nodes]
@@ -51,6 +52,13 @@ class ExportedEngine(TorchEngine):
 
     def draws(self, is_seeded: bool) -> bool:
         return self._draws or (is_seeded and self._hides_code)
+
+    @functools.cached_property
+    def _literals(self) -> list[Any] | None:
+        return literals.in_program(self.module)
+
+    def _would_ignore_noise_key(self, method: str) -> bool:
+        return self._draws and not self._signature.takes(NOISE_KEY)
 
     def _forward(self, module: torch.nn.Module, *leaves: Any) -> Any:
         arguments, keywords = tree_unflatten(leaves, self.program.call_spec.in_spec)

@@ -16,10 +16,13 @@ from ferrule._base.errors import Error, Status, describe, listing
 from ferrule._engines import Engine, Trainable, attributes, input_copies
 from ferrule._engines.attributes import ByPath, Slot
 from ferrule._host import imports
+from ferrule._torch import literals
 from ferrule._torch.trees import tree_flatten
 from ferrule._values import random_streams
 from ferrule._values.arrays import Value, address, cast_real, dtype_name, is_real, to_torch
+from ferrule._values.fills import Fills
 from ferrule._values.flat import Inputs, Results, flatten
+from ferrule._values.random_streams import NOISE_KEY
 
 
 class Binder(Protocol):
@@ -59,6 +62,7 @@ class TorchEngine(Engine):
         self.device = device
         self._methods: dict[str, Method] = {}
         self._is_trained = False
+        self._fills: Fills | None = None
         #: The parameters that were saved without requires_grad.
         self.fixed_weights = {name for name, p in module.named_parameters() if not p.requires_grad}
         self.disable_parameter_gradients()
@@ -114,6 +118,18 @@ class TorchEngine(Engine):
 
     def outdate(self, weights: bool) -> None:
         self._is_trained |= weights
+        self._fills = None
+
+    @functools.cached_property
+    def _literals(self) -> list[Any] | None:
+        """The constants in its code, or None if that compares no tensors."""
+        return None
+
+    def fills(self) -> Fills | None:
+        if self._fills is None and self._literals is not None:
+            values = (*self._literals, *literals.in_attributes(self.module))
+            self._fills = Fills(literals.numbers(values))
+        return self._fills
 
     def disable_parameter_gradients(self) -> None:
         # Not no_grad: potentials differentiate inside forward. This keeps other models graph-free.
@@ -122,6 +138,12 @@ class TorchEngine(Engine):
 
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
         target = self.method(method)
+        if any(key == NOISE_KEY for key, _ in inputs) and self._would_ignore_noise_key(method):
+            raise Error(
+                Status.ENGINE,
+                f"this call runs on the {self.name} engine, and only the native engine can draw "
+                f'by `{NOISE_KEY}`. Load it with engine="native" to see what is in the way.',
+            )
         dtypes = tuple([getattr(value, "dtype", None) for _, value in inputs])
         conversion = target.conversions.get(dtypes)
         if conversion is not None:
@@ -143,6 +165,10 @@ class TorchEngine(Engine):
         target.conversions[dtypes] = conversion
         return results
 
+    @abc.abstractmethod
+    def _would_ignore_noise_key(self, method: str) -> bool:
+        """Whether the method may draw, and has no input of its own by that name."""
+
     def _conversions_to_try(self, inputs: Inputs) -> list[str]:
         """Inputs are converted only if torch refuses them: a real32 1e20 is not the real64 one."""
         if self.declares_dtypes:
@@ -163,6 +189,12 @@ class TorchEngine(Engine):
             (key, None if value is None else self._prepare(value, target, conversion, index))
             for index, (key, value) in enumerate(inputs)
         ]
+        if conversion == "float64" and (fills := self.fills()):
+            given = [value for _, value in inputs]
+            prepared = [
+                (key, None if wide is None else fills.restored(value, wide, given))
+                for value, (key, wide) in zip(given, prepared)
+            ]
         if target.touches_inputs:
             input_copies.note(prepared)
         return target.signature.bind(prepared)

@@ -12,10 +12,11 @@ from ferrule._base.errors import Error, Status, listing
 from ferrule._engines import Undo, attributes
 from ferrule._engines.attributes import Slot
 from ferrule._engines.torch_base import Method, TorchEngine
-from ferrule._torch import graphs, jit, modes
+from ferrule._torch import graphs, jit, literals, modes
 from ferrule._torch.effects import ANY_ATTRIBUTE, Effects, find_effects
 from ferrule._torch.signatures import parameters_of
 from ferrule._values.binding import Signature
+from ferrule._values.random_streams import NOISE_KEY
 
 if TYPE_CHECKING:
     from ferrule._engines import Readable
@@ -67,6 +68,17 @@ class TorchScriptEngine(TorchEngine):
         """All methods, but for such as `__setstate__`, which only loading runs."""
         methods = {name: self.method(name) for name in jit.method_names(self.module)}
         return {name: method for name, method in methods.items() if not name.startswith("__")}
+
+    @functools.cached_property
+    def _literals(self) -> list[Any] | None:
+        return literals.in_script(self.module)
+
+    def _would_ignore_noise_key(self, method: str) -> bool:
+        if not self.method(method).draws:
+            return False
+        function = jit.method(self.module, method)
+        names = [formal.name for formal in function.schema.arguments]
+        return NOISE_KEY not in names and f'"{NOISE_KEY}"' not in str(function.inlined_graph)
 
     def writes_inputs(self) -> bool:
         return "forward" in self._callable and self._effects["forward"].writes_inputs

@@ -134,7 +134,7 @@ def _call_on(model: LoadedModel, inputs: Inputs) -> Signature:
     """The model runs once on them, since a plan would ignore those that it cannot take."""
     try:
         with model.calling("forward", advance=False):
-            call_leniently(lambda given: model.engine.run("forward", given, None), inputs)
+            call_leniently(model.run_for_plan, inputs)
     except Error as error:
         if not model.engine.failure:
             raise Error(

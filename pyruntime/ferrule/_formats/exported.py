@@ -114,7 +114,7 @@ def _refuse_pickles(source: Source) -> None:
             content = source.read_member(member)
             try:
                 if content:
-                    torch.load(io.BytesIO(content), weights_only=True)
+                    torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
             except Exception as error:
                 raise _needs_pickle(f"{member} holds more than tensors") from error
 
@@ -139,6 +139,7 @@ def open_engine(source: Source, options: Options) -> Engine:
 
     from ferrule._engines.exported import ExportedEngine
 
-    engine = ExportedEngine(pt2.read_program(source, name), signature, device)
+    program = pt2.read_program(pt2.off_the_gpu(source, options.allow_pickle), name)
+    engine = ExportedEngine(program, signature, device)
     engine.returns_dict = interface.returns_dict
     return engine

@@ -21,6 +21,7 @@ from ferrule._model.weight_lock import WeightLock
 from ferrule._native import NotLowerable
 from ferrule._values import storage
 from ferrule._values.flat import Inputs, Results
+from ferrule._values.random_streams import NOISE_KEY
 
 if TYPE_CHECKING:
     from ferrule._engines import Readable
@@ -159,6 +160,16 @@ class LoadedModel:
         with self.calling(method):
             return self.engine.run(method, inputs, wanted)
 
+    def run_for_plan(self, inputs: Inputs) -> Results:
+        """Shows whether `forward` takes a call that is meant for a plan. It needs `calling`."""
+        try:
+            return self.engine.run("forward", inputs, None)
+        except Error:
+            others = [pair for pair in inputs if pair[0] != NOISE_KEY]
+            if len(others) == len(inputs):
+                raise
+        return self.engine.run("forward", others, None)
+
     def freeze(self, method: str) -> None:
         """It lasts until the next change. A frozen copy would give no gradients of the weights."""
         with self.turn:
@@ -214,6 +225,12 @@ class LoadedModel:
     def get_entries(self) -> dict[str, Any]:
         with self.turn:
             self._remember_start()
+            if self.engine.has_drawn_in_python and not self.stream.is_seeded:
+                raise Error(
+                    Status.ENGINE,
+                    "it draws from numpy.random or random, which it shares with the process, so "
+                    "its state cannot be saved. Load it with a seed, which gives it its own.",
+                )
             numbers = {"state": self.engine.checkpoint(), "weights": self._learned.get()}
             return {**numbers, **self.stream.get_entries()}
 

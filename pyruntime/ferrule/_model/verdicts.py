@@ -16,7 +16,6 @@ from ferrule._native import NeedsExamples, NotLowerable, lowering, probe
 from ferrule._native.ahead import Ahead
 from ferrule._native.errors import NoTrial
 from ferrule._native.lowering import Verdict
-from ferrule._native.passes import noise
 from ferrule._native.store import Store
 from ferrule._native.variants.attempt import changed_slots
 from ferrule._native.variants.signature import Array, Region, Signature
@@ -107,7 +106,7 @@ class Verdicts:
         if isinstance(verdict.obstacle, NoTrial):
             # If the fault lies in this call's values, it fails here and leaves no verdict behind.
             with self._model.calling("forward", advance=False):
-                self._model.engine.run("forward", inputs, None)
+                self._model.run_for_plan(inputs)
         found_state = set(self._open().state)
         is_news, self._state = found_state != self._state, found_state
         if is_news and self.has_plans:  # They may take for a constant what this one changes.
@@ -123,10 +122,8 @@ class Verdicts:
         if found is None:
             found = _carefully(lambda: lowering.compile(self._open(), "", signature, self._store))
             self._drawing.append(found)
-        arrays = found.reading.by_key([to_numpy(value) for _, value in inputs])
         state = {**self._model.get_slots(), **self._model.stream.get_slots()}
-        draws = noise.draws_alone(found.program, found.reading.keyed).evaluate(arrays, state)
-        return {int(number): values for number, values in draws.items()}
+        return found.next_noise([to_numpy(value) for _, value in inputs], state)
 
     def _signature(self, inputs: Inputs) -> Signature:
         now = (

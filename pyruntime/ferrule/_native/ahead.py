@@ -12,6 +12,7 @@ from typing import Hashable, Iterator, Sequence
 from ferrule._native import lowering
 from ferrule._native.errors import Misfit, NeedsExamples, NotLowerable
 from ferrule._native.frontends.source import Source
+from ferrule._native.ir import REALS
 from ferrule._native.lowering import Verdict
 from ferrule._native.passes import noise
 from ferrule._native.store import Store
@@ -21,6 +22,8 @@ from ferrule._native.variants.signature import Array, Signature
 
 #: If the layers allow more shapes than this, they get no siblings.
 _MOST_FAMILIES = 4
+#: Of more inputs with fill values than this, not every mix of kinds is guessed.
+_MOST_MIXED = 3
 
 
 def likeliest(source: Source) -> list[Attempt]:
@@ -70,7 +73,7 @@ class Ahead:
         if not verdict.plan or not first:
             return verdict
         self._covered.add(first.coverage)
-        self._add_keyed(first, call)
+        self._add_keyed(first, call, every_form=True)
         for attempt in (first, *siblings.with_other_flags(first)):
             others: Iterator[Attempt] = iter(())
             if with_siblings and not attempt.failure:
@@ -83,15 +86,29 @@ class Ahead:
                         self._add_keyed(other, like)
         return verdict
 
-    def _add_keyed(self, attempt: Attempt, call: Signature) -> None:
+    def _add_keyed(self, attempt: Attempt, call: Signature, every_form: bool = False) -> None:
         """A model that draws also takes a `noise_key`."""
+        if not noise.draws_of(attempt.program):
+            return
         inputs = tuple(each for each in call.inputs if each.key != noise.KEY)
-        for rank in (0, 1, 2) if noise.draws_of(attempt.program) else ():
-            key = [Array(noise.KEY, "int64", (2,) * rank)] if rank else []
-            if (keyed := replace(call, inputs=(*inputs, *key))).outline != call.outline:
+        for shape in [(), *noise.likely_keys(attempt.program, every_form)]:
+            key = [Array(noise.KEY, "int64", shape)] if shape else []
+            if (keyed := replace(call, inputs=(*inputs, *key))) != call:
                 self._add(keyed)
 
     def _add(self, call: Signature) -> Verdict:
+        """With the other kinds of the inputs that may hold fill values."""
+        verdict = self._add_one(call)
+        places = verdict.reading.by_key(range(len(call.inputs)))
+        chosen = [places[key] for key in verdict.with_fills]
+        for kinds in itertools.product(REALS, repeat=min(len(chosen), _MOST_MIXED)):
+            by_place = dict(zip(chosen, itertools.cycle(kinds)))
+            inputs = (x._replace(dtype=by_place.get(i, x.dtype)) for i, x in enumerate(call.inputs))
+            if (other := replace(call, inputs=tuple(inputs))) != call:
+                self._add_one(other)
+        return verdict
+
+    def _add_one(self, call: Signature) -> Verdict:
         verdict = lowering.compile(self._source, "", call, self._store)
         self.verdicts.append(verdict)
         if verdict.plan and self._state is None:

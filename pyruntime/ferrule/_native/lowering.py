@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, ContextManager, Hashable, NamedTuple
+from typing import Any, ContextManager, Hashable, NamedTuple, Sequence
+
+import numpy as np
 
 from ferrule._native import compiler, probe
 from ferrule._native.check.derivatives import DerivativeJudge
@@ -12,7 +14,7 @@ from ferrule._native.errors import Disagreement, Misfit, NotLowerable, NoTrial
 from ferrule._native.format import Data, Plan
 from ferrule._native.frontends.source import Source
 from ferrule._native.ir import Input, Program
-from ferrule._native.passes import noise
+from ferrule._native.passes import fills, noise
 from ferrule._native.requests import Request
 from ferrule._native.store import Store
 from ferrule._native.variants.reading import Reading
@@ -28,12 +30,20 @@ class Verdict(NamedTuple):
     plan: Plan | None
     obstacle: NotLowerable | None
     reading: Reading
+    #: The float64 inputs that may hold fill values. Each of their kinds has a plan of its own.
+    with_fills: Sequence[str] = ()
 
     @property
     def program(self) -> Program:
         """That of `forward`, if it has a plan."""
         assert self.reading.attempt
         return self.reading.attempt.program
+
+    def next_noise(self, inputs: Sequence[Any], state: dict[str, Any]) -> dict[int, np.ndarray]:
+        """What the plan would draw for a call, by the number of each draw."""
+        draws = noise.draws_alone(self.program, self.reading.keyed)
+        values = draws.evaluate(self.reading.by_key(inputs), dict(state))
+        return {int(number): each for number, each in values.items()}
 
 
 def compile(source: Source, name: str, signature: Signature, store: Store) -> Verdict:
@@ -62,31 +72,45 @@ def _holds_for_all_sizes(refusal: Verdict, store: Store) -> bool:
 
 def _try(name: str, reading: Reading, store: Store) -> Verdict:
     try:
-        plan = _checked_plan(name, reading, store)
+        plan, with_fills = _checked_plan(name, reading, store)
     except NotLowerable as obstacle:
         return Verdict(name, reading.region(), None, obstacle, reading)
-    return Verdict(name, reading.region(), plan, None, reading)
+    return Verdict(name, reading.region(), plan, None, reading, with_fills)
 
 
-def _checked_plan(name: str, reading: Reading, store: Store) -> Plan:
+def _checked_plan(name: str, reading: Reading, store: Store) -> tuple[Plan, Sequence[str]]:
     source, judges = reading.source, {}
 
     def judge_of(program: Program) -> Judge:
         if program.graph not in judges:
-            judges[program.graph] = Judge(source, program, reading.keyed, reading.samples)
+            judges[program.graph] = Judge(source, program, 0, reading.samples)
         return judges[program.graph]
 
-    forward = reading.read(
-        lambda program: lambda keys: judge_of(program).takes_other_kind(keys)
-    ).program
+    attempt = reading.read(lambda program: lambda keys: judge_of(program).takes_other_kind(keys))
+    forward, given = attempt.program, reading.by_key(reading.signature.inputs)
+    if reading.keyed and noise.draws_of(forward):
+        reading.keyed = noise.axes_of_key(forward, given[noise.KEY].shape)
+    comparisons = fills.Comparisons(forward)
+    # What the model takes as real32, it compares as it sees fit.
+    with_fills = [
+        key
+        for key in comparisons.keys
+        if key in attempt.declared or not judge_of(forward).takes_other_kind([key])
+    ]
+    widened = [key for key in with_fills if given[key].dtype == "float32"]
+    if widened:
+        forward = comparisons.finding_fills(widened)
     if name:
         request = Request.read(name)
         judge: Judge = DerivativeJudge(source, forward, request, reading.keyed, reading.samples)
+    elif reading.keyed or widened:
+        judge = Judge(source, forward, reading.keyed, reading.samples)
     else:
         judge = judge_of(forward)
+    exact = {*reading.exact, *with_fills}
 
     def plan_of(program: Program) -> tuple[Plan, Hashable]:
-        inputs = [replace(e, is_exact=e.is_exact or e.key in reading.exact) for e in program.inputs]
+        inputs = [replace(e, is_exact=e.is_exact or e.key in exact) for e in program.inputs]
         if not reading.keyed and noise.draws_of(forward) and program.ignores_other_keys:
             inputs.append(Input(noise.KEY, None, needs_key=True))
         data = Data()
@@ -107,4 +131,6 @@ def _checked_plan(name: str, reading: Reading, store: Store) -> Plan:
         judge.scales = ()
     judge.check(opened)
     store.checked.add(work_on_a_row)
-    return plan
+    if widened:  # Only now, since the source does not take these inputs.
+        plan, _ = plan_of(fills.taking_real32(judge.compiled, widened))
+    return plan, with_fills

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import json
 import logging
+import re
+import zipfile
 from typing import Any, Iterator, Sequence
 
 from ferrule._base.errors import Error, Status, describe, listing
 from ferrule._base.metadata import Metadata
 from ferrule._base.source import Source
 from ferrule._host import imports
+
+_GPU = re.compile(rb'"type": ?"(?:cuda|xpu|mps)", ?"index": ?\w+')
 
 
 def is_archive(source: Source) -> bool:
@@ -60,6 +66,27 @@ def input_keys(in_spec: str, names: Sequence[str] | None) -> tuple[list[str], bo
 
 def returns_dict(out_spec: str) -> bool:
     return is_dict(json.loads(out_spec)[1])
+
+
+def off_the_gpu(source: Source, allow_pickle: bool) -> Source:
+    """With the CPU in place of every GPU, since torch reads a tensor onto its old device."""
+    members = source.archive_members
+    graphs = (member for member in members if member.startswith("models/"))
+    if not any(_GPU.search(source.read_member(member)) for member in graphs):
+        return source
+    torch, copy = imports.require_torch(), io.BytesIO()
+    with zipfile.ZipFile(copy, "w") as archive:
+        for member in (each for each in members if not each.startswith("extra/")):
+            content = source.read_member(member)
+            if member.endswith(".json"):
+                content = _GPU.sub(b'"type": "cpu", "index": null', content)
+            elif member.startswith("data/") and member.endswith(".pt"):
+                with contextlib.suppress(Exception):  # Reading the program will name the fault.
+                    value = torch.load(io.BytesIO(content), "cpu", weights_only=not allow_pickle)
+                    torch.save(value, saved := io.BytesIO())
+                    content = saved.getvalue()
+            archive.writestr(members[member], content)
+    return Source(source.name, copy.getvalue())
 
 
 def read_program(source: Source, name: str) -> Any:

@@ -13,11 +13,12 @@ from ferrule._base.errors import Error, Status, describe, listing
 from ferrule._base.source import Source
 from ferrule._engines.options import Options
 from ferrule._formats import exported, torchscript
-from ferrule._torch import graphs, jit
+from ferrule._torch import graphs, jit, literals
 from ferrule._torch.effects import find_effects
 from ferrule._torch.script_archive import read_module
 from ferrule._training.settings import LOSSES, Settings
 from ferrule._values.arrays import Value, cast_real, copy, dtype_name, is_real, to_torch
+from ferrule._values.fills import Fills
 from ferrule._values.flat import Inputs, Results, select
 
 _IGNORED_CLASS = -100
@@ -166,6 +167,7 @@ class ScriptLoss(Loss):
     ) -> None:
         super().__init__(settings, reversed_axes)
         self._name = source.name
+        self._fills: Fills | None = None
         if torchscript.recognises(source):
             self._open_script(source, device)
         elif exported.recognises(source):
@@ -186,6 +188,7 @@ class ScriptLoss(Loss):
             return results.get("output")
 
         self._function: Callable[..., Any] = call
+        self._fills = engine.fills()
         self._kinds = ["TensorType"] * len(exported.tensor_inputs(source))
         self._defaults: list[Any] = []
         self.may_draw = True
@@ -195,6 +198,10 @@ class ScriptLoss(Loss):
         method = jit.method(self._module)
         self._function = graphs.private_copy(jit.compiled(self._module), method.inlined_graph)
         self.may_draw = find_effects(method.inlined_graph, training=True).may_draw
+        if (constants := literals.in_script(self._module)) is not None:
+            self._fills = Fills(
+                literals.numbers([*constants, *literals.in_attributes(self._module)])
+            )
         required = [a for a in method.schema.arguments[1:] if not a.has_default_value()]
         self._kinds = [argument.type.kind() for argument in required]
         self._defaults = [a.default_value for a in method.schema.arguments[1 + len(required) :]]
@@ -212,6 +219,8 @@ class ScriptLoss(Loss):
             _like(copy(target), outputs[min(index, len(outputs) - 1)], index)
             for index, (_, target) in enumerate(targets)
         ]
+        if self._fills:
+            given = [self._fills.restored(x, wide, ()) for (_, x), wide in zip(targets, given)]
         for index, (output, target) in enumerate(zip(outputs, given) if is_by_pair else ()):
             if target.ndim and output.ndim and len(target) != len(output):
                 raise self._misfit(index, target.shape, (len(output), *target.shape[1:]))

@@ -13,6 +13,9 @@ import numpy as np
 
 from ferrule._host import imports
 
+#: The input that has a plan draw by grid point, and not from a stream.
+NOISE_KEY = "noise_key"
+
 #: Models draw from generators that the whole process shares, which streams take turns at.
 generator_turn = threading.RLock()
 
@@ -39,6 +42,12 @@ def bookmark() -> Callable[[], None]:
             stream.rewind(states)
 
     return go_back
+
+
+def place_of_python() -> Any:
+    """It changes with every draw from `numpy.random` or `random`."""
+    _, words, *rest = np.random.get_state()
+    return np.asarray(words).tobytes(), rest, random.getstate()
 
 
 class Stream(abc.ABC):

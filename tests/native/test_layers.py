@@ -133,6 +133,8 @@ def test_from_onnx(name, opset, tmp_path):
         for turn in range(3):
             reference(*case.inputs(turn))
     except Exception:
+        # An exporter that fails on everything must not pass for one that lacks this layer.
+        torch.onnx.export(nn.Linear(2, 2), (torch.ones(1, 2),), path, dynamo=False)
         pytest.skip("torch does not export this for every size")
     assert_agrees(path, case, reference)
 

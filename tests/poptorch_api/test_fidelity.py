@@ -131,6 +131,8 @@ def halving():
     [
         (lambda model, executor, held: None, 0.5),
         (lambda model, executor, held: model.weight.item(), 0.125),
+        (lambda model, executor, held: torch.nn.Parameter(model.weight), 0.125),
+        (lambda model, executor, held: model.eval().train(), 0.5),
         (lambda model, executor, held: torch.sum(held[0]), 0.125),
         (lambda model, executor, held: list(model.parameters()), 0.125),
         (lambda model, executor, held: model.state_dict(), 0.125),
@@ -151,6 +153,26 @@ def test_copying_to_the_device_undoes_the_training_that_was_not_read(between, we
     executor.copyWeightsToDevice()
     assert type(model.weight) is torch.nn.Parameter and model.weight.item() == weight
     assert executor(x).item() == weight**2
+
+
+@pytest.mark.parametrize(
+    "use", [lambda t: t[0], lambda t: 1 - t, lambda t: torch.cat([t, t]), torch.nn.functional.relu]
+)
+@pytest.mark.parametrize("name", ["weight", "running_mean"])
+def test_the_first_use_of_a_trained_tensor_is_like_any_other(name, use):
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(2), Loss(2, 1))
+    executor, tensor = poptorch.trainingModel(model), getattr(model[0], name)
+    executor(torch.randn(4, 2))
+    first = use(tensor)
+    assert not executor.copyWeightsToHostIfNeeded()
+    assert type(first) is torch.Tensor and torch.equal(first, use(tensor))
+
+
+def test_a_model_that_was_just_trained_is_saved_as_a_plain_one():
+    model, executor = halving()
+    executor(torch.ones(1))
+    saved = pickle.dumps(model)
+    assert b"ferrule" not in saved and pickle.loads(saved).weight.item() == 0.5
 
 
 def test_weights_need_copying_once_after_training():

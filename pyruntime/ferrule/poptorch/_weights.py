@@ -52,10 +52,11 @@ class Weights:
         }
         self._seen = {name: _revisions.get(tensor, 0) for name, tensor in self.host().items()}
         self._installed: dict[str, torch.Tensor] = {}
-        self.unread = Unread()
+        self.unread = Unread(model)
 
     def _find_slots(self, model: torch.nn.Module) -> None:
         names: dict[int, str] = {}
+        list(model.parameters()), list(model.buffers())  # This ends another executor's `Unread`.
         for prefix, module in model.named_modules():
             parameters, buffers = modules.tensor_tables(module)
             for table in (parameters, buffers):
@@ -120,7 +121,7 @@ class Weights:
         host = self.host()
         earlier = earlier or {name: host[name].detach().clone() for name in trained + self.buffers}
         self.download(trained)
-        self.unread.keep(earlier, host)
+        self.unread.keep(earlier, host.values())
 
     def undo_unread_training(self) -> None:
         """Give the host what PopTorch's would hold."""

@@ -1,5 +1,6 @@
 """Seeded random graph networks, as programs: work on edges and nodes, and its gradient."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -142,6 +143,19 @@ def check_random_network(seed):
                 scale = np.abs(value).max(initial=1) * (1e-3 if made.dtype == "float32" else 1e-11)
                 np.testing.assert_allclose(found[key], value, 0, scale, err_msg=f"seed {seed}")
                 assert results_of(plan, inputs, {key: value})[key].tobytes() == found[key].tobytes()
+
+
+def check_nan_and_infinity(seed):
+    """An infinity may also come out as NaN, or the reverse, since sums are taken in other orders."""
+    made = RandomNetwork(seed)
+    with probe.opened(plan_of(made.program)) as plan:
+        for key, odd in itertools.product(("x", "e", "shared"), (np.nan, np.inf)):
+            inputs = made.arrays(30, 40)
+            inputs[key].flat[made.random.integers(inputs[key].size)] = odd
+            expected = made.program.evaluate(inputs)
+            for name, found in results_of(plan, inputs, expected).items():
+                is_alike = np.isfinite(found) == np.isfinite(expected[name])
+                assert is_alike.all(), f"seed {seed}, {name} with {odd} in {key}"
 
 
 class Region(NamedTuple):

@@ -14,7 +14,13 @@ from ferrule._native.ir import Graph, Input, Program, in_order
 from ferrule._native.ir import primitives as p
 from ferrule._native.passes.simplify import simplify
 from native.calls import assert_close, assert_native, assert_same_bits, formula, forward, random
-from native.random_networks import RandomNetwork, check_random_network, plan_of, results_of
+from native.random_networks import (
+    RandomNetwork,
+    check_nan_and_infinity,
+    check_random_network,
+    plan_of,
+    results_of,
+)
 from support.programs import ROOT, run
 
 
@@ -27,6 +33,11 @@ def test_random_networks_agree_with_numpy_whichever_results_are_wanted():
 def test_many_more_random_networks_agree_with_numpy():
     for seed in range(1000, 2000):
         check_random_network(seed)
+
+
+def test_random_networks_are_finite_just_where_numpy_is():
+    for seed in range(15):
+        check_nan_and_infinity(seed)
 
 
 def test_the_portable_kernels_run_them_too():
@@ -183,3 +194,36 @@ def test_an_index_out_of_range_is_an_error_that_changes_nothing(forces, side, in
 def test_moving_factors_about_keeps_steps_differences_and_ranges(load, code):
     module, (x, ends) = formula(code, "x, ends"), graph(40, 200, "float32")
     assert_native(load(module), module, x.round(1), ends, tolerance=1e-6)
+
+
+ZEROS = {
+    "a row of weights": "r @ self.pruned.weight",
+    "a sparse table": "torch.einsum('ei,ej,ijk->ek', r, r.tanh(), self.table.weight.view(3, 3, 2))",
+    "padding": "(torch.nn.functional.pad(r[:, 1:], (1, 0)) * r)[:, :2]",
+    "a one-hot row": "r[:, :2] * torch.nn.functional.one_hot(ends[0] % 2, 2).to(r.dtype)",
+    "a mask": "r[:, :2] * torch.tensor([0.0, 1.0], dtype=r.dtype)",
+    "a numerator": "torch.nn.functional.pad(r[:, 2:], (1, 0)) / r[:, :2]",
+    "a root": "r.abs().sqrt().log() @ self.pruned.weight",
+}
+
+
+@pytest.mark.parametrize("zeros", ZEROS)
+def test_zero_times_nan_or_infinity_is_nan_in_results_and_gradients(load, zeros):
+    code = f"""
+x = x.detach().requires_grad_()
+r = x[ends[1]] - x[ends[0]]
+y = x.new_zeros(x.size(0), 2).index_add(0, ends[0], ({ZEROS[zeros]}).tanh())
+gradient = torch.autograd.grad([y.sum()], [x])[0]
+assert gradient is not None
+y.detach(), gradient
+"""
+    pruned, table = nn.Linear(2, 3), nn.Linear(2, 9)
+    pruned.weight.data[0] = table.weight.data[:7] = 0
+    module = formula(code, "x, ends", pruned=pruned, table=table).double()
+    model, ends = load(module), np.array([np.arange(8), (np.arange(8) + 1) % 8])
+    for odd in (np.nan, np.inf, None):
+        x = random(8, 3, dtype="float64")
+        x[1, 0] = x[2, 0] if odd is None else odd
+        for found, expected in zip(model(x, ends), in_autograd(module, x, ends)):
+            np.testing.assert_allclose(found, expected, 1e-9, 1e-12, err_msg=f"with {odd}")
+    assert model.engine == "native"

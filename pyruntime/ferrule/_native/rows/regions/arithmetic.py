@@ -29,6 +29,7 @@ from ferrule._native.rows.regions.batches import (
 from ferrule._native.rows.regions.coefficients import (
     ABSENT,
     MINUS_ONE,
+    NOUGHT,
     PLUS_ONE,
     Coefficients,
 )
@@ -48,7 +49,7 @@ _PAIRWISE = {"product": "mul", "max": "maximum", "min": "minimum"}
 _UNIT = ONE << 32
 
 
-def _elements(values: Values) -> np.ndarray:
+def elements_of(values: Values) -> np.ndarray:
     return values >> 32
 
 
@@ -61,6 +62,8 @@ def _group_of(constant: Node, group: int) -> Node:
 
 
 class Terms:
+    computed_zero = _UNIT | NOUGHT
+
     def __init__(self, graph: Graph, kind: str, exact: Collection[Node]) -> None:
         """The nodes in `exact` round as the model says, since a step function reads them."""
         self.coefficients = Coefficients(graph, kind)
@@ -101,7 +104,7 @@ class Terms:
             partial = self._sums(np.cumsum(is_first) - 1, is_first.sum(), a, b)
             return self._sums(owners[is_first], count, partial, np.full_like(partial, _UNIT))
         coefficients = self.coefficients.product(_coefficients(a), _coefficients(b))
-        a, b = _elements(a), _elements(b)
+        a, b = elements_of(a), elements_of(b)
         factors = np.stack([np.maximum(a, b), np.minimum(a, b), np.full_like(a, ONE)], 1)
         is_scaled = lazy & (counts[owners] == 1) & (factors[:, 1] == ONE)
         is_scaled &= ~self.coefficients.are_extreme(coefficients) | (factors[:, 0] == ONE)
@@ -132,14 +135,14 @@ class Terms:
 
     def plain(self, values: Values) -> np.ndarray:
         """Elements that have these values."""
-        result = np.array(_elements(values))
+        result = np.array(elements_of(values))
         is_scaled = _coefficients(values) != PLUS_ONE
         if is_scaled.any():
             distinct, places = np.unique(values[is_scaled], return_inverse=True)
             key = self.domain, distinct.tobytes()
             if key not in self._made:
                 owners, ones = np.arange(distinct.size), np.full_like(distinct, _UNIT)
-                self._made[key] = _elements(
+                self._made[key] = elements_of(
                     self._sums(owners, distinct.size, distinct, ones, False)
                 )
             result[is_scaled] = self._made[key][places]
@@ -162,9 +165,9 @@ class Terms:
         return result
 
     def _quotient(self, a: Values, b: Values) -> Values:
-        if (_elements(b) == ONE).all():
+        if (elements_of(b) == ONE).all():
             return self._times(a, _UNIT | self.coefficients.inverse(_coefficients(b)))
-        bare = self._call_unless_zero(a == 0, "div", _elements(a) << 32, b)
+        bare = self._call_unless_zero(a == 0, "div", elements_of(a) << 32, b)
         return self._times(bare, _UNIT | _coefficients(a))
 
     def _power(self, x: Values, exponent: int) -> Values:
@@ -173,6 +176,11 @@ class Terms:
         half = self._power(x, exponent // 2)
         square = self._times(half, half)
         return self._times(square, x) if exponent % 2 else square
+
+    def whole_exponent(self, power: Node) -> int | None:
+        exponent = power.inputs[1]
+        is_known = exponent.is_constant and exponent.count == 1
+        return facts.whole_number(exponent, 0, _HIGHEST_POWER) if is_known else None
 
     def map(self, node: Node, function: str, kind: str, operands: Sequence[Values]) -> Values:
         x, *others = operands
@@ -193,10 +201,8 @@ class Terms:
             return self._times(x, self._call("sigmoid", x))
         if function == "where":
             return self._call_unless_zero((others[0] == 0) & (others[1] == 0), function, *operands)
-        if function == "pow" and node.inputs[1].is_constant and node.inputs[1].count == 1:
-            exponent = facts.whole_number(node.inputs[1], 0, _HIGHEST_POWER)
-            if exponent is not None:
-                return self._power(self.plain(x) << 32, exponent)
+        if function == "pow" and (exponent := self.whole_exponent(node)) is not None:
+            return self._power(self.plain(x) << 32, exponent)
         return self._call(function, *operands)
 
     def reduce(self, how: str, kind: str, groups: Values) -> Values:
@@ -206,6 +212,30 @@ class Terms:
             pairs = self._call(_PAIRWISE[how], groups[..., :half], groups[..., half : 2 * half])
             groups = np.concatenate([pairs, groups[..., 2 * half :]], -1)
         return groups[..., 0]
+
+    # ---- Zeros that are computed, for `nans` ----
+
+    def has_extreme_factor(self, values: Values) -> bool:
+        return bool(self.coefficients.are_extreme(_coefficients(values)).any())
+
+    def times_zero(self, groups: Sequence[Sequence[int]]) -> np.ndarray:
+        """For each group of elements a new one, the sum of their products with zero."""
+        owners = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+        terms = np.concatenate(groups) << 32
+        zeros = np.full_like(terms, self.computed_zero)
+        return elements_of(self._sums(owners, len(groups), terms, zeros, False))
+
+    def plus_zero_times(self, values: Values, elements: np.ndarray) -> Values:
+        return self._added((values, _UNIT), (elements << 32, self.computed_zero))
+
+    def zero_over(self, divisors: Values, is_wanted: np.ndarray) -> np.ndarray:
+        """The elements of those quotients that are wanted."""
+        result = np.zeros(divisors.shape, np.int64)
+        if is_wanted.any():
+            distinct, places = np.unique(divisors[is_wanted], return_inverse=True)
+            quotients = self._call("div", np.zeros_like(distinct), distinct)
+            result[is_wanted] = elements_of(quotients)[places]
+        return result
 
     # ---- Dense layers ----
 
@@ -248,7 +278,7 @@ class Terms:
     ) -> np.ndarray:
         matrix = self.coefficients.scaled(packing.taken(weight, used, 1), _coefficients(windows[0]))
         outputs = self.new(len(windows), row_shape(weight.shape, {})[0])
-        self.batches.append(Dense(self.domain, outputs, _elements(windows), matrix, bias))
+        self.batches.append(Dense(self.domain, outputs, elements_of(windows), matrix, bias))
         return outputs
 
     # ---- Between rows ----
@@ -269,7 +299,7 @@ class Terms:
     def gather(self, values: Values, index: Index) -> Values:
         """From the rows of the index's target to those of its domain."""
         self.domain = index.domain
-        elements = _elements(values)
+        elements = elements_of(values)
         result, is_left = np.array(values), elements > ONE
         for read in self._own_reads:
             lies_there = is_left & (elements >= read.outputs[0]) & (elements <= read.outputs[-1])
@@ -298,7 +328,7 @@ class Terms:
         self.domain = index.target
         result, is_present = np.array(values), values != ZERO
         if is_present.any():
-            sources, columns = np.unique(_elements(values[is_present]), return_inverse=True)
+            sources, columns = np.unique(elements_of(values[is_present]), return_inverse=True)
             table = Array("table", index.target, sources.size)
             self.batches.append(write(index.domain, table, sources, index))
             result[is_present] = self.read(table)[columns] | _coefficients(values[is_present])

@@ -14,12 +14,13 @@ from ferrule._native.ir.functions import COMPARISONS
 from ferrule._native.ir.rewrite import Replacements
 from ferrule._native.ir.sizes import of_factor, product
 from ferrule._native.rows.numbering import Numbering, row_shape
-from ferrule._native.rows.regions.arithmetic import Terms, Values
+from ferrule._native.rows.regions.arithmetic import Terms
 from ferrule._native.rows.regions.batches import Array, Index
 from ferrule._native.rows.regions.domains import Domains, target_of
 from ferrule._native.rows.regions.folding import folded
 from ferrule._native.rows.regions.fusion import fused
 from ferrule._native.rows.regions.indices import index_columns, without_needless_wraps
+from ferrule._native.rows.regions.nans import Places, Watched
 from ferrule._native.rows.regions.ordering import in_cache_order
 from ferrule._native.rows.regions.record import Recorder
 from ferrule._native.rows.regions.sweeps import plan_sweeps
@@ -65,12 +66,13 @@ class RegionBuilder:
         self._nodes, self._results = _with_views(nodes, free), [n for n in nodes if n in leaving]
         self._kind, self._domains, self._new = kind, domains, new
         self._terms = Terms(nodes[0].graph, kind, _feeding_steps(self._nodes, truncated))
-        self._numbering = Numbering(self._terms, self._nodes, self._results, kind)
+        self._watched = Watched(self._terms)
+        self._numbering = Numbering(self._watched, self._nodes, self._results, kind)
         self._sizes: dict[Size, int] = {}
         self._operands: dict[Node, int] = {}
         #: For each node, the domain whose rows have its present elements.
         self._numbered: dict[Node, int] = {}
-        self._broadcast: dict[tuple[Node, int], Values] = {}
+        self._broadcast: dict[tuple[Node, int], Places] = {}
         links = [node for node in nodes if node in domains.links]
         uses = [
             (c, target_of(link).shape[link["axis"]]) for link in links for c in self._columns(link)
@@ -105,11 +107,11 @@ class RegionBuilder:
         if node in self._domains.places:
             outer, rows, inner = self._split(node)
             arranged = p.permute(p.reshape(self._new[node], [outer, rows, inner]), [1, 0, 2])
-            values = self._terms.read(self._array(arranged, rows, outer * inner))
+            values = self._watched.read(self._array(arranged, rows, outer * inner), self._new[node])
         else:
             if (node, domain) not in self._broadcast:
                 array = self._array(self._new[node], 1, math.prod(row_shape(node.shape, {})))
-                self._broadcast[node, domain] = self._terms.read(array)
+                self._broadcast[node, domain] = self._watched.read(array, node)
             values = self._broadcast[node, domain]
         self._numbering.give(node, values, self._kind)
 
@@ -124,29 +126,30 @@ class RegionBuilder:
         columns = (self._same_index.get((each, target), each) for each in self._columns(node))
         return [Index(self._operand(column), *sides) for column in columns]
 
-    def _values(self, node: Node) -> Values:
+    def _values(self, node: Node) -> Places:
         self._enter(node, self._domain_of(node))
         return self._numbering.elements(node, self._kind)
 
-    def _gather(self, node: Node) -> Values:
+    def _gather(self, node: Node) -> Places:
         x, axis = node.inputs[0], node["axis"]
         indices = self._indices(node)
         if x in self._domains.places:
             values = self._values(x)
-            return np.concatenate([self._terms.gather(values, index) for index in indices], axis)
+            gathered = [self._watched.across(values, index, is_gather=True) for index in indices]
+            return np.concatenate(gathered, axis)
         shape = row_shape(p.replaced(x.shape, axis, 1), {})
         rows_first = p.permute(self._new[x], [axis, *(a for a in range(x.rank) if a != axis)])
         table = self._array(rows_first, x.shape[axis], math.prod(shape))
         self._terms.domain = self._domain_of(node)
         return np.concatenate(
-            [self._terms.read(table, index).reshape(shape) for index in indices], axis
+            [self._watched.read(table, x, index).reshape(shape) for index in indices], axis
         )
 
-    def _scatter(self, node: Node) -> Values:
+    def _scatter(self, node: Node) -> Places:
         indices = self._indices(node)
         parts = np.split(self._values(node.inputs[0]), len(indices), node["axis"])
-        sums = [self._terms.scatter(part, index) for part, index in zip(parts, indices)]
-        return self._terms.reduce("sum", self._kind, np.stack(sums, -1))
+        sums = [self._watched.across(*pair, is_gather=False) for pair in zip(parts, indices)]
+        return self._watched.reduce("sum", self._kind, np.stack(sums, -1))
 
     def _number(self, node: Node) -> None:
         domain = self._domain_of(node)
@@ -176,7 +179,9 @@ class RegionBuilder:
         for number, node in enumerate(self._results):
             values = self._values(node)
             self._terms.domain = domain = self._domain_of(node)
-            self._terms.write(Array("operand", domain, values.size, number, is_result=True), values)
+            self._watched.write(
+                Array("operand", domain, values.size, number, is_result=True), values
+            )
         shapes = [(rows, outer * inner) for outer, rows, inner in map(self._split, self._results)]
         attributes: dict[str, Any] = {"record": self._record(data), "sizes": tuple(self._sizes)}
         attributes["parts"] = tuple((self._kind, shape) for shape in shapes)

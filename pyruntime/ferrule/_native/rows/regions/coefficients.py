@@ -10,7 +10,8 @@ from ferrule._native import packing
 from ferrule._native.ir import Graph, Node, facts
 from ferrule._native.ir import primitives as p
 
-PLUS_ONE, MINUS_ONE = 0, 1
+#: The last is a zero that is really multiplied with, so that a NaN shows.
+PLUS_ONE, MINUS_ONE, NOUGHT = 0, 1, 2
 #: In place of a number, for a constant that is zero.
 ABSENT = -1
 #: With a smaller share of zeros than this, a weight's zeros are chance, and may train away.
@@ -43,6 +44,7 @@ class Coefficients:
         self._known: dict[float, int] = {}
         self.number(1.0)
         self.number(-1.0)
+        self._add(1, value=0.0)
 
     def _add(self, count: int, **fields: Any) -> np.ndarray:
         start, self._count = self._count, self._count + count

@@ -60,6 +60,7 @@ api_sources = files(
   'api/queries.c',
   'api/read_only.c',
   'api/routes.c',
+  'api/split.c',
   'api/tensor.c',
   'api/training.c',
 )

@@ -58,6 +58,11 @@ static ferrule_status run_matched(model_call *outer, derivative_call *call) {
   bool has_own_noise = false;
   ferrule_status status = run_on_plan(outer, call, &has_own_noise);
   if (status != NATIVE_NOT_COVERED) return status;
+  if (call->settings->halo) {
+    return fail(FERRULE_ERROR_ENGINE,
+                "%s: no plan can give these derivatives, so they cannot be split.",
+                call->settings->name);
+  }
   const char *obstacle = outer->refusal ? outer->refusal : "";
   return runtime_call("model_differentiate", "MiiippsAAWW", outer->handle, (int64_t)call->kind,
                       (int64_t)call->settings->reversed, (int64_t)has_own_noise, call,

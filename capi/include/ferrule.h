@@ -392,6 +392,48 @@ ferrule_status ferrule_model_reset_state(ferrule_model model);
 /* Releases and clears the handle. Calls under way on other threads finish first. */
 ferrule_status ferrule_model_release(ferrule_model *model);
 
+/* ---- Graphs on many ranks: see docs/graphs.md ----
+ * A rank passes its own nodes, and its own edges. One index may also name the nodes of its halo,
+ * which other ranks own, by the numbers that follow those of its own nodes. */
+
+/* What the host is to do with `rows`, which has `width` adjacent values in each row. */
+enum {
+  FERRULE_EXCHANGE_FORWARD = 0, /* copy to each halo node's row that of its owner */
+  FERRULE_EXCHANGE_BACK = 1,    /* add each halo node's row to that of its owner */
+  FERRULE_EXCHANGE_SUM = 2      /* replace the one row by its sum over all ranks */
+};
+
+typedef struct ferrule_halo {
+  /* The key of that index, such as "neighbours", or one row of it, such as "edge_index[1]". */
+  const char *index;
+  int64_t own_count, halo_count;
+  /* Called on the caller's thread, alike on all ranks. But for a sum, `rows` has the own nodes and
+   * then the halo's. It returns 0, or else makes the call fail. */
+  int32_t (*exchange)(void *context, int32_t way, double *rows, int64_t width);
+  void *context;
+} ferrule_halo;
+
+/* ferrule_model_forward on this rank's part of a graph, on the native engine alone. All ranks make
+ * the same call, and all succeed or all fail. A result with no row for each node or edge is the
+ * rank's share: the ranks' values add up to the model's. */
+ferrule_status ferrule_model_forward_split(ferrule_model model, const ferrule_halo *halo,
+                                           const ferrule_array *inputs, int32_t input_count,
+                                           const ferrule_array *outputs, int32_t output_count);
+
+/* The same for ferrule_model_gradient_with_outputs. */
+ferrule_status ferrule_model_gradient_split(ferrule_model model, const ferrule_halo *halo,
+                                            const ferrule_array *inputs, int32_t input_count,
+                                            const ferrule_array *weights, int32_t weight_count,
+                                            const ferrule_array *gradients, int32_t gradient_count,
+                                            const ferrule_array *outputs, int32_t output_count);
+
+/* The same for ferrule_model_tangent_with_outputs. */
+ferrule_status ferrule_model_tangent_split(ferrule_model model, const ferrule_halo *halo,
+                                           const ferrule_array *inputs, int32_t input_count,
+                                           const ferrule_array *directions, int32_t direction_count,
+                                           const ferrule_array *tangents, int32_t tangent_count,
+                                           const ferrule_array *outputs, int32_t output_count);
+
 /* ---- Collectives: see docs/mpi.md ----
  * `comm` is the Fortran handle of the host's MPI communicator: in C, MPI_Comm_c2f(comm). All of its
  * ranks make the same call, with arrays of one dtype and shape, and all succeed or all fail. The

@@ -199,6 +199,11 @@ ferrule_status explain_failure(model_call *call, const native_request *request,
 }
 
 static ferrule_status refuse(model_call *call, const native_request *request) {
+  if (request->settings->halo) {
+    return fail(FERRULE_ERROR_ENGINE,
+                "%s: this call cannot be split over ranks: %.*s. Run the whole graph on one rank.",
+                request->settings->name, (int)strcspn(call->refusal, "\n"), call->refusal);
+  }
   const ferrule_status status = explain_inputs(call, request);
   if (status != NATIVE_NOT_COVERED &&
       (status != FERRULE_ERROR_ENGINE || !request->settings->must_be_pure)) {
@@ -225,10 +230,17 @@ static ferrule_status refuse(model_call *call, const native_request *request) {
 
 ferrule_status dispatch(model_call *call, const native_request *request) {
   model *self = call->self;
-  const bool may_fall_back = !self->native_only && !request->settings->must_be_pure;
+  const bool may_fall_back =
+      !self->native_only && !request->settings->must_be_pure && !request->settings->halo;
   TRY(check_list(request->inputs.at, request->inputs.count, "inputs"));
   ferrule_status status =
       may_fall_back && self->is_never_native ? NATIVE_NOT_COVERED : find_and_run(call, request);
+  if (status == FERRULE_ERROR_RUNTIME && request->settings->halo) {
+    return fail(status,
+                "%s: it holds no plan for this split call. Check the inputs, or add one with "
+                "`ferrule compile --halo`. %s",
+                request->settings->name, ferrule_error_message());
+  }
   if (status == FERRULE_ERROR_RUNTIME && *request->name) {
     return fail(
         status,

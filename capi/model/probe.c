@@ -71,7 +71,7 @@ ferrule_status ferrule_internal_plan_forward(void *self, const ferrule_array *in
                                              int32_t input_count, const ferrule_array *outputs,
                                              int32_t output_count) {
   const native_plan *plan = ((trial *)self)->plan;
-  const native_settings settings = {.name = "plan", .threads = 1};
+  const native_settings settings = {.name = "plan", .threads = 1, .halo = &(halo_call){0}};
   ferrule_status status =
       native_forward(plan, &settings, inputs, input_count, outputs, output_count);
   if (status == NATIVE_NOT_COVERED)

@@ -31,6 +31,7 @@ static bool begin_call(call *call, const native_plan *plan, const native_setting
   if (!call->bindings) return false;
   tensor_call *tensors = &call->tensors;
   tensors->name = settings->name;
+  tensors->halo = settings->halo;
   tensors->threads = settings->threads;
   tensors->inputs = (const ferrule_array **)(call->bindings + ports);
   tensors->outputs = (tensor_argument *)(tensors->inputs + ports);
@@ -50,7 +51,7 @@ static miss assign_inputs(call *call, const ferrule_array *inputs, int32_t count
     uint32_t p = 0;
     while (p < spec->input_count && strcmp(input->key, port_key(call->plan, &ports[p])) != 0) p++;
     if (p == spec->input_count) {
-      if (spec->flags & VARIANT_IGNORES_KEYS) continue;
+      if (spec->flags & VARIANT_IGNORES_KEYS && !is_halo_key(input->key)) continue;
       return (miss){MISS_UNKNOWN_KEY, input, NULL};
     }
     if (slots[p].array) return (miss){MISS_REPEATED_KEY, input, &ports[p]};

@@ -50,6 +50,7 @@ native_dep = declare_dependency(
   sources: files(
     'explain.c',
     'forward.c',
+    'halo.c',
     'match.c',
     'narrowing.c',
     'plan.c',

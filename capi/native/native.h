@@ -6,6 +6,7 @@
 
 #include "ferrule.h"
 #include "format.h"
+#include "halo.h"
 #include "state.h"
 
 /* What one request, such as `forward`, does for one signature of inputs. A *program* is a list of
@@ -18,6 +19,7 @@ typedef struct {
   bool reversed;     /* the caller lists axes last to first */
   bool must_be_pure; /* refuse a plan that uses state or draws noise */
   int32_t threads;   /* for threads_for_call */
+  halo_call *halo;   /* NULL unless the call is split */
 } native_settings;
 
 enum {

@@ -5,21 +5,24 @@ module ferrule_derivatives
   use ferrule_c, only: c_array, handle_kind, status_kind, status_ok
   use ferrule_derivatives_c, only: ferrule_model_gradient_with_outputs, &
     ferrule_model_jacobian_with_outputs, ferrule_model_tangent_with_outputs
+  use ferrule_halos, only: call_split, ferrule_halo
   implicit none (type, external)
   private
   public :: differentiate_views
 
 contains
 
-  !> `verb` is "gradient", "tangent" or "jacobian", which has no seeds.
+  !> `verb` is "gradient", "tangent" or "jacobian", which has no seeds. With a `halo` it may also be
+  !> "forward", which has no derivatives either.
   recursive subroutine differentiate_views(model, verb, inputs, seeds, derivatives, y, status, &
-      message)
+      message, halo)
     integer(handle_kind), intent(in) :: model
     character(*), intent(in) :: verb
     type(ferrule_view), intent(in), target :: inputs(:), seeds(:), derivatives(:)
     type(ferrule_view), intent(in), target, optional :: y(:)
     integer(status_kind), intent(out) :: status
     character(:), allocatable, intent(inout) :: message
+    class(ferrule_halo), intent(inout), optional :: halo
     type(c_array), target :: few(16)
     type(c_array), allocatable, target :: many(:)
     type(c_array), pointer, contiguous :: arrays(:)
@@ -39,8 +42,11 @@ contains
     if (verb(1:1) == "t") call unpack_views(seeds, "direction", arrays(first(2):), status, message)
     call unpack_views(derivatives, verb, arrays(first(3):), status, message)
     if (present(y)) call unpack_views(y, "output", arrays(first(4):), status, message)
-    if (status /= status_ok) return
-    if (verb(1:1) == "g") then
+    if (present(halo)) then
+      call call_split(model, verb, halo, arrays, counts, status)
+    else if (status /= status_ok) then
+      return
+    else if (verb(1:1) == "g") then
       status = ferrule_model_gradient_with_outputs(model, arrays, counts(1), arrays(first(2):), &
         counts(2), arrays(first(3):), counts(3), arrays(first(4):), counts(4))
     else if (verb(1:1) == "t") then

@@ -13,6 +13,7 @@ module ferrule_models
     null_handle, status_kind, status_ok
   use ferrule_derivatives, only: differentiate_views
   use ferrule_errors, only: discard_tensor, explain, report
+  use ferrule_halos, only: ferrule_halo
   use ferrule_strings, only: c_string, copy_text, keep_c_string, significant_length
   implicit none (type, external)
   private
@@ -199,12 +200,13 @@ contains
   end subroutine reset_state
 
   !> Runs a model with any number of inputs and outputs.
-  recursive subroutine forward_views(self, inputs, outputs, stat, errmsg)
+  recursive subroutine forward_views(self, inputs, outputs, stat, errmsg, halo)
     class(ferrule_model), intent(in) :: self
     ! Without `target`, gfortran assumes that what these point to does not change.
     type(ferrule_view), intent(in), target :: inputs(:), outputs(:)
     integer, intent(out), optional :: stat
     character(:), allocatable, intent(inout), optional :: errmsg
+    class(ferrule_halo), intent(inout), optional :: halo  !! For one rank's part of a graph.
     type(c_array), target :: few(16)
     type(c_array), allocatable, target :: many(:)
     type(c_array), pointer, contiguous :: arrays(:)
@@ -212,6 +214,13 @@ contains
     character(:), allocatable :: message
     integer(c_int32_t) :: input_count, output_count
 
+    if (present(halo)) then
+      call differentiate_views(self%handle, "forward", inputs, inputs(:0), inputs(:0), outputs, &
+        status, message, halo)
+      call report(status, stat, message)
+      if (present(errmsg)) call explain(status, errmsg, message)
+      return
+    end if
     input_count = size(inputs, kind=c_int32_t)
     output_count = size(outputs, kind=c_int32_t)
     arrays => few

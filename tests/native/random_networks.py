@@ -146,7 +146,7 @@ def check_random_network(seed):
 
 
 def check_nan_and_infinity(seed):
-    """An infinity may also come out as NaN, or the reverse, since sums are taken in other orders."""
+    """An infinity may come out as NaN, or the reverse, since sums are taken in other orders."""
     made = RandomNetwork(seed)
     with probe.opened(plan_of(made.program)) as plan:
         for key, odd in itertools.product(("x", "e", "shared"), (np.nan, np.inf)):

@@ -502,6 +502,18 @@ static bool prepare_rows(step_draft *draft) {
   return job->room && finish(draft, NULL, 1, 0, 0);
 }
 
+static bool prepare_exchange(step_draft *draft) {
+  const view *rows = draft->operands;
+  const int64_t *parameters = draft->parameters;
+  if (!takes(draft, 2, 3) || rows->rank != 2 || rows->dtype != FERRULE_REAL64) return false;
+  const int64_t count = rows->shape[0], row_bytes = rows->shape[1] * sizeof(double);
+  NEW_JOB(exchange_job, job);
+  *job = (exchange_job){rows, parameters[0], parameters[1], parameters[2]};
+  return has_adjacent_last_axis(rows) && (count < 2 || rows->strides[0] == row_bytes) &&
+         job->way >= 0 && job->way <= FERRULE_EXCHANGE_SUM &&
+         (job->way != FERRULE_EXCHANGE_SUM || count == 1) && finish(draft, NULL, 1, 0, 0);
+}
+
 bool prepare_step(step_draft *draft) {
   static bool (*const preparers[TENSOR_KINDS])(step_draft *) = {
       [TENSOR_MOVE] = prepare_move,         [TENSOR_IOTA] = prepare_iota,
@@ -510,7 +522,7 @@ bool prepare_step(step_draft *draft) {
       [TENSOR_GATHER] = prepare_indexed,    [TENSOR_SCATTER] = prepare_indexed,
       [TENSOR_SORT] = prepare_sort,         [TENSOR_CHECK] = prepare_check,
       [TENSOR_ROWS] = prepare_rows,         [TENSOR_FOREST] = prepare_forest,
-      [TENSOR_RUNNING] = prepare_running};
+      [TENSOR_RUNNING] = prepare_running,   [TENSOR_EXCHANGE] = prepare_exchange};
   draft->first_written = 0;
   draft->written_count = 1;
   return preparers[draft->step->kind](draft);

@@ -236,6 +236,8 @@ static ferrule_status run_whole(const tensor_call *call, step_runner *runner) {
     ferrule_array result = as_array(stage, bound, port, call->reversed);
     TRY(check_result_fits(stage->kernels, call->name, i, &result));
   }
+  const char *elsewhere = halo_finish(call->halo, false);
+  if (elsewhere) return report(call, FERRULE_ERROR_MODEL, elsewhere);
   for (int64_t port = updates; port < port_count(stage); port++) {
     ferrule_array update = as_array(stage, bound, port, false);
     TRY(call->state ? state_reserve(call->state, &update) : fail_null("state"));
@@ -320,8 +322,8 @@ static void work_on_chunks(void *context, void *own, int64_t first, int64_t end)
 
 ferrule_status tensors_run(const tensor_call *call) {
   shared_chunks shared = {.call = call, .plan = division_of(call)};
-  shared.runner =
-      (step_runner){.stage = last_stage(call->program), .threads = shared.plan.step_threads};
+  shared.runner = (step_runner){
+      .stage = last_stage(call->program), .threads = shared.plan.step_threads, .halo = call->halo};
   for (int32_t i = 0; i < call->output_count; i++) {
     shared.runner.wanted |= UINT64_C(1) << least_of(call->outputs[i].port, 63);
   }

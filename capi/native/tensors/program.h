@@ -1,6 +1,7 @@
 /* The tensor executor, as the rest of the engine sees it. */
 #pragma once
 
+#include "halo.h"
 #include "stage.h"
 #include "state.h"
 
@@ -29,6 +30,7 @@ typedef struct {
   const char *name; /* of the model, for messages */
   bool reversed;
   int32_t threads; /* for threads_for_call */
+  halo_call *halo;
   native_state *state;
   const ferrule_array **inputs;
   tensor_argument *outputs;

@@ -114,6 +114,8 @@ typedef struct {
  *           Parameters: the count of trees, the text of failure.
  * running   to [..., length], from [..., length], start [...] of 64 bits: the total so far along
  *           the last axis. Parameter: the code of add or mul.
+ * exchange  real64 rows [count, width], twice. Parameters: the way, the count of the rank's own
+ *           rows, and its number among the exchanges. See halo.h.
  */
 enum {
   TENSOR_MOVE,
@@ -130,6 +132,7 @@ enum {
   TENSOR_ROWS,
   TENSOR_FOREST,
   TENSOR_RUNNING,
+  TENSOR_EXCHANGE,
   TENSOR_KINDS
 };
 

@@ -85,6 +85,14 @@ static ferrule_status run_region(step_runner *runner, const bound_step *step) {
   return FERRULE_ERROR_MODEL;
 }
 
+static ferrule_status run_exchange(step_runner *runner, const bound_step *step) {
+  const exchange_job *job = step->job;
+  runner->failure =
+      halo_exchange(runner->halo, (int32_t)job->way, (double *)address_of(job->rows->at),
+                    job->rows->shape[0], job->own, job->rows->shape[1], job->number);
+  return runner->failure ? FERRULE_ERROR_MODEL : FERRULE_OK;
+}
+
 ferrule_status run_steps(step_runner *runner, const bound_step *step, const bound_step *end) {
   for (; step < end; step++) {
     const bool is_needed = step->need & runner->wanted;
@@ -93,7 +101,11 @@ ferrule_status run_steps(step_runner *runner, const bound_step *step, const boun
       runner->failure = step->failure;
       return FERRULE_ERROR_MODEL;
     }
-    if (is_needed) TRY((step->kind == TENSOR_SCAN ? run_scan : run_region)(runner, step));
+    if (is_needed && step->kind == TENSOR_EXCHANGE) {
+      TRY(run_exchange(runner, step));
+    } else if (is_needed) {
+      TRY((step->kind == TENSOR_SCAN ? run_scan : run_region)(runner, step));
+    }
     if (step->kind == TENSOR_SCAN) step += ((const scan_job *)step->job)->body;
   }
   return FERRULE_OK;

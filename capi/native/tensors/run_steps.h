@@ -1,12 +1,14 @@
 /* Runs bound steps. */
 #pragma once
 
+#include "halo.h"
 #include "stage.h"
 
 typedef struct {
   const stage *stage;
   uint64_t wanted; /* a bit for each result, as in a step's `need` */
   int32_t threads; /* that a step may use */
+  halo_call *halo;
   char *scratch;
   size_t scratch_bytes;
   const char *failure; /* the text of the step that failed */

@@ -44,7 +44,7 @@ ferrule_status fail_corrupt_stage(void) __attribute__((cold));
 typedef struct {
   int32_t kind;
   uint64_t need;
-  job_kernel *kernel; /* NULL for a scan or rows step */
+  job_kernel *kernel; /* NULL for a scan, rows or exchange step */
   const void *job;
   int64_t tasks, cost; /* roughly, in real32 multiply-adds */
   const char *failure;
@@ -70,6 +70,11 @@ typedef struct {
   int32_t input_count, operand_count, size_count;
   const int64_t *sizes;
 } rows_job;
+
+typedef struct {
+  const view *rows;
+  int64_t way, own, number;
+} exchange_job;
 
 /* One thread's steps for one set of symbols. */
 typedef struct {

@@ -39,6 +39,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--of", nargs="+", default=(), help="the results to differentiate, by key")
     parser.add_argument("--by", nargs="+", default=(), help="the inputs to differentiate by")
+    parser.add_argument(
+        "--halo", metavar="INDEX", help="add the plans of split calls, as with 'edge_index[1]'"
+    )
     add_load_options(parser, running=False)
 
 
@@ -74,7 +77,7 @@ def run(arguments: argparse.Namespace) -> None:
         source = Source(model) if is_file else _serialise(model, inputs, arguments)
         kinds = () if arguments.derivatives is None else arguments.derivatives or KINDS
         wanted = Wanted(kinds, arguments.of, arguments.by)
-        bundles.write_bundle(source, options, inputs, output, {}, wanted)
+        bundles.write_bundle(source, options, inputs, output, {}, wanted, arguments.halo)
     except Exception as error:
         raise as_error(error, arguments.model) from error
     print(f"{output}: {os.path.getsize(output)} bytes")

@@ -37,6 +37,7 @@ def compile(
     derivatives: Sequence[str] = (),
     of: Sequence[str] = (),
     by: Sequence[str] = (),
+    halo: str | None = None,
 ) -> None:
     """Write a bundle, which loads and runs without Python.
 
@@ -47,6 +48,8 @@ def compile(
 
     `derivatives` names those of "gradient", "tangent" and "jacobian" that the bundle is to give
     without Python. `of` and `by` narrow them to some results and inputs, by key.
+
+    `halo` adds the plans of calls on many ranks, and names the index that reaches the halo.
     """
     given = () if examples is None else spread(None, examples)
     inputs: Inputs = [(key, None if value is None else as_array(value)) for key, value in given]
@@ -58,7 +61,7 @@ def compile(
         wanted = Wanted(
             *([each] if isinstance(each, str) else each for each in (derivatives, of, by))
         )
-        write_bundle(source, Options(device="cpu"), inputs, os.fspath(path), extra, wanted)
+        write_bundle(source, Options(device="cpu"), inputs, os.fspath(path), extra, wanted, halo)
     except Exception as error:
         raise as_error(error, name) from error
 
@@ -90,6 +93,7 @@ def write_bundle(
     path: str,
     extra: Mapping[str, bytes],
     wanted: Wanted,
+    halo: str | None = None,
 ) -> None:
     refuse_foreign_name(path, "a bundle")
     recognise(source)  # A folder has no content, but may be another framework's model.
@@ -106,6 +110,10 @@ def write_bundle(
     model = LoadedModel(source, options)
     if inputs:
         calls.append(_call_on(model, inputs))
+    if halo is not None:
+        if not calls:
+            raise Error(Status.ARGUMENT, "a halo needs example inputs. Give them with --inputs.")
+        calls.append(calls[-1].with_halo(halo))
     store = Store()
     readable, verdicts = _compile(model, calls, store)
     verdicts += derivative_verdicts(verdicts, calls, wanted, derivatives, store)

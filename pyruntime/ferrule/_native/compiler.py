@@ -31,4 +31,6 @@ def schedule(program: Program, data: Data, is_jacobian: bool = False) -> Variant
     if variant is not None:
         return variant
     parted = rows.partition(program, data)
+    if any(node.op == "exchange" for node in in_order(parted.roots)):
+        return tensor_variant(parted, data)  # Each chunk would make the exchanges again.
     return tensor_variant(parted, data, axes.independent(program), list(bands_of(parted)))

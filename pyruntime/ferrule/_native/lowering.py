@@ -14,7 +14,7 @@ from ferrule._native.errors import Disagreement, Misfit, NotLowerable, NoTrial
 from ferrule._native.format import Data, Plan
 from ferrule._native.frontends.source import Source
 from ferrule._native.ir import Input, Program
-from ferrule._native.passes import fills, noise
+from ferrule._native.passes import fills, halo, noise
 from ferrule._native.requests import Request
 from ferrule._native.store import Store
 from ferrule._native.variants.reading import Reading
@@ -109,14 +109,15 @@ def _checked_plan(name: str, reading: Reading, store: Store) -> tuple[Plan, Sequ
         judge = judge_of(forward)
     exact = {*reading.exact, *with_fills}
 
+    split = halo.Split(reading.halo, Request.read(name)) if reading.halo else None
+
     def plan_of(program: Program) -> tuple[Plan, Hashable]:
         inputs = [replace(e, is_exact=e.is_exact or e.key in exact) for e in program.inputs]
         if not reading.keyed and noise.draws_of(forward) and program.ignores_other_keys:
             inputs.append(Input(noise.KEY, None, needs_key=True))
-        data = Data()
-        variant = compiler.schedule(
-            replace(program, inputs=tuple(inputs)), data, name.startswith("jacobian")
-        )
+        data, program = Data(), replace(program, inputs=tuple(inputs))
+        program = split.of(program) if split else program
+        variant = compiler.schedule(program, data, name.startswith("jacobian"))
         plan = store.plan_of(variant, data, program.graph)
         return plan, (variant.steps, plan.forms, data.digests) if plan.is_direct else None
 
@@ -129,6 +130,8 @@ def _checked_plan(name: str, reading: Reading, store: Store) -> tuple[Plan, Sequ
     # The variants for other numbers of batch axes differ only in their ports.
     if work_on_a_row and work_on_a_row in store.checked:
         judge.scales = ()
+    if split:
+        judge.for_plan = split.alone
     judge.check(opened)
     store.checked.add(work_on_a_row)
     if widened:  # Only now, since the source does not take these inputs.

@@ -45,6 +45,8 @@ class Judge:
         """`samples` are from a call. Raises `NoTrial` if the source refuses every trial."""
         self._source, self._program = source, program
         self.compiled = noise.expand(program, keyed)
+        #: From a trial's inputs to those of the plan, which may take more.
+        self.for_plan: Callable[[Any], Any] = dict
         self._trials = Trials(program, self.compiled, keyed, source.read_state())
         self._first = self._find_a_case([source.samples(), samples or {}])
         dtypes = {node.dtype for node in in_order(program.roots) if not node.is_constant}
@@ -144,7 +146,7 @@ class Judge:
         narrow = {e.key: given[e.key].astype(e.narrow) for e in self.compiled.inputs if e.narrow}
         try:
             probe.set_state(handle, case.trial.state)
-            probe.run_plan(handle, {**given, **narrow}, results)
+            probe.run_plan(handle, self.for_plan({**given, **narrow}), results)
         except Error as error:
             return Refusal(str(error))
         state = {name: probe.read_slot(handle, name) for name in case.outcome.state}

@@ -9,6 +9,7 @@ from ferrule._native.ir.definitions import (  # noqa: F401
     leaves,
     moves,
     products,
+    ranks,
     scans,
 )
 from ferrule._native.ir.table import PRIMITIVES, Family

@@ -11,7 +11,7 @@ from ferrule._native.views import Buffer, View, merge_axes, packed
 
 KINDS = (
     *("move", "iota", "map", "reduce", "contract", "conv"),
-    *("gather", "scatter", "sort", "check", "scan", "rows", "forest", "running"),
+    *("gather", "scatter", "sort", "check", "scan", "rows", "forest", "running", "exchange"),
 )
 
 _INTEGER_MAPS = (

@@ -15,7 +15,7 @@ from ferrule._native.frontends.source import Source
 from ferrule._native.ir import REALS, Program, Size
 from ferrule._native.ir.conditions import Conditions
 from ferrule._native.ir.sizes import value_of
-from ferrule._native.passes import noise
+from ferrule._native.passes import halo, noise
 from ferrule._native.variants import extents, kinds
 from ferrule._native.variants.attempt import Attempt, Extents, Open, Supposition
 from ferrule._native.variants.ranks import other_kind
@@ -38,7 +38,10 @@ class Reading:
         has_key = [x.key == noise.KEY and noise.KEY not in source.keys for x in signature.inputs]
         #: The number of axes of the call's `noise_key`, or 0.
         self.keyed = sum(len(x.shape) for x, is_key in zip(signature.inputs, has_key) if is_key)
-        places = [place for place, is_key in enumerate(has_key) if not is_key]
+        #: For a split call, the key of its halo.
+        self.halo = next((x.key for x in signature.inputs if halo.is_key(x.key)), None)
+        is_added = [is_key or halo.is_key(x.key) for x, is_key in zip(signature.inputs, has_key)]
+        places = [place for place, added in enumerate(is_added) if not added]
         keys = self._name([signature.inputs[place].key for place in places])
         self._is_bound = "" not in keys and len(set(keys)) == len(keys)
         #: Of each input in the signature, by the model's key for it.

@@ -11,6 +11,7 @@ from ferrule._native.frontends.source import sample_of
 from ferrule._native.ir import Size, sizes
 from ferrule._native.ir.conditions import Condition
 from ferrule._native.ir.sizes import Factor, Operation, Symbol
+from ferrule._native.passes import halo
 from ferrule._values.arrays import dtype_name, to_numpy
 from ferrule._values.flat import Inputs
 
@@ -64,6 +65,11 @@ class Signature:
     @property
     def extents(self) -> list[int]:
         return [extent for array in (*self.inputs, *self.slots) for extent in array.shape]
+
+    def with_halo(self, index: str) -> Signature:
+        """As a split call."""
+        own = [x for x in self.inputs if not halo.is_key(x.key)]
+        return replace(self, inputs=(*own, Array(halo.PREFIX + index, "int64", (2,))))
 
     def with_extents(self, extents: Sequence[int]) -> Signature:
         rest = iter(extents)

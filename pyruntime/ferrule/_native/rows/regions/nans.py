@@ -19,8 +19,10 @@ from ferrule._native.rows.numbering import Layer, row_shape
 from ferrule._native.rows.regions.arithmetic import Terms, Values, elements_of
 from ferrule._native.rows.regions.batches import ONE, Array, Index
 
-#: Places in the table of `Watched`, and the numbers of sets, of which 0 is the empty one.
-Places = SetNumbers = np.ndarray
+#: In the table of `Watched`.
+Places = np.ndarray
+#: The empty set has the number 0.
+SetNumbers = np.ndarray
 
 #: A larger set is summed up in one new element.
 _LARGEST_SET = 8

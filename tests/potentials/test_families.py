@@ -172,6 +172,7 @@ def python_of(tmp_path_factory):
         ("nequip", ["NequIP"], ["model.ckpt", "--allow-pickle"], 1e-12),
         ("nequip", ["Allegro"], ["model.nequip.zip", "--allow-pickle"], 1e-12),
         ("schnetpack", [], ["deployed.pt", "--energy-unit", "kcal/mol"], 5e-5),
+        ("pet", [], ["pet.pt"], 5e-5),
     ],
 )
 def test_a_bundle_no_longer_needs_its_makers_package(
@@ -184,15 +185,6 @@ def test_a_bundle_no_longer_needs_its_makers_package(
     atoms.calc = FerruleCalculator(tmp_path / "model.fpef", engine="native")
     forbid_compiling()
     assert_makers(atoms, np.load(tmp_path / "maker.npz"), tolerance)
-
-
-def test_pet_needs_metatomic_only_to_be_converted(python_of, tmp_path):
-    python = python_of("pet")
-    run([python, MAKERS / "make_pet.py"], cwd=tmp_path)
-    run([python, "-c", "import ferrule.ase; ferrule.ase.FerruleCalculator('pet.pt')"], cwd=tmp_path)
-    atoms = crystal()
-    atoms.calc = FerruleCalculator(tmp_path / "pet.pt")
-    assert_makers(atoms, np.load(tmp_path / "maker.npz"), 5e-5)
 
 
 def test_cp2k_runs_sevennet_in_its_nequip_section(shared_models, shared_potentials, tmp_path):

@@ -1,6 +1,7 @@
 """`ferrule potential`, on models of our own."""
 
 import zipfile
+from typing import Dict
 
 import numpy as np
 import pytest
@@ -109,6 +110,20 @@ def test_a_wrong_description_gets_its_cure(tmp_path, capsys, metadata, options, 
 def test_a_virial_of_the_wrong_sign_is_refused(tmp_path, capsys):
     model = toy.save(toy.AsNequip(1, virial_sign=1.0), tmp_path / "model.pt")
     assert "its virial is not minus the derivative" in refusal(capsys, model)
+
+
+class Unlowerable(toy.AsSevenNet):
+    def forward(self, data: Dict[str, torch.Tensor]) -> Dict[str, torch.Tensor]:
+        energies = self.energies(data["edge_vec"], data["edge_index"], data["x"])
+        return {"atomic_energy": energies * torch.special.zeta(energies.detach() * 0 + 2, 1.0)}
+
+
+def test_what_the_native_engine_refuses_has_no_bundle_but_runs_on_torch(tmp_path, capsys):
+    model, atoms = toy.save(Unlowerable(1), tmp_path / "model.pt"), toy.rattled()
+    message = refusal(capsys, model)
+    assert "zeta" in message and "Give the file as it is to pair_coeff" in message
+    forces = FerruleCalculator(model).get_forces(atoms)
+    np.testing.assert_allclose(forces, np.pi**2 / 6 * toy.expected(atoms, 1).forces, atol=1e-12)
 
 
 def test_a_converted_potential_is_not_converted_again(toy_bundle, capsys):

@@ -70,22 +70,36 @@ def forbid_compiling(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "engine", "tolerance"),
+    ("name", "tolerance"),
     [
-        ("sevennet0", "native", 1e-5),
-        ("mace_medium", "native", 1e-10),
-        ("tensornet", "native", 5e-5),
-        ("m3gnet", "native", 5e-5),
+        ("sevennet0", 1e-5),
+        ("mace_medium", 1e-10),
+        ("tensornet", 5e-5),
+        ("m3gnet", 5e-5),
     ],
 )
 def test_an_exported_file_gives_its_makers_results(
-    shared_potentials, shared_crystal, forbid_compiling, name, engine, tolerance
+    shared_potentials, shared_crystal, forbid_compiling, name, tolerance
 ):
-    shared_crystal.calc = FerruleCalculator(shared_potentials / name / "model.pt", engine=engine)
-    if engine == "native":
-        forbid_compiling()
+    shared_crystal.calc = FerruleCalculator(shared_potentials / name / "model.pt", engine="native")
+    forbid_compiling()
     shared_crystal.positions += 1e4  # float32 could not tell the distances there
     assert_makers(shared_crystal, np.load(shared_potentials / name / "maker.npz"), tolerance)
+
+
+def test_m3gnet_takes_atoms_that_form_no_triplet(shared_potentials):
+    path = shared_potentials / "m3gnet" / "model.pt"
+    pair, calculator = Atoms("NaCl", [(0, 0, 0), (2.4, 0, 0)]), FerruleCalculator(path)
+    expected = torch.jit.load(path)(
+        torch.tensor(pair.positions, dtype=torch.float32),
+        torch.tensor([[0, 1], [1, 0]]),
+        torch.zeros(2, 3, dtype=torch.int64),
+        torch.eye(3),
+        torch.tensor(pair.numbers),
+        torch.ones(2, dtype=torch.bool),
+        False,
+    )
+    assert_close(calculator.get_forces(pair), expected["forces"].numpy(), 5e-5)
 
 
 def test_matgls_mean_counts_once(shared_potentials, shared_crystal, tmp_path):

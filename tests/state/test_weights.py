@@ -180,3 +180,31 @@ def test_draws_from_numpy_are_saved_only_with_a_seed(tmp_path):
         unseeded.save_state(tmp_path / "state")
     restarted.restore_state(tmp_path / "state")
     assert restarted(ONE) == seeded(ONE)
+
+
+class Windowed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.field, self.window = torch.arange(4.0), torch.zeros(2)
+
+    def forward(self, x):
+        self.field.add_(x)
+        seen = self.window.sum()
+        self.window = self.field[1:3]
+        return seen
+
+
+@pytest.mark.parametrize("how", ["auto", "torch", "python"])
+def test_a_view_of_another_attribute_restarts(how, tmp_path):
+    path = (
+        f"python:{__file__}:Windowed" if how == "python" else saved(Windowed(), tmp_path / "m.pt")
+    )
+    model, restarted = (ferrule.load(path, engine=how.replace("python", "auto")) for _ in range(2))
+    plain = Windowed()
+    expected = [plain(torch.ones(1)).item() for _ in range(3)]
+    first = model(ONE)
+    model.save_state(tmp_path / "state")
+    restarted.restore_state(tmp_path / "state")
+    assert [first, restarted(ONE), restarted(ONE)] == expected
+    restarted.reset_state()
+    assert [restarted(ONE) for _ in range(3)] == expected

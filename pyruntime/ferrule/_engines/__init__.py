@@ -106,6 +106,13 @@ class Engine(abc.ABC):
         """The state for a restart in another process, which `set_state` takes."""
         return self.get_state()
 
+    def get_views(self) -> dict[str, Any]:
+        """Which entries of `get_state` share memory, which their copies do not show."""
+        return {}
+
+    def set_views(self, views: Mapping[str, Any]) -> None:  # noqa: B027
+        """After `set_state`."""
+
     def reset_unsaved(self) -> None:  # noqa: B027
         """Take back to its start whatever calls have changed that `checkpoint` would refuse."""
 

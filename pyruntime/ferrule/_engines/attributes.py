@@ -135,6 +135,35 @@ def assign(
         owner.setattr(name, map_arrays(value, place))
 
 
+def find_views(slots: Iterable[Slot]) -> dict[str, Any]:
+    """For each tensor that lies within another, that one's path and its own place there."""
+    held = {path: owner.getattr(name) for path, owner, name in slots}
+    tensors = [(k, x) for k, x in held.items() if isinstance(x, torch.Tensor) and is_plain(x)]
+    bases: dict[int, tuple[str, torch.Tensor]] = {}
+    views = {}
+    for path, tensor in sorted(tensors, key=lambda pair: -_reach(pair[1])):
+        base_path, base = bases.setdefault(tensor.untyped_storage().data_ptr(), (path, tensor))
+        start = tensor.storage_offset() - base.storage_offset()
+        is_within = 0 <= start <= base.numel() - _reach(tensor) and tensor.dtype == base.dtype
+        if tensor is not base and tensor.numel() and is_within and base.is_contiguous():
+            views[path] = base_path, tuple(tensor.shape), tensor.stride(), start
+    return views
+
+
+def make_views(slots: Collection[Slot], views: Mapping[str, Any]) -> None:
+    """Copies of a state have lost them. `views` is from `find_views`."""
+    places, present = {path: (owner, name) for path, owner, name in slots}, find_views(slots)
+    for path, (base_path, shape, strides, start) in views.items():
+        if present.get(path) != views[path]:
+            (owner, name), (base_owner, base_name) = places[path], places[base_path]
+            base = base_owner.getattr(base_name)
+            owner.setattr(name, base.as_strided(shape, strides, base.storage_offset() + start))
+
+
+def _reach(tensor: torch.Tensor) -> int:
+    return 1 + sum((extent - 1) * step for extent, step in zip(tensor.shape, tensor.stride()))
+
+
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether it has values that can be copied and stored as they lie in memory."""
     is_special = torch.nn.parameter.is_lazy(tensor) or tensor.is_quantized or tensor.is_meta

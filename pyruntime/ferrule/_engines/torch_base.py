@@ -92,6 +92,12 @@ class TorchEngine(Engine):
         """The attributes in `get_state`."""
         return []
 
+    def get_views(self) -> dict[str, Any]:
+        return attributes.find_views(self._slots())
+
+    def set_views(self, views: Mapping[str, Any]) -> None:
+        attributes.make_views(self._slots(), views)
+
     def _trained_slots(self) -> list[Slot]:
         """All that training may change."""
         named = (*self.module.named_parameters(), *self.module.named_buffers())

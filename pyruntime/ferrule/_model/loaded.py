@@ -63,6 +63,7 @@ class LoadedModel:
         #: What was worked out for recent calls on the caller's arrays, by their fingerprints.
         self.recent_calls: dict[bytes, Any] = {}
         self._initial_state: dict[str, Any] | None = None
+        self._initial_views: dict[str, Any] = {}
         self._learned = Learned(self.engine)
         try:
             source.check_unchanged()
@@ -189,6 +190,7 @@ class LoadedModel:
     def _remember_start(self) -> dict[str, Any]:
         if self._initial_state is None:
             self._initial_state = self.engine.get_state()
+            self._initial_views = self.engine.get_views()
             if self.engine.may_write_weights:
                 self._learned.remember_start()
         return self._initial_state
@@ -232,7 +234,7 @@ class LoadedModel:
                     "its state cannot be saved. Load it with a seed, which gives it its own.",
                 )
             numbers = {"state": self.engine.checkpoint(), "weights": self._learned.get()}
-            return {**numbers, **self.stream.get_entries()}
+            return {**numbers, "views": self.engine.get_views(), **self.stream.get_entries()}
 
     def set_entries(self, entries: Mapping[str, Any]) -> None:
         """Take all of them or none. Those that are missing stay as they are.
@@ -241,14 +243,15 @@ class LoadedModel:
         """
         with self.turn:
             self._remember_start()
-            present = {"state": self.engine.get_state(), **self.stream.get_entries()}
+            present = {"state": self.engine.get_state(), "views": self.engine.get_views()}
+            present.update(self.stream.get_entries())
             unknown = entries.keys() - present.keys() - {"weights"}
             if unknown:
                 raise ValueError(f"it holds {listing(sorted(unknown))}, which is unknown here")
             learned = entries.get("weights")
             changes = {} if learned is None else self._learned.changes_to_reach(learned)
             try:
-                self._assign({**present, **entries})
+                self._assign({**present, "views": {}, **entries})
                 self.engine.reset_unsaved()
             except BaseException:
                 self._assign(present)
@@ -262,8 +265,9 @@ class LoadedModel:
         if self.engine.is_stateful():
             self.outdate(weights=False)
             self.engine.set_state(entries["state"])
+            self.engine.set_views(entries["views"])
 
     def reset(self) -> None:
         with self.weights.alone(), self.turn:
-            first = self._remember_start()
-            self.set_entries({"state": first, "weights": {}, **self._initial_stream})
+            first = {"state": self._remember_start(), "views": self._initial_views, "weights": {}}
+            self.set_entries({**first, **self._initial_stream})

@@ -12,6 +12,8 @@ import ferrule
 from ferrule._base.source import Source
 from ferrule._values import storage
 
+pytestmark = pytest.mark.filterwarnings("ignore")  # Tracing has much to say.
+
 X = torch.randn(6, 4, 4, generator=torch.Generator().manual_seed(0)) * 5 + 3
 
 
@@ -104,6 +106,33 @@ def test_forward_evaluates_and_a_step_trains(make, how, engine, training, tmp_pa
         loss.backward(), optimizer.step()
         assert trainer.step(X.numpy(), X.numpy()) == pytest.approx(loss.item(), 1e-5)
     assert_evaluates(model, module)
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fixed, self.head = dense(), nn.Linear(4, 4)
+        self.register_buffer("memory", torch.zeros(4, 4))
+
+    def forward(self, x):
+        with torch.no_grad():
+            features = self.fixed(x)
+        y = self.head(features) + self.memory
+        self.memory.copy_(y.mean(0))
+        return y
+
+
+def test_steps_and_calls_share_the_state_of_a_program(tmp_path):
+    module = Remembering()
+    model = ferrule.load(record(module, "program", tmp_path), engine="torch")
+    trainer = ferrule.Trainer(model, learning_rate=1e-30, seed=5)
+    torch.manual_seed(5)
+    for _ in range(2):
+        with torch.no_grad():
+            loss = functional.mse_loss(module.train()(X), X)
+            expected = module.eval()(X)
+        assert trainer.step(X.numpy(), X.numpy()) == pytest.approx(loss.item(), 1e-5)
+        np.testing.assert_allclose(model(X.numpy()), expected, atol=1e-5)
 
 
 class Functional(nn.Module):

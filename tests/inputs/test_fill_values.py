@@ -105,6 +105,18 @@ def test_a_model_that_takes_real32_gives_what_torch_does(engine, tmp_path):
     np.testing.assert_allclose(model(NARROW[:1]), in_torch(Casting(), NARROW[:1]), 1e-12)
 
 
+class Joining(Masking):
+    def forward(self, x, y):
+        both = torch.cat([x, y], 1)
+        return self.layer(both.masked_fill(both == -999.9, 0))
+
+
+def test_inputs_that_are_widened_together_are_masked(tmp_path):
+    model = ferrule.load(saved(Joining(), tmp_path / "net.pt"), engine="native")
+    expected = in_torch(Joining(), X[:1, :2], torch.tensor(X[:1, 2:]))
+    np.testing.assert_allclose(model(NARROW[:1, :2], NARROW[:1, 2:]), expected, 1e-12)
+
+
 class MaskedLoss(nn.Module):
     def forward(self, y, truth):
         return torch.where(truth == -999.9, torch.zeros_like(y), y - truth).square().sum()

@@ -32,8 +32,8 @@ class ByPath:
         return functools.reduce(getattr, name.split("."), self._module)
 
     def setattr(self, name: str, value: Any) -> None:
-        parent, _, last = name.rpartition(".")
-        setattr(self.getattr(parent) if parent else self._module, last, value)
+        *parents, last = name.split(".")
+        setattr(functools.reduce(getattr, parents, self._module), last, value)
 
 
 def map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:

@@ -68,15 +68,15 @@ class ExportedEngine(TorchEngine):
         """`forward` in training mode on the very same tensors, and those that it may write to."""
         module = modes.program_in_mode(self._as_saved, training=True).module()
         written = sorted(_find_origins(module)[0] - {_INPUT})
-        slots: list[Slot] = [(path, _Memory(module), path) for path in written]
+        tensors, parameters = _Memory(module), dict(module.named_parameters())
+        buffers = [path for path in written if path not in parameters]
 
         def forward(*leaves: Any) -> Any:
-            for tensor in map(ByPath(module).getattr, written):
-                if not tensor.is_leaf:  # The last step has made it part of its graph.
-                    tensor.detach_()
+            for path in buffers:  # A step may make it part of its graph, which must not last.
+                tensors.setattr(path, tensors.getattr(path))
             return self._forward(module, *leaves)
 
-        return forward, slots
+        return forward, [(path, tensors, path) for path in written]
 
     def readable(self) -> Readable:
         from ferrule._native.frontends.torch.exported import ExportSource

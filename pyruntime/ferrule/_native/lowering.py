@@ -91,12 +91,14 @@ def _checked_plan(name: str, reading: Reading, store: Store) -> tuple[Plan, Sequ
     if reading.keyed and noise.draws_of(forward):
         reading.keyed = noise.axes_of_key(forward, given[noise.KEY].shape)
     comparisons = fills.Comparisons(forward)
-    # What the model takes as real32, it compares as it sees fit.
-    with_fills = [
-        key
-        for key in comparisons.keys
-        if key in attempt.declared or not judge_of(forward).takes_other_kind([key])
-    ]
+    wide = [key for key, node in attempt.arrays.items() if node.dtype == "float64"]
+
+    def is_never_widened(key: str) -> bool:
+        """The model then compares it as it sees fit."""
+        takes = judge_of(attempt.program).takes_other_kind
+        return takes([key]) and takes(wide)
+
+    with_fills = [k for k in comparisons.keys if k in attempt.declared or not is_never_widened(k)]
     widened = [key for key in with_fills if given[key].dtype == "float32"]
     if widened:
         forward = comparisons.finding_fills(widened)

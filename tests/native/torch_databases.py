@@ -96,11 +96,11 @@ def module_calls(entry, dtype):
         yield module.requires_grad_(False), given.args, given.kwargs
 
 
-def cases_of(entry, count, chance):
+def cases_of(entry, count, chance, kinds):
     """Every third is of integers, if the entry takes any."""
     is_module = hasattr(entry, "module_cls")
     taken = REALS if is_module else entry.supported_dtypes("cpu")
-    reals, integers = ([each for each in kind if each in taken] for kind in (REALS, INTEGERS))
+    reals, integers = ([each for each in kind if each in taken] for kind in (kinds, INTEGERS))
     calls = {}
     for number in range(count if reals or integers else 0):
         dtype = chance.choice(integers if integers and number % 3 == 2 else reals or integers)
@@ -216,12 +216,14 @@ def saved(case, path):
 def verdicts_of(name, case, path):
     """Each is "right", "refused" or "wrong", with what was tried and what came of it."""
     tolerance = TOLERANCE.get(case.inputs[0].dtype, TOLERANCE[torch.float32])
+    is_inner = isinstance(case, InnerGradient)
     # A second derivative at a kink is open.
-    count = 2 if isinstance(case, InnerGradient) else None
+    count = 2 if is_inner else None
     try:
         model = ferrule.load(path, engine="native")
         # torch's derivatives of these have lost digits.
-        for run in (forward,) if re.search("digamma|logcumsumexp", name) else (forward, gradient):
+        is_inexact = re.search("digamma|logcumsumexp" + "|lgamma" * is_inner, name)
+        for run in (forward,) if is_inexact else (forward, gradient):
             for kind, inputs in itertools.islice(values_for(case.inputs), count):
                 is_open = kind in OPEN and re.search(OPEN[kind], name)
                 for pair in () if is_open else run(model, case, inputs):
@@ -250,9 +252,10 @@ def main():
         for name, entry in entries[options.part[0] :: options.part[1]]:
             if re.search(LEFT_OUT, name) or not re.search(options.names, name):
                 continue
-            for label, case in cases_of(
-                entry, options.samples, random.Random(f"{name} {options.seed}")
-            ):
+            # In float32 these are too ill-conditioned for a fixed tolerance.
+            kinds = REALS[:1] if options.inner or "multi_head" in name else REALS
+            chance = random.Random(f"{name} {options.seed}")
+            for label, case in cases_of(entry, options.samples, chance, kinds):
                 torch.manual_seed(options.seed)
                 case = InnerGradient(case) if options.inner else case
                 verdicts = list(verdicts_of(name, case, path)) if saved(case, path) else []

@@ -22,6 +22,8 @@ else:
     }
 
     def __getattr__(name):
+        if name == "ase":  # Not in `__all__`, since it needs an extra.
+            return _importlib.import_module(f"{__name__}.ase")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,5 +1,7 @@
 """`ferrule.ase.FerruleCalculator`"""
 
+import sys
+
 import numpy as np
 import pytest
 from ase import Atoms
@@ -9,6 +11,7 @@ from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_s
 import ferrule
 from ferrule.ase import FerruleCalculator
 from potentials import toy
+from support.programs import run
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +45,11 @@ def test_a_molecule_without_a_cell_has_no_stress(calculator, formula):
     assert atoms.get_potential_energy() == pytest.approx(toy.expected(atoms, 2).energies.sum())
     with pytest.raises(PropertyNotImplementedError):
         atoms.get_stress()
+
+
+def test_a_bare_import_reaches_it_and_loads_ase_only_then():
+    code = "import sys, ferrule; print('ase' in sys.modules, *ferrule.ase.__all__)"
+    assert run([sys.executable, "-c", code]).stdout.split() == ["False", "FerruleCalculator"]
 
 
 def test_no_atoms_have_no_energy(calculator):

@@ -76,3 +76,18 @@ def test_a_makers_file_is_converted_once(tmp_path, monkeypatch):
         forces = FerruleCalculator(model).get_forces(atoms)
         np.testing.assert_allclose(forces, toy.expected(atoms, 1).forces, atol=1e-13)
         monkeypatch.setattr("ferrule._potentials.cache.convert", None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("bound", "kept"), [("1", 2), ("off", 1)])
+def test_converted_files_stay_within_the_bound_of_the_cache(tmp_path, monkeypatch, bound, kept):
+    monkeypatch.setenv("FERRULE_CACHE", str(tmp_path))
+    monkeypatch.setenv("FERRULE_PLAN_CACHE", bound)
+    stale, atoms = tmp_path / "potentials" / "stale.fpef", toy.rattled()
+    stale.parent.mkdir()
+    stale.write_bytes(bytes(2**20))
+    for layers in (1, 2):
+        model = toy.save(toy.AsNequip(layers), tmp_path / "model.pt")
+        forces = FerruleCalculator(model).get_forces(atoms)
+        np.testing.assert_allclose(forces, toy.expected(atoms, layers).forces, atol=1e-13)
+    assert not stale.exists() and len(list(stale.parent.glob("*.fpef"))) == kept

@@ -100,10 +100,9 @@ double *reals(const T *values) {
 
 }  // namespace
 
-int64_t Graph::add_atom(const Vector3 &position, int64_t kind) {
+void Graph::add_atom(const Vector3 &position, int64_t kind) {
   positions.push_back(position);
   species.push_back(kind);
-  return static_cast<int64_t>(species.size()) - 1;
 }
 
 void Graph::add_edge(int64_t centre, int64_t neighbour, const Vector3 &shift) {
@@ -117,7 +116,6 @@ Potential::Potential(const std::string &path) : path_(path), model_(converted(pa
     fail(path, "is from a later release of Ferrule. Upgrade, or convert the maker's file again.");
   }
   cutoff_ = words<double>(model_.metadata("r_max")).at(0);
-  is_local_ = model_.metadata("is_local") == "1";
   has_atomic_virial_ = model_.metadata("results").find("atomic_virial") != std::string::npos;
 }
 
@@ -136,10 +134,11 @@ std::string Potential::description() const {
          model_.metadata("r_max") + " Angstrom, on the " + model_.engine() + " engine";
 }
 
-Results Potential::evaluate(const Graph &graph, bool with_virial, bool with_atomic_virials) const {
+Results Potential::evaluate(const Graph &graph, const ferrule_halo *halo, bool with_virial,
+                            bool with_atomic_virials) const {
   const int64_t atoms = graph.species.size(), edges = graph.centres.size();
   Results results;
-  if (atoms == 0) return results;
+  if (atoms == 0 && !halo) return results;
   results.energies.resize(atoms);
   results.forces.resize(atoms);
   results.atomic_virials.resize(atoms);
@@ -156,7 +155,12 @@ Results Potential::evaluate(const Graph &graph, bool with_virial, bool with_atom
   if (with_atomic_virials) {
     outputs.push_back(view(reals(results.atomic_virials.data()), {atoms, 3, 3}, "atomic_virial"));
   }
-  model_.forward(inputs, outputs);
+  if (halo) {
+    check(ferrule_model_forward_split(model_.handle(), halo, inputs.data(), inputs.size(),
+                                      outputs.data(), outputs.size()));
+  } else {
+    model_.forward(inputs, outputs);
+  }
   return results;
 }
 

@@ -21,8 +21,7 @@ struct Graph {
   std::vector<Vector3> shifts;  // of each neighbour, in lattice vectors
   Matrix3 cell;                 // a lattice vector in each row
 
-  // Returns the new atom's index.
-  int64_t add_atom(const Vector3 &position, int64_t kind);
+  void add_atom(const Vector3 &position, int64_t kind);
   void add_edge(int64_t centre, int64_t neighbour, const Vector3 &shift);
 };
 
@@ -40,19 +39,21 @@ class Potential {
   explicit Potential(const std::string &path);
 
   double cutoff() const { return cutoff_; }
-  // Whether an atom's energy depends only on the edges that it is the centre of.
-  bool is_local() const { return is_local_; }
+  // Why it cannot be split over ranks, or else "".
+  std::string needs_one_rank() const { return model_.metadata("needs_one_rank"); }
   bool has_atomic_virial() const { return has_atomic_virial_; }
   int64_t species_of(const std::string &element) const;
   std::string description() const;
 
-  Results evaluate(const Graph &graph, bool with_virial, bool with_atomic_virials) const;
+  // With a `halo` the graph is one rank's part, and all ranks make the call.
+  Results evaluate(const Graph &graph, const ferrule_halo *halo, bool with_virial,
+                   bool with_atomic_virials) const;
 
  private:
   std::string path_;
   Model model_;
   double cutoff_;
-  bool is_local_, has_atomic_virial_;
+  bool has_atomic_virial_;
 };
 
 }  // namespace ferrule

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 #include <string>
 #include <unordered_map>
 
@@ -27,62 +26,8 @@ namespace {
 
 constexpr double KCAL_PER_MOLE_IN_EV = 6.02214076e23 * 1.602176634e-19 / 4184;
 
-// What a rank tells the first one of its own atoms, and of the pairs that they begin.
-struct Node {
-  tagint id;
-  int64_t species;
-  Vector3 position;
-};
-struct Link {
-  tagint centre, neighbour;
-  Vector3 image;  // where the neighbour is seen
-};
-
-// Moves a list of records between all ranks and the first.
-class Funnel {
- public:
-  Funnel(size_t own, MPI_Comm world) : own_(static_cast<int>(own)), world_(world) {
-    int ranks;
-    MPI_Comm_size(world, &ranks);
-    counts_.resize(ranks);
-    starts_.resize(ranks + 1);
-    MPI_Gather(&own_, 1, MPI_INT, counts_.data(), 1, MPI_INT, 0, world);
-    std::partial_sum(counts_.begin(), counts_.end(), starts_.begin() + 1);
-  }
-
-  template <class T>
-  std::vector<T> gather(std::vector<T> &own) {
-    std::vector<T> all(starts_.back());
-    MPI_Datatype type = type_of<T>();
-    MPI_Gatherv(own.data(), own_, type, all.data(), counts_.data(), starts_.data(), type, 0,
-                world_);
-    MPI_Type_free(&type);
-    return all;
-  }
-
-  template <class T>
-  std::vector<T> scatter(std::vector<T> &all) {
-    std::vector<T> own(own_);
-    MPI_Datatype type = type_of<T>();
-    MPI_Scatterv(all.data(), counts_.data(), starts_.data(), type, own.data(), own_, type, 0,
-                 world_);
-    MPI_Type_free(&type);
-    return own;
-  }
-
- private:
-  int own_;
-  MPI_Comm world_;
-  std::vector<int> counts_, starts_;
-
-  template <class T>
-  static MPI_Datatype type_of() {
-    MPI_Datatype type;
-    MPI_Type_contiguous(sizeof(T), MPI_BYTE, &type);
-    MPI_Type_commit(&type);
-    return type;
-  }
-};
+// LAMMPS sizes its buffers before a run, so wider rows go in pieces.
+constexpr int COLUMNS_AT_ONCE = 64;
 
 Vector3 vector3(const double *x) { return {x[0], x[1], x[2]}; }
 
@@ -98,28 +43,13 @@ Vector3 shift_between(const Vector3 &atom, const Vector3 &image, const Domain &b
           std::round(inverse[1] * y + inverse[3] * z), std::round(inverse[2] * z)};
 }
 
-// Each atom is in it once, and periodic images are shifts. A link gives an edge in each direction.
-Graph whole_graph(const std::vector<Node> &nodes, const std::vector<Link> &links,
-                  const Domain &box) {
-  Graph graph;
-  std::unordered_map<tagint, int64_t> index;
-  for (const Node &node : nodes) index[node.id] = graph.add_atom(node.position, node.species);
-  for (const Link &link : links) {
-    const int64_t centre = index.at(link.centre), neighbour = index.at(link.neighbour);
-    const Vector3 shift = shift_between(graph.positions[neighbour], link.image, box);
-    graph.add_edge(centre, neighbour, shift);
-    graph.add_edge(neighbour, centre, {-shift[0], -shift[1], -shift[2]});
-  }
-  return graph;
-}
-
 }  // namespace
 
 PairFerrule::PairFerrule(LAMMPS *lmp) : Pair(lmp) {
   single_enable = restartinfo = 0;
   one_coeff = manybody_flag = no_virial_fdotr_compute = 1;
   centroidstressflag = CENTROID_NOTAVAIL;
-  comm_reverse = comm_reverse_off = SHARE_SIZE;
+  comm_forward = comm_reverse = comm_reverse_off = COLUMNS_AT_ONCE;
 }
 
 PairFerrule::~PairFerrule() {
@@ -177,10 +107,11 @@ void PairFerrule::init_style() {
   if (!atom->tag_enable) {
     error->all(FLERR, "pair_style ferrule needs atom IDs. Leave out atom_modify id no.");
   }
-  if (comm->nprocs > 1 && !potential->is_local() && comm->me == 0) {
-    error->warning(FLERR,
-                   "This potential reaches beyond an atom's own neighbours, so the first rank "
-                   "evaluates all atoms. More threads make it faster, but more ranks do not.");
+  if (comm->nprocs > 1 && !potential->needs_one_rank().empty()) {
+    error->all(FLERR,
+               "This potential cannot be split over ranks: {}. Run one rank, and set "
+               "FERRULE_THREADS to the number of cores.",
+               potential->needs_one_rank());
   }
   neighbor->add_request(this, NeighConst::REQ_FULL);
 }
@@ -199,74 +130,70 @@ void PairFerrule::compute(int eflag, int vflag) {
                "This potential gives the virial of the whole system, but not that of each atom. "
                "Use compute pressure, or leave pair and virial out of compute stress/atom.");
   }
-  shares.assign(atom->nlocal + atom->nghost, Share{});
-  const bool is_split = comm->nprocs > 1 && potential->is_local();
-  tally(is_split ? compute_on_each_rank() : compute_on_first_rank());
-}
-
-// A rank's graph has its own atoms, the edges that they are the centre of, and the ghosts at the
-// other ends. The ghosts' shares then go back to their owners.
-Matrix3 PairFerrule::compute_on_each_rank() {
-  Results results;
-  together([&] {
-    Graph graph;
-    std::vector<int> atoms;  // by node
-    std::vector<int64_t> nodes(shares.size(), -1);
-    const auto node_of = [&](int i) {
-      if (nodes[i] < 0) {
-        nodes[i] = graph.add_atom(vector3(atom->x[i]), species[atom->type[i]]);
-        atoms.push_back(i);
-      }
-      return nodes[i];
-    };
-    for (int i : own_atoms()) node_of(i);
-    for_each_edge([&](int i, int j) { graph.add_edge(nodes[i], node_of(j), {}); });
-    results = evaluate(graph);
-    for (size_t node = 0; node < atoms.size(); node++) {
-      shares[atoms[node]] = share_of(results, node);
-      if (atoms[node] >= atom->nlocal) shares[atoms[node]][ENERGY] = 0;  // its owner counts it
-    }
-  });
-  comm->reverse_comm(this);
-  return results.virial;
-}
-
-Matrix3 PairFerrule::compute_on_first_rank() {
-  const std::vector<int> atoms = own_atoms();
-  const tagint *ids = atom->tag;
-  std::vector<Node> nodes;
-  std::vector<Link> links;
-  for (int i : atoms) nodes.push_back({ids[i], species[atom->type[i]], vector3(atom->x[i])});
-  // One end decides for both, so that rounding at the cutoff leaves no edge without its reverse.
-  for_each_edge([&](int i, int j) {
-    const Vector3 image = vector3(atom->x[j]);
-    const bool decides = ids[i] == ids[j]
-                             ? shift_between(vector3(atom->x[i]), image, *domain) > Vector3{}
-                             : ids[i] < ids[j];
-    if (decides) links.push_back({ids[i], ids[j], image});
-  });
-  Funnel funnel(nodes.size(), world);
-  nodes = funnel.gather(nodes);
-  links = Funnel(links.size(), world).gather(links);
-
-  Results results;
-  std::vector<Share> all;
-  together([&] {
-    Graph graph = whole_graph(nodes, links, *domain);  // empty on the other ranks
-    results = evaluate(graph);
-    for (size_t node = 0; node < nodes.size(); node++) all.push_back(share_of(results, node));
-  });
-  const std::vector<Share> own = funnel.scatter(all);
-  for (size_t node = 0; node < atoms.size(); node++) shares[atoms[node]] = own[node];
-  return results.virial;
-}
-
-std::vector<int> PairFerrule::own_atoms() const {
-  std::vector<int> atoms;
+  atoms.clear();
   for (int i = 0; i < atom->nlocal; i++) {
     if (species[atom->type[i]] >= 0) atoms.push_back(i);
   }
-  return atoms;
+  own_count = atoms.size();
+  Results results;
+  together([&] {
+    const bool is_split = comm->nprocs > 1;
+    const Graph graph = is_split ? graph_with_halo() : whole_graph();
+    const auto answer = [](void *self, int32_t way, double *rows, int64_t width) noexcept {
+      static_cast<PairFerrule *>(self)->exchange(way, rows, width);
+      return 0;
+    };
+    const ferrule_halo halo = {"edge_index[1]", static_cast<int64_t>(own_count),
+                               static_cast<int64_t>(atoms.size() - own_count), answer, this};
+    results = potential->evaluate(graph, is_split ? &halo : nullptr, vflag_global, vflag_atom);
+  });
+  tally(results);
+}
+
+Graph PairFerrule::without_edges() const {
+  Graph graph;
+  const double *h = domain->h;
+  graph.cell = {Vector3{h[0], 0, 0}, Vector3{h[5], h[1], 0}, Vector3{h[4], h[3], h[2]}};
+  for (int i : atoms) graph.add_atom(vector3(atom->x[i]), species[atom->type[i]]);
+  return graph;
+}
+
+// On one rank every ghost is an image of an own atom.
+Graph PairFerrule::whole_graph() const {
+  Graph graph = without_edges();
+  const tagint *ids = atom->tag;
+  std::unordered_map<tagint, int64_t> nodes;
+  for (size_t node = 0; node < atoms.size(); node++) nodes[ids[atoms[node]]] = node;
+  // One end decides for both, so that rounding at the cutoff leaves no edge without its reverse.
+  for_each_edge([&](int i, int j) {
+    if (ids[i] > ids[j]) return;
+    const int64_t centre = nodes.at(ids[i]), neighbour = nodes.at(ids[j]);
+    const Vector3 shift = shift_between(graph.positions[neighbour], vector3(atom->x[j]), *domain);
+    if (centre == neighbour && shift < Vector3{}) return;
+    graph.add_edge(centre, neighbour, shift);
+    graph.add_edge(neighbour, centre, {-shift[0], -shift[1], -shift[2]});
+  });
+  return graph;
+}
+
+// The halo is the ghosts that an edge ends at. The model sees each where its owner has it.
+Graph PairFerrule::graph_with_halo() {
+  Graph graph = without_edges();
+  begin_piece(3);
+  for (int i : atoms) std::copy_n(atom->x[i], 3, piece_of(i));
+  comm->forward_comm(this);
+
+  std::vector<int64_t> nodes(atom->nlocal + atom->nghost, -1);
+  for (size_t node = 0; node < atoms.size(); node++) nodes[atoms[node]] = node;
+  for_each_edge([&](int i, int j) {
+    if (nodes[j] < 0) {
+      nodes[j] = atoms.size();
+      atoms.push_back(j);
+    }
+    const Vector3 shift = shift_between(vector3(piece_of(j)), vector3(atom->x[j]), *domain);
+    graph.add_edge(nodes[i], nodes[j], shift);
+  });
+  return graph;
 }
 
 template <class Visit>
@@ -284,59 +211,86 @@ void PairFerrule::for_each_edge(Visit visit) const {
   }
 }
 
-Results PairFerrule::evaluate(Graph &graph) const {
-  const double *h = domain->h;
-  graph.cell = {Vector3{h[0], 0, 0}, Vector3{h[5], h[1], 0}, Vector3{h[4], h[3], h[2]}};
-  return potential->evaluate(graph, vflag_global, vflag_atom);
-}
-
-PairFerrule::Share PairFerrule::share_of(const Results &results, size_t node) {
-  Share share = {results.energies[node]};
-  const auto own_virial = in_lammps_order(results.atomic_virials[node]);
-  std::copy_n(results.forces[node].begin(), 3, &share[FORCE]);
-  std::copy_n(own_virial.begin(), 6, &share[VIRIAL]);
-  return share;
-}
-
-void PairFerrule::tally(const Matrix3 &own_virial) {
-  for (int i = 0; i < atom->nlocal; i++) {
-    const Share &share = shares[i];
-    for (int k = 0; k < 3; k++) atom->f[i][k] += energy_unit * share[FORCE + k];
-    if (eflag_global) eng_vdwl += energy_unit * share[ENERGY];
-    if (eflag_atom) eatom[i] += energy_unit * share[ENERGY];
+void PairFerrule::tally(const Results &results) {
+  for (size_t node = 0; node < own_count; node++) {
+    const int i = atoms[node];
+    for (int k = 0; k < 3; k++) atom->f[i][k] += energy_unit * results.forces[node][k];
+    if (eflag_global) eng_vdwl += energy_unit * results.energies[node];
+    if (eflag_atom) eatom[i] += energy_unit * results.energies[node];
     if (!vflag_atom) continue;
-    for (int k = 0; k < 6; k++) vatom[i][k] += energy_unit * share[VIRIAL + k];
+    const auto ordered = in_lammps_order(results.atomic_virials[node]);
+    for (int k = 0; k < 6; k++) vatom[i][k] += energy_unit * ordered[k];
   }
   if (!vflag_global) return;
-  const auto ordered = in_lammps_order(own_virial);
+  const auto ordered = in_lammps_order(results.virial);
   for (int k = 0; k < 6; k++) virial[k] += energy_unit * ordered[k];
 }
 
-int PairFerrule::pack_reverse_comm(int count, int first, double *buffer) {
-  for (int k = 0; k < count; k++) {
-    std::copy_n(shares[first + k].begin(), SHARE_SIZE, buffer + k * SHARE_SIZE);
-  }
-  return count * SHARE_SIZE;
+// ---- The halo's exchange ----
+
+void PairFerrule::begin_piece(int64_t width) {
+  piece_width = static_cast<int>(std::min<int64_t>(width, COLUMNS_AT_ONCE));
+  piece.assign(static_cast<size_t>(atom->nlocal + atom->nghost) * piece_width, 0);
 }
 
-void PairFerrule::unpack_reverse_comm(int count, int *atoms, double *buffer) {
+void PairFerrule::exchange(int32_t way, double *rows, int64_t width) {
+  if (way == FERRULE_EXCHANGE_SUM) {
+    MPI_Allreduce(MPI_IN_PLACE, rows, static_cast<int>(width), MPI_DOUBLE, MPI_SUM, world);
+    return;
+  }
+  const bool is_forward = way == FERRULE_EXCHANGE_FORWARD;
+  const size_t given = is_forward ? own_count : atoms.size();
+  const size_t first = is_forward ? own_count : 0, end = is_forward ? atoms.size() : own_count;
+  for (int64_t column = 0; column < width; column += COLUMNS_AT_ONCE) {
+    begin_piece(width - column);
+    for (size_t node = 0; node < given; node++) {
+      std::copy_n(rows + node * width + column, piece_width, piece_of(atoms[node]));
+    }
+    is_forward ? comm->forward_comm(this) : comm->reverse_comm(this);
+    for (size_t node = first; node < end; node++) {
+      std::copy_n(piece_of(atoms[node]), piece_width, rows + node * width + column);
+    }
+  }
+}
+
+int PairFerrule::pack_forward_comm(int count, int *sent, double *buffer, int, int *) {
+  for (int k = 0; k < count; k++) buffer = std::copy_n(piece_of(sent[k]), piece_width, buffer);
+  return count * piece_width;
+}
+
+void PairFerrule::unpack_forward_comm(int count, int first, double *buffer) {
+  std::copy_n(buffer, count * piece_width, piece_of(first));
+}
+
+int PairFerrule::pack_reverse_comm(int count, int first, double *buffer) {
+  std::copy_n(piece_of(first), count * piece_width, buffer);
+  return count * piece_width;
+}
+
+void PairFerrule::unpack_reverse_comm(int count, int *owners, double *buffer) {
   for (int k = 0; k < count; k++) {
-    for (double &value : shares[atoms[k]]) value += *buffer++;
+    double *row = piece_of(owners[k]);
+    for (int column = 0; column < piece_width; column++) row[column] += *buffer++;
   }
 }
 
 // Every rank calls this. If `work` throws on any, all stop with that rank's message.
 void PairFerrule::together(const std::function<void()> &work) {
   std::string message;
-  int own = comm->nprocs, failed;
+  const int ranks = comm->nprocs, none = 2 * ranks;
+  int own = none, failed;
   try {
     work();
-  } catch (const std::exception &failure) {
+  } catch (const ferrule::Error &failure) {
     message = failure.what();
-    own = comm->me;
+    const bool is_echo = message.find("failed on another rank") != std::string::npos;
+    own = comm->me + ranks * is_echo;
+  } catch (const std::exception &failure) {  // The others may be waiting in an exchange.
+    error->one(FLERR, "pair_style ferrule: {}", failure.what());
   }
   MPI_Allreduce(&own, &failed, 1, MPI_INT, MPI_MIN, world);
-  if (failed == comm->nprocs) return;
+  if (failed == none) return;
+  failed %= ranks;
   int size = static_cast<int>(message.size());
   MPI_Bcast(&size, 1, MPI_INT, failed, world);
   message.resize(size);

@@ -28,29 +28,33 @@ class PairFerrule : public Pair {
   double init_one(int first_type, int second_type) override;
   void compute(int eflag, int vflag) override;
 
+  int pack_forward_comm(int count, int *sent, double *buffer, int, int *) override;
+  void unpack_forward_comm(int count, int first, double *buffer) override;
   int pack_reverse_comm(int count, int first, double *buffer) override;
-  void unpack_reverse_comm(int count, int *atoms, double *buffer) override;
+  void unpack_reverse_comm(int count, int *owners, double *buffer) override;
 
  private:
-  // An atom's energy, force and virial, one after another.
-  enum { ENERGY = 0, FORCE = 1, VIRIAL = 4, SHARE_SIZE = 10 };
-  using Share = std::array<double, SHARE_SIZE>;
-
   std::unique_ptr<ferrule::Potential> potential;
   std::vector<int64_t> species;  // by LAMMPS's type; negative for NULL
   double energy_unit = 1;        // one eV in the run's units
-  std::vector<Share> shares;     // by LAMMPS's index, ghosts included
 
-  // The two ways to fill `shares`. Each returns this rank's part of the virial.
-  ferrule::Matrix3 compute_on_each_rank();
-  ferrule::Matrix3 compute_on_first_rank();
+  // LAMMPS's index of each node of the graph: first the own atoms, and then the halo.
+  std::vector<int> atoms;
+  size_t own_count = 0;
+  // The columns that are being exchanged, with a row for each atom and ghost.
+  std::vector<double> piece;
+  int piece_width = 0;
 
-  std::vector<int> own_atoms() const;
+  ferrule::Graph without_edges() const;
+  ferrule::Graph whole_graph() const;
+  ferrule::Graph graph_with_halo();
   template <class Visit>
   void for_each_edge(Visit visit) const;
-  ferrule::Results evaluate(ferrule::Graph &graph) const;
-  static Share share_of(const ferrule::Results &results, size_t node);
-  void tally(const ferrule::Matrix3 &own_virial);
+  void tally(const ferrule::Results &results);
+
+  void begin_piece(int64_t width);
+  double *piece_of(size_t i) { return piece.data() + i * piece_width; }
+  void exchange(int32_t way, double *rows, int64_t width);
   void together(const std::function<void()> &work);
 };
 

@@ -10,8 +10,6 @@ from ase.neighborlist import neighbor_list
 
 import ferrule
 from ferrule._cli import main
-from ferrule._potentials import convention, trials
-from ferrule._potentials.modules import Differentiated, Potential
 from ferrule.ase import FerruleCalculator
 from potentials import toy
 
@@ -49,38 +47,6 @@ def test_stated_units_are_converted_and_assumed_ones_are_named(tmp_path, capsys)
     atoms.set_cell(atoms.cell * bohr, scale_atoms=True)
     forces = FerruleCalculator(tmp_path / "own.fpef").get_forces(atoms)
     np.testing.assert_allclose(forces, expected.forces / bohr, atol=1e-12)
-
-
-class Coupled(torch.nn.Module):
-    """A local potential with one more term."""
-
-    def __init__(self, term):
-        super().__init__()
-        self.local, self.term = toy.Energies(1), term
-
-    def forward(self, vectors, edges, types):
-        energies = self.local(vectors, edges, types)
-        return energies + self.term(energies, vectors, edges)
-
-
-def at_neighbours(energies, values, edges):
-    return torch.zeros_like(energies).index_add(0, edges[1], values)
-
-
-TERMS = {
-    "none": lambda energies, vectors, edges: 0,
-    "a mean": lambda energies, vectors, edges: energies.mean(),
-    "the count of atoms": lambda energies, vectors, edges: 1 / len(energies),
-    "a link below rounding": lambda e, v, edges: 1e-30 * at_neighbours(e, v[:, :1], edges),
-    "a link behind a mask": lambda e, v, edges: at_neighbours(e, v[:, :1].nan_to_num(), edges),
-}
-
-
-@pytest.mark.parametrize("term", TERMS)
-def test_only_a_strictly_local_model_is_found_local(term):
-    core = Differentiated(Coupled(TERMS[term]), torch.zeros((), dtype=torch.float64))
-    potential, cluster = Potential(core, 1.0, 1.0), convention.cluster(toy.CUTOFF, 3)
-    assert trials.is_local(potential, cluster, trials.run(potential, cluster)) == (term == "none")
 
 
 def refusal(capsys, model, *options):

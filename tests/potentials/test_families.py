@@ -122,7 +122,7 @@ def test_a_graph_without_metadata_is_described_by_hand(
     energies, forces, virial = np.load(folder / "outputs.npz").values()
     stress = -virial[0] / shared_crystal.get_volume()
     assert_makers(shared_crystal, dict(energy=energies.sum(), forces=forces, stress=stress), 1e-5)
-    assert (calculator.model.engine, calculator.model.metadata("is_local")) == ("native", b"1")
+    assert (calculator.model.engine, calculator.model.metadata("needs_one_rank")) == ("native", b"")
     assert calculator.get_potential_energy(Atoms("He")) == pytest.approx(-1.1)
 
 
@@ -138,17 +138,17 @@ def test_an_exported_program_with_a_dict_is_taken(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "is_local", "tolerance"),
+    ("name", "tolerance"),
     [
-        ("nequip_molecule", b"1", 1e-5),
-        ("nequip_water", b"0", 1e-12),
-        ("allegro_water", b"1", 1e-12),
-        ("mace_copper", b"1", 1e-12),
-        ("mace_water", b"0", 1e-12),
+        ("nequip_molecule", 1e-5),
+        ("nequip_water", 1e-12),
+        ("allegro_water", 1e-12),
+        ("mace_copper", 1e-12),
+        ("mace_water", 1e-12),
     ],
 )
 def test_a_file_for_cp2k_keeps_its_results(
-    shared_models, forbid_compiling, tmp_path, name, is_local, tolerance
+    shared_models, forbid_compiling, tmp_path, name, tolerance
 ):
     folder, bundle = shared_models / name, tmp_path / "model.fpef"
     assert main(["potential", str(folder / "model.pt"), "-o", str(bundle)]) == 0
@@ -157,7 +157,7 @@ def test_a_file_for_cp2k_keeps_its_results(
     found = model(dict(np.load(folder / "inputs.npz")))
     for key, expected in np.load(folder / "outputs.npz").items():
         assert_close(found[key].reshape(expected.shape), expected, tolerance)
-    assert model.metadata("is_local") == is_local
+    assert model.metadata("needs_one_rank") == b""
 
 
 @pytest.fixture(scope="module")

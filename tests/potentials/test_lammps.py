@@ -4,9 +4,11 @@ import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Dict
 
 import numpy as np
 import pytest
+import torch
 from ase.calculators.lj import LennardJones
 
 from ferrule._cli import main
@@ -103,9 +105,8 @@ CASES = [
 @pytest.mark.parametrize(("name", "layers", "ranks"), CASES)
 def test_energies_forces_and_virials_are_torchs(lammps, toy_bundle, name, layers, ranks):
     atoms = toy.SYSTEMS[name]()
-    done = lammps.run(system(atoms) + pair(toy_bundle(layers)) + REPORT, ranks)
+    lammps.run(system(atoms) + pair(toy_bundle(layers)) + REPORT, ranks)
     lammps.assert_reported(atoms, toy.expected(atoms, layers))
-    assert ("the first rank evaluates all atoms" in done.stdout) == (layers > 1 and ranks > 1)
 
 
 @slow
@@ -263,6 +264,20 @@ def test_a_family_without_a_virial_for_each_atom_says_so(lammps):
     model = toy.save(toy.AsNequip(1), lammps.folder / "model.pt")
     message = lammps.error(system(toy.rattled()) + pair(model) + REPORT, 2)
     assert "but not that of each atom" in message
+
+
+class WithLargest(toy.AsSevenNet):
+    def forward(self, data: Dict[str, torch.Tensor]) -> Dict[str, torch.Tensor]:
+        energies = self.energies(data["edge_vec"], data["edge_index"], data["x"])
+        return {"atomic_energy": energies / energies.abs().max()}
+
+
+@slow
+def test_a_potential_that_cannot_be_split_runs_on_one_rank_alone(lammps):
+    model = toy.save(WithLargest(1), lammps.folder / "model.pt")
+    script = system(toy.rattled()) + pair(model) + "run 0"
+    assert "on the native engine" in lammps.run(script).stdout
+    assert "cannot be split over ranks: it has a reduce" in lammps.error(script, 2)
 
 
 @slow

@@ -54,3 +54,5 @@ def _write(source: Source, request: Request, output: str) -> None:
             f"no bundle can be made, since the native engine refuses it: {obstacle}. Give the file "
             "as it is to pair_coeff or FerruleCalculator, which then run it on the torch engine.",
         )
+    if conversion.needs_one_rank:
+        print(f"It will run on one rank only, since {conversion.needs_one_rank}.")

@@ -13,6 +13,8 @@ from ferrule._formats import bundle
 Call = Dict[str, np.ndarray]
 
 INPUTS = ("pos", "edge_index", "edge_cell_shift", "cell", "atom_types")
+#: A rank has the edges that its own atoms are the centre of.
+HALO = "edge_index[1]"
 
 #: The metadata that only a converted potential has. The pair style of LAMMPS reads it too.
 _VERSION_KEY, _VERSION = "potential_version", "1"
@@ -39,13 +41,12 @@ def cluster(cutoff: float, species: int, atoms: int = 7) -> Call:
 
 
 def metadata(
-    family: str, cutoff: float, elements: Sequence[str], results: Iterable[str], is_local: bool
+    family: str, cutoff: float, elements: Sequence[str], results: Iterable[str]
 ) -> dict[str, str]:
     return {
         _VERSION_KEY: _VERSION,
         "family": family,
         "results": " ".join(results),
-        "is_local": str(int(is_local)),
         "energy_unit": "eV",
         "length_unit": "angstrom",
         # NequIP's names, which CP2K reads. The kinds are those of the arrays, not of the weights.

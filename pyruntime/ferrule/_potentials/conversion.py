@@ -37,11 +37,13 @@ class Conversion:
         potential: Any = Potential(adapted.core, in_ev, in_angstrom)
         potential = potential if self._is_graph else jit.script(potential.eval())
         results = trials.checked_results(potential, self._cluster, self.family)
-        self.is_local = trials.is_local(potential, self._cluster, results)
-        self._metadata = convention.metadata(
-            self.family, self.cutoff, self.elements, results, self.is_local
-        )
+        self._metadata = convention.metadata(self.family, self.cutoff, self.elements, results)
+        #: Why its calls cannot be split over ranks, once `write_bundle` has found that.
+        self.needs_one_rank = ""
         self._model = _exported(potential, self._cluster) if self._is_graph else potential
+
+    def _stated(self) -> dict[str, str]:
+        return {**self._metadata, "needs_one_rank": self.needs_one_rank}
 
     def summary(self) -> str:
         names = self.elements if len(self.elements) <= 12 else [*self.elements[:10], "..."]
@@ -59,8 +61,12 @@ class Conversion:
 
     def write_bundle(self, path: str) -> str:
         """Returns why the native engine refuses the potential, or "" once it is written."""
+        self.needs_one_rank = self._compile(path, convention.HALO)
+        return self.needs_one_rank and self._compile(path)
+
+    def _compile(self, path: str, halo: str | None = None) -> str:
         try:
-            bundles.compile(self._model, self._cluster, path, metadata=self._metadata)
+            bundles.compile(self._model, self._cluster, path, metadata=self._stated(), halo=halo)
         except Error as error:
             if error.status != Status.ENGINE:
                 raise
@@ -72,7 +78,7 @@ class Conversion:
         return ""
 
     def write_for_torch(self, path: str) -> None:
-        metadata = {key: value.encode() for key, value in self._metadata.items()}
+        metadata = {key: value.encode() for key, value in self._stated().items()}
         if self._is_graph:
             content = programs.serialise_program(self._model, metadata)
         else:

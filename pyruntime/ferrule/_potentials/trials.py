@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from ferrule._base.errors import Error, Status, describe
-from ferrule._potentials import convention
 from ferrule._potentials.convention import Call
 from ferrule._torch import jit
 
@@ -44,42 +43,3 @@ def checked_results(potential: Any, cluster: Call, family: str) -> Call:
 def has_total(energies: Any, total: Any) -> bool:
     """Whether an adapter's energies of atoms add up to the maker's total. Both are tensors."""
     return bool(abs(energies.sum() - total) <= 1e-5 * energies.abs().sum())
-
-
-def is_local(potential: Any, cluster: Call, results: Call) -> bool:
-    """Whether an atom's energy depends only on the edges that it is the centre of.
-
-    A host may then give a rank its own atoms' edges alone. Any doubt means no.
-    """
-    energies = results["atomic_energy"]
-    try:
-        return (
-            # A NaN shows a link however weak it is, and a number shows one that a mask guards.
-            _moves_first_atom_alone(potential, cluster, energies, np.nan)
-            and _moves_first_atom_alone(potential, cluster, energies, 0.01)
-            and _needs_nothing_else(potential, cluster, energies)
-        )
-    except (RuntimeError, IndexError, torch.jit.Error):
-        return False
-
-
-def _moves_first_atom_alone(potential: Any, cluster: Call, energies: Any, shift: float) -> bool:
-    shifts = cluster["edge_cell_shift"].copy()
-    shifts[cluster["edge_index"][0] == 0] = shift
-    moved = run(potential, {**cluster, "edge_cell_shift": shifts})["atomic_energy"] != energies
-    return bool(moved[0].all() and not moved[1:].any())
-
-
-def _needs_nothing_else(potential: Any, cluster: Call, energies: Any) -> bool:
-    """The first atom keeps its energy without the others' edges, and among more atoms."""
-    own = cluster["edge_index"][0] == 0
-    star = convention.call(
-        np.concatenate([cluster["pos"], -cluster["pos"]]),
-        cluster["edge_index"][:, own],
-        cluster["edge_cell_shift"][own],
-        2 * cluster["cell"],
-        np.tile(cluster["atom_types"], 2),
-    )
-    alone = run(potential, star)
-    change = abs(alone["atomic_energy"][0, 0] - energies[0, 0])
-    return bool(change <= 1e-5 * np.abs(energies).max() and np.isfinite(alone["forces"]).all())

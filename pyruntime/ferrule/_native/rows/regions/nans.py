@@ -31,6 +31,8 @@ _MOST_TERMS_TOLD_APART = 1 << 16
 #: Their result is finite just if all operands are.
 _HANDING_ON = frozenset(["add", "sub", "neg", "mul", "multiply_add", "abs", "silu", "sin", "cos"])
 _KEEPING_NAN = _HANDING_ON | {"div", "sqrt", "exp", "log", "tanh", "sigmoid", "relu", "softplus"}
+#: Their result is finite if the operand is.
+_BOUNDED = frozenset(["tanh", "sigmoid", "relu", "softplus"])
 
 
 def is_finite(constant: Node) -> bool:
@@ -43,6 +45,8 @@ class _Sets:
         self._members: list[frozenset[int]] = [frozenset()]
         self._numbers = {self._members[0]: 0}
         self._sums: dict[frozenset[int], int] = {}
+        #: For a bounded function's element, a set that makes it needless.
+        self._covers: dict[int, frozenset[int]] = {}
 
     def _number(self, members: frozenset[int]) -> int:
         if members not in self._numbers:
@@ -62,6 +66,14 @@ class _Sets:
         numbers = [self._number(frozenset([e])) if e > ONE else 0 for e in distinct.tolist()]
         return np.array(numbers, np.int64)[places].reshape(elements.shape)
 
+    def cover(self, elements: np.ndarray, sets: SetNumbers) -> None:
+        pairs = zip(elements.ravel().tolist(), sets.ravel().tolist())
+        self._covers.update((element, self._members[each]) for element, each in pairs)
+
+    def _joined(self, sets: set[int]) -> frozenset[int]:
+        whole: frozenset[int] = frozenset().union(*(self._members[each] for each in sets))
+        return frozenset(e for e in whole if e not in self._covers or not self._covers[e] <= whole)
+
     def elements(self, sets: SetNumbers) -> np.ndarray:
         distinct, places = np.unique(sets.ravel(), return_inverse=True)
         found = self._summed([self._members[each] for each in distinct])
@@ -75,10 +87,7 @@ class _Sets:
             rows = np.ascontiguousarray(sets[is_mixed])
             whole_rows = rows.view(f"V{rows[0].nbytes}").ravel()
             _, firsts, places = np.unique(whole_rows, return_index=True, return_inverse=True)
-            unions = [
-                frozenset().union(*(self._members[each] for each in set(row)))
-                for row in rows[firsts].tolist()
-            ]
+            unions = [self._joined(set(row)) for row in rows[firsts].tolist()]
             large = [each for each in unions if len(each) > _LARGEST_SET]
             small = {each: frozenset([e]) for each, e in zip(large, self._summed(large))}
             result[is_mixed] = np.array([self._number(small.get(u, u)) for u in unions])[places]
@@ -146,6 +155,8 @@ class Watched:
             hands_on = (elements_of(values[1]) == ONE).all() and not origins[1].any()
             if not hands_on:
                 spoilers.append(sets.of(terms.zero_over(values[1], values[0] == 0)))
+        elif function in _BOUNDED:
+            sets.cover(elements_of(result), origins[0])
         if hands_on:
             return self._new(result, sets.union(*origins), sets.union(*spoilers))
         return self._origin(result, sets.union(*spoilers))

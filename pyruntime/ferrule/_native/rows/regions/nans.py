@@ -13,7 +13,7 @@ from typing import Sequence
 
 import numpy as np
 
-from ferrule._native.ir import Node, facts
+from ferrule._native.ir import Node, facts, families
 from ferrule._native.ir import primitives as p
 from ferrule._native.rows.numbering import Layer, row_shape
 from ferrule._native.rows.regions.arithmetic import Terms, Values, elements_of
@@ -28,6 +28,8 @@ SetNumbers = np.ndarray
 _LARGEST_SET = 8
 #: In a larger product the kept terms spoil a sum too, which turns an infinity into NaN.
 _MOST_TERMS_TOLD_APART = 1 << 16
+#: A wider row from another rank comes out of a layer, and counts as one.
+_MOST_COLUMNS_TOLD_APART = 16
 #: Their result is finite just if all operands are.
 _HANDING_ON = frozenset(["add", "sub", "neg", "mul", "multiply_add", "abs", "silu", "sin", "cos"])
 _KEEPING_NAN = _HANDING_ON | {"div", "sqrt", "exp", "log", "tanh", "sigmoid", "relu", "softplus"}
@@ -202,6 +204,10 @@ class Watched:
         values = self._terms.read(array, index)
         if not source.is_real or (source.is_constant and is_finite(source)):
             return self._new(values)
+        while source.op in families.VIEWS:
+            source = source.inputs[0]
+        if source.op == "exchange" and values.size > _MOST_COLUMNS_TOLD_APART:
+            return self._new(values, self._sets.along_last(self._sets.of(elements_of(values))))
         return self._origin(values)
 
     def write(self, array: Array, x: Places) -> None:

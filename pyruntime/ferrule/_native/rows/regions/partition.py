@@ -12,12 +12,13 @@ from ferrule._native.ir import primitives as p
 from ferrule._native.ir.rewrite import Replacements, remake, replay
 from ferrule._native.rows.numbering import can_number, has_valid_index, row_shape
 from ferrule._native.rows.regions.builder import RegionBuilder
-from ferrule._native.rows.regions.domains import Domains
+from ferrule._native.rows.regions.domains import Domains, target_of
 from ferrule._native.rows.regions.factors import by_factors
 
 #: Limits for one row: the elements of an array, and the terms of a product whose factors both vary.
 #: Beyond them a row is wide enough for the tensor executor.
 _MAX_ARRAY, _MAX_TERMS = 1 << 17, 1 << 16
+_NARROW_ROW = 32
 _VIEWS = families.VIEWS | families.MARKS
 
 
@@ -73,6 +74,42 @@ def kind_of_stage(stage: int) -> str:
     return REALS[1 - stage % 2]
 
 
+def _repeated(stages: _Stages, domains: Domains) -> set[Node]:
+    """The work on edges that each region does for itself. Exchanges cut a network into a region
+    for each layer, between which its wide values would otherwise be stored for all edges."""
+    edges = {domains.places[link.inputs[1]][0] for link in domains.links}
+    edges -= {domains.places.get(target_of(link), (None,))[0] for link in domains.links}
+    sources: dict[Node, set[int]] = {}
+    for node, stage in stages.of.items():
+        if domains.places[node][0] in edges:
+            alike = (x for x in node.inputs if x in sources and stages.of[x] % 2 == stage % 2)
+            sources[node] = {stage}.union(*(sources[x] for x in alike))
+    # What has gone through more layers would cost more and more to repeat.
+    return {
+        node
+        for node, own in sources.items()
+        if len(own) <= (2 if _row_size(node.shape) > _NARROW_ROW else 1)
+    }
+
+
+def _members(
+    program: Program, stages: _Stages, repeated: set[Node]
+) -> tuple[dict[int, list[Node]], set[Node]]:
+    """The nodes of each stage's region, and all that are read from outside their own."""
+    members: dict[int, set[Node]] = collections.defaultdict(set)
+    leaving = {*program.roots, *(each for node in stages.after for each in node.inputs)}
+    readers: dict[Node, set[int]] = collections.defaultdict(set)
+    for node, stage in reversed(list(stages.of.items())):
+        regions = {s for s in readers[node] if s % 2 == stage % 2} if node in repeated else {stage}
+        if readers[node] - regions:
+            leaving.add(node)
+        for region in regions | ({stage} if node in leaving else set()):
+            members[region].add(node)
+            for each in node.inputs:
+                readers[each].add(region)
+    return {s: sorted(own, key=lambda node: node.number) for s, own in members.items()}, leaving
+
+
 def _factored(node: Node, domains: Domains) -> Node | None:
     """Only a region gains from zeros."""
     is_product = node.op == "contract" and not node.is_constant
@@ -92,20 +129,17 @@ def partition(program: Program, data: Data) -> Program:
         return partition(program.rewritten(rule), data)
     # A region's sizes must be known before it starts.
     stages = _Stages(nodes, set(in_order(program.measures.values())), domains)
-    members: dict[int, list[Node]] = collections.defaultdict(list)
-    for node, stage in stages.of.items():
-        members[stage].append(node)
-    leaving = {
-        each for node in nodes for each in node.inputs if stages.of.get(node) != stages.of.get(each)
-    }
-    leaving.update(program.roots)
+    is_split = any(node.op == "exchange" for node in nodes)
+    repeated = _repeated(stages, domains) if is_split else set()
+    members, leaving = _members(program, stages, repeated)
     truncated = {node.inputs[0] for node in nodes if node.op == "cast" and node.dtype == "int64"}
 
     new: Replacements = {}
     for stage, own in sorted(members.items()):
         replay([node for node, after in stages.after.items() if after < stage], new)
+        results = {node for node in own if node in leaving and stages.of[node] == stage}
         builder = RegionBuilder(
-            own, stages.free, leaving, truncated, kind_of_stage(stage), domains, new
+            own, stages.free, results, truncated, kind_of_stage(stage), domains, new
         )
         new.update(builder.build(data))
     replay(stages.after, new)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <string>
 #include <unordered_map>
 
@@ -29,6 +30,63 @@ constexpr double KCAL_PER_MOLE_IN_EV = 6.02214076e23 * 1.602176634e-19 / 4184;
 // LAMMPS sizes its buffers before a run, so wider rows go in pieces.
 constexpr int COLUMNS_AT_ONCE = 64;
 
+// What a rank tells the first one of its own atoms, and of the pairs that they begin.
+struct Node {
+  tagint id;
+  int64_t species;
+  Vector3 position;
+};
+struct Link {
+  tagint centre, neighbour;
+  Vector3 image;  // where the neighbour is seen
+};
+
+// Moves a list of records between all ranks and the first.
+class Funnel {
+ public:
+  Funnel(size_t own, MPI_Comm world) : own_(static_cast<int>(own)), world_(world) {
+    int ranks;
+    MPI_Comm_size(world, &ranks);
+    counts_.resize(ranks);
+    starts_.resize(ranks + 1);
+    MPI_Gather(&own_, 1, MPI_INT, counts_.data(), 1, MPI_INT, 0, world);
+    std::partial_sum(counts_.begin(), counts_.end(), starts_.begin() + 1);
+  }
+
+  template <class T>
+  std::vector<T> gather(std::vector<T> &own) {
+    std::vector<T> all(starts_.back());
+    MPI_Datatype type = type_of<T>();
+    MPI_Gatherv(own.data(), own_, type, all.data(), counts_.data(), starts_.data(), type, 0,
+                world_);
+    MPI_Type_free(&type);
+    return all;
+  }
+
+  template <class T>
+  std::vector<T> scatter(std::vector<T> &all) {
+    std::vector<T> own(own_);
+    MPI_Datatype type = type_of<T>();
+    MPI_Scatterv(all.data(), counts_.data(), starts_.data(), type, own.data(), own_, type, 0,
+                 world_);
+    MPI_Type_free(&type);
+    return own;
+  }
+
+ private:
+  int own_;
+  MPI_Comm world_;
+  std::vector<int> counts_, starts_;
+
+  template <class T>
+  static MPI_Datatype type_of() {
+    MPI_Datatype type;
+    MPI_Type_contiguous(sizeof(T), MPI_BYTE, &type);
+    MPI_Type_commit(&type);
+    return type;
+  }
+};
+
 Vector3 vector3(const double *x) { return {x[0], x[1], x[2]}; }
 
 std::array<double, 6> in_lammps_order(const Matrix3 &m) {
@@ -41,6 +99,31 @@ Vector3 shift_between(const Vector3 &atom, const Vector3 &image, const Domain &b
   const double *inverse = box.h_inv;
   return {std::round(inverse[0] * x + inverse[5] * y + inverse[4] * z),
           std::round(inverse[1] * y + inverse[3] * z), std::round(inverse[2] * z)};
+}
+
+Graph empty_graph(const Domain &box) {
+  Graph graph;
+  const double *h = box.h;
+  graph.cell = {Vector3{h[0], 0, 0}, Vector3{h[5], h[1], 0}, Vector3{h[4], h[3], h[2]}};
+  return graph;
+}
+
+// Each atom is in it once, and periodic images are shifts. A link gives an edge in each direction.
+Graph whole_graph(const std::vector<Node> &nodes, const std::vector<Link> &links,
+                  const Domain &box) {
+  Graph graph = empty_graph(box);
+  std::unordered_map<tagint, int64_t> index;
+  for (const Node &node : nodes) {
+    index[node.id] = graph.species.size();
+    graph.add_atom(node.position, node.species);
+  }
+  for (const Link &link : links) {
+    const int64_t centre = index.at(link.centre), neighbour = index.at(link.neighbour);
+    const Vector3 shift = shift_between(graph.positions[neighbour], link.image, box);
+    graph.add_edge(centre, neighbour, shift);
+    graph.add_edge(neighbour, centre, {-shift[0], -shift[1], -shift[2]});
+  }
+  return graph;
 }
 
 }  // namespace
@@ -107,11 +190,13 @@ void PairFerrule::init_style() {
   if (!atom->tag_enable) {
     error->all(FLERR, "pair_style ferrule needs atom IDs. Leave out atom_modify id no.");
   }
-  if (comm->nprocs > 1 && !potential->needs_one_rank().empty()) {
-    error->all(FLERR,
-               "This potential cannot be split over ranks: {}. Run one rank, and set "
-               "FERRULE_THREADS to the number of cores.",
-               potential->needs_one_rank());
+  const std::string obstacle = potential->needs_one_rank();
+  is_split = comm->nprocs > 1 && obstacle.empty();
+  if (comm->nprocs > 1 && !is_split && comm->me == 0) {
+    error->warning(FLERR,
+                   "This potential cannot be split over ranks, since {}. So the first rank "
+                   "evaluates all atoms. More threads make it faster, but more ranks do not.",
+                   obstacle);
   }
   neighbor->add_request(this, NeighConst::REQ_FULL);
 }
@@ -135,50 +220,56 @@ void PairFerrule::compute(int eflag, int vflag) {
     if (species[atom->type[i]] >= 0) atoms.push_back(i);
   }
   own_count = atoms.size();
+  tally(is_split ? evaluate_on_each_rank() : evaluate_on_first_rank());
+}
+
+Results PairFerrule::evaluate_on_each_rank() {
+  const auto answer = [](void *self, int32_t way, double *rows, int64_t width) noexcept {
+    static_cast<PairFerrule *>(self)->exchange(way, rows, width);
+    return 0;
+  };
   Results results;
   together([&] {
-    const bool is_split = comm->nprocs > 1;
-    const Graph graph = is_split ? graph_with_halo() : whole_graph();
-    const auto answer = [](void *self, int32_t way, double *rows, int64_t width) noexcept {
-      static_cast<PairFerrule *>(self)->exchange(way, rows, width);
-      return 0;
-    };
+    const Graph graph = graph_with_halo();
     const ferrule_halo halo = {"edge_index[1]", static_cast<int64_t>(own_count),
                                static_cast<int64_t>(atoms.size() - own_count), answer, this};
-    results = potential->evaluate(graph, is_split ? &halo : nullptr, vflag_global, vflag_atom);
+    results = potential->evaluate(graph, &halo, vflag_global, vflag_atom);
   });
-  tally(results);
+  return results;
 }
 
-Graph PairFerrule::without_edges() const {
-  Graph graph;
-  const double *h = domain->h;
-  graph.cell = {Vector3{h[0], 0, 0}, Vector3{h[5], h[1], 0}, Vector3{h[4], h[3], h[2]}};
-  for (int i : atoms) graph.add_atom(vector3(atom->x[i]), species[atom->type[i]]);
-  return graph;
-}
-
-// On one rank every ghost is an image of an own atom.
-Graph PairFerrule::whole_graph() const {
-  Graph graph = without_edges();
+Results PairFerrule::evaluate_on_first_rank() {
   const tagint *ids = atom->tag;
-  std::unordered_map<tagint, int64_t> nodes;
-  for (size_t node = 0; node < atoms.size(); node++) nodes[ids[atoms[node]]] = node;
+  std::vector<Node> nodes;
+  std::vector<Link> links;
+  for (int i : atoms) nodes.push_back({ids[i], species[atom->type[i]], vector3(atom->x[i])});
   // One end decides for both, so that rounding at the cutoff leaves no edge without its reverse.
   for_each_edge([&](int i, int j) {
-    if (ids[i] > ids[j]) return;
-    const int64_t centre = nodes.at(ids[i]), neighbour = nodes.at(ids[j]);
-    const Vector3 shift = shift_between(graph.positions[neighbour], vector3(atom->x[j]), *domain);
-    if (centre == neighbour && shift < Vector3{}) return;
-    graph.add_edge(centre, neighbour, shift);
-    graph.add_edge(neighbour, centre, {-shift[0], -shift[1], -shift[2]});
+    const Vector3 image = vector3(atom->x[j]);
+    const bool decides = ids[i] == ids[j]
+                             ? shift_between(vector3(atom->x[i]), image, *domain) > Vector3{}
+                             : ids[i] < ids[j];
+    if (decides) links.push_back({ids[i], ids[j], image});
   });
-  return graph;
+  Funnel funnel(nodes.size(), world);
+  nodes = funnel.gather(nodes);
+  links = Funnel(links.size(), world).gather(links);
+
+  Results results;  // empty on the other ranks, as their graphs are
+  together([&] {
+    const Graph graph = whole_graph(nodes, links, *domain);
+    results = potential->evaluate(graph, nullptr, vflag_global, vflag_atom);
+  });
+  results.energies = funnel.scatter(results.energies);
+  results.forces = funnel.scatter(results.forces);
+  if (vflag_atom) results.atomic_virials = funnel.scatter(results.atomic_virials);
+  return results;
 }
 
 // The halo is the ghosts that an edge ends at. The model sees each where its owner has it.
 Graph PairFerrule::graph_with_halo() {
-  Graph graph = without_edges();
+  Graph graph = empty_graph(*domain);
+  for (int i : atoms) graph.add_atom(vector3(atom->x[i]), species[atom->type[i]]);
   begin_piece(3);
   for (int i : atoms) std::copy_n(atom->x[i], 3, piece_of(i));
   comm->forward_comm(this);

@@ -37,6 +37,7 @@ class PairFerrule : public Pair {
   std::unique_ptr<ferrule::Potential> potential;
   std::vector<int64_t> species;  // by LAMMPS's type; negative for NULL
   double energy_unit = 1;        // one eV in the run's units
+  bool is_split = false;
 
   // LAMMPS's index of each node of the graph: first the own atoms, and then the halo.
   std::vector<int> atoms;
@@ -45,8 +46,9 @@ class PairFerrule : public Pair {
   std::vector<double> piece;
   int piece_width = 0;
 
-  ferrule::Graph without_edges() const;
-  ferrule::Graph whole_graph() const;
+  // Each gives the results of the own atoms, and this rank's share of the virial.
+  ferrule::Results evaluate_on_each_rank();
+  ferrule::Results evaluate_on_first_rank();
   ferrule::Graph graph_with_halo();
   template <class Visit>
   void for_each_edge(Visit visit) const;

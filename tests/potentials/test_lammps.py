@@ -105,8 +105,9 @@ CASES = [
 @pytest.mark.parametrize(("name", "layers", "ranks"), CASES)
 def test_energies_forces_and_virials_are_torchs(lammps, toy_bundle, name, layers, ranks):
     atoms = toy.SYSTEMS[name]()
-    lammps.run(system(atoms) + pair(toy_bundle(layers)) + REPORT, ranks)
+    done = lammps.run(system(atoms) + pair(toy_bundle(layers)) + REPORT, ranks)
     lammps.assert_reported(atoms, toy.expected(atoms, layers))
+    assert "cannot be split" not in done.stdout
 
 
 @slow
@@ -267,17 +268,23 @@ def test_a_family_without_a_virial_for_each_atom_says_so(lammps):
 
 
 class WithLargest(toy.AsSevenNet):
+    """No rank knows the largest energy, although the floor is far above it."""
+
     def forward(self, data: Dict[str, torch.Tensor]) -> Dict[str, torch.Tensor]:
         energies = self.energies(data["edge_vec"], data["edge_index"], data["x"])
-        return {"atomic_energy": energies / energies.abs().max()}
+        return {"atomic_energy": energies * energies.max().clamp(min=1024.0) / 1024}
 
 
 @slow
-def test_a_potential_that_cannot_be_split_runs_on_one_rank_alone(lammps):
-    model = toy.save(WithLargest(1), lammps.folder / "model.pt")
-    script = system(toy.rattled()) + pair(model) + "run 0"
-    assert "on the native engine" in lammps.run(script).stdout
-    assert "cannot be split over ranks: it has a reduce" in lammps.error(script, 2)
+@pytest.mark.parametrize(
+    ("name", "ranks"),
+    [("triclinic", 1), ("triclinic", 2), ("smaller than the cutoff", 2), ("vacuum", 4)],
+)
+def test_the_first_rank_evaluates_a_potential_that_cannot_be_split(lammps, name, ranks):
+    atoms, model = toy.SYSTEMS[name](), toy.save(WithLargest(2), lammps.folder / "model.pt")
+    done = lammps.run(system(atoms) + pair(model) + REPORT, ranks)
+    lammps.assert_reported(atoms, toy.expected(atoms, 2))
+    assert ("cannot be split over ranks, since it has a reduce" in done.stdout) == (ranks > 1)
 
 
 @slow

@@ -55,4 +55,4 @@ def _write(source: Source, request: Request, output: str) -> None:
             "as it is to pair_coeff or FerruleCalculator, which then run it on the torch engine.",
         )
     if conversion.needs_one_rank:
-        print(f"It will run on one rank only, since {conversion.needs_one_rank}.")
+        print(f"In LAMMPS one rank will evaluate all atoms, since {conversion.needs_one_rank}.")

@@ -1,4 +1,4 @@
-/* Each thread's buffers. They only grow, and are freed when the thread ends. */
+/* Each thread's buffers. They grow until `workspace_trim`, and are freed when the thread ends. */
 #pragma once
 
 #include <stddef.h>
@@ -33,6 +33,14 @@ extern _Thread_local workspace thread_workspace;
 
 /* Frees its buffers, and gives it those that were taken from it earlier. */
 void workspace_replace(workspace *space, const workspace *former);
+
+/* A host thread's buffers, and those of the pool's workers, stay from here until it leaves. These
+ * two may nest. The bindings and the bound steps always stay. */
+void workspace_enter(void);
+void workspace_leave(void);
+
+/* Frees the large buffers of all threads that cannot be using them. */
+void workspace_trim(void);
 
 void *workspace_grow(workspace *space, int which, size_t size);
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Sequence
 
 from ferrule._native.errors import Misfit
@@ -182,7 +183,10 @@ def select(x: Node, axis: int, index: Size) -> Node:
 def split(x: Node, axis: int, extents: Sequence[Size]) -> list[Node]:
     axis = axis_of(x, axis)
     x.graph.conditions.require_equal(x.shape[axis], sum(extents))
-    return [narrow(x, axis, sum(extents[:i]), extent) for i, extent in enumerate(extents)]
+    for extent in extents:
+        x.graph.conditions.require_at_least(extent, 0)
+    starts = itertools.accumulate(extents, initial=0)
+    return [p.narrow(x, axis, start, extent) for start, extent in zip(starts, extents)]
 
 
 def unbind(x: Node, axis: int) -> list[Node]:

@@ -65,6 +65,10 @@ class Uses:
                 self.busy |= _symbols(node.inputs[0].shape)
         shapes = [node.shape for node in attempt.arrays.values()]
         self.trailing = _symbols(size for shape in shapes for size in shape[1:])
+        # A first axis that bounds a count of values, as the source of `masked_scatter` does.
+        for condition in attempt.graph.conditions:
+            if not (bounds := _symbols([condition.size])).isdisjoint(attempt.program.measures):
+                self.spatial |= bounds - self.trailing
         #: They are neither a batch nor a width that a layer fixes together with others.
         self.others = [
             symbol

@@ -8,7 +8,7 @@ from typing import Callable, Collection, Iterator
 
 from ferrule._native.format import MAX_RANK
 from ferrule._native.ir import Shape, sizes
-from ferrule._native.ir.sizes import Symbol
+from ferrule._native.ir.sizes import Symbol, of_factor
 from ferrule._native.variants import kinds, ranks
 from ferrule._native.variants.attempt import Attempt, Extents, Open
 from ferrule._native.variants.extents import Uses
@@ -34,6 +34,11 @@ def is_made_of_rows(attempt: Attempt) -> bool:
 def _in_other_ranks(attempt: Attempt, is_direct: bool) -> Iterator[Attempt]:
     if attempt.source.is_declared:
         return
+    # In another rank an example's long batch could land on an axis that the model splits up.
+    guesses = {key: _as_called(x.shape, None) for key, x in attempt.arrays.items()}
+    if not all(attempt.graph.conditions.is_guessed(of_factor(s)) for s in attempt.symbols):
+        guessed = attempt.again(attempt.pinned().with_shapes(guesses))
+        attempt = attempt if guessed.failure else guessed
     keys = ranks.batched_keys(attempt)
     other = ranks.shifted(attempt, -1, keys)
     while other is not None and is_made_of_rows(other):

@@ -82,6 +82,15 @@ static ferrule_status run_plan(call *call, workspace *space, int32_t threads) {
   return tensors_run(&call->tensors);
 }
 
+static ferrule_status finish_plan(const call *call) {
+  return call->plan->tensors ? tensors_finish(&call->tensors) : FERRULE_OK;
+}
+
+static ferrule_status execute_in_place(call *call, workspace *space, int32_t threads) {
+  TRY(run_plan(call, space, threads));
+  return finish_plan(call);
+}
+
 /* ---- Outputs that cannot be written block by block ---- */
 
 typedef struct {
@@ -179,6 +188,7 @@ static ferrule_status execute_staged(call *call, workspace *space, const native_
       TRY(check_result_fits(call->plan->kernels, settings->name, i, &stand_ins[i]));
     }
   }
+  TRY(finish_plan(call));
   for (int32_t i = 0; i < count; i++) deliver(&outputs[i], &stand_ins[i]);
   return FERRULE_OK;
 }
@@ -196,13 +206,15 @@ static ferrule_status run_matched(call *call, const native_settings *settings,
   if (call->rows == 0) return FERRULE_OK;
 
   workspace *space = &thread_workspace;
+  workspace_enter();
   fp_state host = fp_enter();
   ferrule_status status = check_inputs_fit(call, settings->name, inputs);
   if (status == FERRULE_OK) {
     status = needs_staging(call) ? execute_staged(call, space, settings, outputs)
-                                 : run_plan(call, space, settings->threads);
+                                 : execute_in_place(call, space, settings->threads);
   }
   fp_leave(host);
+  workspace_leave();
   return status;
 }
 

@@ -251,6 +251,7 @@ static void bind_steps(binder *b, bound_step *step, const bound_step *end, bool 
     const int64_t kind = word(b);
     step_draft draft = {.stage = b->stage, .memory = &b->memory, .dtype = word(b), .step = step};
     *step = (bound_step){.kind = (int32_t)kind, .need = word(b)};
+    draft.first_row = &b->bound->first_row;
     draft.operand_count = word(b);
     draft.parameter_count = word(b);
     view *operands = room(b, draft.operand_count, sizeof *operands);

@@ -48,7 +48,7 @@ static void divide_bands(division *plan, int64_t least_rows, int64_t row_bytes) 
 division divide_call(const stage_header *header, const int64_t *sizes, int32_t threads) {
   division plan = {
       .chunks = 1, .step_threads = useful_threads(header, sizes, threads), .chunk_threads = 1};
-  for (int way = 0; way < CUT_COUNT && !header->updates; way++) {
+  for (int way = 0; way < CUT_COUNT; way++) {
     const stage_cut *cut = &header->cuts[way];
     if (cut->symbol < 0 || sizes[cut->symbol] - cut->margin < 2) continue;
     plan.cut = way;

@@ -138,11 +138,11 @@ bool scatter_run(const void *untyped, int64_t first, int64_t end, char *scratch)
 
 bool iota_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)first, (void)end, (void)scratch;
-  const plain_job *job = untyped;
+  const iota_job *job = untyped;
   char *target = address_of(job->to->at);
-  for (int64_t i = 0; i < job->to->shape[0]; i++) {
-    *(uint64_t *)(target + i * job->to->strides[0]) = (uint64_t)job->number + i;
-  }
+  const uint64_t start = job->start + job->for_each_row * *job->first_row;
+  const int64_t count = job->to->shape[0], stride = job->to->strides[0];
+  for (int64_t i = 0; i < count; i++) *(uint64_t *)(target + i * stride) = start + i;
   return true;
 }
 
@@ -154,5 +154,5 @@ bool is_true(const view *scalar) {
 
 bool check_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)first, (void)end, (void)scratch;
-  return is_true(((const plain_job *)untyped)->from);
+  return is_true(untyped);
 }

@@ -12,13 +12,16 @@ typedef struct {
 } indexed_job;
 
 typedef struct {
-  const view *to, *from;
-  int64_t number; /* an iota's first value */
-} plain_job;
+  const view *to;
+  uint64_t start, for_each_row;
+  const int64_t *first_row;
+} iota_job;
 
 /* A task is a line along the last axis. A scatter's tasks must run in order. */
 job_kernel gather_run, scatter_run;
-job_kernel iota_run, check_run;
+job_kernel iota_run;
+/* Its job is the view of a scalar. */
+job_kernel check_run;
 
 bool is_true(const view *scalar);
 bool scatter_knows(int32_t dtype, int64_t code);

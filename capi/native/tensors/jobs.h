@@ -222,6 +222,7 @@ enum { CONV_MARGIN = 6 * 64 };
 
 struct tensor_kernels {
   int32_t lanes;
+  job_kernel *attention;
   /* By whether they convert from the other real kind, and whether they make NaNs plain. */
   plane_kernel *planes[2][2];
   plane_kernel *(*conversion_for)(int32_t to_dtype, int32_t from_dtype); /* or NULL */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "attention.h"
 #include "base/array.h"
 #include "forest.h"
 #include "format.h"
@@ -296,6 +297,56 @@ static bool prepare_contract(step_draft *draft) {
                 tasks, elements_of(c, c->rank), k + ELEMENT_COST);
 }
 
+static bool read_score_instructions(step_draft *draft, attention_job *job) {
+  map_instruction *each = take(draft->memory, job->instruction_count, sizeof *each);
+  if (!(job->instructions = each)) return false;
+  for (int32_t i = 0; i < job->instruction_count; i++) {
+    const int64_t *words = draft->parameters + 1 + 4 * i, code = words[0];
+    for (int k = 1; k < 4; k++) {
+      if (words[k] < 0 || words[k] > job->term_count) return false;
+    }
+    map_function *function = maps_of(draft)->function_for(code, INT32_MAX);
+    if (!function || code >= CODE_COPY) return false;
+    each[i] = (map_instruction){function, 0, words[1], words[2], words[3], code};
+  }
+  return true;
+}
+
+static bool prepare_attention(step_draft *draft) {
+  const int64_t operands = draft->operand_count;
+  if (operands < 4 || operands > 4 + MAX_SCORE_TERMS || draft->parameter_count % 4 != 1 ||
+      !is_real(draft->dtype) || !all_of_dtype(draft) || draft->operands->rank < 2) {
+    return false;
+  }
+  const view *to = draft->operands, *query = to + 1, *key = to + 2;
+  const int32_t rank = to->rank - 2;
+  const int64_t n = to->shape[rank], width = to->shape[rank + 1];
+  const int64_t m = key->shape[rank], depth = query->shape[rank + 1];
+  const int64_t ends[][2] = {{n, width}, {n, depth}, {m, depth}, {m, width}, {n, m}};
+  for (int64_t i = 0; i < operands; i++) {
+    if (to[i].rank != to->rank || !same_extents(&to[i], to, rank) ||
+        memcmp(to[i].shape + rank, ends[least_of(i, 4)], sizeof *ends))
+      return false;
+  }
+  NEW_JOB(attention_job, job);
+  *job = (attention_job){.to = to,
+                         .query = query,
+                         .key = key,
+                         .value = to + 3,
+                         .terms = to + 4,
+                         .term_count = operands - 4,
+                         .instruction_count = draft->parameter_count / 4,
+                         .rank = rank,
+                         .query_blocks = parts_of(n, QUERY_BYTES / real_size(draft->dtype)),
+                         .is_causal = draft->parameters[0] & ATTENTION_CAUSAL,
+                         .allows_none = draft->parameters[0] & ATTENTION_ALLOWS_NONE};
+  draft->scratch_bytes = attention_scratch_lines(job) * QUERY_BYTES;
+  const int64_t tasks = width ? elements_of(to, rank) * job->query_blocks : 0;
+  return read_score_instructions(draft, job) &&
+         finish(draft, kernels_of(draft)->attention, tasks, elements_of(to, rank + 1),
+                (double)m * (depth + width + 4 * ELEMENT_COST));
+}
+
 static bool read_geometry(const step_draft *draft, conv_job *job) {
   job->axes[0] = (conv_axis){.extent = job->y->shape[0], .taps = 1, .stride = 1, .dilation = 1};
   job->taps = 1;
@@ -463,17 +514,19 @@ static bool prepare_running(step_draft *draft) {
 
 static bool prepare_iota(step_draft *draft) {
   const view *to = draft->operands;
-  if (!takes(draft, 1, 1) || to->rank != 1 || to->dtype != FERRULE_INT64) return false;
-  NEW_JOB(plain_job, job);
-  *job = (plain_job){to, NULL, draft->parameters[0]};
+  const bool counts_rows = takes(draft, 1, 2);
+  if (!(counts_rows || takes(draft, 1, 1)) || to->rank != 1 || to->dtype != FERRULE_INT64)
+    return false;
+  NEW_JOB(iota_job, job);
+  *job = (iota_job){to, draft->parameters[0], counts_rows ? draft->parameters[1] : 0,
+                    draft->first_row};
   return finish(draft, iota_run, 1, 0, 0);
 }
 
 static bool prepare_check(step_draft *draft) {
   if (!takes(draft, 1, 1) || draft->operands->rank || !set_failure(draft, draft->parameters[0]))
     return false;
-  NEW_JOB(plain_job, job);
-  *job = (plain_job){NULL, draft->operands, 0};
+  draft->step->job = draft->operands;
   draft->written_count = 0;
   return finish(draft, check_run, 1, 0, 0);
 }
@@ -516,13 +569,21 @@ static bool prepare_exchange(step_draft *draft) {
 
 bool prepare_step(step_draft *draft) {
   static bool (*const preparers[TENSOR_KINDS])(step_draft *) = {
-      [TENSOR_MOVE] = prepare_move,         [TENSOR_IOTA] = prepare_iota,
-      [TENSOR_MAP] = prepare_map,           [TENSOR_REDUCE] = prepare_reduce,
-      [TENSOR_CONTRACT] = prepare_contract, [TENSOR_CONV] = prepare_conv,
-      [TENSOR_GATHER] = prepare_indexed,    [TENSOR_SCATTER] = prepare_indexed,
-      [TENSOR_SORT] = prepare_sort,         [TENSOR_CHECK] = prepare_check,
-      [TENSOR_ROWS] = prepare_rows,         [TENSOR_FOREST] = prepare_forest,
-      [TENSOR_RUNNING] = prepare_running,   [TENSOR_EXCHANGE] = prepare_exchange};
+      [TENSOR_MOVE] = prepare_move,
+      [TENSOR_IOTA] = prepare_iota,
+      [TENSOR_MAP] = prepare_map,
+      [TENSOR_REDUCE] = prepare_reduce,
+      [TENSOR_CONTRACT] = prepare_contract,
+      [TENSOR_CONV] = prepare_conv,
+      [TENSOR_GATHER] = prepare_indexed,
+      [TENSOR_SCATTER] = prepare_indexed,
+      [TENSOR_SORT] = prepare_sort,
+      [TENSOR_CHECK] = prepare_check,
+      [TENSOR_ROWS] = prepare_rows,
+      [TENSOR_FOREST] = prepare_forest,
+      [TENSOR_RUNNING] = prepare_running,
+      [TENSOR_EXCHANGE] = prepare_exchange,
+      [TENSOR_ATTENTION] = prepare_attention};
   draft->first_written = 0;
   draft->written_count = 1;
   return preparers[draft->step->kind](draft);

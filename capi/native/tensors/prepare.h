@@ -25,6 +25,7 @@ typedef struct {
   const uint64_t *needs; /* of each operand's buffer */
   int64_t operand_count, parameter_count;
   const int64_t *parameters;
+  const int64_t *first_row; /* where the job will find that of its chunk */
 
   /* What preparing finds. */
   bound_step *step;

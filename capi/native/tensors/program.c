@@ -15,6 +15,7 @@
 #include "narrowing.h"
 #include "pool.h"
 #include "run_steps.h"
+#include "workspace.h"
 
 enum { MAX_STAGES = 64, MAX_SYMBOLS = 256 };
 
@@ -123,6 +124,7 @@ static ferrule_status compute(const tensor_call *call, step_runner *runner, boun
                               int cut, int64_t first) {
   const stage *stage = runner->stage;
   if (!runner_prepare(runner, bound)) return fail_memory();
+  bound->first_row = cut == CUT_ROWS ? first : 0;
   for (int64_t port = 0; port < stage->header.inputs + stage->header.slots; port++) {
     const ferrule_array *array = given(call, stage, port);
     const bool is_input = port < stage->header.inputs, reversed = call->reversed && is_input;
@@ -141,6 +143,24 @@ static void deliver(const tensor_call *call, const step_runner *runner, const bo
     const int64_t port = stage->header.inputs + stage->header.slots + output->port;
     exchange(runner, &bound->ports[port], output->array, call->reversed,
              stage->ports[port].cut_axes[cut], first, true);
+  }
+}
+
+static ferrule_status reserve_updates(const tensor_call *call, const stage *stage,
+                                      const bound_stage *bound) {
+  for (int64_t port = port_count(stage) - stage->header.updates; port < port_count(stage); port++) {
+    ferrule_array update = as_array(stage, bound, port, false);
+    TRY(call->state ? state_reserve(call->state, &update) : fail_null("state"));
+  }
+  return FERRULE_OK;
+}
+
+static void store_updates(const tensor_call *call, const step_runner *runner,
+                          const bound_stage *bound) {
+  const stage *stage = runner->stage;
+  for (int64_t port = port_count(stage) - stage->header.updates; port < port_count(stage); port++) {
+    ferrule_array update = as_array(stage, bound, port, false);
+    exchange(runner, &bound->ports[port], state_replace(call->state, &update), false, -1, 0, true);
   }
 }
 
@@ -198,10 +218,12 @@ static ferrule_status measure(const tensor_call *call, const stage *stage, int64
   TRY(stage_bind(stage, call->sizes, &bound));
   const view *result = &bound->ports[stage->header.inputs + stage->header.slots];
   if (result->rank || result->dtype != FERRULE_INT64) return fail_corrupt_stage();
+  workspace_enter();
   fp_state host = fp_enter();
   ferrule_status status = compute(call, &runner, bound, CUT_ROWS, 0);
   fp_leave(host);
   if (status == FERRULE_OK) memcpy(value, address_of(result->at), sizeof *value);
+  workspace_leave();
   return report(call, status, runner.failure);
 }
 
@@ -225,7 +247,6 @@ void tensors_port_shape(const tensor_call *call, int64_t port, int64_t *shape) {
 static ferrule_status run_whole(const tensor_call *call, step_runner *runner) {
   const stage *stage = runner->stage;
   const int64_t results = stage->header.inputs + stage->header.slots;
-  const int64_t updates = results + stage->header.results;
   bound_stage *bound;
   TRY(stage_bind(stage, call->sizes, &bound));
   ferrule_status status = compute(call, runner, bound, CUT_ROWS, 0);
@@ -238,14 +259,8 @@ static ferrule_status run_whole(const tensor_call *call, step_runner *runner) {
   }
   const char *elsewhere = halo_finish(call->halo, false);
   if (elsewhere) return report(call, FERRULE_ERROR_MODEL, elsewhere);
-  for (int64_t port = updates; port < port_count(stage); port++) {
-    ferrule_array update = as_array(stage, bound, port, false);
-    TRY(call->state ? state_reserve(call->state, &update) : fail_null("state"));
-  }
-  for (int64_t port = updates; port < port_count(stage); port++) {
-    ferrule_array update = as_array(stage, bound, port, false);
-    exchange(runner, &bound->ports[port], state_replace(call->state, &update), false, -1, 0, true);
-  }
+  TRY(reserve_updates(call, stage, bound));
+  store_updates(call, runner, bound);
   deliver(call, runner, bound, CUT_ROWS, 0);
   return FERRULE_OK;
 }
@@ -298,6 +313,13 @@ static ferrule_status reserve_for_chunks(const shared_chunks *shared) {
   return FERRULE_OK;
 }
 
+/* Updates depend on no row, so any chunk gives them. */
+static ferrule_status bind_for_updates(shared_chunks *shared, bound_stage **bound) {
+  TRY(bind_chunk(shared, 0, bound));
+  if (!runner_prepare(&shared->runner, *bound)) return fail_memory();
+  return reserve_updates(shared->call, shared->runner.stage, *bound);
+}
+
 static void *join_chunks(void *context) {
   return reserve_for_chunks(context) == FERRULE_OK ? context : NULL;
 }
@@ -329,9 +351,25 @@ ferrule_status tensors_run(const tensor_call *call) {
   }
   if (shared.plan.chunks == 1) return run_whole(call, &shared.runner);
   TRY(reserve_for_chunks(&shared));
+  bound_stage *bound;
+  if (shared.runner.stage->header.updates) TRY(bind_for_updates(&shared, &bound));
   pool_share(shared.plan.chunk_threads,
              &(pool_tasks){join_chunks, work_on_chunks, &shared, shared.plan.chunks});
   if (shared.status == FERRULE_OK) return FERRULE_OK;
   if (shared.failure) return report(call, FERRULE_ERROR_MODEL, shared.failure);
   return shared.status == FERRULE_ERROR_MEMORY ? fail_memory() : fail_corrupt_stage();
+}
+
+ferrule_status tensors_finish(const tensor_call *call) {
+  const stage *stage = last_stage(call->program);
+  if (!stage->header.updates || !tensors_write_early(call)) return FERRULE_OK;
+  /* The steps of updates have every bit in their need, and few results have the last. */
+  shared_chunks shared = {.call = call,
+                          .plan = division_of(call),
+                          .runner = {.stage = stage, .wanted = UINT64_C(1) << 63, .threads = 1}};
+  bound_stage *bound;
+  TRY(bind_for_updates(&shared, &bound));
+  const ferrule_status status = compute(call, &shared.runner, bound, shared.plan.cut, 0);
+  if (status == FERRULE_OK) store_updates(call, &shared.runner, bound);
+  return report(call, status, shared.runner.failure);
 }

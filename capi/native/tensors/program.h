@@ -65,3 +65,6 @@ bool tensors_write_early(const tensor_call *call);
 
 /* Unless it writes early, a call that fails changes neither the outputs nor the state. */
 ferrule_status tensors_run(const tensor_call *call);
+
+/* Updates the state after a run that wrote early, once nothing else can fail. */
+ferrule_status tensors_finish(const tensor_call *call);

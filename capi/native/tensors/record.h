@@ -86,7 +86,8 @@ typedef struct {
 /* Operands are listed with those that are written first. Truth values are 1 and 0 of any dtype.
  *
  * move      to, from; converts between dtypes.
- * iota      to (rank 1). Parameter: its first value.
+ * iota      to (rank 1). Parameters: its first value, and perhaps what each row before a chunk
+ *           adds to that.
  * map       outputs, inputs; all of one shape, but for folded outputs.
  *           Parameters: the count of outputs, that of temporaries, and instructions of five:
  *           code, target, a, b, c. Slots number the operands and then the temporaries.
@@ -116,6 +117,9 @@ typedef struct {
  *           the last axis. Parameter: the code of add or mul.
  * exchange  real64 rows [count, width], twice. Parameters: the way, the count of the rank's own
  *           rows, and its number among the exchanges. See halo.h.
+ * attention to [..., n, width], query [..., n, depth], key [..., m, depth], value [..., m, width],
+ *           and terms [..., n, m]. Parameters: ATTENTION_ flags, and instructions of four that
+ *           change the scores before their softmax: code, a, b, c. Slot 0 has the scores.
  */
 enum {
   TENSOR_MOVE,
@@ -133,6 +137,7 @@ enum {
   TENSOR_FOREST,
   TENSOR_RUNNING,
   TENSOR_EXCHANGE,
+  TENSOR_ATTENTION,
   TENSOR_KINDS
 };
 
@@ -144,6 +149,11 @@ enum {
 enum {
   CONV_RESCALES = 1, /* the factor and the addend apply */
   CONV_OWNS_GAPS = 2 /* what lies between the rows of y may be overwritten */
+};
+
+enum {
+  ATTENTION_CAUSAL = 1,     /* query i looks at the keys up to i */
+  ATTENTION_ALLOWS_NONE = 2 /* one whose scores are all -inf gets zeros, not NaN */
 };
 
 enum { STRIP_BYTES = 4096, CONV_PANEL = 8, MAX_SLOTS = 64 };

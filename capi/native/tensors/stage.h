@@ -80,6 +80,7 @@ typedef struct {
 typedef struct {
   uint64_t serial, last_use;
   const int64_t *symbols;
+  int64_t first_row; /* of the chunk that is running */
   size_t arena_bytes, scratch_bytes;
   char *arena;            /* that the bases point into */
   char **bases;           /* of each buffer */

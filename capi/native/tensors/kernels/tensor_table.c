@@ -1,4 +1,5 @@
 /* The tensor kernels. They are compiled for each instruction set and real kind, as TABLE_NAME. */
+#include "attention.h"
 #include "contract.h"
 #include "conv.h"
 #include "conversions.h"
@@ -9,6 +10,7 @@
 
 const tensor_kernels TABLE_NAME = {
     .lanes = LANES,
+    .attention = attention_run,
     .planes = {{plane_0_0, plane_0_1}, {plane_1_0, plane_1_1}},
     .conversion_for = conversion_for,
     .contract = contract_run,

@@ -144,13 +144,36 @@ def input_symbols(program: Program) -> list[Symbol]:
     return list(dict.fromkeys(s for node in arrays for n in node.shape for s in symbols_in(n)))
 
 
+def _follow_noise(nodes: Sequence[Node], symbol: Symbol) -> Places:
+    """Noise may know the places of its elements, since a block of rows can be told where it starts.
+    Nothing but `mix` may read them."""
+    counters = {
+        counter
+        for node in nodes
+        if node.attributes.get("function") == "mix"
+        for counter in node.inputs
+        if (counter.inputs[0] if counter.op == "reshape" else counter).op == "iota"
+    }
+    counters |= {node.inputs[0] for node in counters if node.op == "reshape"}
+
+    def rule(node: Node, places: Sequence[Any], symbol: Symbol) -> Any:
+        if node.op == "iota" and node in counters:
+            return place_in_shape(node.shape, symbol)
+        counts = any(place and each in counters for each, place in zip(node.inputs, places))
+        if counts and node not in counters and node.attributes.get("function") != "mix":
+            raise Mixed
+        return follow(node, places, symbol)
+
+    return places_of(nodes, symbol, rule=rule)
+
+
 def independent(program: Program) -> list[Symbol]:
     """The symbols along which every result runs, with no row touching another."""
     others = [*program.updates.values(), *program.measures.values()]
     nodes = in_order(program.roots)
 
     def is_independent(symbol: Symbol) -> bool:
-        places = places_of(nodes, symbol)
+        places = _follow_noise(nodes, symbol)
         ends = [places.get(result) for result in program.results.values()]
         # A result that holds several batches, one after the other, does not split by rows.
         runs = all(end and (end.outer == 1 or not isinstance(end.outer, int)) for end in ends)

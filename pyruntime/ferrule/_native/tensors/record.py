@@ -216,6 +216,8 @@ class _StageWriter:
             body = sum(1 for _ in memory.flattened(step.body))
             first = self.buffers[step.windows[0]] if step.windows else 0
             parameters += [body, first, len(step.windows)]
+        if step.kind == "iota" and _axis_of(views[0], self.stage.row_symbol) == 0:
+            parameters.append(self.for_one_row(views[0].shape[0]))
         head = (
             KINDS.index(step.kind),
             dtype_code(step.dtype),

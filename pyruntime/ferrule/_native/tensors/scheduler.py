@@ -11,7 +11,7 @@ from ferrule._native.ir.functions import identity_of
 from ferrule._native.ir.rewrite import split_inputs
 from ferrule._native.ir.sides import sides_of
 from ferrule._native.ir.sizes import Size, product
-from ferrule._native.tensors import exchanges, indexing, products, running
+from ferrule._native.tensors import attention, exchanges, indexing, products, running
 from ferrule._native.tensors.fusion import Values, view_of_constant
 from ferrule._native.tensors.placement import Placement, part_views, stored_dtype
 from ferrule._native.tensors.steps import Step, Steps
@@ -21,7 +21,10 @@ _USUAL_TURNS = 8
 #: A branch that is not taken skips what is costly or may fail. Its other steps run on whatever
 #: those leave in memory, and their results are dropped.
 _SKIPPED_OPS = families.INDEXED | families.COMPOUNDS | {"argsort", "forest"}
-_SKIPPED_STEPS = ("contract", "conv", "gather", "scatter", "scan", "rows", "sort", "forest")
+_SKIPPED_STEPS = (
+    *("contract", "conv", "attention"),
+    *("gather", "scatter", "scan", "rows", "sort", "forest"),
+)
 
 
 class Scheduler:
@@ -47,20 +50,25 @@ class Scheduler:
             if node.op == "part":
                 self._parts[node.inputs[0]].append(node)
 
+        self._done: set[Node] = set()
+        self._attentions = self._find_attentions()
+        taken = {*self._done, *self._attentions}
         only_user = {
-            node: found[0] for node, found in users.items() if len(found) == 1 and found[0]
+            node: found[0]
+            for node, found in users.items()
+            if len(found) == 1 and found[0] and found[0] not in taken
         }
         self._products: dict[Node, products.Product] = {}
-        self._done: set[Node] = set()
         for node in reversed(self._nodes):
-            if node.op in families.PRODUCTS:
+            if node.op in families.PRODUCTS and node not in taken:
                 found = products.find_product(node, only_user)
                 self._products[found.nodes[-1]] = found
                 self._done.update(found.nodes[:-1])
                 if found.addend is not None:
                     only_user.pop(found.addend, None)  # a sum joins only one of its terms
 
-        skipped = (n for n in self._nodes if n.op in _SKIPPED_OPS or n in self._products)
+        costly = {*self._products, *self._attentions}
+        skipped = (n for n in self._nodes if n.op in _SKIPPED_OPS or n in costly)
         self._sides = {node: sides[node] for node in skipped if sides[node]}
         for condition in {side.condition for each in self._sides.values() for side in each}:
             users.get(condition, []).append(None)
@@ -73,6 +81,18 @@ class Scheduler:
         self.values = Values(steps, uses, self._hints)
         self.values.views.update(given)
         self._done.update(given)
+
+    def _find_attentions(self) -> dict[Node, attention.Attention]:
+        """By their results. The other nodes that they stand for count as done."""
+        attentions = {}
+        for node in reversed(self._nodes):
+            if node not in self._done and (found := attention.find_attention(node, self._users)):
+                attentions[node] = found
+                self._done.update(found.inner)
+        for order in {found.order for found in attentions.values()}:
+            if order and self._done.issuperset(self._users.get(order, ())):
+                self._done.add(order)
+        return attentions
 
     def compute(self, roots: Sequence[Node]) -> None:
         for node in _needed(roots, self.values.views):
@@ -98,6 +118,9 @@ class Scheduler:
         steps, values, op = self.steps, self.values, node.op
         if node in self._products:
             return self._emit_product(self._products[node])
+        if node in self._attentions:
+            hint = self._hints.get(node)
+            return attention.emit_attention(steps, self._attentions[node], values.view, hint)
         if op in families.ELEMENTWISE:
             values.add_map(node)
         elif op == "reduce":

@@ -21,6 +21,7 @@ from ferrule._native.format import (
 from ferrule._native.ir import Node, Program, families, sizes
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.sizes import Symbol
+from ferrule._native.passes.axes import mentions
 from ferrule._native.passes.bands import Band
 from ferrule._native.tensors import pairwise, products
 from ferrule._native.tensors.placement import stored_dtype
@@ -95,13 +96,15 @@ def _port(key: str, flags: int, dtype: str, node: Node) -> Port:
 
 
 def _can_chunk(program: Program, symbol: Symbol) -> bool:
-    """Whether each port runs along the rows on at most one axis, which is just the rows."""
+    """Whether each port runs along the rows on at most one axis, which is just the rows.
+    No update may run along them."""
     leaves = [entry.node for entry in program.inputs if entry.node and not entry.is_unread]
     for node in (*leaves, *program.slots.values(), *program.results.values()):
         along = [n for n in node.shape if symbol in sizes.symbols_in(n)]
         if along != [sizes.of_factor(symbol)] and (along or node in program.results.values()):
             return False
-    return not program.updates and not program.measures
+    updated = (node.count for node in program.updates.values())
+    return not mentions(updated, symbol) and not program.measures
 
 
 def tensor_variant(

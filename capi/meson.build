@@ -36,11 +36,20 @@ model_sources = files(
   'model/files.c',
   'model/loans.c',
   'model/model.c',
+  'model/packed_file.c',
   'model/probe.c',
   'model/programs.c',
   'model/state_file.c',
   'model/store.c',
   'model/stored.c',
+)
+training_sources = files(
+  'training/checkpoint.c',
+  'training/gradients.c',
+  'training/progress.c',
+  'training/settings.c',
+  'training/trainer.c',
+  'training/updates.c',
 )
 api_sources = files(
   'api/autograd.c',
@@ -80,7 +89,7 @@ build_header = configure_file(output: 'build_name.h', configuration: {'BUILD_NAM
 
 common = static_library(
   'common',
-  base_sources + host_sources + python_sources + model_sources + api_sources,
+  base_sources + host_sources + python_sources + model_sources + training_sources + api_sources,
   include_directories: capi_includes,
   c_args: ['-DFERRULE_VERSION="@0@"'.format(meson.project_version()), '-fno-semantic-interposition'],
   dependencies: [native_dep, libraries],
@@ -169,5 +178,6 @@ cffi_headers = files(
   'host/for_python.h',
   'python/bridge.h',
   'model/for_python.h',
+  'training/for_python.h',
   'api/for_python.h',
 )

@@ -9,19 +9,6 @@
 #include "python/runtime.h"
 #include "routes.h"
 
-static ferrule_status run_description(model *self, const native_plan *first,
-                                      const native_request *request) {
-  (void)self;
-  return native_describe(first, request->settings, request->inputs.at, request->inputs.count,
-                         request->context);
-}
-
-/* What `forward` would do natively. */
-static ferrule_status describe(model_call *outer, const native_settings *settings,
-                               array_list inputs, native_description *found) {
-  return dispatch(outer, &(native_request){"", settings, inputs, {0}, run_description, found});
-}
-
 typedef struct {
   const route *way;
   const derivative_call *call;
@@ -36,7 +23,7 @@ static ferrule_status run_route(model *self, const native_plan *first,
 /* `*has_own_noise` says that `forward` is native and draws noise. */
 static ferrule_status run_on_plan(model_call *outer, derivative_call *call, bool *has_own_noise) {
   native_description found;
-  TRY(describe(outer, call->settings, call->inputs, &found));
+  TRY(describe_forward(outer, call->settings, call->inputs, &found));
   *has_own_noise = native_reads_slot(found.plan, SEED_SLOT);
   route *way = NULL;
   ferrule_status status = ferrule_internal_match_results(call, found.results, found.result_count);
@@ -163,7 +150,7 @@ static ferrule_status preview(model_call *outer, array_list inputs, dict *result
   native_settings settings = outer->self->settings;
   settings.reversed = false;
   native_description found = {0};
-  ferrule_status status = describe(outer, &settings, inputs, &found);
+  ferrule_status status = describe_forward(outer, &settings, inputs, &found);
   for (int32_t index = 0; status == FERRULE_OK && index < found.result_count; index++) {
     tensor *result;
     status = tensor_allocate(&found.results[index], &result);

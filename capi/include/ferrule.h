@@ -480,7 +480,8 @@ typedef struct ferrule_setting {
 
 /* A trainer that changes the weights of `model`, and keeps it alive. A setting that is unknown or
  * does not apply is an error. With `comm`, which may be NULL, all its ranks start from the weights
- * of rank 0, make this call and the next four together, and all succeed or all fail. */
+ * of rank 0, make this call, steps, updates, saves, restores and exports together, and all succeed
+ * or all fail. */
 ferrule_status ferrule_trainer_create(ferrule_model model, const ferrule_setting *settings,
                                       int32_t setting_count, const int32_t *comm,
                                       ferrule_trainer *trainer);
@@ -492,14 +493,31 @@ ferrule_status ferrule_trainer_step(ferrule_trainer trainer, const ferrule_array
                                     int32_t input_count, const ferrule_array *targets,
                                     int32_t target_count, double *loss);
 
+/* The same with a mask for each target: a real factor for each of its elements. Where that is 0 the
+ * target is not read, and a mean is over the sum of the factors. `masks` may be NULL. */
+ferrule_status ferrule_trainer_step_masked(ferrule_trainer trainer, const ferrule_array *inputs,
+                                           int32_t input_count, const ferrule_array *targets,
+                                           int32_t target_count, const ferrule_array *masks,
+                                           double *loss);
+
+/* As ferrule_model_gradient, and adds the derivative of sum(weights * results) by the parameters to
+ * the trainer's gradient. A rank may call it any number of times by itself. */
+ferrule_status ferrule_trainer_backward(ferrule_trainer trainer, const ferrule_array *inputs,
+                                        int32_t input_count, const ferrule_array *weights,
+                                        int32_t weight_count, const ferrule_array *gradients,
+                                        int32_t gradient_count);
+
+/* Sums the trainer's gradient over the ranks, clips it and applies it. */
+ferrule_status ferrule_trainer_update(ferrule_trainer trainer);
+
 /* Writes a checkpoint, whole or not at all. With `comm`, only rank 0 opens a file. */
 ferrule_status ferrule_trainer_save(ferrule_trainer trainer, const char *path);
 
 /* Continues from a checkpoint, with the learning rate and schedule that it was saved with. */
 ferrule_status ferrule_trainer_restore(ferrule_trainer trainer, const char *path);
 
-/* Writes the trained model: as a torch.export program if `path` ends in ".pt2", as PopEF if it ends
- * in ".fpef", else as TorchScript. */
+/* Writes the trained model: as a torch.export program if `path` ends in ".pt2", as a bundle if it
+ * ends in ".fpef", else as TorchScript. */
 ferrule_status ferrule_trainer_export(ferrule_trainer trainer, const char *path);
 
 /* ferrule_comm_agree for a trainer's ranks. One that has failed may call it in place of a step. */
@@ -508,6 +526,11 @@ ferrule_status ferrule_trainer_agree(ferrule_trainer trainer, ferrule_status sta
 
 /* A fact by `key`: "steps", "updates", "learning_rate" (of the next update) or "joins_batches". */
 ferrule_status ferrule_trainer_get(ferrule_trainer trainer, const char *key, double *value);
+
+/* Text by `key`: "engine", which ran the last call or will run the first, or the "reason" why that
+ * is not the native one. */
+ferrule_status ferrule_trainer_info(ferrule_trainer trainer, const char *key, const char **text,
+                                    int64_t *size);
 
 /* Changes a setting such as "learning_rate". All ranks must do so between the same two steps. */
 ferrule_status ferrule_trainer_set(ferrule_trainer trainer, const char *key, double value);

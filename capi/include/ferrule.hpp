@@ -275,6 +275,21 @@ class Trainer : public detail::Owner<ferrule_trainer, ferrule_trainer_release> {
                                detail::count(targets), &loss));
     return loss;
   }
+  double step(const Model::Arrays &inputs, const Model::Arrays &targets,
+              const Model::Arrays &masks) {
+    if (masks.size() != targets.size()) throw std::invalid_argument("Pass a mask for each target.");
+    double loss;
+    check(ferrule_trainer_step_masked(handle_, inputs.data(), detail::count(inputs), targets.data(),
+                                      detail::count(targets), masks.data(), &loss));
+    return loss;
+  }
+  void backward(const Model::Arrays &inputs, const Model::Arrays &weights,
+                const Model::Arrays &gradients) {
+    check(ferrule_trainer_backward(handle_, inputs.data(), detail::count(inputs), weights.data(),
+                                   detail::count(weights), gradients.data(),
+                                   detail::count(gradients)));
+  }
+  void update() { check(ferrule_trainer_update(handle_)); }
   void save(const std::string &path) const { check(ferrule_trainer_save(handle_, path.c_str())); }
   void restore(const std::string &path) { check(ferrule_trainer_restore(handle_, path.c_str())); }
   void export_model(const std::string &path) const {

@@ -9,14 +9,14 @@
 #include "python/runtime.h"
 #include "stored.h"
 
-static void step_out(model_call *call) {
+void step_out(model_call *call) {
   if (!call->is_inside) return;
   object_retain(call->self);
   handle_leave(call->handle.id);
   call->is_inside = false;
 }
 
-static ferrule_status step_in(model_call *call) {
+ferrule_status step_in(model_call *call) {
   if (call->is_inside) return FERRULE_OK;
   TRY(handle_enter(call->handle.id, KIND_MODEL, &call->self));
   object_release(call->self);
@@ -254,4 +254,16 @@ ferrule_status dispatch(model_call *call, const native_request *request) {
   call->place = RAN_REFUSED;
   step_out(call);
   return NATIVE_NOT_COVERED;
+}
+
+static ferrule_status run_description(model *self, const native_plan *first,
+                                      const native_request *request) {
+  (void)self;
+  return native_describe(first, request->settings, request->inputs.at, request->inputs.count,
+                         request->context);
+}
+
+ferrule_status describe_forward(model_call *outer, const native_settings *settings,
+                                array_list inputs, native_description *found) {
+  return dispatch(outer, &(native_request){"", settings, inputs, {0}, run_description, found});
 }

@@ -25,6 +25,10 @@ static inline ferrule_status begin(model_call *call, ferrule_model handle) {
   return FERRULE_OK;
 }
 
+/* Out of the handle, before a wait for Python or for a change, and back into it. */
+void step_out(model_call *call);
+ferrule_status step_in(model_call *call);
+
 void end_elsewhere(model_call *call, const char *action, ferrule_status status);
 
 /* A call without an `action` is not recorded. */
@@ -52,6 +56,10 @@ typedef struct native_request {
  * runs the request. NATIVE_NOT_COVERED means that the caller is to fall back on the peer; where
  * that is forbidden, the status explains why there is no plan. */
 ferrule_status dispatch(model_call *call, const native_request *request);
+
+/* What `forward` would do natively. */
+ferrule_status describe_forward(model_call *call, const native_settings *settings,
+                                array_list inputs, native_description *found);
 
 /* Before a call goes to the peer because of `what`, unless that is forbidden. NULL is always
  * allowed. */

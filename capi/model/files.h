@@ -11,6 +11,7 @@ typedef struct {
   bool is_old_bundle;
   bool may_have_entry; /* `own` may, which is looked for only once a plan is missing */
   bool are_outdated;   /* their plans are not for the model as it is now */
+  bool is_all_open;    /* the store has the plans, weights and packers of `own` */
 } model_files;
 
 /* A file that is neither a bundle nor in the cache leaves them empty, and is no error. The second

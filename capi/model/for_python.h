@@ -61,8 +61,8 @@ void ferrule_internal_model_lend_weights(void *model);
 ferrule_status ferrule_internal_model_return_weights(void *model, const ferrule_array *weights,
                                                      int32_t count, int32_t *holds);
 
-/* Gives the weights that these keys name new values, and derives all that follows from them. A
- * bundle needs no Python for that, unless its plans assumed something of the old values. */
+/* Gives the weights of a bundle that these keys name new values, as a trainer does. That needs no
+ * Python, unless its plans assumed something of the old values. */
 ferrule_status ferrule_internal_model_replace_weights(ferrule_model model,
                                                       const ferrule_array *weights, int32_t count);
 

@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "for_python.h"
 #include "model.h"
-#include "python/runtime.h"
 #include "stored.h"
 
 const unsigned *ferrule_internal_kind_changes(void) { return (const unsigned *)&kind_changes; }
@@ -31,6 +30,7 @@ static void forget(model *self) {
   programs_clear(&self->programs);
   store_forget(&self->store);
   self->files.are_outdated = true;
+  self->files.is_all_open = false;
 }
 
 void ferrule_internal_model_forget(void *self) {
@@ -86,18 +86,57 @@ ferrule_status ferrule_internal_model_return_weights(void *pointer, const ferrul
   return end_change(self, status);
 }
 
-static ferrule_status replace_alone(model *self, const ferrule_array *weights, int32_t count) {
-  TRY(stored_add_everything(self));
-  bool holds;
-  TRY(replace(self, weights, count, &holds));
-  self->generation++;
-  const native_state *all = &self->store.weights;
-  for (int32_t index = 0; index < all->count; index++) {
-    if (all->entries[index].array.key[0] == DERIVED_MARK) forget(self);
-  }
+/* ---- Weights that change here ---- */
+
+/* An entry of the cache has neither weights nor packers. */
+static ferrule_status open_everything(model *self) {
+  if (!self->files.own || self->files.entry || self->files.are_outdated) return NATIVE_NOT_COVERED;
+  begin_change(self);
+  const ferrule_status status = stored_add_everything(self);
+  self->files.is_all_open = status == FERRULE_OK;
+  return end_change(self, status);
+}
+
+ferrule_status model_open_training(model *self, bytes *description) {
+  if (!self->files.own || !bundle_find(self->files.own, "ferrule.training", "", description))
+    return NATIVE_NOT_COVERED;
+  return self->files.is_all_open ? FERRULE_OK : open_everything(self);
+}
+
+static bool has_derived_weights(const store *of) {
+  int32_t index = 0;
+  while (index < of->weights.count && *of->weights.entries[index].array.key != DERIVED_MARK)
+    index++;
+  return index < of->weights.count;
+}
+
+/* What cannot be done here is left to the peer, which the next native call then waits for. */
+static ferrule_status take_weights(model *self, const ferrule_array *weights, int32_t count) {
   for (int32_t index = 0; index < count; index++)
     TRY(state_set(&self->own_weights, &weights[index]));
+  self->has_learned = true;
+  self->generation++;
+  bool holds = true;
+  const bool is_done = !(self->holds & WEIGHTS_LENT) && !has_derived_weights(&self->store) &&
+                       replace(self, weights, count, &holds) == FERRULE_OK;
+  self->has_forgotten |= !holds;
+  if (!is_done || !holds) self->holds |= WEIGHTS_LENT;
   return FERRULE_OK;
+}
+
+ferrule_status model_take_learned(model *self, const ferrule_array *weights, int32_t count) {
+  pthread_mutex_lock(&self->attach_lock);
+  begin_change(self);
+  const ferrule_status status = end_change(self, take_weights(self, weights, count));
+  pthread_mutex_unlock(&self->attach_lock);
+  return status;
+}
+
+static ferrule_status replace_weights(model *self, const ferrule_array *weights, int32_t count) {
+  if (!self->files.is_all_open && open_everything(self) != FERRULE_OK)
+    return fail(FERRULE_ERROR_ENGINE, "%s: its plans are not its bundle's.", self->settings.name);
+  TRY(store_check_weights(&self->store, weights, count));
+  return model_take_learned(self, weights, count);
 }
 
 ferrule_status ferrule_internal_model_replace_weights(ferrule_model handle,
@@ -105,18 +144,7 @@ ferrule_status ferrule_internal_model_replace_weights(ferrule_model handle,
   TRY(check_list(weights, count, "weights"));
   model *self;
   TRY(handle_retain(handle.id, KIND_MODEL, &self));
-  pthread_mutex_lock(&self->attach_lock);
-  ferrule_status status = NATIVE_NOT_COVERED;
-  /* An entry of the cache has neither weights nor packers. */
-  if (!object_has_peer(self) && !self->files.entry) {
-    begin_change(self);
-    status = end_change(self, replace_alone(self, weights, count));
-  }
-  pthread_mutex_unlock(&self->attach_lock);
-  if (status == NATIVE_NOT_COVERED) {
-    status =
-        runtime_call("model_take_weights", "pA#", self, weights, count, self->settings.threads);
-  }
+  const ferrule_status status = replace_weights(self, weights, count);
   object_release(self);
   return status;
 }

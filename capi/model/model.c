@@ -35,27 +35,37 @@ static ferrule_status attach(model *self) {
                                   .threads = self->settings.threads,
                                   .allow_pickle = self->allow_pickle,
                                   .seed = self->has_seed ? &self->seed : NULL};
-  bytes content = self->files.original, state = {0}, weights;
+  bytes content = self->files.original, state = {0};
   bundle_find(files_main(&self->files), BLOB_FACT, "state", &state);
-  TRY(state_pack(&self->own_weights, &weights));
   ferrule_status status = self->files.own ? bundle_copy(self->files.own, &content) : FERRULE_OK;
   if (status == FERRULE_OK) {
-    status = runtime_call("model_attach", "pspbbb#", self, self->settings.name, &options,
-                          content.data, (int64_t)content.size, state.data, (int64_t)state.size,
-                          weights.data, (int64_t)weights.size, options.threads);
+    status =
+        runtime_call("model_attach", "pspbb#", self, self->settings.name, &options, content.data,
+                     (int64_t)content.size, state.data, (int64_t)state.size, options.threads);
     if (self->files.own) free((void *)content.data);
   }
+  if (status == FERRULE_OK) runtime_note_peer(self);
+  return status;
+}
+
+static ferrule_status hand_over_weights(model *self) {
+  bytes weights;
+  TRY(state_pack(&self->own_weights, &weights));
+  const ferrule_status status =
+      runtime_call("model_take_weights", "pbi#", self, weights.data, (int64_t)weights.size,
+                   (int64_t)self->has_forgotten, self->settings.threads);
   free((void *)weights.data);
   TRY(status);
   state_clear(&self->own_weights);
-  runtime_note_peer(self);
+  self->has_forgotten = self->has_learned = false;
   return FERRULE_OK;
 }
 
 ferrule_status model_attach_peer(model *self) {
-  if (object_has_peer(self)) return FERRULE_OK;
+  if (object_has_peer(self) && !self->has_learned) return FERRULE_OK;
   pthread_mutex_lock(&self->attach_lock);
-  const ferrule_status status = object_has_peer(self) ? FERRULE_OK : attach(self);
+  ferrule_status status = object_has_peer(self) ? FERRULE_OK : attach(self);
+  if (status == FERRULE_OK && self->has_learned) status = hand_over_weights(self);
   pthread_mutex_unlock(&self->attach_lock);
   return status;
 }

@@ -60,7 +60,7 @@ typedef struct unfinished {
 
 typedef struct model {
   object base;
-  uint64_t id; /* its one handle */
+  _Atomic uint64_t id; /* its one handle */
   atomic_uint holds;
   programs programs;
   store store;
@@ -87,7 +87,9 @@ typedef struct model {
   atomic_uint generation; /* counts the times that its weights were lent or replaced */
 
   pthread_mutex_t attach_lock; /* taken first, while it gets its peer or must not get one */
-  native_state own_weights;    /* replaced while it was ALONE, for the peer to take */
+  native_state own_weights;    /* replaced here, for the peer to take before it next runs */
+  bool has_forgotten;          /* those have outdated its plans, which the peer must be told */
+  atomic_bool has_learned;     /* there are such weights */
 
   pthread_mutex_t change_lock; /* then this, for all of CHANGING */
 
@@ -111,7 +113,16 @@ ferrule_status model_keep_seed(model *self, int64_t seed);
 /* Only sets the fact. */
 ferrule_status model_show_seed(model *self, int64_t seed);
 
-/* Loads the original model in the runtime, unless the model has a peer already. */
+/* Loads the original model in the runtime, unless the model has a peer already. Either way the
+ * peer gets the weights that were replaced here. */
 ferrule_status model_attach_peer(model *self);
+
+/* If its bundle was made for training: opens all of that, and finds the description of its
+ * parameters. Otherwise NATIVE_NOT_COVERED. */
+ferrule_status model_open_training(model *self, bytes *description);
+
+/* Gives parameters new values, and derives all that follows from them. The store must have the
+ * packers of all its forms. The caller is not inside the handle. */
+ferrule_status model_take_learned(model *self, const ferrule_array *weights, int32_t count);
 
 void model_profile(model *self, profile_mark start, const char *action, bool is_native);

@@ -72,6 +72,14 @@ ferrule_status store_add_weight(store *self, const ferrule_array *weight) {
   return unlock(self, is_there ? FERRULE_OK : state_set(&self->weights, weight));
 }
 
+bool store_find_weight(store *self, const char *name, ferrule_array *weight) {
+  pthread_mutex_lock(&self->lock);
+  const ferrule_array *found = state_find(&self->weights, name);
+  if (found) *weight = *found;
+  pthread_mutex_unlock(&self->lock);
+  return found;
+}
+
 static ferrule_status corrupt(const char *what) {
   return fail(
       FERRULE_ERROR_FILE,
@@ -260,6 +268,16 @@ static ferrule_status check_weight(const store *self, const ferrule_array *given
               own->key, dtype_name(own->dtype), format_shape(own->rank, own->shape, false).text);
 }
 
+static ferrule_status check_weights(const store *self, const ferrule_array *given, int32_t count) {
+  for (int32_t i = 0; i < count; i++) TRY(check_weight(self, &given[i], i));
+  return FERRULE_OK;
+}
+
+ferrule_status store_check_weights(store *self, const ferrule_array *weights, int32_t count) {
+  pthread_mutex_lock(&self->lock);
+  return unlock(self, check_weights(self, weights, count));
+}
+
 /* False if it has those values already. */
 static bool take_weight(store *self, const ferrule_array *given) {
   const ferrule_array *own = state_find(&self->weights, given->key);
@@ -301,7 +319,7 @@ static bool pack_again(store *self, const char **changed, const char **end) {
 
 static ferrule_status replace(store *self, const ferrule_array *weights, int32_t count,
                               bool *holds) {
-  for (int32_t i = 0; i < count; i++) TRY(check_weight(self, &weights[i], i));
+  TRY(check_weights(self, weights, count));
   const char **changed = malloc((count + (size_t)1) * sizeof *changed), **end = changed;
   if (!changed) return fail_memory();
   for (int32_t i = 0; i < count; i++) {

@@ -32,6 +32,9 @@ void store_forget(store *self);
 /* It does nothing if the store has one of that name. */
 ferrule_status store_add_weight(store *self, const ferrule_array *weight);
 
+/* Its memory lasts until the store next changes. */
+bool store_find_weight(store *self, const char *name, ferrule_array *weight);
+
 /* After the weights that it reads. It is first run when a plan needs one of its forms. */
 ferrule_status store_add_packer(store *self, bytes content);
 
@@ -45,6 +48,9 @@ ferrule_status store_open_copy(store *self, native_state *state, bytes content, 
 
 /* The values of a form that has been made or has a packer. */
 ferrule_status store_read_form(store *self, const char *name, bytes *content);
+
+/* Refuses weights that it lacks, or has in another kind or shape. */
+ferrule_status store_check_weights(store *self, const ferrule_array *weights, int32_t count);
 
 /* Takes all of these weights or, if one does not fit, none. No plan may be running. `*holds` says
  * whether the plans are still right, and is false if their forms could not be made. */

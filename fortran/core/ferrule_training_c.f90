@@ -78,6 +78,36 @@ module ferrule_training_c
       real(c_double), intent(inout) :: loss
     end function ferrule_trainer_step
 
+    integer(c_int32_t) function ferrule_trainer_step_masked(trainer, inputs, input_count, &
+        targets, target_count, masks, loss) bind(c)
+      import
+      integer(c_int64_t), value :: trainer
+      type(c_array), intent(in), target :: inputs(*), targets(*), masks(*)
+      integer(c_int32_t), value :: input_count, target_count
+      real(c_double), intent(inout) :: loss
+    end function ferrule_trainer_step_masked
+
+    integer(c_int32_t) function ferrule_trainer_backward(trainer, inputs, input_count, weights, &
+        weight_count, gradients, gradient_count) bind(c)
+      import
+      integer(c_int64_t), value :: trainer
+      type(c_array), intent(in), target :: inputs(*), weights(*), gradients(*)
+      integer(c_int32_t), value :: input_count, weight_count, gradient_count
+    end function ferrule_trainer_backward
+
+    integer(c_int32_t) function ferrule_trainer_update(trainer) bind(c)
+      import
+      integer(c_int64_t), value :: trainer
+    end function ferrule_trainer_update
+
+    integer(c_int32_t) function ferrule_trainer_info(trainer, key, text, size) bind(c)
+      import
+      integer(c_int64_t), value :: trainer
+      character(kind=c_char), intent(in) :: key(*)
+      type(c_ptr), intent(inout) :: text
+      integer(c_int64_t), intent(inout) :: size
+    end function ferrule_trainer_info
+
     integer(c_int32_t) function ferrule_trainer_save(trainer, path) bind(c)
       import
       integer(c_int64_t), value :: trainer

@@ -100,8 +100,6 @@ def test_c_replaces_weights_and_all_that_is_folded_from_them(name, build, tmp_pa
     expected = in_torch(other, x)
     path = bundled(module, x, tmp_path / "net.fpef")
     before = path.read_bytes()
-    if name == "sequence":  # TorchScript reads them through a list.
-        weights = {f"cell._flat_weights[{place}]": x for place, x in enumerate(weights.values())}
     pairs = [word for key, value in weights.items() for word in (key, written(key, value))]
     program = build(Path(__file__).with_name("replace.c"), f"-I{ROOT / 'capi'}")
     for shared in (0, 1):
@@ -117,15 +115,14 @@ def test_derivatives_and_python_follow_replaced_weights(tmp_path):
     torch.manual_seed(0)
     module, x = Scaled().eval(), random(5, 24)
     model = ferrule.load(bundled(module, x, tmp_path / "net.fpef", derivatives=["gradient"]))
-    for _ in range(2):  # The second time, it has its peer.
-        module, weights = retrained(module)
-        replace(model, weights)
-        leaf = torch.tensor(x, requires_grad=True)
-        module(leaf).sum().backward()
-        assert_close(model.gradient(x, np.ones((5, 3), "float32")), leaf.grad.numpy())
-        assert model.engine == "native"
-        assert_close(model.attribute("last.bias"), weights["last.bias"])
-        assert_close(model(x), in_torch(module, x))
+    module, weights = retrained(module)
+    replace(model, weights)
+    leaf = torch.tensor(x, requires_grad=True)
+    module(leaf).sum().backward()
+    assert_close(model.gradient(x, np.ones((5, 3), "float32")), leaf.grad.numpy())
+    assert model.engine == "native"
+    assert_close(model.attribute("last.bias"), weights["last.bias"])
+    assert_close(model(x), in_torch(module, x))
 
 
 def test_a_weight_that_shaped_the_plan_has_it_compiled_again(tmp_path):

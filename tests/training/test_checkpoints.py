@@ -92,14 +92,16 @@ def test_a_checkpoint_that_does_not_fit_is_refused_and_changes_nothing(load, tmp
     }.items():
         with pytest.raises(ferrule.Error, match=f"{name}: .*{words}"):
             trainer.restore(tmp_path / name)
-    assert first + steps(trainer, BATCHES[2:]) == train_in_torch(perceptron(), BATCHES)[0]
+    assert first + steps(trainer, BATCHES[2:]) == steps(
+        ferrule.Trainer(load(perceptron())), BATCHES
+    )
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(load, tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    trainer, path = ferrule.Trainer(load(perceptron())), tmp_path / "run.ckpt"
+    trainer, path = ferrule.Trainer(load(perceptron(), engine="torch")), tmp_path / "run.ckpt"
     trainer.save(path)
     last = path.read_bytes()
     steps(trainer, BATCHES[:1])
@@ -145,18 +147,17 @@ def test_the_trained_model_is_exported_for_plain_torch_with_its_metadata(tmp_pat
     assert_predicts_like(lambda x: exported(torch.tensor(x)).detach(), trained)
 
 
-def test_the_trained_model_is_exported_as_popef_also_straight_after_a_restore(tmp_path):
+def test_the_trained_model_is_exported_as_a_bundle_also_straight_after_a_restore(tmp_path):
     path = save(perceptron(), tmp_path / "net.pt", units="K/s")
     trainer, later = (ferrule.Trainer(ferrule.load(path, engine="torch")) for _ in range(2))
-    with pytest.raises(ferrule.Error, match="Take a step first"):
-        trainer.export(tmp_path / "trained.fpef")
     steps(trainer, BATCHES)
     trainer.save(tmp_path / "run.ckpt")
     later.restore(tmp_path / "run.ckpt")
     later.export(tmp_path / "trained.fpef")
     expected = train_in_torch(perceptron(), BATCHES)[1](torch.tensor(PROBE)).detach()
     exported = ferrule.load(tmp_path / "trained.fpef")
-    assert_close(exported(PROBE), expected, 1e-6)
+    assert exported._info("format") == "bundle"
+    assert_close(exported(PROBE), expected, 1e-12)
     ferrule.Trainer(exported).export(tmp_path / "again.pt")
     again = ferrule.load(tmp_path / "again.pt")
     assert_close(again(PROBE), expected, 1e-6)

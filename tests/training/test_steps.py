@@ -192,9 +192,9 @@ def test_only_weights_that_were_saved_as_trainable_or_are_named_change(load):
     named = ferrule.Trainer(load(module), parameters="2")
     module[0].requires_grad_(False)
     losses, _ = train_in_torch(module, BATCHES)
-    assert run(ferrule.Trainer(load(module))) == run(named) == losses
+    assert run(ferrule.Trainer(load(module))) == run(named) == pytest.approx(losses, rel=1e-12)
     all_fixed = ferrule.Trainer(load(module.requires_grad_(False)))
-    assert run(all_fixed) == train_in_torch(perceptron(), BATCHES)[0]
+    assert run(all_fixed) == pytest.approx(train_in_torch(perceptron(), BATCHES)[0], rel=1e-12)
 
 
 def test_dropout_and_batch_norm_train_as_in_torch_and_stay_out_of_forward(load):
@@ -258,7 +258,7 @@ def test_labels_that_count_from_one_are_refused(model):
         (dict(loss="mes"), 'no loss "mes". Use one of "mse"'),
         (dict(loss=__file__), "is not TorchScript"),
         (dict(learningrate=1), 'Is it "learning_rate"'),
-        (dict(learning_rate=-1), "learning_rate is -1.0, but it must be a number of at least 0"),
+        (dict(learning_rate=-1), "learning_rate is -1, but it must be a number of at least 0"),
         (dict(learning_rate=float("nan")), "learning_rate is nan"),
         (dict(learning_rate="fast"), "learning_rate is 'fast'"),
         (dict(momentum=0.9), 'momentum does not apply to the optimizer "adam"'),

@@ -37,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=KINDS,
         help="add these, or else all three, so that they too need no Python",
     )
+    parser.add_argument("--training", action="store_true", help="let it learn without Python too")
     parser.add_argument("--of", nargs="+", default=(), help="the results to differentiate, by key")
     parser.add_argument("--by", nargs="+", default=(), help="the inputs to differentiate by")
     parser.add_argument(
@@ -76,7 +77,7 @@ def run(arguments: argparse.Namespace) -> None:
         output = arguments.output or _default_output(arguments.model, is_file)
         source = Source(model) if is_file else _serialise(model, inputs, arguments)
         kinds = () if arguments.derivatives is None else arguments.derivatives or KINDS
-        wanted = Wanted(kinds, arguments.of, arguments.by)
+        wanted = Wanted(kinds, arguments.of, arguments.by, arguments.training)
         bundles.write_bundle(source, options, inputs, output, {}, wanted, arguments.halo)
     except Exception as error:
         raise as_error(error, arguments.model) from error

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import numbers
 import os
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ferrule._base.errors import Error, Status, as_error, check
+from ferrule._client.derivatives import Arguments
 from ferrule._client.model import Model
 from ferrule._client.values import as_array, c_string, comm_handle, spread
 from ferrule._values import arrays
@@ -43,7 +44,22 @@ def _settings(given: dict[str, Any], kept: list[Any]) -> Any:
 
 
 def _describe(values: Any, kept: list[Any]) -> Any:
-    pairs = list(spread(None, values))
+    return _descriptors(list(spread(None, values)), kept)
+
+
+def _as_masks(mask: Any, targets: Any) -> tuple[Any, ...]:
+    """In the order of the targets, and with truths as reals."""
+    pairs, keys = list(spread(None, mask)), [key for key, _ in spread(None, targets)]
+    if isinstance(mask, Mapping) and sorted(mask) == sorted(map(str, keys)):
+        pairs = [(key, mask[key]) for key in keys]
+    elif len(pairs) != len(keys) or isinstance(mask, Mapping):
+        raise Error(Status.ARGUMENT, "the masks do not match the targets. Pass one for each.")
+    return tuple(
+        x * np.float32(1) if "bool" in str(getattr(x, "dtype", "")) else x for _, x in pairs
+    )
+
+
+def _descriptors(pairs: Sequence[tuple[Any, Any]], kept: list[Any]) -> Any:
     descriptors = ffi.new("ferrule_array[]", len(pairs))
     for index, (key, value) in enumerate(pairs):
         array, name = (
@@ -73,16 +89,49 @@ class Trainer:
     def _checking(self) -> contextlib.AbstractContextManager[None]:
         return _telling_others(lib.ferrule_trainer_agree, self._handle[0])
 
-    def step(self, inputs: Any, targets: Any) -> float:
-        """One step, and the loss before it. An argument may be a tuple or dict of arrays."""
+    def step(self, inputs: Any, targets: Any, mask: Any = None) -> float:
+        """One step, and the loss before it. An argument may be a tuple or dict of arrays.
+
+        `mask` is like `targets`, with a factor for each element. Where that is 0, the target is
+        not read.
+        """
         kept: list[Any] = []
         with self._checking():
             given, wanted = _describe(inputs, kept), _describe(targets, kept)
-        loss = ffi.new("double *")
-        check(
-            lib.ferrule_trainer_step(self._handle[0], given, len(given), wanted, len(wanted), loss)
-        )
+            masks = ffi.NULL if mask is None else _describe(_as_masks(mask, targets), kept)
+        loss, step = ffi.new("double *"), lib.ferrule_trainer_step_masked
+        check(step(self._handle[0], given, len(given), wanted, len(wanted), masks, loss))
         return loss[0]
+
+    def backward(self, x: Any, weights: Any) -> Any:
+        """As `Model.gradient`, and adds the derivative of `sum(weights * net(x))` by the parameters
+        to the trainer's gradient."""
+        kept: list[Any] = []
+        inputs = Arguments.of(x, "x")
+        found = [(key, np.empty(array.shape, array.dtype)) for key, array in inputs.moved()]
+        groups = inputs.members, Arguments.of(weights, "weights").members, found
+        lists = [word for each in groups for word in (_descriptors(each, kept), len(each))]
+        check(lib.ferrule_trainer_backward(self._handle[0], *lists))
+        return inputs.pack([array for _, array in found])
+
+    def update(self) -> None:
+        """Sum the trainer's gradient over the ranks, clip it and apply it."""
+        check(lib.ferrule_trainer_update(self._handle[0]))
+
+    def _info(self, key: str) -> str:
+        found = ffi.new("char **")
+        check(lib.ferrule_trainer_info(self._handle[0], key.encode(), found, ffi.NULL))
+        return arrays.text(found[0])
+
+    @property
+    def engine(self) -> str:
+        """The engine that ran last, or that will run first."""
+        return self._info("engine")
+
+    @property
+    def reason(self) -> str:
+        """Why that is not the native engine; empty if it is."""
+        return self._info("reason")
 
     def _call_with_path(self, function: Any, path: str | os.PathLike[str]) -> None:
         with self._checking():
@@ -98,7 +147,7 @@ class Trainer:
         self._call_with_path(lib.ferrule_trainer_restore, path)
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the model: as `.pt2` or `.fpef` if the path ends so, else as TorchScript."""
+        """Write the model: as a `.pt2` or a bundle if the path ends so, else as TorchScript."""
         self._call_with_path(lib.ferrule_trainer_export, path)
 
     def get(self, key: str) -> float:

@@ -33,10 +33,8 @@ class ExportedEngine(TorchEngine):
         super().__init__(self.program.module(), device)
         self._signature, signature.find_fills = signature, self.fills
         self._written, self._returned = _find_origins(self.module)
-        graphs = (m.graph for m in self.module.modules() if isinstance(m, torch.fx.GraphModule))
-        calls = [node for graph in graphs for node in graph.nodes]
-        self._draws = any(call_draws(node.target, node.args, node.kwargs) for node in calls)
-        self._hides_code = any(operators.is_custom(node.target) for node in calls)
+        self._draws = _draws(self.module)
+        self._hides_code = any(operators.is_custom(node.target) for node in _calls(self.module))
 
     def find_method(self, name: str) -> Method:
         only_forward(name)
@@ -52,6 +50,9 @@ class ExportedEngine(TorchEngine):
 
     def draws(self, is_seeded: bool) -> bool:
         return self._draws or (is_seeded and self._hides_code)
+
+    def draws_in_training(self) -> bool:
+        return _draws(modes.program_in_mode(self._as_saved, training=True).graph_module)
 
     @functools.cached_property
     def _literals(self) -> list[Any] | None:
@@ -155,3 +156,12 @@ def _written_by(node: Any) -> list[Any]:
     if not operators.schema_of(node.target):
         return []
     return _arguments(node, True) + modes.statistics_written_by(node)
+
+
+def _calls(module: torch.nn.Module) -> list[Any]:
+    graphs = (m.graph for m in module.modules() if isinstance(m, torch.fx.GraphModule))
+    return [node for graph in graphs for node in graph.nodes]
+
+
+def _draws(module: torch.nn.Module) -> bool:
+    return any(call_draws(node.target, node.args, node.kwargs) for node in _calls(module))

@@ -13,6 +13,7 @@ from ferrule._base.source import Source
 from ferrule._client.values import as_array, spread
 from ferrule._engines.options import Options
 from ferrule._export.derivatives import Wanted, derivative_verdicts
+from ferrule._export.training import training_plans
 from ferrule._export.weights import derived_at_need, packing_blobs
 from ferrule._formats import bundle, recognise
 from ferrule._host import imports
@@ -21,7 +22,7 @@ from ferrule._model.loaded import LoadedModel
 from ferrule._native import NeedsExamples, NotLowerable
 from ferrule._native.ahead import Ahead
 from ferrule._native.frontends.source import Source as Readable
-from ferrule._native.lowering import Verdict
+from ferrule._native.lowering import Verdict, is_for_training
 from ferrule._native.store import Store
 from ferrule._native.variants.signature import Signature
 from ferrule._values.flat import Inputs, call_leniently
@@ -37,6 +38,7 @@ def compile(
     derivatives: Sequence[str] = (),
     of: Sequence[str] = (),
     by: Sequence[str] = (),
+    training: bool = False,
     halo: str | None = None,
 ) -> None:
     """Write a bundle, which loads and runs without Python.
@@ -47,7 +49,8 @@ def compile(
     later vary along their first axis, or with `any_size` along every axis that its code allows.
 
     `derivatives` names those of "gradient", "tangent" and "jacobian" that the bundle is to give
-    without Python. `of` and `by` narrow them to some results and inputs, by key.
+    without Python. `of` and `by` narrow them to some results and inputs, by key. With `training`
+    it also learns without Python.
 
     `halo` adds the plans of calls on many ranks, and names the index that reaches the halo.
     """
@@ -58,9 +61,10 @@ def compile(
     name = os.fspath(model) if is_file else type(model).__name__
     try:
         source = Source(name) if is_file else serialise(model, examples, name, any_size)
-        wanted = Wanted(
-            *([each] if isinstance(each, str) else each for each in (derivatives, of, by))
+        kinds, of, by = (
+            [each] if isinstance(each, str) else each for each in (derivatives, of, by)
         )
+        wanted = Wanted(kinds, of, by, training)
         write_bundle(source, Options(device="cpu"), inputs, os.fspath(path), extra, wanted, halo)
     except Exception as error:
         raise as_error(error, name) from error
@@ -103,7 +107,9 @@ def write_bundle(
     derivatives: list[str] = []
     name = options.name
     if bundle.recognises(source):
-        derivatives = bundle.derivatives(source)
+        names = bundle.derivatives(source)
+        derivatives = [each for each in names if not is_for_training(each)]
+        wanted = wanted._replace(training=wanted.training or derivatives != names)
         earlier = bundle.read(source, bundle.FACT)
         calls = list(map(Signature.read, json.loads(earlier.get("calls", "[]"))))
         name = earlier.get("name", b"").decode()
@@ -117,13 +123,18 @@ def write_bundle(
     store = Store()
     readable, verdicts = _compile(model, calls, store)
     verdicts += derivative_verdicts(verdicts, calls, wanted, derivatives, store)
-    plans = stored.distinct_plans(verdicts)
+    plans, description = stored.distinct_plans(verdicts), {}
+    if wanted.training:
+        forward = [each for each in verdicts if not each.name]
+        others, description["ferrule.training"] = training_plans(model, forward, calls, store)
+        plans += others
     original = bundle.original(source) if model.format == bundle.NAME else source
     content = model.engine.self_contained(original.content or b"")
     blobs = {
         **stored.answers(model),
+        **description,
         **stored.plan_blobs(plans, store),
-        **packing_blobs([plan for _, plan in plans], store, content),
+        **packing_blobs([plan for _, plan in plans], store, content, wanted.training),
     }
     left_out = derived_at_need(plans, store, content)
     blobs = {name: blob for name, blob in blobs.items() if name not in left_out}

@@ -24,6 +24,7 @@ class Wanted(NamedTuple):
     #: The keys of results and inputs. Without any, those that a call without keys can mean.
     of: Sequence[str] = ()
     by: Sequence[str] = ()
+    training: bool = False
 
 
 def derivative_verdicts(
@@ -81,7 +82,7 @@ def _check(programs: Sequence[Program], wanted: Wanted) -> None:
     inputs = dict.fromkeys(key for program in programs for key in _real_inputs(program))
     results = dict.fromkeys(key for program in programs for key in program.results)
     choices = ("derivative", KINDS), ("result", results), ("real input", inputs)
-    for given, (what, known) in zip(wanted, choices):
+    for given, (what, known) in zip((wanted.kinds, wanted.of, wanted.by), choices):
         for key in given:
             if key not in known:
                 raise Error(Status.KEY, f'it has no {what} "{key}". Use one of: {listing(known)}.')

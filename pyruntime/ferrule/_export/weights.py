@@ -17,11 +17,14 @@ _MARK_BYTES = 256
 _FIRST_REACH = 1 << 16
 
 
-def packing_blobs(plans: Sequence[Plan], store: Store, model_file: bytes) -> dict[str, bytes]:
+def packing_blobs(
+    plans: Sequence[Plan], store: Store, model_file: bytes, has_all_weights: bool
+) -> dict[str, bytes]:
     packers = dict.fromkeys(store.packers[form] for plan in plans for form in plan.forms)
     blobs = {f"{bundle.PACKER}{n}": each.plan for n, each in enumerate(packers) if each.weights}
     near = 0
-    for name in dict.fromkeys(name for each in packers for name in each.weights):
+    needed = dict.fromkeys(name for each in packers for name in each.weights)
+    for name in store.readers if has_all_weights else needed:
         weight = np.asarray(store.readers[name](), order="C")
         values = weight.reshape(-1).view(np.uint8).data
         offset = _find(values, model_file, near) if len(values) >= _MARK_BYTES else -1

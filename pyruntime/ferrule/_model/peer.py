@@ -92,9 +92,11 @@ class ModelPeer(LoadedModel):
                 check(lib.ferrule_internal_model_return_state(self.address, packed, len(packed)))
                 self._holds_state = False
 
-    def take_weights(self, weights: Mapping[str, Any]) -> None:
+    def take_weights(self, weights: Mapping[str, Any], has_forgotten: bool) -> None:
         with self.changing():
             self.engine.set_weights(weights)
+            if has_forgotten:
+                self.verdicts.forget()
 
     def set_entries(self, entries: Mapping[str, Any]) -> None:
         with self.turn:

@@ -46,3 +46,11 @@ def into_state(state: Mapping[str, Any], slots: Mapping[str, np.ndarray]) -> dic
         if pack({name: slots[name]}) != pack({name: former[name]}):
             result[name] = from_slot(slots[name], state[name])
     return result
+
+
+def from_text(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode(errors="backslashreplace") + b"\0", "uint8")
+
+
+def to_text(array: np.ndarray) -> str:
+    return array.tobytes()[:-1].decode(errors="surrogateescape")

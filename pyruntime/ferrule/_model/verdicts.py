@@ -15,8 +15,10 @@ from ferrule._model.plan_cache import Entry, Refusal
 from ferrule._native import NeedsExamples, NotLowerable, lowering, probe
 from ferrule._native.ahead import Ahead
 from ferrule._native.errors import NoTrial
+from ferrule._native.format import Plan
 from ferrule._native.lowering import Verdict
 from ferrule._native.store import Store
+from ferrule._native.training import optimizers
 from ferrule._native.variants.attempt import changed_slots
 from ferrule._native.variants.signature import Array, Region, Signature
 from ferrule._values.arrays import to_numpy
@@ -96,6 +98,13 @@ class Verdicts:
         catch_up()
         if len(self._known) >= _MOST_VERDICTS:
             self.forget()
+        if lowering.is_for_training(name):
+            self.prepare_to_learn()
+            self._store.add_parameters(self._open())
+        if name.startswith(optimizers.KIND):
+            self._add_plan(name, lowering.plan_of_update(name, self._store))
+            self._known.append(Refusal(name, Region(signature.outline, (), ()), _NOT_TAKEN))
+            return "", reach
         try:
             verdict = _carefully(
                 lambda: lowering.compile(self._open(), name, signature, self._store)
@@ -141,18 +150,27 @@ class Verdicts:
         refusals = [Refusal(v.name, v.region, _lines(v.obstacle)) for v in verdicts if v.obstacle]
         plans = stored.distinct_plans(verdicts)
         for name, plan in plans:
-            content = ffi.from_buffer(plan.content), len(plan.content)
-            check(lib.ferrule_internal_model_add_plan(self._address, name.encode(), *content))
-        self.has_plans |= bool(plans)
+            self._add_plan(name, plan)
         self._known += refusals + [
             Refusal(v.name, v.region, _NOT_TAKEN) for v in verdicts if v.plan
         ]
-        if self._is_as_in_file():
+        # An entry has no weights, which a trainer's plans count on.
+        if self._is_as_in_file() and not any(lowering.is_for_training(v.name) for v in verdicts):
             self._entry.add(stored.plan_blobs(plans, self._store), refusals, self._state, guess)
         if not self.has_plans and self._store.packers:
             self._empty_store()
 
+    def _add_plan(self, name: str, plan: Plan) -> None:
+        content = ffi.from_buffer(plan.content), len(plan.content)
+        check(lib.ferrule_internal_model_add_plan(self._address, name.encode(), *content))
+        self.has_plans = True
+
     # ---- When the model has changed ----
+
+    def prepare_to_learn(self) -> None:
+        """Plans from files may have forms that nothing can make again."""
+        if self._has_stored:
+            self.forget()
 
     def _is_as_in_file(self) -> bool:
         """But for its slots."""

@@ -29,6 +29,7 @@ _MOST_MIXED = 3
 def likeliest(source: Source) -> list[Attempt]:
     """For the inputs that the model's layers suggest. Raises `NotLowerable`."""
     source.begin_verdict()
+    source.is_training = False
     return extents.from_layers(ranks.guess(source))
 
 

@@ -10,13 +10,17 @@ import numpy as np
 from ferrule._native import compiler, probe
 from ferrule._native.check.derivatives import DerivativeJudge
 from ferrule._native.check.judge import Judge
+from ferrule._native.check.training import TrainingJudge
 from ferrule._native.errors import Disagreement, Misfit, NotLowerable, NoTrial
 from ferrule._native.format import Data, Plan
 from ferrule._native.frontends.source import Source
 from ferrule._native.ir import Input, Program
-from ferrule._native.passes import fills, halo, noise
+from ferrule._native.passes import axes, fills, halo, noise
+from ferrule._native.passes.simplify import simplify
 from ferrule._native.requests import Request
 from ferrule._native.store import Store
+from ferrule._native.tensors import tensor_variant
+from ferrule._native.training import gradients, optimizers
 from ferrule._native.variants.reading import Reading
 from ferrule._native.variants.signature import Region, Signature
 
@@ -50,6 +54,7 @@ def compile(source: Source, name: str, signature: Signature, store: Store) -> Ve
     """The forms that the plan reads are put in `store`."""
     with probe.one_thread():
         source.begin_verdict()
+        source.is_training = name.startswith("step")
         widest = _try(name, Reading(source, signature), store)
         if widest.plan or _holds_for_all_sizes(widest, store):
             return widest
@@ -58,6 +63,18 @@ def compile(source: Source, name: str, signature: Signature, store: Store) -> Ve
             if (verdict := _try(name, Reading(source, signature, open_axes), store)).plan:
                 return verdict
         return widest._replace(region=widest.reading.region_of_one())
+
+
+def is_for_training(name: str) -> bool:
+    return name.partition("\n")[0] in (*gradients.KINDS, optimizers.KIND)
+
+
+def plan_of_update(name: str, store: Store) -> Plan:
+    """It is the same for every model, so tests take the place of the check."""
+    program, data = simplify(optimizers.program_of(name)), Data()
+    # A direct variant would work out the numbers again for each element.
+    variant = tensor_variant(program, data, axes.independent(program))
+    return store.plan_of(variant, data, program.graph)
 
 
 def _holds_for_all_sizes(refusal: Verdict, store: Store) -> bool:
@@ -104,7 +121,8 @@ def _checked_plan(name: str, reading: Reading, store: Store) -> tuple[Plan, Sequ
         forward = comparisons.finding_fills(widened)
     if name:
         request = Request.read(name)
-        judge: Judge = DerivativeJudge(source, forward, request, reading.keyed, reading.samples)
+        kind = TrainingJudge if request.kind in gradients.KINDS else DerivativeJudge
+        judge: Judge = kind(source, forward, request, reading.keyed, reading.samples)
     elif reading.keyed or widened:
         judge = Judge(source, forward, reading.keyed, reading.samples)
     else:

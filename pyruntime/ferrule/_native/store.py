@@ -10,6 +10,7 @@ import numpy as np
 from ferrule._base.errors import check
 from ferrule._native.errors import NotLowerable
 from ferrule._native.format import ASSUMED, Data, Plan, Variant, bytes_of, write_plan
+from ferrule._native.frontends.source import Source
 from ferrule._native.ir import Graph, Node, Program, families, in_order
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.rewrite import remake, rewrite
@@ -53,14 +54,22 @@ class Store:
                 forms.update((ASSUMED + graph.recipe(x), x) for x in self._define(group))
         return write_plan(variant, data, forms)
 
+    def _add_weight(self, name: str, read: Callable[[], np.ndarray], value: np.ndarray) -> None:
+        if name not in self.readers:
+            with described({name: value}) as array:
+                check(lib.ferrule_internal_store_add_weight(self.address, array))
+            self.readers[name] = read
+
+    def add_parameters(self, source: Source) -> None:
+        """A trainer needs them all here, whether a plan reads them or not."""
+        for name, read in source.weight_readers().items():
+            self._add_weight(name, read, read())
+
     def _define(self, forms: Mapping[str, Node]) -> list[Node]:
         """Returns the weights that must keep their values, since no packer can read them."""
         weights = [each for each in in_order(forms.values()) if each.op == "weight"]
         for weight in weights:
-            if weight["name"] not in self.readers:
-                with described({weight["name"]: weight.graph.value(weight)}) as array:
-                    check(lib.ferrule_internal_store_add_weight(self.address, array))
-                self.readers[weight["name"]] = weight["read"]
+            self._add_weight(weight["name"], weight["read"], weight.graph.value(weight))
         try:
             plan, frozen = _packer_of(forms), []
         except NotLowerable:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterable
+from typing import Any, Iterable, Sequence
 
 from ferrule._base.errors import Error, Status, check
 from ferrule._host import imports
@@ -76,6 +76,20 @@ def model_differentiate(
     *lists: Arrays,
 ) -> None:
     _require_autograd(model, obstacle)
+    differentiate(model, kind, bool(is_reversed), bool(has_native_noise), call, address, lists)
+
+
+def differentiate(
+    model: ModelPeer,
+    kind: int,
+    reverse: bool,
+    has_native_noise: bool,
+    call: Any,
+    address: Any,
+    lists: Sequence[Arrays],
+    parameters: Sequence[Any] = (),
+) -> list[Any]:
+    """Fills the call's arrays. A gradient also returns those by `parameters`, or None for zero."""
     torch = imports.require_torch()
     from ferrule._native.frontends.torch import reference
     from ferrule._torch.differentiation import saving_copies
@@ -83,8 +97,8 @@ def model_differentiate(
     def without_key(given: Inputs) -> Inputs:
         return [each for each in given if not (has_native_noise and each[0] == noise.KEY)]
 
-    reverse = bool(is_reversed)
-    inputs, seeds, derivatives, outputs = (each.views(reverse) for each in lists)
+    inputs, seeds, derivatives, *others = (each.views(reverse) for each in lists)
+    outputs = others[0] if others else []
     middle = len(seeds) + len(derivatives)
     matches = list(ffi.cast("ferrule_internal_match *", address)[0 : middle + len(outputs)])
     if kind == lib.FERRULE_INTERNAL_JACOBIAN:
@@ -106,10 +120,21 @@ def model_differentiate(
                 "with respect to these inputs. Check that the model does not detach them.",
             )
         given = list(zip(matches, (seed for _, seed in seeds)))
+        of_parameters = _by_parameters(parameters, results, given) if parameters else []
         found = _derivatives(kind, results, leaves, given, matches[len(seeds) : middle], reverse)
     found = [value.reshape(tuple(to.shape)) for value, (_, to) in zip(found, derivatives)]
     found += [results[match.result] for match in matches[middle:]]
     deliver(model.name, found, derivatives + outputs, None, reverse)
+    return of_parameters
+
+
+def _by_parameters(
+    parameters: Sequence[Any], results: list[Any], seeds: list[tuple[Any, Value]]
+) -> list[Any]:
+    pairs = [(results[match.result], seed) for match, seed in seeds]
+    total = sum((y * _like(seed, y, "a weight")).sum() for y, seed in pairs)
+    grad = imports.require_torch().autograd.grad
+    return list(grad(total, parameters, retain_graph=True, allow_unused=True))
 
 
 def _derivatives(

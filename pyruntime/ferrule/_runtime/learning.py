@@ -13,7 +13,7 @@ from ferrule._runtime.autograd import drop_gradient, kept_copy, mark_private, st
 from ferrule._runtime.bridge import Arrays, entry, new_tensor, peers
 from ferrule._runtime.delivery import check_fit
 from ferrule._runtime.writes import changing, convert, memory_of, owners_of, set_owner, write
-from ferrule._training.settings import Settings
+from ferrule._training.settings import OF_OPTIMIZERS, Settings
 from ferrule._values import cuda
 from ferrule._values.arrays import Value, dtype_name, text, to_torch
 from ferrule._values.flat import Inputs, Results, select
@@ -179,7 +179,7 @@ def optimizer_create(address: Any, parameters: Inputs, entries: Any, count: int)
     given = ffi.cast("ferrule_setting *", entries)[0:count] if count else ()
     pairs = [(text(setting.key), text(setting.text) or setting.number) for setting in given]
     settings = Settings.parse(pairs)
-    allowed = ("optimizer", "learning_rate", *settings.belonging_to("optimizer"))
+    allowed = ("optimizer", "learning_rate", *OF_OPTIMIZERS)
     for key, _ in pairs:
         if key not in allowed:
             raise Error(Status.KEY, f'An optimizer has no "{key}". It takes: {listing(allowed)}.')

@@ -47,14 +47,10 @@ def model_load(address: Any, path: str, options: Any, content: bytes) -> None:
 
 
 @entry
-def model_attach(
-    address: Any, path: str, options: Any, content: bytes, state: bytes, weights: bytes
-) -> None:
+def model_attach(address: Any, path: str, options: Any, content: bytes, state: bytes) -> None:
     """Give a peer to a model that C has started from a bundle or from the cache."""
     with _new_peer(address, Source(path, content), options) as model:
         model.verdicts.adopt(json.loads(state or b"[]"))
-        if weights:
-            model.take_weights(slots.unpack(weights))
 
 
 @entry
@@ -79,8 +75,8 @@ def model_give_back(model: ModelPeer) -> None:
 
 
 @entry
-def model_take_weights(address: Any, weights: Arrays) -> None:
-    peers[address].take_weights({key: value for key, value in weights.views()})
+def model_take_weights(address: Any, weights: bytes, has_forgotten: int) -> None:
+    peers[address].take_weights(slots.unpack(weights), bool(has_forgotten))
 
 
 @entry

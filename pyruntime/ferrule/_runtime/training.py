@@ -8,14 +8,16 @@ from ferrule._base import profile
 from ferrule._base.errors import Error
 from ferrule._base.options import word
 from ferrule._host import imports
+from ferrule._model import slots
 from ferrule._parallel.communicator import Ballot, Communicator, Ranks
 from ferrule._runtime.bridge import Arrays, entry, peers
 from ferrule._runtime.collectives import failure_from
+from ferrule._runtime.derivatives import differentiate
 from ferrule._training.settings import Settings
 from ferrule._values import places
-from ferrule._values.arrays import text, to_numpy
+from ferrule._values.arrays import to_numpy
 from ferrule._values.flat import Inputs
-from ferrule.capi import ffi
+from ferrule.capi import ffi, lib
 
 if TYPE_CHECKING:
     from ferrule._model.peer import ModelPeer
@@ -23,13 +25,22 @@ if TYPE_CHECKING:
 
 
 @entry
-def trainer_create(address: Any, model_address: Any, entries: Any, count: int, comm: Any) -> None:
+def model_describe_training(model: ModelPeer) -> bytes:
+    model.engine.trainable()  # Before torch is imported for a model that has no use for it.
+    with model.turn, imports.undisturbed():
+        from ferrule._training.description import describe
+
+        model.verdicts.prepare_to_learn()
+        return slots.pack(describe(model))
+
+
+@entry
+def trainer_create(address: Any, model_address: Any, packed: bytes, comm: Any) -> None:
     model: ModelPeer = peers[model_address]
     ranks = Communicator(ffi.cast("int32_t *", comm)[0], private=True) if comm else Ranks()
     try:
         with ranks.together("the start of a trainer") as ballot:
-            given = ffi.cast("ferrule_setting *", entries)[0:count] if count else ()
-            settings = Settings.parse((text(e.key), text(e.text) or e.number) for e in given)
+            settings = Settings(slots.unpack(packed))
             ballot.call += f" with {settings}"
             trainable = model.engine.trainable()
             with imports.undisturbed():
@@ -41,10 +52,28 @@ def trainer_create(address: Any, model_address: Any, entries: Any, count: int, c
 
 
 @entry
-def trainer_step(trainer: Trainer, inputs: Arrays, targets: Arrays) -> float:
+def trainer_take(trainer: Trainer, progress: bytes) -> None:
+    trainer.take(slots.unpack(progress))
+
+
+@entry
+def trainer_give(trainer: Trainer, parameter_count: int) -> bytes:
+    return slots.pack(trainer.give(with_parameters=bool(parameter_count)))
+
+
+@entry
+def trainer_take_settings(trainer: Trainer, settings: bytes) -> None:
+    trainer.take_settings(Settings(slots.unpack(settings)))
+
+
+@entry
+def trainer_step(trainer: Trainer, inputs: Arrays, targets: Arrays, masks: Arrays) -> float:
+    from ferrule._training.batches import Targets
+
     reverse = trainer.model.options.reversed_axes
     try:
-        batch = inputs.views(reverse), targets.views(reverse)
+        factors = [mask for _, mask in masks.views(reverse)]
+        batch = inputs.views(reverse), Targets(targets.views(reverse), factors)
     except BaseException as failure:
         trainer.ranks.agree(Ballot(""), failure)
     try:
@@ -94,5 +123,14 @@ def trainer_get(trainer: Trainer, key: str) -> float:
 
 
 @entry
-def trainer_set(trainer: Trainer, key: str, value: float) -> None:
-    trainer.set(word(key), value)
+def trainer_backward(trainer: Trainer, call: Any, matches: Any, *lists: Arrays) -> None:
+    model = trainer.model
+    with trainer.tracking() as parameters:
+        kind, reverse = lib.FERRULE_INTERNAL_GRADIENT, model.options.reversed_axes
+        found = differentiate(model, kind, reverse, False, call, matches, lists, parameters)
+        trainer.add(found, lists[0].views(reverse))
+
+
+@entry
+def trainer_update(trainer: Trainer) -> None:
+    trainer.update()

@@ -166,12 +166,13 @@ def free_trace(module: Any) -> None:
             free_graph(part._c._get_method(name).graph, part._c, training=False)
 
 
-def free_graph(graph: Any, owner: Any, training: bool) -> None:
-    """Let a method of `owner` run in this mode too, if it is a trace of the other one."""
+def free_graph(graph: Any, owner: Any, training: bool) -> bool:
+    """Let a method of `owner` run in this mode too, if it is a trace of the other one. Says whether
+    it was."""
     calls = list(_traced_calls(graph))
     changes = list(_changes(calls, training))
     if not changes:
-        return
+        return False
     with graph.insert_point_guard(next(graph.nodes())):
         if owner.hasattr("training"):
             reading = graph.insertNode(graph.create("prim::GetAttr", [next(graph.inputs())], 1))
@@ -188,6 +189,7 @@ def free_graph(graph: Any, owner: Any, training: bool) -> None:
         call.node.output().replaceAllUsesWith(call.node.inputsAt(0))
         when_training, _ = _branch(graph, call.node, mode, outputs=0).blocks()
         call.node.moveBefore(when_training.returnNode())
+    return True
 
 
 def _branch(graph: Any, before: Any, mode: Any, outputs: int) -> Any:

@@ -2,14 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any, Optional, Sequence, Tuple
+from typing import Any, List, Optional, Sequence, Tuple
 
 import numpy as np
 
 from ferrule._base.errors import Error, Status
 from ferrule._training.updater import UNCHANGED
-from ferrule._values.arrays import is_real, to_numpy
+from ferrule._values.arrays import Value, is_real, to_numpy, to_torch
 from ferrule._values.flat import Inputs
+
+
+class Targets(List[Tuple[Optional[str], Value]]):
+    """Each with its key. What a mask leaves out has been replaced by 0."""
+
+    def __init__(self, pairs: Inputs, masks: Sequence[Value] = ()) -> None:
+        super().__init__(pairs)
+        self.masks = masks
+        for index, ((key, target), mask) in enumerate(zip(pairs, masks)):
+            if not is_real(mask) or tuple(mask.shape) != tuple(target.shape):
+                raise Error(
+                    Status.SHAPE if is_real(mask) else Status.DTYPE,
+                    f"mask {index + 1} must be real, with a factor for each element of its target.",
+                )
+            self[index] = key, to_torch(target).masked_fill(to_torch(mask) == 0, 0)
+
 
 #: One rank's inputs and targets, or None if it has no rows.
 Part = Optional[Tuple[Inputs, Inputs]]
@@ -42,8 +58,10 @@ def rows_of(inputs: Inputs, targets: Inputs) -> list[bool]:
     return per_row if any(per_row) and all(is_real(v) or not v.ndim for v in others) else []
 
 
-def portable(inputs: Inputs, targets: Inputs) -> Part:
-    return [(k, to_numpy(v)) for k, v in inputs], [(k, to_numpy(v)) for k, v in targets]
+def portable(inputs: Inputs, targets: Targets) -> Part:
+    """The masks follow the targets."""
+    others = [*targets, *((None, mask) for mask in targets.masks)]
+    return [(k, to_numpy(v)) for k, v in inputs], [(k, to_numpy(v)) for k, v in others]
 
 
 def join(parts: Sequence[Part], reason: str) -> tuple[Inputs, Inputs]:

@@ -8,22 +8,34 @@ import torch
 
 from ferrule._base.errors import Error, Status, as_error
 from ferrule._base.source import Source
+from ferrule._model import slots
+from ferrule._training import native_progress
 from ferrule._training.export import Layout
 from ferrule._training.objective import Objective
 from ferrule._training.updater import Updater
 from ferrule._values import storage
-from ferrule._values.arrays import dtype_name
+from ferrule._values.arrays import dtype_name, is_real
 
-_KIND, _VERSION = "training checkpoint", 1
+#: Version 1 is a tree. Version 2, which a native trainer writes, has its packed progress instead.
+_KIND, _TREE, _NEWEST = "training checkpoint", 1, 2
 
 
 def save(path: str, objective: Objective, updater: Updater, layout: Layout) -> None:
     tree = {"tensors": objective.learner.tensors(), **objective.get_state(), **updater.state()}
-    storage.save(path, _KIND, _VERSION, {**tree, "inputs": layout})
+    storage.save(path, _KIND, _TREE, {**tree, "inputs": layout})
 
 
 def describe_tensors(tensors: dict[str, Any]) -> dict[str, str]:
     return {name: f"{dtype_name(t.dtype)} {list(t.shape)}" for name, t in tensors.items()}
+
+
+def _from_native(arrays: native_progress.Arrays, objective: Objective) -> dict[str, Any]:
+    """Such a trainer changes nothing of a model but its parameters."""
+    weights, learner = native_progress.weights_in(arrays), objective.learner
+    parameters = dict(learner.module.named_parameters())
+    others = {k: x for k, x in learner.tensors().items() if k not in parameters or not is_real(x)}
+    tree = native_progress.to_tree(arrays, weights)
+    return {"tensors": {**others, **weights}, **objective.get_state(), **tree}
 
 
 def _regroup(tree: dict[str, Any], objective: Objective) -> None:
@@ -49,8 +61,10 @@ def read(
     source: Source, objective: Objective, updater: Updater
 ) -> Callable[[], tuple[Updater, Layout]]:
     """Check the file, and change nothing. The function that is returned puts it into effect."""
-    _, tree = storage.load(source, _KIND, _VERSION)
+    _, tree = storage.load(source, _KIND, _NEWEST)
     try:
+        if "native" in tree:
+            tree = _from_native(slots.unpack(tree["native"]), objective)
         _regroup(tree, objective)
         _check_fit(tree, objective)
         restored = updater.restored(tree)

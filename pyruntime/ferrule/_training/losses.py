@@ -16,6 +16,7 @@ from ferrule._formats import exported, torchscript
 from ferrule._torch import graphs, jit, literals
 from ferrule._torch.effects import find_effects
 from ferrule._torch.script_archive import read_module
+from ferrule._training.batches import Targets
 from ferrule._training.settings import LOSSES, Settings
 from ferrule._values.arrays import Value, cast_real, copy, dtype_name, is_real, to_torch
 from ferrule._values.fills import Fills
@@ -48,14 +49,19 @@ class Loss:
 
     def __init__(self, settings: Settings, reversed_axes: bool) -> None:
         self._settings, self._reversed = settings, reversed_axes
-        self.reduction = settings.choice("reduction")
+        self.reduction = settings.get("reduction")
 
-    def counts(self, targets: Inputs) -> list[int]:
+    def counts(self, targets: Targets) -> list[float]:
         """What each term is a mean over."""
         raise NotImplementedError
 
-    def __call__(self, results: Results, targets: Inputs, shares: Sequence[float]) -> torch.Tensor:
+    def __call__(self, results: Results, targets: Targets, shares: Sequence[float]) -> torch.Tensor:
         raise NotImplementedError
+
+    def _reduced(self, values: torch.Tensor, mask: Value, count: float) -> torch.Tensor:
+        factors = to_torch(mask).to(values)
+        total = (values.masked_fill(factors == 0, 0) * factors).sum()
+        return total / count if self.reduction == "mean" and count else total
 
     def _add(self, terms: list[torch.Tensor], shares: Sequence[float]) -> torch.Tensor:
         weights = self._settings.get("loss_weights", [1] * len(terms))
@@ -103,20 +109,35 @@ class BuiltInLoss(Loss):
             )
         return self._losses * (len(targets) // len(self._losses))
 
-    def counts(self, targets: Inputs) -> list[int]:
-        return [_count(name, target) for name, (_, target) in zip(self._names(targets), targets)]
+    def counts(self, targets: Targets) -> list[float]:
+        masks = targets.masks or [None] * len(targets)
+        pairs = zip(self._names(targets), targets, masks)
+        return [_count(name, target, mask) for name, (_, target), mask in pairs]
 
-    def __call__(self, results: Results, targets: Inputs, shares: Sequence[float]) -> torch.Tensor:
+    def __call__(self, results: Results, targets: Targets, shares: Sequence[float]) -> torch.Tensor:
         terms = []
         matched = zip(self._names(targets), select(results, targets, "targets"), targets)
         for index, (name, value, (_, given)) in enumerate(matched):
             result = to_torch(value)
             self._check(name, result, given, index)
-            # A mean over nothing is NaN.
-            reduction = self.reduction if shares[index] else "sum"
             target = _like(given, result, index)
-            terms.append(self._functions[name](result, target, reduction=reduction))
+            if targets.masks:
+                mask, values = targets.masks[index], self._elements(name, result, target)
+                terms.append(self._reduced(values, mask, _count(name, given, mask)))
+            else:
+                # A mean over nothing is NaN.
+                reduction = self.reduction if shares[index] else "sum"
+                terms.append(self._functions[name](result, target, reduction=reduction))
         return self._add(terms, shares)
+
+    def _elements(self, name: str, result: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        """In the target's shape."""
+        if name != "cross_entropy" or not is_real(target):
+            return self._functions[name](result, target, reduction="none")
+        axis, smoothing = min(1, result.ndim - 1), self._settings.get("label_smoothing", 0.0)
+        return -result.log_softmax(axis) * (
+            target * (1 - smoothing) + smoothing / result.shape[axis]
+        )
 
     def _check(self, name: str, result: torch.Tensor, target: Value, index: int) -> None:
         expected = tuple(result.shape)
@@ -143,13 +164,15 @@ class BuiltInLoss(Loss):
                 )
 
 
-def _count(name: str, target: Value) -> int:
+def _count(name: str, target: Value, mask: Value | None) -> float:
     size = torch.Size(target.shape).numel()
+    total = size if mask is None else float(to_torch(mask).sum(dtype=torch.float64))
     if name != "cross_entropy" or not size:
-        return size
+        return total
     if is_real(target):
-        return size // target.shape[min(1, target.ndim - 1)] if target.ndim else 1
-    return int((to_torch(target).long() != _IGNORED_CLASS).sum())
+        return total / target.shape[min(1, target.ndim - 1)] if target.ndim else total
+    is_kept = to_torch(target).long() != _IGNORED_CLASS
+    return float((is_kept if mask is None else is_kept * to_torch(mask)).sum(dtype=torch.float64))
 
 
 def check_loss_file(path: str) -> None:
@@ -177,7 +200,7 @@ class ScriptLoss(Loss):
                 Status.FILE,
                 f"the loss {source.name} is not TorchScript, nor a program. Use torch.export.save.",
             )
-        if settings.get("reduction") is None:
+        if not settings.get("has_reduction"):
             self.coupling = "its loss is a file, and `reduction` does not say how that adds up"
 
     def _open_program(self, source: Source, device: str) -> None:
@@ -206,10 +229,12 @@ class ScriptLoss(Loss):
         self._kinds = [argument.type.kind() for argument in required]
         self._defaults = [a.default_value for a in method.schema.arguments[1 + len(required) :]]
 
-    def counts(self, targets: Inputs) -> list[int]:
+    def counts(self, targets: Targets) -> list[float]:
+        if targets.masks:
+            return [_count("", target, mask) for (_, target), mask in zip(targets, targets.masks)]
         return [target.shape[0] if target.ndim else 1 for _, target in targets]
 
-    def __call__(self, results: Results, targets: Inputs, shares: Sequence[float]) -> torch.Tensor:
+    def __call__(self, results: Results, targets: Targets, shares: Sequence[float]) -> torch.Tensor:
         is_by_pair = self._kinds == ["TensorType"] * 2
         has_keys = any(key is not None for key, _ in targets)
         chosen = select(results, targets, "targets") if is_by_pair or has_keys else results.values()
@@ -235,9 +260,20 @@ class ScriptLoss(Loss):
                 f"the loss {self._name} takes {len(self._kinds)} arguments, but there are "
                 f"{len(outputs)} results and {len(given)} targets. Give it one for each.",
             )
-        return self._add([self._term(arguments) for arguments in calls], shares)
+        values = [self._values(arguments) for arguments in calls]
+        if not targets.masks:
+            return self._add(
+                [getattr(x, self.reduction)() if x.ndim else x for x in values], shares
+            )
+        if [x.shape for x in values] != [mask.shape for mask in targets.masks]:
+            raise Error(
+                Status.SHAPE,
+                f"with a mask, the loss {self._name} must return a value for each element of a "
+                "target. Leave the sum or mean out of it.",
+            )
+        return self._add([*map(self._reduced, values, targets.masks, self.counts(targets))], shares)
 
-    def _term(self, arguments: Sequence[Any]) -> torch.Tensor:
+    def _values(self, arguments: Sequence[Any]) -> torch.Tensor:
         try:
             value = self._function(*arguments, *self._defaults)
         except Exception as error:
@@ -247,4 +283,4 @@ class ScriptLoss(Loss):
             ) from error
         if not isinstance(value, torch.Tensor) or not is_real(value):
             raise Error(Status.DTYPE, f"the loss {self._name} must return one real tensor.")
-        return getattr(value, self.reduction)() if value.ndim else value
+        return value

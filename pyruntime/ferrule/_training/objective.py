@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterator, Sequence
 import torch
 
 from ferrule._base.errors import Error, Status
+from ferrule._training.batches import Targets
 from ferrule._training.learner import Learner
 from ferrule._training.losses import Loss
 from ferrule._training.updater import UNCHANGED, Gradients
@@ -53,7 +54,7 @@ class Objective:
     def differentiate(
         self,
         inputs: Inputs,
-        targets: Inputs,
+        targets: Targets,
         before: dict[str, Any],
         scale: float,
         shares: Sequence[float] | None = None,

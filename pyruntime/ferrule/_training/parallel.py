@@ -52,15 +52,22 @@ class DataParallel:
         self._views = [views[index] for index in range(len(weights))]
 
     def differentiate(
-        self, call: str, inputs: Inputs, targets: Inputs, before: dict[str, Any], scale: float
+        self,
+        call: str,
+        inputs: Inputs,
+        targets: batches.Targets,
+        before: dict[str, Any],
+        scale: float,
     ) -> tuple[float, Gradients]:
         """As `Objective.differentiate`. All ranks return the same, or all raise."""
         ranks, objective = self._ranks, self._objective
         coupling = self.coupling
-        with ranks.together(f"{call} with {len(targets)} targets") as ballot:
+        with ranks.together(
+            f"{call} with {len(targets)} targets{' and masks' * bool(targets.masks)}"
+        ) as ballot:
             objective.learner.check_current()
             is_empty = batches.is_empty(inputs, targets)
-            counts = np.array(objective.loss.counts(targets), "int64")
+            counts = np.array(objective.loss.counts(targets), "float64")
             if coupling is None and not is_empty:
                 coupling = self._find_coupling(inputs, targets, before)
             distance = ranks.size - ranks.rank
@@ -81,7 +88,9 @@ class DataParallel:
         gradients: Gradients = [None] * len(self._views)
         with ranks.together(call):
             if coupling and not is_empty:
-                inputs, targets = batches.join(parts, coupling)
+                inputs, joined = batches.join(parts, coupling)
+                masks = [mask for _, mask in joined[len(targets) :]]
+                targets = batches.Targets(joined[: len(targets)], masks)
             if not is_empty:
                 arguments = inputs, targets, before, scale, shares, random
                 value, gradients = objective.differentiate(*arguments)
@@ -89,7 +98,7 @@ class DataParallel:
         if objective.learner.has_state or (coupling and objective.may_draw):
             state = objective.get_state("cpu") if ranks.rank == first else None
             objective.set_state(copy_state(ranks.share(state, first)))
-        return self._add_up(value, gradients)
+        return self.add_up(value, gradients)
 
     def _shares(self, counts: np.ndarray[Any, Any]) -> list[float] | None:
         if self._objective.loss.reduction == "sum":
@@ -107,7 +116,7 @@ class DataParallel:
         seed = self._objective.draw_seed() + self._ranks.rank
         return RandomStream(self._objective.learner.device, seed)
 
-    def _add_up(self, value: float, gradients: Gradients) -> tuple[float, Gradients]:
+    def add_up(self, value: float, gradients: Gradients) -> tuple[float, Gradients]:
         summary = np.array([value, *(gradient is not None for gradient in gradients)], "float64")
         self._ranks.reduce(summary, "sum")
         for view, gradient in zip(self._views, gradients):

@@ -11,14 +11,14 @@ from ferrule._base.errors import Error, Status, listing
 from ferrule._engines import Trainable
 from ferrule._host import imports
 from ferrule._parallel.communicator import Communicator, Ranks
-from ferrule._training import batches, checkpoint
+from ferrule._training import batches, checkpoint, native_progress
 from ferrule._training.export import Layout, export, layout_of
 from ferrule._training.learner import Learner
 from ferrule._training.losses import BuiltInLoss, Loss, ScriptLoss, check_loss_file
 from ferrule._training.objective import Objective
 from ferrule._training.parallel import DataParallel, for_transport
 from ferrule._training.settings import Settings
-from ferrule._training.updater import Updater
+from ferrule._training.updater import Gradients, Updater, summed
 from ferrule._values.flat import Inputs
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ class Trainer:
         self.model, self.name, self.ranks = model, model.name, ranks
         self._parallel: DataParallel | None = None
         self._layout: Layout = []
+        #: The gradients from this rank's calls of `backward`, if there are other ranks.
+        self._unshared: Gradients = []
         loss_source = None
         if not settings.losses:
             with ranks.together(_START):
@@ -57,7 +59,7 @@ class Trainer:
                 self._objective = Objective(learner, loss, settings.get("seed", 0))
                 self._updater = Updater(learner.weights, settings)
                 if isinstance(ranks, Communicator) and ranks.size > 1:
-                    batching = settings.choice("batching")
+                    batching = settings.get("batching")
                     self._parallel = DataParallel(ranks, self._objective, batching)
                     ballot.call = _describe_model(learner)
             if isinstance(ranks, Communicator) and ranks.size > 1:
@@ -73,7 +75,7 @@ class Trainer:
         if learner.has_state:
             learner.set_state(ranks.share(learner.get_state("cpu")))
 
-    def step(self, inputs: Inputs, targets: Inputs) -> float:
+    def step(self, inputs: Inputs, targets: batches.Targets) -> float:
         objective = self._objective
         with self.model.changing():
             updater = self._updater
@@ -85,7 +87,10 @@ class Trainer:
                     loss, gradients = self._parallel.differentiate(*arguments)
                 else:
                     objective.learner.check_current()
-                    if batches.is_empty(inputs, targets):
+                    has_none = targets.masks and not all(objective.loss.counts(targets))
+                    if batches.is_empty(inputs, targets) or (
+                        has_none and objective.loss.reduction == "mean"
+                    ):
                         raise batches.no_samples()
                     loss, gradients = objective.differentiate(inputs, targets, before, scale)
                 updater.take(gradients)
@@ -97,6 +102,56 @@ class Trainer:
         return loss
 
     @contextlib.contextmanager
+    def tracking(self) -> Iterator[list[torch.Tensor]]:
+        """Yields the trained parameters, for a pass whose gradients then go to `add`."""
+        learner = self._objective.learner
+        with self.model.changing():
+            learner.check_current()
+            self.model.outdate(weights=True)  # A frozen copy would give no gradients.
+            learner.track_weights()
+            try:
+                yield list(learner.weights.values())
+            finally:
+                learner.track_weights(False)
+
+    def add(self, gradients: Gradients, inputs: Inputs) -> None:
+        gradients = [g if g is None else g.to_dense().contiguous() for g in gradients]
+        if self._parallel:
+            names = self._objective.learner.weights
+            self._unshared = summed(names, self._unshared or [None] * len(names), gradients)
+        else:
+            self._updater.add(gradients, is_due=False)
+        self._layout = layout_of(inputs)
+
+    def _gather(self, call: str, is_due: bool) -> None:
+        """Sums what `backward` has found on each rank."""
+        gradients: Gradients = self._unshared or [None] * len(self._objective.learner.weights)
+        if self._parallel:
+            with self.ranks.together(call):
+                self._objective.learner.check_current()
+            gradients = self._parallel.add_up(0, gradients)[1]
+        if is_due and not self._updater.has_pending and all(g is None for g in gradients):
+            raise Error(Status.ARGUMENT, "there is no gradient to apply. Call backward first.")
+        self._updater.add(gradients, is_due)
+        self._unshared = []
+
+    def update(self) -> None:
+        with self.model.changing():
+            self._gather(f"update ({self._updater.settings})", is_due=True)
+
+    def take(self, progress: native_progress.Arrays) -> None:
+        """Goes on from where the native trainer is."""
+        tree = native_progress.to_tree(progress, self._objective.learner.weights)
+        self._updater = self._updater.restored(tree)
+        self._layout = tree["inputs"]
+
+    def give(self, with_parameters: bool) -> native_progress.Arrays:
+        tree = {**self._updater.state(), "inputs": self._layout}
+        if not with_parameters:
+            tree.update(optimizer={}, inputs=[])
+        return native_progress.from_tree(tree, self._updater.settings)
+
+    @contextlib.contextmanager
     def _writing(self, call: str, path: str) -> Iterator[bool]:
         """Yields whether this rank is the one that writes."""
         with self.model.weights.alone(), self.ranks.together(call):
@@ -106,6 +161,8 @@ class Trainer:
             yield self.ranks.rank == 0
 
     def save(self, path: str) -> None:
+        if self._parallel:
+            self._gather("save", is_due=False)
         with self._writing("save", path) as is_writer:
             if is_writer:
                 checkpoint.save(path, self._objective, self._updater, self._layout)
@@ -122,6 +179,7 @@ class Trainer:
                 self._objective.learner.check_current()
                 apply = checkpoint.read(source, self._objective, self._updater)
             self._updater, self._layout = apply()
+            self._unshared = []
 
     def get(self, key: str) -> float:
         facts: dict[str, Any] = {
@@ -134,9 +192,8 @@ class Trainer:
             raise Error(Status.KEY, f'a trainer has no fact "{key}". Ask for: {listing(facts)}.')
         return float(facts[key])
 
-    def set(self, key: str, value: float) -> None:
-        with self.model.weights.alone():
-            self._updater.settings = self._updater.settings.adjusted(key, value)
+    def take_settings(self, settings: Settings) -> None:
+        self._updater.settings = settings
 
     def close(self) -> None:
         self.ranks.close()

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import cmath
-from typing import Any, List, Optional
+from typing import Any, Iterable, List, Optional
 
 import torch
 
 from ferrule._base.errors import Error, Status
 from ferrule._training.optimizers import OPTIMIZERS
-from ferrule._training.schedules import learning_rate
-from ferrule._training.settings import Settings
+from ferrule._training.settings import OF_OPTIMIZERS, Settings
 
 #: One for each weight. None where the loss does not depend on it, so that the optimiser skips it.
 Gradients = List[Optional[torch.Tensor]]
@@ -19,16 +18,30 @@ UNCHANGED = "The weights and the optimiser are unchanged."
 
 
 def make_optimizer(weights: list[torch.Tensor], settings: Settings) -> torch.optim.Optimizer:
-    keys = settings.belonging_to("optimizer")
-    options = {key: settings.get(key) for key in keys if settings.get(key) is not None}
-    if "beta1" in keys:
+    options = {key: settings.get(key) for key in OF_OPTIMIZERS if settings.get(key) is not None}
+    if "beta1" in options or "beta2" in options:
         options["betas"] = options.pop("beta1", 0.9), options.pop("beta2", 0.999)
-    return OPTIMIZERS[settings.choice("optimizer")](weights, lr=1.0, **options)
+    return OPTIMIZERS[settings.get("optimizer")](weights, lr=1.0, **options)
 
 
 def _is_finite(tensor: torch.Tensor) -> bool:
     """A sum is the fastest test, but finite values can overflow in it."""
     return cmath.isfinite(tensor.sum().item()) or bool(tensor.isfinite().all())
+
+
+def summed(names: Iterable[str], earlier: Gradients, gradients: Gradients) -> Gradients:
+    total = [
+        old if new is None else new if old is None else old + new
+        for old, new in zip(earlier, gradients)
+    ]
+    for name, gradient in zip(names, total):
+        if gradient is not None and not _is_finite(gradient):
+            raise Error(
+                Status.MODEL,
+                f'the gradient of "{name}" is not finite. {UNCHANGED} Check the batch, or '
+                "lower the learning rate.",
+            )
+    return total
 
 
 class Updater:
@@ -45,27 +58,23 @@ class Updater:
 
     @property
     def learning_rate(self) -> float:
-        return learning_rate(self.settings, self.updates)
+        return self.settings.learning_rate(self.updates)
+
+    @property
+    def has_pending(self) -> bool:
+        return any(each is not None for each in self._pending)
 
     def take(self, gradients: Gradients) -> None:
         """Count a step, and update the weights if that is due. A refusal changes nothing."""
-        total = [
-            old if new is None else new if old is None else old + new
-            for old, new in zip(self._pending, gradients)
-        ]
-        for name, gradient in zip(self._names, total):
-            if gradient is not None and not _is_finite(gradient):
-                raise Error(
-                    Status.MODEL,
-                    f'the gradient of "{name}" is not finite. {UNCHANGED} Check the batch, or '
-                    "lower the learning rate.",
-                )
-        is_due = (self.steps + 1) % self.accumulate == 0
+        self.add(gradients, is_due=(self.steps + 1) % self.accumulate == 0)
+        self.steps += 1
+
+    def add(self, gradients: Gradients, is_due: bool) -> None:
+        total = summed(self._names, self._pending, gradients)
         if is_due:
             self._update(total)
         # The next step may reuse the memory of this one's gradients.
         self._pending = [None if is_due or g is None else g.clone() for g in total]
-        self.steps += 1
 
     def _update(self, gradients: Gradients) -> None:
         settings, (group,) = self.settings, self._optimizer.param_groups
@@ -109,7 +118,7 @@ class Updater:
     def restored(self, state: dict[str, Any]) -> Updater:
         """Another updater for the same weights, which continues from a result of `state`."""
         settings = self.settings.restored(state["settings"])
-        found, own = settings.choice("optimizer"), self.settings.choice("optimizer")
+        found, own = settings.get("optimizer"), self.settings.get("optimizer")
         if found != own:
             raise Error(
                 Status.FILE,

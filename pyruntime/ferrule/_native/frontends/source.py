@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import AbstractSet, Mapping, NamedTuple, Sequence
+from typing import AbstractSet, Callable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
+from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.call import Call
 from ferrule._native.ir import Program
 from ferrule._native.requests import Request
@@ -67,6 +68,8 @@ class Source:
     kind = "float32"
     #: `run` has had to compute a model of float64 in float32.
     is_coarser = False
+    #: It is to be read and run in training mode.
+    is_training = False
     #: Whether it has `differentiate`.
     has_autograd = False
 
@@ -114,6 +117,24 @@ class Source:
     def is_current(self) -> bool:
         """False if more has changed than weights and slots, since `interpret` read the model."""
         return True
+
+    def weight_readers(self) -> dict[str, Callable[[], np.ndarray]]:
+        """For its real parameters, by the names that their nodes have."""
+        raise NotLowerable("it cannot be trained")
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return {name: read() for name, read in self.weight_readers().items()}
+
+    def pull_back(
+        self,
+        program: Program,
+        trial: Trial,
+        seeds: Sequence[tuple[str, np.ndarray]],
+        by: Sequence[str],
+        is_wide: bool,
+    ) -> tuple[list[np.ndarray], dict[str, np.ndarray | None]]:
+        """The gradient of the sum of results times seeds, by those inputs and by all `weights`."""
+        raise NotImplementedError
 
     def begin_verdict(self) -> None:
         """Forget what reading the model for other calls has taught, but for `state`."""

@@ -324,7 +324,7 @@ def conv(
 
 def detach(x: Node) -> Node:
     """The same values, through which no derivative passes."""
-    if x.is_constant or not x.is_real or x.op == "detach":
+    if (x.is_constant and not x.depends_on_weights) or not x.is_real or x.op == "detach":
         return x
     return x.graph.node("detach", [x], x.dtype, x.shape)
 

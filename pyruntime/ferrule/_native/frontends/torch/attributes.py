@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, Hashable
+from typing import Any, Callable, Hashable, Mapping
 
 import numpy as np
 import torch
@@ -65,8 +65,9 @@ class Readings:
 class Attributes:
     """Their values in one walk."""
 
-    def __init__(self, walk: Walk, readings: Readings) -> None:
-        self._walk, self._readings = walk, readings
+    def __init__(self, walk: Walk, readings: Readings, names: Mapping[Hashable, str]) -> None:
+        """`names` are those of the parameters, which a model may reach by other paths too."""
+        self._walk, self._readings, self._names = walk, readings, names
         self.values: dict[str, Any] = {}
         self.slots: dict[str, Node] = {}
         self._numbers: set[str] = set()
@@ -98,7 +99,8 @@ class Attributes:
         """What `read` gives, with its tensors as constants."""
         value = read()
         if isinstance(value, torch.Tensor):
-            tensor = constants.held(self._walk, name, read, is_literal and value.numel() <= 64)
+            own_name = self._names.get(constants.identity_of(value), name)
+            tensor = constants.held(self._walk, own_name, read, is_literal and value.numel() <= 64)
             if isinstance(tensor, Tensor):
                 self._own(name, tensor, value)
             return tensor

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from dataclasses import replace
-from typing import Any, Callable, Iterable, Sequence
+from typing import Any, Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from ferrule._native.frontends.call import Call
 from ferrule._native.frontends.source import Outcome, Source, Trial
 from ferrule._native.frontends.torch import containers, reference, scalars
 from ferrule._native.frontends.torch.attributes import Attributes, Readings, state_as_array
-from ferrule._native.frontends.torch.constants import Foreign
+from ferrule._native.frontends.torch.constants import Foreign, as_array, identity_of, is_foreign
 from ferrule._native.frontends.torch.derivatives import by_autograd
 from ferrule._native.frontends.torch.tensors import Tensor
 from ferrule._native.frontends.torch.walk import Lessons, Walk
@@ -63,18 +64,59 @@ class TorchSource(Source):
         """What the model returns, and what then gives a program that has its inputs alone."""
         raise NotImplementedError
 
-    def call(self, program: Program, trial: Trial) -> tuple[Any, dict[str, Any]]:
-        """What torch returns, and the attributes that are state as it leaves them."""
+    def call(
+        self, program: Program, trial: Trial, leaves: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """What torch returns, and the attributes that are state as it leaves them. `leaves`, if
+        given, gets the leaves of autograd that stand for the parameters."""
         raise NotImplementedError
+
+    def named_parameters(self) -> Iterable[tuple[str, torch.Tensor]]:
+        return ()
+
+    def _real_parameters(self) -> dict[str, torch.Tensor]:
+        """One that has several names goes by its first."""
+        first: dict[Hashable, tuple[str, torch.Tensor]] = {}
+        for name, x in self.named_parameters():
+            if x.is_floating_point() and not is_foreign(x):
+                first.setdefault(identity_of(x) or name, (name, x))
+        return dict(first.values())
+
+    def weight_readers(self) -> dict[str, Callable[[], np.ndarray]]:
+        return {name: functools.partial(as_array, x) for name, x in self._real_parameters().items()}
+
+    def pull_back(
+        self,
+        program: Program,
+        trial: Trial,
+        seeds: Sequence[tuple[str, np.ndarray]],
+        by: Sequence[str],
+        is_wide: bool,
+    ) -> tuple[list[np.ndarray], dict[str, np.ndarray | None]]:
+        inputs: Any = {key: reference.tensor_of(trial.inputs[key]).requires_grad_() for key in by}
+        leaves: dict[str, Any] = {}
+        with reference.running(program, trial, is_wide):
+            with saving_copies() if program.slots else contextlib.nullcontext():
+                given = replace(trial, inputs={**trial.inputs, **inputs})
+                results = self.results_of(self.call(program, given, leaves)[0])
+            total: Any = sum((results[key] * torch.tensor(seed)).sum() for key, seed in seeds)
+            parameters = {name: leaves[name] for name in self._real_parameters()}
+            variables = [*inputs.values(), *parameters.values()]
+            found = torch.autograd.grad(total, variables, allow_unused=True)
+        arrays = [None if x is None else as_array(x.to_dense()) for x in found]
+        by_inputs = [np.zeros_like(trial.inputs[k]) if x is None else x for k, x in zip(by, arrays)]
+        return by_inputs, dict(zip(parameters, arrays[len(by) :]))
 
     def results_of(self, returned: Any) -> dict[str, Any]:
         return flatten(returned)
 
     def interpret(self, call: Call) -> Program:
         self._lessons.unrolled.clear()
+        names = {identity_of(x): name for name, x in self._real_parameters().items() if x.numel()}
         while True:
             walk = Walk(call, self._lessons)
-            attributes = Attributes(walk, self._readings)
+            walk.is_training = self.is_training
+            attributes = Attributes(walk, self._readings, names)
             try:
                 returned, program = self.walk(walk, attributes)
                 attributes.learn()

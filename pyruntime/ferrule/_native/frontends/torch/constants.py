@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 from dataclasses import dataclass
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Hashable, Sequence
 
 import numpy as np
 import torch
@@ -39,6 +39,13 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
     """In the graph's dtype. It shares the tensor's memory if it can."""
     array = tensor.detach().resolve_neg().numpy()
     return array.astype(np.int64) if array.dtype.name in NARROW else array
+
+
+def identity_of(tensor: torch.Tensor) -> Hashable:
+    """The same for the tensors that are one, such as tied weights. None if it has no memory."""
+    if is_foreign(tensor) or not tensor.numel():
+        return None
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def narrow_dtype(tensor: torch.Tensor) -> str | None:

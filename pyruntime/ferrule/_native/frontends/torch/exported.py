@@ -9,7 +9,7 @@ import operator
 import re
 import warnings
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator, Mapping, Sequence
+from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -18,7 +18,15 @@ from ferrule._base.errors import describe
 from ferrule._native.builders.integers import NARROW, range_check
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.source import Trial, sample_of
-from ferrule._native.frontends.torch import branches, containers, guards, loops, operators, scalars
+from ferrule._native.frontends.torch import (
+    branches,
+    constants,
+    containers,
+    guards,
+    loops,
+    operators,
+    scalars,
+)
 from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.base import TorchSource
 from ferrule._native.frontends.torch.reference import in_width, tensor_of
@@ -122,7 +130,23 @@ class ExportSource(TorchSource):
         keys = self._ignores_other_keys
         return returned, lambda: Program(walk.graph, tuple(inputs), {}, ignores_other_keys=keys)
 
-    def call(self, program: Program, trial: Trial) -> tuple[Any, dict[str, Any]]:
+    def named_parameters(self) -> Iterable[tuple[str, Any]]:
+        return self._program.named_parameters()
+
+    def call(
+        self, program: Program, trial: Trial, leaves: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        tracked = {}
+        if leaves is not None:
+            leaves.update(
+                (k, x.detach().requires_grad_()) for k, x in self._real_parameters().items()
+            )
+            tracked = {constants.identity_of(x): x for x in leaves.values() if x.numel()}
+
+        def weight(name: str) -> Any:
+            value = self._weight(name).detach()
+            return tracked.get(constants.identity_of(value), value)
+
         def argument(key: str, declared: Any) -> Any:
             if not isinstance(declared, torch.Tensor):
                 return declared
@@ -131,7 +155,7 @@ class ExportSource(TorchSource):
         state = {name: from_slot(trial.state[name], self._weight(name)) for name in program.slots}
         values = self._placeholders(
             [argument(*pair) for pair in self._declared.items()],
-            lambda name: state[name] if name in state else self._weight(name).detach(),
+            lambda name: state[name] if name in state else weight(name),
         )
         with _bounded_loops(self._program.graph_module):
             returned, changed = self._returned(self._program.graph_module.forward(*values))

@@ -115,7 +115,7 @@ class GraphFrame(Frame):
             return getattr(owner, name)
         if name == "training":
             # A trainer turns this on and off around its steps, which must not undo the plan.
-            return owner.handle.getattr(name)
+            return self.walk.is_training or owner.handle.getattr(name)
         read = functools.partial(owner.handle.getattr, name)
         return owner.child(name) or self.attributes.get(owner.prefix + name, read)
 

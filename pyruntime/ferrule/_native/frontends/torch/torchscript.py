@@ -91,11 +91,22 @@ class ScriptSource(TorchSource):
     def arguments(self, program: Program, trial: Trial) -> list[Any]:
         return trial_arguments(self.parameters, program, trial.inputs)
 
-    def call(self, program: Program, trial: Trial) -> tuple[Any, dict[str, Any]]:
+    def named_parameters(self) -> Iterable[tuple[str, Any]]:
+        return self._module.named_parameters()
+
+    def call(
+        self, program: Program, trial: Trial, leaves: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        needs_copy = bool(program.slots) or self.is_training or leaves is not None
         may_not_end = has_open_loops(in_order(program.roots))
-        if trial.is_guarded and not program.slots and not may_not_end:
+        if trial.is_guarded and not needs_copy and not may_not_end:
             return self._function(*self.arguments(program, trial)), {}
-        module = copy.deepcopy(self._module) if program.slots else self._module
+        module = copy.deepcopy(self._module) if needs_copy else self._module
+        if self.is_training:
+            module.train()
+        if leaves is not None:
+            reals = (pair for pair in module.named_parameters() if pair[1].is_floating_point())
+            leaves.update((name, x.detach_().requires_grad_()) for name, x in reals)
         places = {}
         for name in program.slots:
             *path, last = name.split(".")

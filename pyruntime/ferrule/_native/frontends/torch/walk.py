@@ -64,6 +64,7 @@ class Walk:
         self.draws = 0
         self.obstacles: list[NotLowerable] = []
         self.is_grad_enabled = True
+        self.is_training = False
         #: The tensors that were given `requires_grad`.
         self.leaves: list[Tensor] = []
         self.guard: Guard | None = None

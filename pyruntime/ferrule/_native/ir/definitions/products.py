@@ -60,8 +60,10 @@ def _conv(call: Call, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 
 def _conv_adjoint(node: Node, adjoint: Node, place: int) -> Node:
-    from ferrule._native.builders import convolutions  # which is made of primitives in turn
+    from ferrule._native.builders import convolutions, filters  # made of primitives in turn
 
+    if place:
+        return filters.weight_gradient(node, adjoint)
     (x, weight), before = node.inputs, [before for before, _ in node["padding"]]
     geometry = node["stride"], before, x.shape[2:], node["dilation"], node["groups"]
     return convolutions.transposed(adjoint, weight, None, *geometry)

@@ -74,10 +74,17 @@ def _put(x: Node, index: Node, source: Node, accumulate: bool = False) -> Node:
     return p.reshape(_index_put(flat, [index], source, accumulate), x.shape)
 
 
+def _looked_up(
+    weight: Node, indices: Node, scale_grad_by_freq: bool = False, **others: Any
+) -> Node:
+    """A scaled gradient is left out, so that the check sends its derivatives to torch."""
+    return indexing.take(p.detach(weight) if scale_grad_by_freq else weight, indices)
+
+
 @rule("embedding")
 def _embedding(weight: Node, indices: Node, padding_idx: int = -1, **training: Any) -> Node:
-    rows = indexing.take(weight, indices)
-    if padding_idx == -1 or weight.is_constant:
+    rows = _looked_up(weight, indices, **training)
+    if padding_idx == -1:
         return rows
     return e.where(shapes.unsqueeze(e.equal(indices, padding_idx), -1), p.detach(rows), rows)
 
@@ -230,7 +237,7 @@ def _embedding_bag(
     **training: Any,
 ) -> tuple[Node, None, None, None]:
     graph, count = weight.graph, offsets.shape[0] - include_last_offset
-    rows = indexing.take(weight, indices)
+    rows = _looked_up(weight, indices, **training)
     if per_sample_weights is not None:
         rows = rows * shapes.unsqueeze(per_sample_weights, 1)
     # Padding, and whatever lies beyond the last offset, goes to a spare bag.

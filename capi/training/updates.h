@@ -1,0 +1,13 @@
+/* From a native trainer's gradients to new weights. The optimisers are programs, which
+ * ferrule/_native/training/optimizers.py makes. Such a program's name has the lines "update", the
+ * dtype, the optimiser and each moment. It takes one parameter's arrays and a vector of numbers. */
+#pragma once
+
+#include "model/dispatch.h"
+#include "progress.h"
+
+#define UNCHANGED "The weights and the optimiser are unchanged."
+
+/* Adds the fresh gradients to those that are pending and, if `is_due`, applies them all. A failure
+ * changes nothing. */
+ferrule_status updates_take(model_call *call, progress *self, bool is_due);

@@ -1,0 +1,37 @@
+"""What the C library must know of a model in order to train it natively."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ferrule._model import slots
+from ferrule._model.loaded import LoadedModel
+from ferrule._native import NotLowerable
+from ferrule._native.training.gradients import CHANGES_STATE, DRAWS
+from ferrule._training.learner import Learner
+from ferrule._values.arrays import dtype_code
+
+OBSTACLE = "ferrule.obstacle"
+
+
+def describe(model: LoadedModel) -> dict[str, np.ndarray]:
+    """As in capi/training/progress.h, with what keeps its steps on torch if anything does. It lists
+    no parameters if not even `backward` is native."""
+    learner = Learner(model.engine.trainable(), None)
+    try:
+        weights = model.readable().weights()
+        if len({each.dtype for each in weights.values()}) > 1:
+            raise NotLowerable("its parameters are of several kinds")
+        if name := next((name for name in learner.weights if name not in weights), None):
+            raise NotLowerable(f'"{name}" is not float32 or float64, or is another parameter too')
+    except NotLowerable as obstacle:
+        return {OBSTACLE: slots.from_text(str(obstacle))}
+    found = {
+        name: np.array([dtype_code(x.dtype.name), x.size, name in learner.weights], "int64")
+        for name, x in weights.items()
+    }
+    if learner.has_state:
+        found[OBSTACLE] = slots.from_text(CHANGES_STATE)
+    elif learner.hides_draws:
+        found[OBSTACLE] = slots.from_text(DRAWS)
+    return found

@@ -129,7 +129,7 @@ def test_a_loss_finds_the_fill_values_of_its_target(tmp_path):
     assert trainer.step(NARROW[:1], NARROW[:1, :2]) == pytest.approx(expected, 1e-12)
 
 
-@pytest.mark.parametrize("engine", ["native"])
+@pytest.mark.parametrize("engine", ["native", "onnx"])
 def test_an_onnx_model_masks_it_too(engine, tmp_path):
     onnx = pytest.importorskip("onnx")
     text = """<ir_version: 9, opset_import: ["": 19]>

@@ -16,6 +16,7 @@ from ferrule._base.errors import Error, Status, describe
 from ferrule._base.source import Source
 from ferrule._engines import Engine, only_forward, onnx_weights
 from ferrule._engines.declared import Declared, FlatSignature, hidden_state
+from ferrule._engines.onnx_fills import fills_in
 from ferrule._host import imports, variables
 from ferrule._host.launcher import has_visible_gpu
 from ferrule._native import NotLowerable
@@ -109,6 +110,9 @@ class OnnxEngine(Engine):
         self._signature = FlatSignature([Parameter(tensor.name) for tensor in inputs], inputs)
         with source.open() as file:
             self._content = file.read()
+        if any(tensor.dtype == "float64" for tensor in inputs):
+            fills = fills_in(self._content)
+            self._signature.find_fills = lambda: fills
         self._draws = any(name in self._content for name in _RANDOM_OPERATORS)
         self._seed: int | None = None
         self._has_run = False

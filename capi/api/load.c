@@ -108,6 +108,14 @@ static ferrule_status open_on_ranks(model *self, const ferrule_load_options *opt
   return comm_share_status(*options->comm, status);
 }
 
+/* Every rank sees the same FERRULE_SEED, but must not draw the same noise. */
+static ferrule_status take_stream_of_rank(model *self, const int32_t *comm) {
+  int64_t rank = launcher_rank();
+  if (rank < 0 && comm) TRY(runtime_call("comm_rank", "i#>i", (int64_t)*comm, 1, &rank));
+  self->first_draw = rank > 0 ? rank % (INT64_MAX / DRAWS_PER_RANK) * DRAWS_PER_RANK : 0;
+  return FERRULE_OK;
+}
+
 static ferrule_status check_request(const char *path, ferrule_load_options *options,
                                     load_words *words, const ferrule_model *result) {
   if (!path) return fail_null("path");
@@ -127,6 +135,8 @@ ferrule_status ferrule_model_load(const char *path, const ferrule_load_options *
   profile_mark began = profile_now();
   model *self = NULL;
   if (status == FERRULE_OK) status = model_new(path, &options, &self);
+  if (status == FERRULE_OK && options.seed == &seed)
+    status = take_stream_of_rank(self, options.comm);
   if (status == FERRULE_OK) status = capture_configure(&self->captures);
   if (options.comm) {
     status = open_on_ranks(self, &options, status);

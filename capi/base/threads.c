@@ -22,8 +22,9 @@ static int environment_number(const char *name) {
 }
 
 int launcher_rank(void) {
-  static const char *const names[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK",
-                                      "MV2_COMM_WORLD_RANK", "PALS_RANKID"};
+  static const char *const names[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK",    "PMIX_RANK",
+                                      "MV2_COMM_WORLD_RANK",  "PALS_RANKID", "JSM_NAMESPACE_RANK",
+                                      "FLUX_TASK_RANK",       "ALPS_APP_PE"};
   for (size_t index = 0; index < sizeof names / sizeof *names; index++) {
     if (getenv(names[index])) return environment_number(names[index]);
   }

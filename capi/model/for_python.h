@@ -43,6 +43,7 @@ int32_t ferrule_internal_plan_swap_threads(int32_t threads);
 enum { FERRULE_INTERNAL_THIS_STATE, FERRULE_INTERNAL_THESE_INPUTS, FERRULE_INTERNAL_ALL_CALLS };
 
 void *ferrule_internal_model_store(void *model);
+int64_t ferrule_internal_model_first_draw(void *model);
 
 /* To the program `name`. */
 ferrule_status ferrule_internal_model_add_plan(void *model, const char *name, const void *plan,

@@ -103,6 +103,8 @@ ferrule_status model_new(const char *path, const ferrule_load_options *options, 
 
 void *ferrule_internal_model_store(void *self) { return &((model *)self)->store; }
 
+int64_t ferrule_internal_model_first_draw(void *self) { return ((model *)self)->first_draw; }
+
 ferrule_status ferrule_internal_model_add_plan(void *pointer, const char *name, const void *content,
                                                size_t size) {
   model *self = pointer;

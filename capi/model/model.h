@@ -73,6 +73,7 @@ typedef struct model {
   bool allow_pickle;
   bool has_seed; /* from the caller or the environment */
   int64_t seed;
+  int64_t first_draw;       /* see base/seed.h */
   capture_folder *captures; /* NULL unless FERRULE_CAPTURE was set */
 
   /* What its callers have shown that they do. */

@@ -161,7 +161,7 @@ ferrule_status stored_reset_state(model *self) {
   TRY(state_unpack(state, packed));
   if (!self->has_seed) return FERRULE_OK;
   TRY(state_set(state, &(ferrule_array){&self->seed, SEED_SLOT, .dtype = FERRULE_INT64}));
-  TRY(state_set(state, &(ferrule_array){&(int64_t){0}, DRAWS_SLOT, .dtype = FERRULE_INT64}));
+  TRY(state_set(state, &(ferrule_array){&self->first_draw, DRAWS_SLOT, .dtype = FERRULE_INT64}));
   return model_show_seed(self, self->seed);
 }
 

@@ -43,6 +43,12 @@ def test_a_seed_gives_the_same_noise_from_a_file_and_from_its_bundle(steps, file
     assert [net(X).flat[[0, 1, 5]].tolist() for _ in range(2)] == alone.values
 
 
+def test_ranks_that_share_a_seed_differ_without_python(steps, files):
+    first, second = (steps(files[1], "call", FERRULE_SEED=7, PMI_RANK=rank) for rank in (0, 1))
+    assert first.lines == steps(files[1], "call", FERRULE_SEED=7).lines != second.lines
+    assert not second.has_python
+
+
 def test_python_and_the_library_read_each_others_state(steps, files, tmp_path):
     by_library, by_python = tmp_path / "library", tmp_path / "python"
     alone = steps(files[1], "call", "save", by_library, "call", "call", "int", "calls")

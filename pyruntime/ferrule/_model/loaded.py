@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class LoadedModel:
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: Source, options: Options, first_draw: int = 0) -> None:
         if options.engine not in _engines.NAMES:
             raise Error(
                 Status.ENGINE,
@@ -67,9 +67,9 @@ class LoadedModel:
         self._learned = Learned(self.engine)
         try:
             source.check_unchanged()
-            self.stream = ModelStream(self.engine, options.seed)
+            self.stream = ModelStream(self.engine, options.seed, first_draw)
             if self.stream.seed is not None:
-                self.engine.reseed(self.stream.seed)
+                self.engine.reseed(self.stream.seed_of_rank())
         except BaseException:
             self.engine.close()
             raise

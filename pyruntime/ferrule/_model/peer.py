@@ -18,7 +18,7 @@ from ferrule.capi import ffi, lib
 
 class ModelPeer(LoadedModel):
     def __init__(self, address: Any, source: Source, options: Options) -> None:
-        super().__init__(source, options)
+        super().__init__(source, options, lib.ferrule_internal_model_first_draw(address))
         self.address = address
         self._has_state = self.engine.is_stateful() or self.engine.draws(False)
         self._holds_state = self._holds_weights = False

@@ -24,6 +24,9 @@ from ferrule._values.random_streams import (
 #: A chosen seed fits Fortran's default integer, so that any program can pass it back.
 _CHOSEN_SEEDS = 2**31
 
+#: As in capi/base/seed.h.
+_DRAWS_PER_RANK = 2**40
+
 _seeds_chosen: collections.Counter[bytes] = collections.Counter()
 
 
@@ -48,7 +51,7 @@ def choose_seed() -> int:
 class ModelStream:
     """A seed, and how far each generator has come since. It needs the model's turn."""
 
-    def __init__(self, engine: Engine, seed: int | None) -> None:
+    def __init__(self, engine: Engine, seed: int | None, first_draw: int) -> None:
         self._engine = engine
         #: Whether the user gave the seed. Code that cannot be analysed then draws from here too.
         self.is_seeded = seed is not None
@@ -56,16 +59,23 @@ class ModelStream:
         self.seed = choose_seed() if seed is None and engine.draws(False) else seed
         self._parts: dict[str, Stream] = {}
         #: How many calls have drawn on the native engine, which needs only this and the seed.
-        self.native_draws = 0
+        #: Ranks that share their seed start far apart.
+        self.native_draws = first_draw
 
     @property
     def is_used(self) -> bool:
         return self.seed is not None and self._engine.draws(self.is_seeded)
 
+    def seed_of_rank(self) -> int:
+        """For generators, which cannot start far apart. Rank 0 has the seed itself."""
+        self.seed = choose_seed() if self.seed is None else self.seed
+        rank = self.native_draws // _DRAWS_PER_RANK
+        # An odd step gives each rank another seed, and is too large to reach a neighbouring run's.
+        return (fold_seed(self.seed) + rank * 0x9E3779B9) % 2**32 if rank else self.seed
+
     def _part(self, name: str) -> Stream:
         if name not in self._parts:
-            self.seed = choose_seed() if self.seed is None else self.seed
-            seed, device = fold_seed(self.seed), self._engine.device
+            seed, device = fold_seed(self.seed_of_rank()), self._engine.device
             self._parts[name] = (
                 RandomStream(device, seed) if name == "torch" else PythonStream(seed)
             )

@@ -26,6 +26,11 @@ def comm_agree(comm: int, status: int, message: str) -> None:
     Communicator(comm).agree(Ballot("ferrule_comm_agree"), failure_from(status, message))
 
 
+@entry
+def comm_rank(comm: int) -> int:
+    return Communicator(comm).rank
+
+
 def _view(ranks: Communicator, arrays: Arrays) -> Value:
     try:
         return arrays.views()[0][1]

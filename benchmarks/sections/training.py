@@ -20,7 +20,8 @@ from harness.workloads import Perceptron
 
 from ferrule._cli import compilers
 
-GOAL = 1.1
+#: A step, in forward calls.
+GOAL = 3.5
 BATCH = 384
 _SHARED_MEMORY_ONLY = {
     "OMPI_MCA_pml": "ob1",
@@ -113,8 +114,8 @@ def _one_rank(caller: Caller, workload: Perceptron, rounds: int) -> list[str]:
     return [
         f"{workload.name} {BATCH}",
         *(figure(1e3 * best[name]) for name in ("plain", "step")),
-        at_most(best["step"] / best["plain"], GOAL),
         *(figure(1e3 * best[name]) for name in ("forward", "both")),
+        at_most(best["step"] / best["forward"], GOAL),
     ]
 
 
@@ -147,7 +148,14 @@ def measure(settings: Settings) -> Report:
     with Caller(programs.ferrule_program("trainer_caller.f90")) as caller, _on_the_callers_core():
         rows = [_one_rank(caller, workload, settings.rounds) for workload in workloads]
     alone = Table(
-        ["Workload", "Plain torch, ms", "Ferrule, ms", "Ratio", "Forward, ms", "Step and forward"],
+        [
+            "Workload",
+            "Plain torch, ms",
+            "Ferrule, ms",
+            "Forward, ms",
+            "Step and forward",
+            "Step, in forward calls",
+        ],
         rows,
     )
     if not _can_run_two_ranks():

@@ -5,7 +5,7 @@ module dynamics
   implicit none (type, external)
   private
   public :: n_slow, n_all, dt, advance_truth, advance_coarse, coarse_tendency, coupling, spun_up
-  public :: stencils
+  public :: resolved, stencils
 
   integer, parameter :: n_slow = 8, n_fast = 32, n_all = n_slow*(1 + n_fast)
   real(real64), parameter :: forcing = 20, time_ratio = 10, amplitude_ratio = 10

@@ -1,4 +1,4 @@
-"""Learn a closure inside an MPI simulation, restart it from a checkpoint, and plot the loss."""
+"""Learn a closure through the solver of an MPI simulation, and plot the error of a free run."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+
+import ferrule
 
 HERE = Path(__file__).resolve().parent
 
@@ -32,17 +34,15 @@ class Closure(torch.nn.Module):
         return self.layers((stencils - 4) / 5)
 
 
-def plot(steps: np.ndarray, losses: np.ndarray, restart: int, path: Path) -> None:
+def plot(folder: Path) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    for part, color, label in [
-        (steps <= restart, "#d1603d", "first run"),
-        (steps > restart, "#1b6ca8", "restarted from the checkpoint"),
-    ]:
-        axes.semilogy(steps[part], losses[part], color=color, linewidth=1, label=label)
-    axes.set(title="Learning the drag online", xlabel="Time step", ylabel="Mean square error")
+    for name, color in ("before", "#d1603d"), ("after", "#1b6ca8"):
+        errors = np.loadtxt(folder / f"{name}.txt")
+        axes.plot(range(1, len(errors) + 1), errors, color=color, label=f"{name} learning")
+    axes.set(title="A free run", xlabel="Time step", ylabel="Root mean square error")
     axes.legend(frameon=False)
-    figure.savefig(path, dpi=120)
+    figure.savefig(folder / "error.png", dpi=120)
 
 
 def main() -> None:
@@ -50,12 +50,11 @@ def main() -> None:
     default_output = HERE.parents[1] / "build" / "online_learning"
     parser.add_argument("--output", type=Path, default=default_output)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--steps", type=int, default=500, help="time steps in each of two runs")
+    parser.add_argument("--updates", type=int, default=200, help="updates in each of two runs")
     arguments = parser.parse_args()
     folder = arguments.output.resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    for name in ("closure.ckpt", "loss.txt"):
-        (folder / name).unlink(missing_ok=True)
+    (folder / "closure.ckpt").unlink(missing_ok=True)
 
     def run(message: str, *command: object, **settings: str) -> None:
         print(message, flush=True)
@@ -66,15 +65,17 @@ def main() -> None:
     torch.manual_seed(0)
     any_batch = ({0: torch.export.Dim("members"), 1: torch.export.Dim("points")},)
     program = torch.export.export(Closure(), (torch.ones(4, 8, 5),), dynamic_shapes=any_batch)
-    torch.export.save(program, folder / "closure.pt2")
-    sources = [HERE.parent / "lorenz96" / "dynamics.f90", HERE / "online_learning.f90"]
+    ferrule.compile(program, None, folder / "closure.fpef", training=True)
+    sources = [
+        HERE / name for name in ("../lorenz96/dynamics.f90", "solver.f90", "online_learning.f90")
+    ]
     compiler = [sys.executable, "-m", "ferrule", "fc", "-O2"]
     run("Compiling the simulation", *compiler, *sources, "-o", "online_learning", FC="mpif90")
-    job = ["mpirun", "-n", arguments.ranks, "./online_learning", arguments.steps]
+    job = ["mpirun", "-n", arguments.ranks, "./online_learning", arguments.updates]
     run(f"Running on {arguments.ranks} ranks", *job)
     run("Restarting from the checkpoint", *job)
-    plot(*np.loadtxt(folder / "loss.txt").T, arguments.steps, folder / "loss.png")
-    print(f"Plot: {folder / 'loss.png'}")
+    plot(folder)
+    print(f"Plot: {folder / 'error.png'}")
 
 
 if __name__ == "__main__":

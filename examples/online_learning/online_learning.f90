@@ -1,113 +1,117 @@
-!> online_learning STEPS
+!> online_learning UPDATES
 !>
-!> Each rank runs its own two-scale Lorenz-96 systems. Together the ranks teach closure.pt2 the drag
-!> of the fast scale as they go, and store no samples. A later run continues from the checkpoint.
+!> Each rank runs its own two-scale Lorenz-96 systems. Together the ranks teach closure.fpef to keep
+!> a coarse solver on the path of their slow variables. A later run continues from the checkpoint.
 program online_learning
   use, intrinsic :: iso_fortran_env, only: real64
-  use dynamics, only: advance_truth, coupling, n_all, n_slow, stencils
+  use dynamics, only: advance_truth, n_all, n_slow, spun_up
   use ferrule, only: ferrule_all_reduce, ferrule_model, ferrule_trainer
-  use mpi_f08, only: mpi_comm_rank, mpi_comm_world, mpi_finalize, mpi_init
+  use mpi_f08, only: mpi_comm_rank, mpi_comm_size, mpi_comm_world, mpi_finalize, mpi_init
+  use solver, only: advance, advance_adjoint
   implicit none (type, external)
-  integer, parameter :: members = 4  !! Systems on each rank.
+  integer, parameter :: members = 8  !! Systems on each rank.
+  integer, parameter :: window = 4  !! Steps of the solver for each update.
+  integer, parameter :: free_steps = 40
   type(ferrule_model) :: closure
   type(ferrule_trainer) :: trainer
-  real(real64) :: states(n_all, members), features(5, n_slow, members), drag(1, n_slow, members)
-  real(real64) :: loss, done
-  integer :: comm, rank, steps, step, log
+  real(real64) :: states(n_all, members), done
+  integer :: comm, rank, ranks, updates, update, member, unit
   character(32) :: argument, restart_file
   logical :: is_restart
 
   call mpi_init()
   call mpi_comm_rank(mpi_comm_world, rank)
+  call mpi_comm_size(mpi_comm_world, ranks)
   comm = mpi_comm_world%mpi_val
   call get_command_argument(1, argument)
-  read (argument, *) steps
+  read (argument, *) updates
   write (restart_file, "(a, i0, a)") "states-", rank, ".bin"
 
-  call closure%load("closure.pt2", comm=comm)
-  call trainer%create(closure, optimizer="adam", loss="mse", learning_rate=1d-2, comm=comm, &
-    schedule="exponential", gamma=0.998d0, clip_norm=10d0)
+  call closure%load("closure.fpef", comm=comm)
+  call trainer%create(closure, optimizer="adam", learning_rate=3d-2, comm=comm, &
+    schedule="exponential", gamma=0.99d0)
   inquire (file="closure.ckpt", exist=is_restart)
   if (is_restart) then
     call trainer%restore("closure.ckpt")
-    call read_states()
+    open (newunit=unit, file=restart_file, access="stream", status="old", action="read")
+    read (unit) states
+    close (unit)
   else
-    call spin_up()
+    do member = 1, members
+      states(:, member) = spun_up(rank*members + member)
+    end do
+    call run_freely("before.txt")
   end if
-  call trainer%get("steps", done)
 
-  if (rank == 0) open (newunit=log, file="loss.txt", position="append", action="write")
-  do step = nint(done) + 1, nint(done) + steps
-    call advance()
-    call trainer%step(features, drag, loss)
-    if (rank == 0) write (log, "(i0, es25.17)") step, loss
+  call trainer%get("updates", done)
+  do update = 1, updates
+    call learn_from_a_window()
   end do
-  if (rank == 0) close (log)
+  call run_freely("after.txt")
+  if (rank == 0) print "(a, i0, 3a)", "Learned up to update ", nint(done) + updates, " (", &
+    trainer%engine(), " engine)"
 
-  call write_states()
+  open (newunit=unit, file=restart_file, access="stream", status="replace", action="write")
+  write (unit) states
+  close (unit)
   call trainer%save("closure.ckpt")
-  call trainer%export("trained.pt2")
-  call score()
   call trainer%release()
   call closure%release()
   call mpi_finalize()
 
 contains
 
-  !> Advances every system, and takes this step's samples.
-  subroutine advance()
-    integer :: member
+  !> The cost is half the squared distance from the truth, summed over the window's steps.
+  subroutine learn_from_a_window()
+    real(real64) :: path(n_slow, members, 0:window), adjoint(n_slow, members)
+    real(real64), dimension(n_slow, members, window) :: middles, misses
+    integer :: step
 
-    do member = 1, members
-      call advance_truth(states(:, member))
-      features(:, :, member) = stencils(states(:n_slow, member))
-      drag(1, :, member) = coupling(states(:, member))
+    path(:, :, 0) = states(:n_slow, :)
+    do step = 1, window
+      call advance(closure, path(:, :, step - 1), middles(:, :, step), path(:, :, step))
+      call advance_all(states)
+      misses(:, :, step) = path(:, :, step) - states(:n_slow, :)
     end do
-  end subroutine advance
-
-  subroutine spin_up()
-    integer :: member, i
-
-    do member = 1, members
-      states(:, member) = [(sin(real((rank*members + member)*i*i, real64))/10, i=1, n_all)]
+    adjoint = 0
+    do step = window, 1, -1
+      adjoint = adjoint + misses(:, :, step)
+      call advance_adjoint(trainer, path(:, :, step - 1), middles(:, :, step), adjoint)
     end do
-    do i = 1, 300
-      call advance()
-    end do
-  end subroutine spin_up
+    call trainer%update()
+  end subroutine learn_from_a_window
 
-  !> Tries the closure on samples that it has not seen.
-  subroutine score()
-    real(real64) :: predicted(1, n_slow, members), sums(3)
-    integer :: i
+  !> Writes how far the solver strays, step by step, from systems that it has not learned from.
+  subroutine run_freely(file)
+    character(*), intent(in) :: file
+    real(real64) :: truth(n_all, members), squares(free_steps)
+    real(real64), dimension(n_slow, members) :: x, middle, next
+    integer :: step, system, log
 
-    sums = 0
-    do i = 1, 100
-      call advance()
-      call closure%forward(features, predicted)
-      sums = sums + [sum(drag**2), sum((predicted - drag)**2), real(size(drag), real64)]
+    do system = 1, members
+      truth(:, system) = spun_up((ranks + rank)*members + system)
     end do
-    call ferrule_all_reduce(sums, "sum", comm)
+    x = truth(:n_slow, :)
+    do step = 1, free_steps
+      call advance(closure, x, middle, next)
+      call advance_all(truth)
+      x = next
+      squares(step) = sum((x - truth(:n_slow, :))**2)
+    end do
+    call ferrule_all_reduce(squares, "sum", comm)
     if (rank /= 0) return
-    print "(a, i0, a, f5.2, a, f5.2, 3a)", "After step ", step - 1, ", the drag's error is ", &
-      sqrt(sums(2)/sums(3)), ", against ", sqrt(sums(1)/sums(3)), " with no closure (", &
-      closure%engine(), " engine)"
-  end subroutine score
+    open (newunit=log, file=file, status="replace", action="write")
+    write (log, "(es25.17)") sqrt(squares/(ranks*size(x)))
+    close (log)
+  end subroutine run_freely
 
-  subroutine write_states()
-    integer :: unit
+  subroutine advance_all(systems)
+    real(real64), intent(inout) :: systems(:, :)
+    integer :: system
 
-    open (newunit=unit, file=restart_file, access="stream", status="replace", action="write")
-    write (unit) states
-    close (unit)
-  end subroutine write_states
-
-  subroutine read_states()
-    integer :: unit
-
-    open (newunit=unit, file=restart_file, access="stream", status="old", action="read")
-    read (unit) states
-    close (unit)
-  end subroutine read_states
+    do system = 1, size(systems, 2)
+      call advance_truth(systems(:, system))
+    end do
+  end subroutine advance_all
 
 end program online_learning

@@ -1,6 +1,5 @@
 """The examples with MPI: one learns and restarts, and one splits a field."""
 
-import re
 import sys
 
 import numpy as np
@@ -14,13 +13,11 @@ from support.programs import ROOT, run
 def test_the_example_learns_its_closure_across_a_restart(tmp_path):
     demo = ROOT / "examples" / "online_learning" / "demo.py"
     env = {**LOOPBACK, "OMPI_MCA_rmaps_base_oversubscribe": 1}
-    report = run([sys.executable, demo, "--steps", 60, "--output", tmp_path], env=env).stdout
-    steps, losses = np.loadtxt(tmp_path / "loss.txt").T
-    assert steps.tolist() == list(range(1, 121))
-    assert losses[60:].max() < losses[0] / 2
-    error, without = re.search(r"step 120.* is +(\S+), against +(\S+) .*native", report).groups()
-    assert float(error) < float(without) / 2
-    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+    report = run([sys.executable, demo, "--updates", 60, "--output", tmp_path], env=env).stdout
+    before, after = (np.loadtxt(tmp_path / f"{name}.txt") for name in ("before", "after"))
+    assert "update 60" in report and "update 120" in report
+    assert (after < before / 2).all()
+    assert (tmp_path / "error.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.skipif(not has_fortran_modules(), reason="Open MPI's modules are gfortran's")

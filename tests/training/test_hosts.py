@@ -5,7 +5,9 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from torch import nn
 
 import ferrule
@@ -58,5 +60,33 @@ def test_cpp_trains_saves_and_restores(build, folder):
     line = nn.Linear(1, 1).double()
     nn.init.zeros_(line.weight), nn.init.zeros_(line.bias)
     program = build(Path(__file__).with_name("wrapper.cpp"), "-std=c++17")
-    assert program.run(save(line, "line.pt")).stdout == "1 0.25 0.25"
+    assert program.run(save(line, "line.pt")).stdout == "1 0.25 0.25 0.3"
     assert_close(ferrule.load("trained.pt")([[2.0]]), [[0.75]])
+
+
+def test_a_bundle_learns_through_a_solver_and_restarts_without_python(build, folder):
+    """The Taylor test: the cost falls by the rate times the square of the gradient."""
+    torch.manual_seed(0)
+    closure = nn.Sequential(nn.Linear(5, 7), nn.Tanh(), nn.Linear(7, 1)).double()
+    ferrule.compile(torch.jit.script(closure), np.ones((2, 8, 5)), "closure.fpef", training=True)
+    modules = [
+        ROOT / "examples" / x for x in ("lorenz96/dynamics.f90", "online_learning/solver.f90")
+    ]
+    source = Path(__file__).with_name("through_a_solver.f90")
+    Path("all.f90").write_text("".join(path.read_text() for path in (*modules, source)))
+    *numbers, engine = (
+        build(folder / "all.f90").run(env={"FERRULE_PYTHON": "/absent"}).stdout.split()
+    )
+
+    def tendency(x):
+        drag = closure(torch.stack([x.roll(-offset, 1) for offset in range(-2, 3)], 2))[..., 0]
+        return x.roll(1, 1) * (x.roll(-1, 1) - x.roll(2, 1)) - x + 20 - drag
+
+    x = 5 * torch.arange(1, 17).double().sin().reshape(2, 8)
+    for _ in range(3):
+        x = x + 0.01 * tendency(x + 0.005 * tendency(x))
+    gradients = torch.autograd.grad(x.square().sum() / 2, list(closure.parameters()))
+    square = sum(gradient.square().sum().item() for gradient in gradients)
+    coarse, fine, loss, loss_after_a_restore = map(float, numbers)
+    assert (coarse - square) / (fine - square) == pytest.approx(2, rel=0.01)
+    assert 0 < loss == loss_after_a_restore and engine == "native"

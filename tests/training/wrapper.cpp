@@ -1,4 +1,5 @@
 // SGD from C++ on y = w x + b. It prints the losses of two steps, and the second after a restore.
+// Last comes dy/dx, which is w.
 #include <cstdio>
 #include <ferrule.hpp>
 
@@ -15,4 +16,9 @@ int main(int, char **arguments) {
   trainer.restore("run.ckpt");
   std::printf("%g", step());
   trainer.export_model("trained.pt");
+  double gradient;
+  trainer.backward({ferrule::view(&x, {1, 1})}, {ferrule::view(&truth, {1, 1})},
+                   {ferrule::view(&gradient, {1, 1})});
+  trainer.update();
+  std::printf(" %g", gradient);
 }

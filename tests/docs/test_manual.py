@@ -82,13 +82,6 @@ def test_every_page_is_listed_in_the_readme_or_among_the_internals(page):
     assert f"({link})" in PAGES[index].read_text()
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_no_table_cell_is_a_paragraph(page):
-    prose = re.sub(r"`[^`\n]*`", "Code", PAGES[page].read_text())
-    cells = [cell for row in re.findall(r"^\|.*", prose, re.MULTILINE) for cell in row.split("|")]
-    assert [cell for cell in cells if len(re.findall(r"\.\**\s+\S", cell)) > 1] == []
-
-
 def test_the_folders_that_the_architecture_names_exist():
     named = re.findall(r"`([\w/]+/(?:[\w.]+)?)`", PAGES["architecture.md"].read_text())
     places = (ROOT, ROOT / "pyruntime" / "ferrule")

@@ -148,8 +148,8 @@ ferrule_status ferrule_tensor_clone(ferrule_tensor tensor, const char *device,
 ferrule_status ferrule_tensor_apply(const char *operation, ferrule_tensor first,
                                     ferrule_tensor second, ferrule_tensor *result);
 
-/* The same for the `loss` "mse" or "cross_entropy", whose target may hold classes that count from
- * 0. `reduction` is "mean", "sum" or "none". */
+/* The same for the `loss` "mse", "l1" or "cross_entropy", whose target may hold classes that count
+ * from 0. `reduction` is "mean", "sum" or "none". */
 ferrule_status ferrule_tensor_loss(const char *loss, ferrule_tensor input, ferrule_tensor target,
                                    const char *reduction, ferrule_tensor *result);
 

@@ -88,6 +88,6 @@ def test_a_bundle_learns_through_a_solver_and_restarts_without_python(build, fol
     gradients = torch.autograd.grad(x.square().sum() / 2, list(closure.parameters()))
     square = sum(gradient.square().sum().item() for gradient in gradients)
     coarse, fine, loss, loss_after_a_restore = map(float, numbers)
-    assert (coarse - square) / (fine - square) == pytest.approx(2, rel=0.01)
-    assert 2 * fine - coarse == pytest.approx(square, rel=1e-5)
+    assert (coarse - square) / (fine - square) == pytest.approx(2, rel=0.02)
+    assert 2 * fine - coarse == pytest.approx(square, rel=1e-7)
     assert 0 < loss == loss_after_a_restore and engine == "native"

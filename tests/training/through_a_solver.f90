@@ -15,7 +15,7 @@ program through_a_solver
 
   path(:, :, 0) = reshape([(5*sin(real(i, real64)), i=1, 2*n_slow)], [n_slow, 2])
   do i = 1, 2
-    rate = 1d-2/i
+    rate = 1d-4/i
     call closure%load("closure.fpef")
     call trainer%create(closure, optimizer="sgd", learning_rate=rate)
     before = cost()

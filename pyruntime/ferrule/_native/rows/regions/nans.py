@@ -28,8 +28,8 @@ SetNumbers = np.ndarray
 _LARGEST_SET = 8
 #: In a larger product the kept terms spoil a sum too, which turns an infinity into NaN.
 _MOST_TERMS_TOLD_APART = 1 << 16
-#: A wider row from another rank comes out of a layer, and counts as one.
-_MOST_COLUMNS_TOLD_APART = 16
+#: The channels of a wider row count as one, if they are quotients or come from another rank.
+_MOST_CHANNELS_TOLD_APART = 64
 #: Their result is finite just if all operands are.
 _HANDING_ON = frozenset(["add", "sub", "neg", "mul", "multiply_add", "abs", "silu", "sin", "cos"])
 _KEEPING_NAN = _HANDING_ON | {"div", "sqrt", "exp", "log", "tanh", "sigmoid", "relu", "softplus"}
@@ -120,6 +120,12 @@ class Watched:
     def _origin(self, values: Values, spoilers: SetNumbers | int = 0) -> Places:
         return self._new(values, self._sets.of(elements_of(values)), spoilers)
 
+    def _as_channels(self, elements: np.ndarray) -> SetNumbers:
+        sets = self._sets.of(elements)
+        if np.unique(sets).size <= _MOST_CHANNELS_TOLD_APART:
+            return sets
+        return self._sets.along_last(sets.ravel()) * (sets != 0)
+
     def _parts(self, x: Places) -> list[np.ndarray]:
         return [np.asarray(row[x]) for row in self._table]
 
@@ -156,7 +162,9 @@ class Watched:
         elif function == "div":
             hands_on = (elements_of(values[1]) == ONE).all() and not origins[1].any()
             if not hands_on:
-                spoilers.append(sets.of(terms.zero_over(values[1], values[0] == 0)))
+                spoilers.append(self._as_channels(terms.zero_over(values[1], values[0] == 0)))
+                own = self._as_channels(elements_of(result))
+                return self._new(result, own, sets.union(*spoilers))
         elif function in _BOUNDED:
             sets.cover(elements_of(result), origins[0])
         if hands_on:
@@ -206,8 +214,8 @@ class Watched:
             return self._new(values)
         while source.op in families.VIEWS:
             source = source.inputs[0]
-        if source.op == "exchange" and values.size > _MOST_COLUMNS_TOLD_APART:
-            return self._new(values, self._sets.along_last(self._sets.of(elements_of(values))))
+        if source.op == "exchange":
+            return self._new(values, self._as_channels(elements_of(values)))
         return self._origin(values)
 
     def write(self, array: Array, x: Places) -> None:

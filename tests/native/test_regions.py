@@ -227,3 +227,10 @@ y.detach(), gradient
         for found, expected in zip(model(x, ends), in_autograd(module, x, ends)):
             np.testing.assert_allclose(found, expected, 1e-9, 1e-12, err_msg=f"with {odd}")
     assert model.engine == "native"
+
+
+def test_one_tiny_scale_among_ordinary_ones_is_applied_before_a_product(load):
+    scales = torch.tensor([1.0, 0.5, 1e-25])
+    code = "(x[ends[0]] * self.scales) * (x[ends[1]] * self.scales)"
+    module, (x, ends) = formula(code, "x, ends", scales=scales), graph(40, 200, "float32")
+    assert_native(load(module), module, x / scales.numpy(), ends)

@@ -9,6 +9,7 @@ import numpy as np
 from ferrule._native import packing
 from ferrule._native.ir import Graph, Node, facts
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.sizes import numbers as whole_numbers
 
 #: The last is a zero that is really multiplied with, so that a NaN shows.
 PLUS_ONE, MINUS_ONE, NOUGHT = 0, 1, 2
@@ -76,6 +77,15 @@ class Coefficients:
             (self._known[value],) = self._add(1, value=value, is_extreme=is_extreme)
         return self._known[value]
 
+    def _extremes(self, sizes: Node) -> np.ndarray:
+        """Weights are often small by chance, so one among moderate ones must be tiny to count."""
+        if not facts.is_true(self._is_moderate(p.reduce("max", sizes, [0]))):
+            return np.ones(whole_numbers(sizes.shape), bool)
+        is_tiny = (sizes > 0) & (sizes < self._bound**-3)
+        if facts.is_true(~is_tiny):
+            return np.zeros(whole_numbers(sizes.shape), bool)
+        return self._graph.known(is_tiny)
+
     def of(self, constant: Node) -> np.ndarray:
         graph = self._graph
         value = graph.value(constant)
@@ -86,9 +96,7 @@ class Coefficients:
         places = np.arange(value.size)
         if facts.is_true(facts.has_share_of_zeros(constant, _SPARSE)):
             places = np.flatnonzero(graph.known(p.apply("not_equal", constant, 0)))
-        is_extreme = not facts.is_true(
-            self._is_moderate(p.reduce("max", p.apply("abs", wide), [0]))
-        )
+        is_extreme = self._extremes(p.apply("abs", wide))[places]
         if constant.depends_on_weights:
             made = {"way": _ELEMENT, "left": len(self._constants), "right": places}
             self._constants.append(wide)

@@ -15,6 +15,7 @@ from ferrule._engines.options import Options
 from ferrule._model.loaded import LoadedModel
 from ferrule.capi import ffi, lib
 from ferrule.popef._fields import to_json
+from native.calls import forward
 from support.popef_files import read
 
 X = np.arange(300, dtype="float32").reshape(100, 3)
@@ -221,6 +222,15 @@ def test_an_earlier_export_is_matched_by_shape_or_refused(compiled, tmp_path, co
         found = model(X[:2])
         first, second = found.values() if isinstance(found, dict) else found
         assert np.array_equal(first, np.tanh(X[:2])) and np.array_equal(second, X[:2, :1] + 10)
+
+
+def test_results_of_one_shape_in_a_foreign_file_need_their_keys(compiled):
+    code = "def step(state, x):\n return np.tanh(x), x + 10"
+    with ferrule.load(compiled(code, outputs=[ROWS, ROWS], returned=["Tanh:0", "Add:0"])) as model:
+        assert np.array_equal(model(X[:2])["Add:0"], X[:2] + 10)
+        outputs = [np.empty_like(X[:2]) for _ in range(2)]
+        with pytest.raises(ferrule.Error, match="the key of its result"):
+            forward(model, [X[:2]], outputs)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,8 @@ class Engine(abc.ABC):
     device = "cpu"
     #: Whether `forward` returns a dict, as opposed to results that merely have names.
     returns_dict = False
+    #: The keys of the results whose order is not known, and that no shape tells apart.
+    unordered: Sequence[str] = ()
     #: Whether it narrows int64 as an IPU does, so that its int32 results may fill int64 arrays.
     narrows = False
     #: Whether `run` takes tensors that require gradients.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule._base.errors import check
+from ferrule._base.errors import Error, Status, check, listing
 from ferrule._engines import input_copies
 from ferrule._model.loaded import LoadedModel
 from ferrule._model.peer import ModelPeer
@@ -85,6 +85,13 @@ def _forward_as_ftorch(model: ModelPeer, inputs: Inputs, outputs: Inputs, arrays
 
 def _select(model: LoadedModel, results: Results, outputs: Inputs) -> list[Value]:
     values = select(results, outputs)
+    unnamed = [key for key in model.engine.unordered if all(key != own for own, _ in outputs)]
+    if len(unnamed) > 1 and any(key is None for key, _ in outputs):
+        raise Error(
+            Status.KEY,
+            f"its results {listing(unnamed)} have one shape, and its file does not say in which "
+            "order the model returns them. Give each output the key of its result.",
+        )
     for index, (_, output) in enumerate(outputs if model.engine.narrows else ()):
         if (dtype_name(values[index].dtype), dtype_name(output.dtype)) == ("int32", "int64"):
             values[index] = to_numpy(values[index]).astype("int64")

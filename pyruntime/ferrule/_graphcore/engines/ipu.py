@@ -136,6 +136,11 @@ class IpuEngine(AnchoredEngine):
                 inputs, outputs = _named_like(twin, inputs, outputs)
                 schedule = _conventions.schedule(twin)
                 self.returns_dict = _conventions.option(twin, _conventions.RETURNS) == "dict"
+            else:
+                shapes = [port.call_shape(1) for port in outputs]
+                alike = (x for x, shape in zip(outputs, shapes) if shapes.count(shape) > 1)
+                self.unordered = [port.name for port in alike]
+                self.returns_dict = bool(self.unordered)
             facts = Facts(metadata, model.opaqueBlobs)
             super().__init__(Ports(inputs, outputs, schedule), facts)
             self._take_stock(model, _conventions.declared_rows(facts, twin or metadata))

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <string>
 #include <unordered_map>
+#include <utility>
 
 #include <atom.h>
 #include <comm.h>
@@ -192,6 +193,7 @@ void PairFerrule::init_style() {
   }
   const std::string obstacle = potential->needs_one_rank();
   is_split = comm->nprocs > 1 && obstacle.empty();
+  has_warned = false;
   if (comm->nprocs > 1 && !is_split && comm->me == 0) {
     error->warning(FLERR,
                    "This potential cannot be split over ranks, since {}. So the first rank "
@@ -220,22 +222,33 @@ void PairFerrule::compute(int eflag, int vflag) {
     if (species[atom->type[i]] >= 0) atoms.push_back(i);
   }
   own_count = atoms.size();
-  tally(is_split ? evaluate_on_each_rank() : evaluate_on_first_rank());
+  const std::optional<Results> split = is_split ? evaluate_on_each_rank() : std::nullopt;
+  tally(split ? *split : evaluate_on_first_rank());
 }
 
-Results PairFerrule::evaluate_on_each_rank() {
+// Gives nothing if a rank's part has no plan: a model may treat one edge or one atom specially.
+std::optional<Results> PairFerrule::evaluate_on_each_rank() {
   const auto answer = [](void *self, int32_t way, double *rows, int64_t width) noexcept {
     static_cast<PairFerrule *>(self)->exchange(way, rows, width);
     return 0;
   };
   Results results;
-  together([&] {
+  const auto failure = failure_of_any_rank([&] {
     const Graph graph = graph_with_halo();
     const ferrule_halo halo = {"edge_index[1]", static_cast<int64_t>(own_count),
                                static_cast<int64_t>(atoms.size() - own_count), answer, this};
     results = potential->evaluate(graph, &halo, vflag_global, vflag_atom);
   });
-  return results;
+  if (!failure) return results;
+  if (failure->status() != FERRULE_ERROR_ENGINE && failure->status() != FERRULE_ERROR_RUNTIME) {
+    error->all(FLERR, "pair_style ferrule: {}", failure->what());
+  }
+  if (!std::exchange(has_warned, true) && comm->me == 0) {
+    error->warning(FLERR, "The first rank evaluates all atoms in step {} and any like it. {}",
+                   update->ntimestep, failure->what());
+  }
+  atoms.resize(own_count);
+  return std::nullopt;
 }
 
 Results PairFerrule::evaluate_on_first_rank() {
@@ -365,26 +378,33 @@ void PairFerrule::unpack_reverse_comm(int count, int *owners, double *buffer) {
   }
 }
 
-// Every rank calls this. If `work` throws on any, all stop with that rank's message.
-void PairFerrule::together(const std::function<void()> &work) {
+// Every rank calls this. If `work` throws on any, all get that rank's failure.
+std::optional<ferrule::Error> PairFerrule::failure_of_any_rank(const std::function<void()> &work) {
   std::string message;
   const int ranks = comm->nprocs, none = 2 * ranks;
-  int own = none, failed;
+  int own = none, failed, status = FERRULE_OK;
   try {
     work();
   } catch (const ferrule::Error &failure) {
     message = failure.what();
+    status = failure.status();
     const bool is_echo = message.find("failed on another rank") != std::string::npos;
     own = comm->me + ranks * is_echo;
   } catch (const std::exception &failure) {  // The others may be waiting in an exchange.
     error->one(FLERR, "pair_style ferrule: {}", failure.what());
   }
   MPI_Allreduce(&own, &failed, 1, MPI_INT, MPI_MIN, world);
-  if (failed == none) return;
+  if (failed == none) return std::nullopt;
   failed %= ranks;
   int size = static_cast<int>(message.size());
+  MPI_Bcast(&status, 1, MPI_INT, failed, world);
   MPI_Bcast(&size, 1, MPI_INT, failed, world);
   message.resize(size);
   MPI_Bcast(message.data(), size, MPI_CHAR, failed, world);
-  error->all(FLERR, "pair_style ferrule: {}", message);
+  return ferrule::Error(static_cast<ferrule_status>(status), message);
+}
+
+void PairFerrule::together(const std::function<void()> &work) {
+  const auto failure = failure_of_any_rank(work);
+  if (failure) error->all(FLERR, "pair_style ferrule: {}", failure->what());
 }

@@ -9,6 +9,7 @@ PairStyle(ferrule,PairFerrule);
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include <pair.h>
@@ -37,7 +38,7 @@ class PairFerrule : public Pair {
   std::unique_ptr<ferrule::Potential> potential;
   std::vector<int64_t> species;  // by LAMMPS's type; negative for NULL
   double energy_unit = 1;        // one eV in the run's units
-  bool is_split = false;
+  bool is_split = false, has_warned = false;
 
   // LAMMPS's index of each node of the graph: first the own atoms, and then the halo.
   std::vector<int> atoms;
@@ -47,7 +48,7 @@ class PairFerrule : public Pair {
   int piece_width = 0;
 
   // Each gives the results of the own atoms, and this rank's share of the virial.
-  ferrule::Results evaluate_on_each_rank();
+  std::optional<ferrule::Results> evaluate_on_each_rank();
   ferrule::Results evaluate_on_first_rank();
   ferrule::Graph graph_with_halo();
   template <class Visit>
@@ -57,6 +58,7 @@ class PairFerrule : public Pair {
   void begin_piece(int64_t width);
   double *piece_of(size_t i) { return piece.data() + i * piece_width; }
   void exchange(int32_t way, double *rows, int64_t width);
+  std::optional<ferrule::Error> failure_of_any_rank(const std::function<void()> &work);
   void together(const std::function<void()> &work);
 };
 

@@ -9,6 +9,7 @@ from typing import Dict
 import numpy as np
 import pytest
 import torch
+from ase import Atoms
 from ase.calculators.lj import LennardJones
 
 from ferrule._cli import main
@@ -107,7 +108,7 @@ def test_energies_forces_and_virials_are_torchs(lammps, toy_bundle, name, layers
     atoms = toy.SYSTEMS[name]()
     done = lammps.run(system(atoms) + pair(toy_bundle(layers)) + REPORT, ranks)
     lammps.assert_reported(atoms, toy.expected(atoms, layers))
-    assert "cannot be split" not in done.stdout
+    assert "first rank" not in done.stdout
 
 
 @slow
@@ -287,8 +288,48 @@ def test_the_first_rank_evaluates_a_potential_that_cannot_be_split(lammps, name,
     assert ("cannot be split over ranks, since it has a reduce" in done.stdout) == (ranks > 1)
 
 
+class WithOneEdgeApart(toy.AsSevenNet):
+    """It has a branch for one edge, as `squeeze` gives some models, and that cannot be split."""
+
+    def forward(self, data: Dict[str, torch.Tensor]) -> Dict[str, torch.Tensor]:
+        energies = self.energies(data["edge_vec"], data["edge_index"], data["x"])
+        if data["edge_vec"].size(0) == 1:
+            energies = energies / energies.max()
+        return {"atomic_energy": energies}
+
+
 @slow
-def test_a_failure_on_one_rank_ends_all(lammps, toy_bundle):
+def test_the_first_rank_evaluates_only_the_steps_that_cannot_be_split(lammps):
+    atoms = Atoms("NaCl", [(19, 2, 2), (21, 3, 2)], cell=[40, 9, 9], pbc=True)
+    model = toy.save(WithOneEdgeApart(2), lammps.folder / "model.pt")
+    aside = "displace_atoms all move 5 0 0\nrun 2\ndisplace_atoms all move -5 0 0\n"
+    script = system(atoms) + pair(model) + aside + REPORT + "undump atoms\nrun 2"
+    output = lammps.run(script, 2).stdout
+    lammps.assert_reported(atoms, toy.expected(atoms, 2))
+    assert output.count("The first rank evaluates all atoms in step 2") == 2
+    assert output.count("The first rank evaluates") == 2  # once for each of the last two runs
+
+
+class WithTable(toy.AsSevenNet):
+    """Its table has no row for atoms that are closer than 1 Å."""
+
+    def forward(self, data: Dict[str, torch.Tensor]) -> Dict[str, torch.Tensor]:
+        rows = (1 / data["edge_vec"].detach().norm(2, dim=1)).long()
+        vectors = data["edge_vec"] * data["edge_vec"].new_ones(1, 1).index_select(0, rows)
+        return {"atomic_energy": self.energies(vectors, data["edge_index"], data["x"])}
+
+
+@slow
+def test_a_failure_between_exchanges_on_one_rank_ends_all(lammps):
+    places = [(5, 2, 2), (7, 2, 2), (30, 2, 2), (30.4, 2, 2)]
+    atoms = Atoms("NaClNaCl", places, cell=[40, 9, 9], pbc=True)
+    model = toy.save(WithTable(2), lammps.folder / "model.pt")
+    message = lammps.error(system(atoms) + pair(model) + "run 0", 2)
+    assert "out of range" in message and "first rank" not in message
+
+
+@slow
+def test_a_failure_to_load_on_one_rank_ends_all(lammps, toy_bundle):
     (lammps.folder / "in.test").write_text(system(toy.rattled()) + pair(toy_bundle(1)) + "run 0")
     lmp = [lammps.programs / "lmp", "-in", "in.test"]
     ranks = ["-n", 1, *lmp, ":", "-n", 1, "env", "FERRULE_ENGINE=nonsense", *lmp]

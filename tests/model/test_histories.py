@@ -131,6 +131,32 @@ def test_one_plan_takes_any_number_of_edges_whose_shifts_are_viewed_as_rows(load
     assert not compilations
 
 
+def test_one_plan_takes_any_graph_to_which_the_model_adds_loops(load, compilations):
+    code = "ends = torch.cat([ends, torch.arange(x.size(0)).repeat(2, 1)], 1)" + MESSAGES
+    model = load(module := formula(code, "x, ends"), "auto")
+    for nodes, count in (9, 30), (11, 31), (40, 200):
+        arguments = random(nodes, 3), edges(nodes, count)
+        assert_close(model(*arguments), in_torch(module, *arguments))
+        if count == 30:
+            compilations.clear()
+    assert model.engine == "native" and not compilations
+
+
+def test_a_plan_that_a_few_atoms_asked_for_takes_many(shared_models, cache, compilations):
+    """Here the count of types bounds the count of atoms, as a dense layer bounds a pooled width."""
+    water = dict(np.load(shared_models / "allegro_water" / "inputs.npz"))
+    inside = (water["edge_index"] < 5).all(0)
+    few = {**water, "pos": water["pos"][:5], "atom_types": water["atom_types"][:5]}
+    few.update(
+        edge_index=water["edge_index"][:, inside], edge_cell_shift=water["edge_cell_shift"][inside]
+    )
+    model = ferrule.load(shared_models / "allegro_water" / "model.pt")
+    model(few)
+    compilations.clear()
+    model(water)
+    assert model.engine == "native" and not compilations
+
+
 def test_a_bound_only_costs_time(load, monkeypatch, compilations):
     monkeypatch.setattr("ferrule._model.verdicts._MOST_VERDICTS", 2)
     model, calls = load(formula("x.softmax(1)"), "auto"), [random(2, n) for n in (5, 6, 7)]

@@ -31,6 +31,13 @@ def _symbols(extents: Iterable[Size]) -> set[Symbol]:
     return {symbol for size in extents for symbol in sizes.symbols_in(size)}
 
 
+def _is_a_count(size: Size) -> bool:
+    """Or a sum of them, such as edges with a loop for each node. A product may hold a width."""
+    terms = [term for term in sizes.terms_of(size) if term]
+    is_sum = all(len(term) == 1 and isinstance(term[0], Symbol) for term in terms)
+    return is_sum or len(_symbols([size])) == 1
+
+
 class Uses:
     """What a program does with each of its free symbols."""
 
@@ -59,7 +66,7 @@ class Uses:
             elif node.op in families.INDEXED and node.inputs[1] in self._from_inputs:
                 axis = node["axis"]
                 counts = node.shape[axis], node.inputs[0].shape[axis]
-                self.spatial |= _symbols(count for count in counts if len(_symbols([count])) == 1)
+                self.spatial |= _symbols(filter(_is_a_count, counts))
                 self.is_graph |= not sizes.is_static([counts[node.op == "gather"]])
             elif node.op == "reduce":
                 self.busy |= _symbols(node.inputs[0].shape)
@@ -148,6 +155,8 @@ def _from_layers(attempt: Attempt, uses: Uses, symbol: Symbol) -> list[int] | No
         return None
     if symbol in uses.trailing and (width := _width_of_one_row(attempt, symbol)):
         return [width]
+    if uses.is_graph and symbol in uses.spatial and symbol not in uses.trailing:
+        return None  # It counts nodes or edges, even if another count bounds it.
     if not _allows(attempt, symbol, conditions.hints[symbol] + _FAR):
         equations = (each.size for each in conditions if each.relation == "==")
         tied = [s for s in map(conditions.symbols_of, equations) if symbol in s and len(s) > 1]

@@ -10,7 +10,7 @@ from typing import Any, ContextManager, Iterator, Mapping, Sequence
 import numpy as np
 import torch
 
-from ferrule._native.builders import integers
+from ferrule._native.builders import eigen, integers
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.source import Refusal, Trial
 from ferrule._native.frontends.torch import constants, containers, rules
@@ -60,9 +60,19 @@ class _Noise(Graph):
         return args[0].copy_(result) if schema.is_mutable else result
 
 
+def _with_our_signs(eigh: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Either sign of an eigenvector is right, so the rest of the model must get the plan's."""
+    values, vectors = eigh(*args, **kwargs)
+    if vectors.numel() and not vectors.is_complex():
+        along = torch.from_numpy(eigen.bearing(vectors.shape[-1])) @ vectors.double()
+        vectors = torch.where(along[..., None, :] < 0, -vectors, vectors)
+    return values, vectors
+
+
 class _Mode(DispatchMode):
-    def __init__(self, trial: Trial, is_wide: bool) -> None:
+    def __init__(self, trial: Trial, is_wide: bool, orients: bool = False) -> None:
         super().__init__()
+        self._orients = orients
         self._noise, self._is_guarded, self._is_wide = (
             _Noise(trial.noise),
             trial.is_guarded,
@@ -78,6 +88,8 @@ class _Mode(DispatchMode):
         call = operator
         if randomness.call_draws(operator, args, kwargs):
             call = functools.partial(self._noise.draw, operator)
+        if self._orients and schema_of(operator).name == "aten::_linalg_eigh":
+            call = functools.partial(_with_our_signs, operator)
         if self._is_wide:
             return call_widened(operator, args, kwargs, call)
         return call(*args, **kwargs)
@@ -105,8 +117,9 @@ def tensor_of(value: Any) -> torch.Tensor:
 @contextlib.contextmanager
 def running(program: Program, trial: Trial, is_wide: bool) -> Iterator[None]:
     """Raises `Refusal` for whatever goes wrong inside. torch's generator is never drawn from."""
-    needs_mode = is_wide or not trial.is_guarded or program.graph.has("random")
-    mode = _Mode(trial, is_wide) if needs_mode else contextlib.nullcontext()
+    orients = any(check.message == eigen.UNSETTLED for check in program.checks)
+    needs_mode = is_wide or orients or not trial.is_guarded or program.graph.has("random")
+    mode = _Mode(trial, is_wide, orients) if needs_mode else contextlib.nullcontext()
     try:
         with torch.enable_grad(), warnings.catch_warnings(), mode:
             warnings.simplefilter("ignore")

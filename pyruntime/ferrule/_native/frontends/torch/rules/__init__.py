@@ -7,6 +7,7 @@ from ferrule._native.frontends.torch.rules import (  # noqa: F401
     factories,
     fields,
     indexing,
+    matrices,
     measured,
     noise,
     norms,

@@ -1,15 +1,15 @@
-"""Rules for matrix products and for the linear algebra of small matrices."""
+"""Rules for matrix products."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any, Sequence
 
-from ferrule._native.builders import matrices, products, shapes
+from ferrule._native.builders import products, shapes
 from ferrule._native.frontends.torch.rules.elementwise import multiply, scaled
 from ferrule._native.frontends.torch.rules.promotion import alike, promoted
 from ferrule._native.frontends.torch.rules.reductions import total
-from ferrule._native.frontends.torch.rules.table import Context, rule
+from ferrule._native.frontends.torch.rules.table import rule
 from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
 
@@ -107,38 +107,3 @@ rule.update(
     linalg_vecdot=lambda x, y, dim=-1: total(multiply(x, y), dim),
     trace=lambda x: total(shapes.diagonal(x), -1),
 )
-
-# ---- Small matrices ----
-
-rule("linalg_det", "det")(matrices.determinant)
-rule("linalg_inv", "inverse")(lambda x, context: matrices.inverse(x, context.check))
-
-
-@rule("_linalg_det")
-def _determinant_and_factors(x: Node) -> tuple[Node, None, None]:
-    return matrices.determinant(x), None, None
-
-
-@rule("linalg_solve")
-def _solve(A: Node, B: Node, context: Context, left: bool = True) -> Node:
-    if not left:
-        return shapes.transpose(_solve(shapes.transpose(A), shapes.transpose(B), context))
-    decide = A.graph.conditions.decide_equal
-    if B.rank == 1 or (B.rank == A.rank - 1 and all(map(decide, B.shape, A.shape))):
-        return shapes.squeeze(matrices.solve(A, shapes.unsqueeze(B, -1), context.check), -1)
-    return matrices.solve(A, B, context.check)
-
-
-@rule("linalg_matrix_power", "matrix_power")
-def _matrix_power(x: Node, n: int, context: Context) -> Node:
-    if n < 0:
-        return _matrix_power(matrices.inverse(x, context.check), -n, context)
-    if n < 2:
-        return (
-            x
-            if n
-            else p.expand(matrices.identity(x.graph, x.shape[-1], x.shape[-1], x.dtype), x.shape)
-        )
-    half = _matrix_power(x, n // 2, context)
-    square = products.matmul(half, half)
-    return products.matmul(square, x) if n % 2 else square

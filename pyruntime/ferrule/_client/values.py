@@ -11,6 +11,9 @@ from ferrule._base.errors import Error, Status, check
 from ferrule._values import arrays
 from ferrule.capi import ffi, lib
 
+#: The C ABI lacks these, so they go as the signed integers that hold all their values.
+_WIDENED = {"uint16": "int32", "uint32": "int64"}
+
 
 def c_string(text: str | None) -> Any:
     if text is not None and "\0" in text:
@@ -39,6 +42,8 @@ def as_array(value: Any) -> np.ndarray[Any, Any]:
     array = arrays.to_numpy(value) if hasattr(value, "detach") else np.asarray(value)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype.name in _WIDENED:
+        array = array.astype(_WIDENED[array.dtype.name])
     if not arrays.dtype_code(array.dtype):
         names = ", ".join(dtype.name for dtype in arrays.DTYPES.values())
         raise Error(Status.DTYPE, f"An input is of dtype {array.dtype}. Use one of: {names}.")
@@ -77,7 +82,11 @@ def read_dict(handle: Any) -> dict[str, Any]:
 def _holds_arrays(value: Any) -> bool:
     """Whether it is a model's tuple or list of arrays, not the nested numbers of one array."""
     return isinstance(value, (tuple, list)) and any(
-        getattr(member, "ndim", 0) > 0 or member is None or _holds_arrays(member)
+        isinstance(member, np.ndarray)
+        or hasattr(member, "detach")
+        or getattr(member, "ndim", 0) > 0
+        or member is None
+        or _holds_arrays(member)
         for member in value
     )
 

@@ -107,12 +107,34 @@ def _run(module: Any, call: _Call) -> dict[str, Any]:
     return flatten(module(*arguments, **keywords))
 
 
+def _changed_by(call: _Call, module: Any) -> list[str]:
+    before = own_values(module, with_buffers=False)
+    _run(module, call)
+    return [name for name, *_ in set(own_values(module, with_buffers=False)) - set(before)]
+
+
+def _only_caches(fresh: Any, used: Any, call: _Call) -> bool:
+    """Whether what `call` has left in `used` stays as it is, and shows in no later result."""
+
+    def moved(leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor):
+            return leaf
+        if leaf.is_floating_point():
+            return leaf * 0.75 + 0.125
+        return ~leaf if leaf.dtype == torch.bool else leaf // 2
+
+    other = tree_map(moved, call)
+    try:
+        found, expected = (_run(copy.deepcopy(module), other) for module in (used, fresh))
+        return not find_disagreement(found, expected) and not _changed_by(other, used)
+    except Exception:
+        return False
+
+
 def _refuse_hidden_state(module: Any, call: _Call) -> None:
     trial = copy.deepcopy(module)
-    before = own_values(trial, with_buffers=False)
-    _run(trial, call)
-    changed = [name for name, *_ in set(own_values(trial, with_buffers=False)) - set(before)]
-    if changed:
+    changed = _changed_by(call, trial)
+    if changed and not _only_caches(module, trial, call):
         raise Error(
             Status.MODEL,
             f'forward changes the attribute "{min(changed)}", which torch.export would not record. '

@@ -35,6 +35,17 @@ def from_reals(x: Node, dtype: str) -> Node:
     return p.apply("where", x <= limits.max, p.apply("maximum", x, limits.min), limits.min)
 
 
+def as_wide_as(x: Node, lender: Node) -> Node:
+    """Marks int64 values that have their dtype from others. `widths.guarded` drops the mark."""
+    if x.dtype != "int64" or lender.dtype != "int64" or lender.is_constant or x is lender:
+        return x
+    return p.apply("guided", x, p.reshape(p.reduce("max", lender, range(lender.rank)), ()))
+
+
+def is_width_mark(x: Node) -> bool:
+    return x.dtype == "int64" and x.attributes.get("function") == "guided"
+
+
 def fit(values: np.ndarray, dtype: str) -> bool:
     return dtype not in NARROW or bool((values.astype(dtype) == values).all())
 

@@ -285,7 +285,7 @@ def contract(a: Node, b: Node, axes: Sequence[int]) -> Node:
     a, b = lean(a), lean(b)
     shared = tuple(sorted(axis for axis in axes if a.shape[axis] != 1 and b.shape[axis] != 1))
     a, b = (reduce("sum", x, [axis for axis in axes if axis not in shared]) for x in (a, b))
-    if not shared or not a.is_real:
+    if not shared or not a.is_real or 0 in whole:
         return expand(reduce("sum", a * b, shared), shape)
     own = [1 if a.shape[axis] == 1 == b.shape[axis] else n for axis, n in enumerate(shape)]
     return expand(a.graph.node("contract", [a, b], a.dtype, own, axes=shared), shape)

@@ -10,6 +10,7 @@ from typing import Collection, Mapping
 
 from ferrule._native.builders import integers
 from ferrule._native.ir import Input, Node, Program, families, in_order
+from ferrule._native.ir import primitives as p
 
 #: Their results may overflow, but are right whenever they are in range again.
 _RING = ("add", "sub", "mul", "neg")
@@ -27,7 +28,7 @@ def guarded(program: Program, declared: Collection[str]) -> Program:
         computes = any(node.op in ("map", "scan", "scatter") for node in users)
         return replace(entry, is_exact=is_exact, needs_32_bits=computes)
 
-    return replace(program, inputs=tuple(map(guard, program.inputs)))
+    return _unmarked(replace(program, inputs=tuple(map(guard, program.inputs))))
 
 
 def untaken(program: Program, dtypes: Mapping[str, str]) -> dict[str, str]:
@@ -49,7 +50,15 @@ def narrowed(program: Program, wide: Program, narrow: Mapping[str, str]) -> Prog
         is_exact = own.is_exact or entry.key in narrow
         return replace(own, node=entry.node, is_exact=is_exact, narrow=narrow.get(entry.key))
 
-    return replace(program, inputs=tuple(map(guard, program.inputs)))
+    return _unmarked(replace(program, inputs=tuple(map(guard, program.inputs))))
+
+
+def _unmarked(program: Program) -> Program:
+    if not any(x.dtype == "int64" for entry in program.inputs if (x := entry.node)):
+        return program
+    return program.rewritten(
+        lambda old, inputs: p.expand(inputs[0], old.shape) if integers.is_width_mark(old) else None
+    )
 
 
 def _values_of(node: Node) -> tuple[Node, ...]:
@@ -76,7 +85,8 @@ def _may_wrap(alike: set[Node], nodes: list[Node]) -> bool:
         function = node.attributes.get("function")
         is_reached = not unbounded.isdisjoint(_values_of(node))
         only_moves = node.op in families.MOVES or node.op == "gather" or function == "where"
-        if function in _RING or node.attributes.get("how") in ("sum", "product"):
+        is_cast = integers.is_width_mark(node) and not p.unexpanded(node.inputs[0]).is_constant
+        if is_cast or function in _RING or node.attributes.get("how") in ("sum", "product"):
             unbounded.add(node)
         elif (is_reached and not only_moves) or node.op == "scan":
             return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
+from ferrule._native.builders import integers
 from ferrule._native.frontends.torch import containers, strides
 from ferrule._native.frontends.torch.rules import Narrow
 from ferrule._native.frontends.torch.strides import Equal, Strides
@@ -144,8 +145,11 @@ def views(
     if name in _CONVERSIONS:
         if result.dtype != tensor.dtype or dict(zip(operator.parameters, arguments)).get("copy"):
             return copies(walk, operator, arguments, compute(_node(walk.operand(tensor))))
+        # Where it takes another's width, that decides whether torch makes a copy.
+        if _node(result) is not tensor.node and integers.is_width_mark(p.unexpanded(_node(result))):
+            return _maybe_the_same(walk, tensor, result)
         if _has_format(operator, arguments):
-            return _maybe_the_same(walk, tensor)
+            return _maybe_the_same(walk, tensor, tensor.node)
         if name != "contiguous" or _is_plain(tensor):
             return tensor
     is_recorded = walk.is_grad_enabled
@@ -167,8 +171,8 @@ def views(
     return view(lambda whole: whole)
 
 
-def _maybe_the_same(walk: Walk, tensor: Tensor) -> Tensor:
-    result = Tensor.of(tensor.node, tensor.narrow, is_plain=False)
+def _maybe_the_same(walk: Walk, tensor: Tensor, node: Node) -> Tensor:
+    result = Tensor.of(node, tensor.narrow, is_plain=False)
     result.memory.relate(tensor.memory)
     return walk.made(result)
 

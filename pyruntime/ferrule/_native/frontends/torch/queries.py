@@ -10,7 +10,7 @@ from ferrule._native.builders import integers, shapes
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch import autograd, containers, scalars, strides
 from ferrule._native.frontends.torch.rules import promotion
-from ferrule._native.frontends.torch.rules.table import SCALAR_TYPES, named_dtype
+from ferrule._native.frontends.torch.rules.table import DtypeOf, named_dtype
 from ferrule._native.frontends.torch.tensors import Tensor
 from ferrule._native.frontends.torch.walk import Raised, Walk
 from ferrule._native.ir import Node
@@ -109,7 +109,7 @@ ON_TENSORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["numel", "sym_numel"], lambda walk, x: x.node.count),
     "len": lambda walk, x: _size(walk, x, 0),
     "dim": lambda walk, x: x.node.rank,
-    "dtype": lambda walk, x: SCALAR_TYPES[x.dtype],
+    "dtype": lambda walk, x: DtypeOf.tensor(x.dtype, x.node),
     "is_floating_point": lambda walk, x: x.node.is_real,
     "is_same_size": lambda walk, a, b: scalars.all_equal(walk, _size(walk, a), _size(walk, b)),
     "is_contiguous": _is_contiguous,

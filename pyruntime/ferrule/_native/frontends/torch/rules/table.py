@@ -88,6 +88,20 @@ _WIDENING = frozenset(
 )
 
 
+class DtypeOf(int):
+    """A dtype's code, and the node of the tensor that the model took it from."""
+
+    source: Node
+
+    @classmethod
+    def tensor(cls, dtype: str, node: Node) -> int:
+        if dtype != "int64":
+            return SCALAR_TYPES[dtype]
+        code = cls(SCALAR_TYPES[dtype])
+        code.source = node
+        return code
+
+
 class Context(Protocol):
     """What a rule may ask of the walk that it is part of."""
 
@@ -159,6 +173,8 @@ def call(context: Context, schema: Any, arguments: Sequence[Any]) -> Any:
     result = _call(context, schema, name, given)
     if isinstance(result, Node) and not result.is_real and (common := _in_common_dtype(given)):
         result = _call(context, schema, name, {**given, **common})
+    if isinstance(result, Node) and (lender := _lender(name, given, arguments)) is not None:
+        result = integers.as_wide_as(result, lender)
     if name in ("any", "all") and getattr(arguments[0], "dtype", None) == "uint8":
         return Narrow(p.cast(result, "int64"), "uint8")
     if narrow and name in ("to", "_to_copy", "type_as") and _unwrapped(arguments[0]).is_real:
@@ -166,6 +182,19 @@ def call(context: Context, schema: Any, arguments: Sequence[Any]) -> Any:
     if narrow and name == "aminmax":
         return tuple(Narrow(each, narrow) for each in result)
     return _narrowed(result, narrow, is_view(name) or name in _IN_RANGE) if narrow else result
+
+
+def _lender(name: str, given: dict[str, Any], arguments: Sequence[Any]) -> Node | None:
+    """The tensor from which the result has its dtype, but not its values."""
+    if given.get("dtype") is not None:
+        # Other rules know a range by its node, and one that overflows is no use as an index.
+        found = (x.source for x in arguments if isinstance(x, DtypeOf) and name != "arange")
+        return next(found, None)
+    takes_own = (
+        name.endswith("_like") or name.startswith("new_") or name in ("copy", "fill", "zero")
+    )
+    lender = given.get("other" if name in ("to", "type_as") else "self" if takes_own else "")
+    return lender if isinstance(lender, Node) else None
 
 
 def _call(context: Context, schema: Any, name: str, given: dict[str, Any]) -> Any:

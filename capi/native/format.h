@@ -45,7 +45,9 @@ enum {
   VARIANT_ORDERED = 4,      /* inputs must come in the order of the ports */
   /* In place of steps it has the record of tensors/record.h. It has no batch, and `batch_axes` is 1
    * for any axis whose extent is not fixed. */
-  VARIANT_TENSORS = 8
+  VARIANT_TENSORS = 8,
+  VARIANT_NARROWED = 16, /* it computes some of the model's real64 values in real32 */
+  VARIANT_ROUNDS = 32    /* some of its products may round their factors to bfloat16 */
 };
 
 /* The calls that a plan takes. Its ports are its inputs and then its results. */

@@ -21,6 +21,9 @@ family_flags = {
   'maps': meson.get_compiler('c').get_supported_arguments('-fschedule-insns', '-fsched-pressure'),
 }
 
+# A compiler that fused or reordered arithmetic would break the bit-for-bit promise.
+exact_flags = ['-fno-fast-math', '-ffp-contract=off', '-fno-math-errno']
+
 kernel_libraries = []
 foreach family, source : kernel_families
   foreach name, flags : kernel_sets
@@ -29,11 +32,7 @@ foreach family, source : kernel_families
       kernel_libraries += static_library(
         table,
         source,
-        # A compiler that fused or reordered arithmetic would break the bit-for-bit promise.
-        c_args: flags + family_flags.get(family, []) + [
-          '-fno-fast-math',
-          '-ffp-contract=off',
-          '-fno-math-errno',
+        c_args: flags + family_flags.get(family, []) + exact_flags + [
           '-DSIMD_' + name.to_upper(),
           '-DREAL_BITS=' + bits,
           '-DTABLE_NAME=' + table,
@@ -45,6 +44,20 @@ foreach family, source : kernel_families
     endforeach
   endforeach
 endforeach
+
+# Products that round their factors to bfloat16. An older compiler leaves them in float32.
+bfloat16_flags = ['-mavx512bw', '-mavx512bf16']
+has_bfloat16 = 'avx512' in kernel_sets and meson.get_compiler('c').has_multi_arguments(bfloat16_flags)
+if has_bfloat16
+  kernel_libraries += static_library(
+    'rounding_avx512',
+    'kernels/pair_table.c',
+    c_args: kernel_sets['avx512'] + bfloat16_flags + exact_flags + ['-DSIMD_AVX512', '-DREAL_BITS=32'],
+    include_directories: [capi_includes, include_directories('.')],
+    gnu_symbol_visibility: 'hidden',
+    pic: true,
+  )
+endif
 
 native_dep = declare_dependency(
   sources: files(
@@ -77,6 +90,7 @@ native_dep = declare_dependency(
     'workspace.c',
   ),
   include_directories: include_directories('.'),
+  compile_args: has_bfloat16 ? ['-DHAS_BFLOAT16'] : [],
   link_with: kernel_libraries,
   dependencies: [dependency('threads'), meson.get_compiler('c').find_library('m', required: false)],
 )

@@ -44,6 +44,10 @@ ferrule_status native_open(bytes content, const native_links *links, native_plan
 ferrule_status native_open_in_place(bytes content, void *owned, const native_links *links,
                                     native_plan **plan);
 
+/* The least that any plan of a program computes in on this CPU, as the option `precision` names it.
+ */
+const char *native_precision(const native_plan *first);
+
 /* Calls may be running meanwhile, but only one thread may append. */
 void native_append(native_plan *first, native_plan *plan);
 

@@ -231,6 +231,13 @@ ferrule_status native_open(bytes content, const native_links *links, native_plan
   return native_open_in_place((bytes){copy, content.size}, copy, links, plan);
 }
 
+const char *native_precision(const native_plan *first) {
+  uint32_t flags = 0;
+  for (const native_plan *plan = first; plan; plan = plan->next) flags |= plan->spec.flags;
+  if (flags & VARIANT_ROUNDS && first->kernels->tensors[0]->rounded_contract) return "bfloat16";
+  return flags & VARIANT_NARROWED ? "float32" : "model";
+}
+
 void native_append(native_plan *first, native_plan *plan) {
   while (first->next) first = first->next;
   first->next = plan;

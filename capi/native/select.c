@@ -9,6 +9,7 @@
 #include "base/options.h"
 #include "kernels.h"
 #include "native.h"
+#include "rounding.h"
 
 #if defined(__x86_64__)
 #define KERNEL_SETS(X)                                                                 \
@@ -45,11 +46,34 @@ static void consider(const kernel_set *set) {
   if (!chosen && (!*wanted || strcmp(wanted, set->name) == 0)) chosen = set;
 }
 
+#if defined(HAS_BFLOAT16)
+/* On a CPU with bfloat16, the set in which steps that may round their factors do so. */
+static const kernel_set *with_rounding(const kernel_set *plain) {
+  extern const rounding_kernels rounding_avx512;
+  static row_kernels rows;
+  static tensor_kernels tensors;
+  static kernel_set set;
+  if (plain != &avx512_set || !__builtin_cpu_supports("avx512bf16") ||
+      !__builtin_cpu_supports("avx512bw"))
+    return plain;
+  set = *plain, rows = *plain->rows[0], tensors = *plain->tensors[0];
+  rows.on_rows[STEP_ROUNDED] = rounding_avx512.dense_on_rows;
+  rows.on_block[STEP_ROUNDED] = rounding_avx512.dense_on_block;
+  tensors.rounded_contract = rounding_avx512.contract;
+  tensors.rounded_conv = rounding_avx512.conv;
+  set.rows[0] = &rows, set.tensors[0] = &tensors;
+  return &set;
+}
+#endif
+
 static void choose(void) {
   strcpy(wanted, word_from_environment("FERRULE_KERNELS").text);
 #define CONSIDER(name, supported) \
   if (supported) consider(&name##_set);
   KERNEL_SETS(CONSIDER)
+#if defined(HAS_BFLOAT16)
+  chosen = with_rounding(chosen);
+#endif
 }
 
 static const kernel_set *chosen_set(void) {

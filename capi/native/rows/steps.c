@@ -50,6 +50,10 @@ bool step_is_valid(const step_bounds *bounds, const plan_step *step) {
   switch (step->kind) {
     case STEP_DENSE:
       return valid_dense(bounds, step);
+    case STEP_ROUNDED:
+      return step->dtype == FERRULE_REAL32 && step->depth % 2 == 0 && valid_dense(bounds, step) &&
+             in_scratch(bounds, pairs_offset(step),
+                        (step->repeats + (uint64_t)1) * pairs_pitch(step), 1);
     case STEP_MAP:
       return step->op < MAP_OPS && valid_operand(bounds, step, step->a) &&
              valid_operand(bounds, step, step->b) && valid_operand(bounds, step, step->c);

@@ -5,7 +5,7 @@
 
 #include "format.h"
 
-enum { STEP_DENSE, STEP_MAP, STEP_REDUCE, STEP_CAST, STEP_KINDS };
+enum { STEP_DENSE, STEP_MAP, STEP_REDUCE, STEP_CAST, STEP_ROUNDED, STEP_KINDS };
 
 enum { DENSE_PLAIN, DENSE_RELU, DENSE_LEAKY_RELU, DENSE_OPS };
 
@@ -13,7 +13,8 @@ enum { REDUCE_SUM, REDUCE_PRODUCT, REDUCE_MAX, REDUCE_MIN, REDUCE_OPS };
 
 enum {
   OPERAND_CONSTANT = 1, /* in a form, not in scratch memory */
-  OPERAND_REPEATED = 2  /* one element that stands for all */
+  OPERAND_REPEATED = 2, /* one element that stands for all */
+  OPERAND_SPARSE = 4    /* the input of a dense step, which is often zero */
 };
 
 typedef struct {
@@ -28,6 +29,9 @@ static inline plan_constant constant_of(plan_operand operand) {
  *
  * dense:  target[r][i] = op(bias[i] + sum of weight[i][k] * a[r * stride + k] for k < depth).
  *         `b` is panels of `depth` rows of weights, `c` the biases and `d` the leaky slope.
+ *         If `a` is sparse, `d` is the sum of the weights: a zero term is none if that is finite.
+ * rounded: a dense step of real32 and of even depth, which may round its factors to bfloat16.
+ *         It has room for them after its target.
  * map:    target[i] = op(a[i], b[i], c[i]).
  * reduce: target[i] = op over k < depth of the element at offset b[i][k]. At depth 1 it gathers.
  *         `b` is in the data section, since its values are checked only once.
@@ -43,6 +47,16 @@ typedef struct {
  * same sets of the cache. */
 static inline uint64_t panel_rows(const plan_step *step) {
   return step->depth + (uint64_t)(step->depth % (4096 / PANEL_BYTES) == 0);
+}
+
+/* The room of a rounded step has one pitch for each repeat, and one for a panel of weights. */
+static inline uint64_t pairs_pitch(const plan_step *step) {
+  return (step->depth * (uint64_t)2 + PLAN_ALIGNMENT - 1) / PLAN_ALIGNMENT * PLAN_ALIGNMENT;
+}
+
+static inline uint64_t pairs_offset(const plan_step *step) {
+  const uint64_t end = step->target + (uint64_t)step->count * step->repeats * sizeof(float);
+  return (end / PLAN_ALIGNMENT + 2) * PLAN_ALIGNMENT;
 }
 
 /* The memory that steps may touch: one row of scratch memory, and the table of forms. */

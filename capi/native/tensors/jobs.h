@@ -179,7 +179,9 @@ enum {
   CONTRACT_ROWS = 96 /* of one task */,
   MAX_DOT_COLUMNS = 5,
   LONE_COLUMNS = 8, /* vectors in a register tile of one row */
-  RUN_TERMS = 512
+  RUN_TERMS = 512,
+  /* For the rows of a task and for one strip, in bfloat16. */
+  PAIRED_RUN_BYTES = CONTRACT_ROWS * (2 * RUN_TERMS + 64) + 4 * (RUN_TERMS / 2 + 1) * PANEL_BYTES
 };
 
 /* An axis of a convolution, the batch among them. A tile's inputs are copied to a patch, in which
@@ -203,6 +205,7 @@ typedef struct conv_job {
   int64_t phase_bytes, sums_bytes;  /* of one channel, and of one output */
   int64_t patch_bytes;
   bool relu, rescales, owns_gaps;
+  bool rounds;                /* its factors, to pairs of bfloat16 from two channels */
   bool fetches_ahead;         /* x is too large to be in the second cache */
   bool fetches_result;        /* and so is y */
   bool by_rows;               /* each row of a tile is a line, not the whole tile */
@@ -229,6 +232,7 @@ struct tensor_kernels {
   job_kernel *contract, *dots, *conv, *ranking;
   job_kernel *(*running_for)(int64_t code); /* NULL if this size lacks the code */
   job_kernel *lone_row;                     /* for a product that is one register tile of one row */
+  job_kernel *rounded_contract, *rounded_conv; /* NULL unless the CPU has bfloat16 */
 };
 
 struct map_kernels {

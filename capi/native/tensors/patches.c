@@ -68,7 +68,7 @@ static bool can_read_in_place(const conv_job *job) {
       return false;
     }
   }
-  return job->x->strides[CONV_AXES] == (int64_t)dtype_size(job->x->dtype);
+  return !job->rounds && job->x->strides[CONV_AXES] == (int64_t)dtype_size(job->x->dtype);
 }
 
 /* With one output, as in a depthwise layer, each multiply-add would need a load of its own. */
@@ -147,6 +147,7 @@ static size_t plan_part(conv_job *job, int32_t lanes) {
           ? 1
           : parts_of(job->channels, most_of(PATCH_BYTES / (job->phase_bytes * job->phases), 1));
   job->patch_channels = parts_of(job->channels, patches);
+  if (job->rounds) job->patch_channels += job->patch_channels % 2;
   job->patch_bytes = job->phase_bytes * job->phases * job->patch_channels + CONV_MARGIN;
   if (job->reads_in_place) take_input_as_patch(job);
   /* The sums of a whole run wait while the patch takes further channels. */
@@ -154,7 +155,7 @@ static size_t plan_part(conv_job *job, int32_t lanes) {
                                    : ENOUGH_TASKS / (job->tiles * job->groups) + 1;
   job->run_outputs = parts_of(panels, runs) * CONV_PANEL;
   job->runs = parts_of(job->outputs, job->run_outputs);
-  return job->patch_bytes + shifts_bytes(job) +
+  return job->patch_bytes + shifts_bytes(job) + pairs_bytes(job) +
          (patches > 1 ? job->run_outputs : CONV_PANEL) * job->sums_bytes;
 }
 

@@ -22,6 +22,12 @@ static inline size_t shifts_bytes(const conv_job *job) {
   return parts_of(job->patch_channels * job->taps * sizeof(ptrdiff_t), 64) * 64;
 }
 
+/* For one panel of weights in bfloat16, and a vector more. */
+static inline size_t pairs_bytes(const conv_job *job) {
+  return job->rounds ? (parts_of(job->patch_channels * job->taps * CONV_PANEL * 2, 64) + 1) * 64
+                     : 0;
+}
+
 /* Where in a patch each term of the first cell lies, in bytes. */
 void list_shifts(const conv_job *job, ptrdiff_t *shifts);
 

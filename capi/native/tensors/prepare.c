@@ -288,6 +288,13 @@ static bool prepare_contract(step_draft *draft) {
   job->column_blocks = parts_of(n, job->block_columns);
   const tensor_kernels *kernels = kernels_of(draft);
   const int64_t tasks = elements_of(c, rank) * job->row_blocks * job->column_blocks;
+  if (draft->parameters[0] & CONTRACT_ROUNDS && kernels->rounded_contract) {
+    if (!is_packed || k % 2 || !has_adjacent_last_axis(a) || job->b_stride != PANEL_BYTES)
+      return false;
+    draft->scratch_bytes = PAIRED_RUN_BYTES;
+    return finish(draft, kernels->rounded_contract, tasks, elements_of(c, c->rank),
+                  k / 2 + ELEMENT_COST);
+  }
   const bool is_lone =
       !packs_b && tasks == 1 && m == 1 && n <= LONE_COLUMNS * kernels->lanes && k <= RUN_TERMS;
   return finish(draft,
@@ -407,11 +414,13 @@ static bool prepare_conv(step_draft *draft) {
   const int64_t count = job->outputs ? elements_of(y, 5) : 0;
   const tensor_kernels *kernels = kernels_of(draft);
   if (!count) return finish(draft, kernels->conv, 0, 0, 0);
+  job->rounds = flags & CONV_ROUNDS && kernels->rounded_conv && job->channels % 2 == 0;
   conv_job *ends = take(draft->memory, 1, sizeof *ends);
   if (!ends || !(draft->scratch_bytes = plan_patches(job, ends, kernels->lanes))) return false;
   if (job->reads_in_place || (job->ends && ends->reads_in_place)) draft->overread = x;
   const int64_t tasks = own_tasks(job) + (job->ends ? own_tasks(ends) : 0);
-  return finish(draft, kernels->conv, tasks, count, weights->shape[2] + 3);
+  return finish(draft, job->rounds ? kernels->rounded_conv : kernels->conv, tasks, count,
+                weights->shape[2] + 3);
 }
 
 /* ---- Indices ---- */

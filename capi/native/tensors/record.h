@@ -142,13 +142,15 @@ enum {
 };
 
 enum {
-  CONTRACT_RELU = 1,   /* follows the sum */
-  CONTRACT_AS_DOTS = 2 /* b is [..., n, k] with few columns, and a is adjacent along k */
+  CONTRACT_RELU = 1,    /* follows the sum */
+  CONTRACT_AS_DOTS = 2, /* b is [..., n, k] with few columns, and a is adjacent along k */
+  CONTRACT_ROUNDS = 4   /* it may round its factors to bfloat16 */
 };
 
 enum {
-  CONV_RESCALES = 1, /* the factor and the addend apply */
-  CONV_OWNS_GAPS = 2 /* what lies between the rows of y may be overwritten */
+  CONV_RESCALES = 1,  /* the factor and the addend apply */
+  CONV_OWNS_GAPS = 2, /* what lies between the rows of y may be overwritten */
+  CONV_ROUNDS = 4     /* it may round its factors to bfloat16 */
 };
 
 enum {

@@ -34,6 +34,8 @@ class VariantFlag(enum.IntFlag):
     IGNORES_KEYS = 2
     ORDERED = 4
     TENSORS = 8
+    NARROWED = 16
+    ROUNDS = 32
 
 
 class PortFlag(enum.IntFlag):

@@ -137,7 +137,7 @@ def _checked_plan(name: str, reading: Reading, store: Store) -> tuple[Plan, Sequ
             inputs.append(Input(noise.KEY, None, needs_key=True))
         data, program = Data(), replace(program, inputs=tuple(inputs))
         program = split.of(program) if split else program
-        variant = compiler.schedule(program, data, name.startswith("jacobian"))
+        variant = compiler.schedule(program, data, name.startswith("jacobian"), source.precision)
         plan = store.plan_of(variant, data, program.graph)
         return plan, (variant.steps, plan.forms, data.digests) if plan.is_direct else None
 
@@ -152,7 +152,7 @@ def _checked_plan(name: str, reading: Reading, store: Store) -> tuple[Plan, Sequ
         judge.scales = ()
     if split:
         judge.for_plan = split.alone
-    judge.check(opened)
+    judge.check(opened, source.precision)
     store.checked.add(work_on_a_row)
     if widened:  # Only now, since the source does not take these inputs.
         plan, _ = plan_of(fills.taking_real32(judge.compiled, widened))

@@ -3,7 +3,12 @@
 #pragma once
 
 #include "kernels/map.h"
+#include "kernels/terms.h"
+#include "vectors.h"
+
+#if !PAIRED
 #include "planes.h"
+#endif
 
 enum {
   PER_PANEL = PANEL_BYTES / VECTOR_BYTES,
@@ -30,12 +35,16 @@ INLINE void multiply_tile(const product_tile *t, const int rows, const int colum
   for (ptrdiff_t k = t->terms; k > 0; k--, a += t->a_stride, b += t->b_stride) {
     vec right[LONE_COLUMNS];
     UNROLLED for (int v = 0; v < columns; v++) {
-      right[v] = load(b + v / PER_PANEL * panel_stride + v % PER_PANEL * VECTOR_BYTES);
+      const char *from = b + v / PER_PANEL * panel_stride + v % PER_PANEL * VECTOR_BYTES;
+#if PAIRED
+      right[v] = rows == 1 ? load_paired(from, PANEL_BYTES) : load(from);
+#else
+      right[v] = load(from);
+#endif
     }
     UNROLLED for (int r = 0; r < rows; r++) {
       vec left = splat(load_real(a + r * a_row));
-      UNROLLED for (int v = 0; v < columns; v++) sums[r][v] =
-          multiply_add(left, right[v], sums[r][v]);
+      UNROLLED for (int v = 0; v < columns; v++) sums[r][v] = add_term(left, right[v], sums[r][v]);
     }
   }
   const ptrdiff_t last_lanes = t->last_lanes;
@@ -99,6 +108,29 @@ INLINE ptrdiff_t column_offset(const contract_job *job, size_t column) {
   return column * SIZE / PANEL_BYTES * job->panel_stride + column * SIZE % PANEL_BYTES;
 }
 
+#if PAIRED
+/* Makes `t` a tile of pairs. A run's first strip pairs a, and a lone row pairs b as it reads. */
+INLINE void pair_strip(product_tile *t, ptrdiff_t rows, ptrdiff_t columns, bool is_first,
+                       char *scratch) {
+  t->terms /= 2;
+  const ptrdiff_t pitch = (parts_of(t->terms, LANES) | 1) * VECTOR_BYTES;
+  for (ptrdiff_t r = 0; is_first && r < rows; r++) {
+    pair_neighbours(scratch + r * pitch, t->a + r * t->a_row, t->terms);
+  }
+  t->a = scratch;
+  t->a_row = pitch;
+  t->b_stride = 2 * PANEL_BYTES;
+  if (rows == 1) return;
+  char *const panels = scratch + rows * pitch;
+  const ptrdiff_t panel_stride = (t->terms | 1) * PANEL_BYTES;
+  for (ptrdiff_t v = 0; v < columns; v++) {
+    pair_lines(panels + v * panel_stride, t->b + v * t->panel_stride, PANEL_BYTES, t->terms, 1);
+  }
+  t->b = panels;
+  t->b_stride = PANEL_BYTES;
+  t->panel_stride = panel_stride;
+}
+#else
 /* Makes the columns of a strip of b adjacent, in scratch memory that stays in the cache. */
 INLINE void pack_strip(const contract_job *job, product_tile *t, ptrdiff_t columns, char *scratch) {
   const ptrdiff_t pitch = columns * VECTOR_BYTES, length = (columns - 1) * LANES + t->last_lanes;
@@ -106,6 +138,7 @@ INLINE void pack_strip(const contract_job *job, product_tile *t, ptrdiff_t colum
   t->b = scratch;
   t->b_stride = pitch;
 }
+#endif
 
 INLINE void multiply_block(const contract_job *job, product_tile block, ptrdiff_t rows,
                            ptrdiff_t length, char *scratch) {
@@ -127,7 +160,11 @@ INLINE void multiply_block(const contract_job *job, product_tile block, ptrdiff_
       t.last_lanes = least_of(length - (v + columns - 1) * LANES, LANES);
       t.continues = done > 0;
       t.relu = is_last && job->relu;
+#if PAIRED
+      pair_strip(&t, rows, columns, v == 0, scratch);
+#else
       if (job->b_step) pack_strip(job, &t, columns, scratch);
+#endif
       multiply_strip(t, rows, columns);
     }
   } while ((done += RUN_TERMS) < job->k);
@@ -169,6 +206,7 @@ INLINE bool run_blocks(block_product *multiply, const contract_job *job, int64_t
   return true;
 }
 
+#if !PAIRED
 static bool lone_row_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)first, (void)end, (void)scratch;
   const contract_job *job = untyped;
@@ -186,6 +224,7 @@ static bool lone_row_run(const void *untyped, int64_t first, int64_t end, char *
   product_tiles[1][last / LANES + 1](&t);
   return true;
 }
+#endif
 
 static bool contract_run(const void *job, int64_t first, int64_t end, char *scratch) {
   return run_blocks(multiply_block, job, first, end, scratch);

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "kernels/terms.h"
 #include "tensors/patches.h"
 #include "vectors.h"
 
@@ -58,7 +59,7 @@ INLINE void convolve(const conv_line *line, ptrdiff_t offset, const int outputs,
     const char *cells = patch + *shift;
     __asm__("" : "+r"(cells)); /* or else GCC keeps an index for each vector */
     UNROLLED for (int v = 0; v < vectors; v++) x[v] = load(cells + v * VECTOR_BYTES);
-    EACH_SUM(sums[o][v] = multiply_add(WEIGHT(weights, 0), x[v], sums[o][v]))
+    EACH_SUM(sums[o][v] = add_term(WEIGHT(weights, 0), x[v], sums[o][v]))
     weights += CONV_PANEL * SIZE;
   } while (++shift < end);
   const char *const finish = line->finish;
@@ -224,6 +225,25 @@ static void convolve_stacks(const conv_job *job, const conv_tile *tile, conv_lin
   }
 }
 
+#if PAIRED
+/* Each two channels of the patch become one of pairs, in its first half. */
+INLINE void pair_patch(const conv_job *job, int64_t first, char *patch) {
+  const ptrdiff_t pitch = job->phase_bytes * job->phases;
+  pair_lines(patch, patch, pitch, least_of(job->patch_channels, job->channels - first) / 2,
+             pitch / VECTOR_BYTES);
+}
+
+/* The same for the weights of a line, two taps at a time. A channel's last vector may run over. */
+INLINE void pair_weights(const conv_job *job, conv_line *line, int64_t channels, char *pairs) {
+  const ptrdiff_t pitch = job->taps * CONV_PANEL * SIZE;
+  for (int64_t pair = 0; pair < channels / 2; pair++) {
+    pair_lines(pairs + pair * pitch, line->weights + 2 * pair * pitch, pitch, 1,
+               parts_of(pitch, VECTOR_BYTES));
+  }
+  line->weights = pairs;
+}
+#endif
+
 /* Adds the patch's channels, from `channel` on, to the sums of the tile's run of outputs. */
 INLINE void convolve_patch(const conv_job *job, const conv_tile *tile, int64_t channel,
                            conv_line line, char *sums) {
@@ -236,7 +256,7 @@ INLINE void convolve_patch(const conv_job *job, const conv_tile *tile, int64_t c
   const int64_t share = parts_of(channels, parts_of(tile->outputs, CONV_OUTPUTS));
   line.ahead_pitch = job->x->strides[1];
   line.ahead += line.ahead ? channel * line.ahead_pitch : 0;
-  line.terms = channels * job->taps;
+  line.terms = channels * job->taps >> PAIRED;
   line.earlier = channel ? sums : NULL;
   for (int64_t done = 0; done < tile->outputs; done += CONV_OUTPUTS) {
     const int64_t output = tile->first_output + done,
@@ -245,9 +265,12 @@ INLINE void convolve_patch(const conv_job *job, const conv_tile *tile, int64_t c
     char *const y = tile->y + done * job->y->strides[1];
     line.weights =
         in_panels(job->weights, tile->group, output) + channel * job->taps * CONV_PANEL * SIZE;
+#if PAIRED
+    pair_weights(job, &line, channels, sums - pairs_bytes(job));
+#endif
     line.finish = is_last ? in_panels(job->finish, tile->group, output) : NULL;
     line.ahead_channels = line.ahead ? least_of(share, channels - done / CONV_OUTPUTS * share) : 0;
-    if (job->by_stacks) {
+    if (!PAIRED && job->by_stacks) {
       convolve_stacks(job, tile, line, slope);
     } else if (job->by_rows) {
       convolve_rows(job, tile, line, count, own, is_direct ? y : NULL, slope);
@@ -261,7 +284,7 @@ INLINE void convolve_patch(const conv_job *job, const conv_tile *tile, int64_t c
 
 static void convolve_tiles(const conv_job *job, int64_t first, int64_t end, char *scratch) {
   ptrdiff_t *const shifts = (ptrdiff_t *)(scratch + job->patch_bytes);
-  char *const sums = scratch + job->patch_bytes + shifts_bytes(job);
+  char *const sums = scratch + job->patch_bytes + shifts_bytes(job) + pairs_bytes(job);
   conv_line line = {.patch = scratch,
                     .shifts = shifts,
                     .earlier_pitch = job->sums_bytes,
@@ -279,6 +302,9 @@ static void convolve_tiles(const conv_job *job, int64_t first, int64_t end, char
                                                    job->patch_channels == job->channels);
     for (int64_t channel = 0; channel < job->channels; channel += job->patch_channels) {
       if (!has_patch) fill_patch(job, &tile, channel, scratch);
+#if PAIRED
+      if (!has_patch) pair_patch(job, channel, scratch);
+#endif
       convolve_patch(job, &tile, channel, line, sums);
     }
   }

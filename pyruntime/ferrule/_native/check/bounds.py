@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
-from typing import Dict, Iterator, Mapping, TypeVar
+from typing import Dict, Iterator, Mapping, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -61,6 +62,14 @@ def difference(found: Arrays | Refusal, expected: Arrays | Refusal, allowed: Arr
     return ""
 
 
+class Leeway(NamedTuple):
+    """What a `precision` allows a plan."""
+
+    #: With the kinds that the plan computes in.
+    program: Program
+    rounds_factors: bool
+
+
 class Bounds:
     """Runs with rounding only widen the bound, so they stop as soon as a result is within it."""
 
@@ -84,8 +93,13 @@ class Bounds:
             self._tolerances = {key: whole / 2 for key, whole in halves}
             self._effects = dict.fromkeys(self._exact, np.zeros(()))
 
-    def fault_of_plan(self, found: Arrays | Refusal) -> str:
-        return self._fault(found, _roundings(of_source=False))
+    def fault_of_plan(self, found: Arrays | Refusal, leeway: Leeway | None = None) -> str:
+        if leeway is None:
+            return self._fault(found, _roundings(of_source=False))
+        # The errors that only the plan may make must not excuse a wrong rule.
+        own = copy.copy(self)
+        own._program, own._effects = leeway.program, dict(self._effects)
+        return own._fault(found, _roundings(of_source=False, rounds_factors=leeway.rounds_factors))
 
     def fault_of_source(self, found: Arrays, coarsest: float) -> str:
         """Where the source has no finite value, the trial is outside the model's domain."""
@@ -114,10 +128,12 @@ class Bounds:
                 self._effects[key] = np.maximum(self._effects[key], _gaps(rounded[key], value))
 
 
-def _roundings(of_source: bool, coarsest: float = 0) -> Iterator[Rounding]:
+def _roundings(
+    of_source: bool, coarsest: float = 0, rounds_factors: bool = False
+) -> Iterator[Rounding]:
     """In opposite pairs, since a tie is broken to one side only."""
     for seed, sign in itertools.product(range(_PAIRS_OF_RUNS), (1, -1)):
-        yield Rounding(2 * seed + of_source, sign, of_source, coarsest)
+        yield Rounding(2 * seed + of_source, sign, of_source, coarsest, rounds_factors)
 
 
 def _are_alike(one: Arrays | Refusal, other: Arrays | Refusal) -> bool:

@@ -11,13 +11,14 @@ import numpy as np
 from ferrule._base.errors import Error
 from ferrule._native import probe
 from ferrule._native.check import float64
-from ferrule._native.check.bounds import Arrays, Bounds, difference, together, tolerances
+from ferrule._native.check.bounds import Arrays, Bounds, Leeway, difference, together, tolerances
 from ferrule._native.check.integers import Samples
 from ferrule._native.check.trials import BOTH_SIGNS, LARGE, POSITIVE, SMALL, Recipe, Scale, Trials
 from ferrule._native.errors import Disagreement, NoTrial
 from ferrule._native.frontends.source import Outcome, Refusal, Source, Trial
 from ferrule._native.ir import Program, in_order
 from ferrule._native.passes import noise
+from ferrule._native.passes.precision import narrowed
 from ferrule._values import agreement
 
 #: Schedules a program, and gives the handle with which `probe` runs it.
@@ -53,6 +54,7 @@ class Judge:
         self._coarsest = agreement.SINGLE_PRECISION if source.is_coarser else 0
         own = agreement.epsilon_of("float32" if "float32" in dtypes else "float64")
         self._epsilon = max(own, self._coarsest)
+        self._leeway: Leeway | None = None
 
     def takes_other_kind(self, keys: Sequence[str]) -> bool:
         """Whether the reference runs with these inputs in their other real kind."""
@@ -66,8 +68,13 @@ class Judge:
             return False
         return True
 
-    def check(self, opened: Opener) -> None:
-        """Raises `Disagreement` if the plan of `compiled` is wrong."""
+    def check(self, opened: Opener, precision: str = "model") -> None:
+        """Raises `Disagreement` if the plan of `compiled` is wrong by more than that allows."""
+        if precision != "model":
+            narrow = narrowed(self._program)
+            self._leeway = Leeway(narrow, rounds_factors=precision == "bfloat16")
+            if narrow is not self._program:
+                self._epsilon = max(self._epsilon, agreement.SINGLE_PRECISION)
         is_guarded = self._first.recipe.is_guarded
         with opened(self.compiled if is_guarded else replace(self.compiled, checks=())) as handle:
             for case in self._cases():
@@ -116,7 +123,7 @@ class Judge:
         except float64.Uncovered:
             return
         # The plan comes first, since the errors that the source may make widen the bounds.
-        of_kernels = bounds.fault_of_plan(found)
+        of_kernels = bounds.fault_of_plan(found, self._leeway)
         if fault := self._fault_of_rules(bounds, case.trial, expected):
             raise Disagreement(f"{inputs} {reference} differs from Ferrule's graph: {fault}")
         if of_kernels:

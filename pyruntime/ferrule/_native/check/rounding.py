@@ -12,6 +12,7 @@ import math
 import numpy as np
 
 from ferrule._native.ir import Node, families
+from ferrule._values.agreement import epsilon_of
 
 #: In epsilons: the error of one operation, and that of each of n terms over the root of n.
 _OF_A_RESULT, _OF_A_TERM = 8, 2
@@ -29,10 +30,18 @@ _BESIDE_ONE = (
 class Rounding:
     """For one evaluation. Two with the same seed and opposite signs make opposite errors."""
 
-    def __init__(self, seed: int, sign: int, of_source: bool, coarsest: float = 0) -> None:
+    def __init__(
+        self,
+        seed: int,
+        sign: int,
+        of_source: bool,
+        coarsest: float = 0,
+        rounds_factors: bool = False,
+    ) -> None:
         """`coarsest` is an epsilon for the nodes whose own is finer."""
         self._generator, self._sign = np.random.default_rng(seed), sign
         self._of_source, self._coarsest = of_source, coarsest
+        self._rounds_factors = rounds_factors
 
     def before(self, node: Node, operands: list[np.ndarray]) -> list[np.ndarray]:
         """The operands of a real node, with the errors of summing them."""
@@ -47,6 +56,8 @@ class Rounding:
             return operands
         x, terms = operands[place], math.prod(shape[axis] for axis in summed)
         moved = x * (1 + self._errors(node, x) * _OF_A_TERM * math.sqrt(terms))
+        if self._rounds_factors and node.op in families.PRODUCTS and node.depends_on_weights:
+            moved = moved * (1 + self._errors(node, x, epsilon_of("bfloat16")) * _OF_A_TERM)
         if _accumulates(node):
             moved = np.where(_is_short(x), x, moved)
         return [*operands[:place], moved, *operands[place + 1 :]]
@@ -71,8 +82,8 @@ class Rounding:
             moved = np.where(abs(moved) < _NEAR_UNDERFLOW * np.finfo(node.dtype).tiny, 0, moved)
         return np.asarray(moved, node.dtype)
 
-    def _errors(self, node: Node, like: np.ndarray) -> np.ndarray:
-        epsilon = max(float(np.finfo(node.dtype).eps), self._coarsest)
+    def _errors(self, node: Node, like: np.ndarray, least: float = 0) -> np.ndarray:
+        epsilon = max(float(np.finfo(node.dtype).eps), self._coarsest, least)
         return self._generator.standard_normal(like.shape) * (self._sign * epsilon)
 
 

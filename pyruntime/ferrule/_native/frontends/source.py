@@ -72,6 +72,8 @@ class Source:
     is_training = False
     #: Whether it has `differentiate`.
     has_autograd = False
+    #: The least that its plans may compute in: "model", "float32" or "bfloat16".
+    precision = "model"
 
     #: The attributes that calls are known to change. `interpret` may find more.
     state: AbstractSet[str] = frozenset()

@@ -319,6 +319,13 @@ def conv(
     return x.graph.node("conv", [x, weight], x.dtype, shape, **geometry, groups=groups)
 
 
+def rounding(x: Node) -> Node:
+    """A product, with leave to round its factors to bfloat16. Anything else stays as it is."""
+    if x.op not in ("contract", "conv"):
+        return x
+    return x.graph.node(x.op, x.inputs, x.dtype, x.shape, **{**x.attributes, "rounds": True})
+
+
 # ---- Derivatives ----
 
 

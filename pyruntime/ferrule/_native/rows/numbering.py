@@ -32,6 +32,8 @@ class Layer(NamedTuple):
     weights: Node
     biases: Node | None
     group: int
+    #: It may round its factors to bfloat16.
+    rounds: bool = False
 
 
 class Arithmetic(Protocol):
@@ -227,13 +229,15 @@ class Numbering:
         return None
 
     def _dense(
-        self, lines: Iterable[tuple[Elements, int]], weights: Node, bias: Node | None
+        self, node: Node, lines: Iterable[tuple[Elements, int]], weights: Node, bias: Node | None
     ) -> Elements:
         """A line and its stride for each group. Gives [groups, windows, outputs]."""
         biases = bias and p.reshape(bias, weights.shape[:2])
         return np.stack(
             [
-                self._arithmetic.dense(*line, Layer(weights, biases, i))
+                self._arithmetic.dense(
+                    *line, Layer(weights, biases, i, "rounds" in node.attributes)
+                )
                 for i, line in enumerate(lines)
             ]
         )
@@ -261,7 +265,7 @@ class Numbering:
                     return found.reshape(shape).transpose(np.argsort(order))
 
                 bias = self._bias(node, arranged(numbers))
-                return arranged(self._dense([(line, depth) for line in lines], weights, bias))
+                return arranged(self._dense(node, [(line, depth) for line in lines], weights, bias))
         factors = (each.transpose(kept + summed) for each in (x, self.elements(b, kind)))
         lined = (each.reshape(*each.shape[: len(kept)], depth) for each in factors)
         return self._arithmetic.products(kind, *lined)
@@ -285,5 +289,5 @@ class Numbering:
             p.permute(weight, [0, 2, 1]), [groups, count // groups, taps * channels]
         )
         bias = self._bias(node, np.broadcast_to(np.arange(count)[:, None], shape))
-        found = self._dense(map(line, np.split(x.swapaxes(1, 2), groups, 2)), weights, bias)
+        found = self._dense(node, map(line, np.split(x.swapaxes(1, 2), groups, 2)), weights, bias)
         return found.reshape(groups, shape[0], shape[2], -1).transpose(1, 0, 3, 2)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from ferrule._values.arrays import dtype_code
 
+_ACTIVATIONS = ("plain", "relu", "leaky_relu")
 OPS = {
-    "dense": ("plain", "relu", "leaky_relu"),
+    "dense": _ACTIVATIONS,
     "map": (
         *("add", "sub", "mul", "div", "maximum", "minimum", "less", "less_equal", "equal"),
         *("not_equal", "multiply_add", "where", "neg", "abs", "sqrt", "floor", "round", "exp"),
@@ -20,12 +21,14 @@ OPS = {
     ),
     "reduce": ("sum", "product", "max", "min"),
     "cast": ("",),
+    "rounded": _ACTIVATIONS,
 }
 
 
 class OperandFlag(enum.IntFlag):
     CONSTANT = 1
     REPEATED = 2
+    SPARSE = 4
 
 
 class Operand(NamedTuple):

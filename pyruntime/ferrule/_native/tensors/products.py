@@ -18,6 +18,7 @@ from ferrule._native.views import View, merge_axes, typical
 _CONV_PANEL = 8
 _RESCALES, _OWNS_GAPS = 1, 2
 _RELU, _AS_DOTS = 1, 2
+_ROUNDS = 4
 _MAX_DOT_COLUMNS, _MAX_DOT_TERMS = 5, 4096
 _MAX_GEOMETRY = 1 << 20
 
@@ -176,6 +177,7 @@ def emit_contract(
     terms = [axis for axis in a.order() if axis in node["axes"]]
     is_packed = _is_packable(b, [*terms, *columns])
     as_dots = is_packed and _is_better_as_dots(b, terms, columns)
+    rounds = is_packed and not as_dots and "rounds" in node.attributes
     if not is_packed:
         columns = [axis for axis in b.order() if axis in columns]
     outer = [axis for axis in range(node.rank) if axis not in (*rows, *columns, *terms)]
@@ -187,7 +189,7 @@ def emit_contract(
     if result is None or c is None or not c.is_adjacent(-1):
         result = steps.fresh(node.dtype, node.shape, [*terms, *outer, *columns])
         c = _arranged(steps, result, [*each, columns], adjacent=True)
-    operands = [c, _arranged(steps, a, [*each, [], terms], adjacent=as_dots)]
+    operands = [c, _arranged(steps, a, [*each, [], terms], adjacent=as_dots or rounds)]
     if is_packed:
         if as_dots:
             form = _matrices(b, outer, columns, terms)
@@ -216,7 +218,7 @@ def emit_contract(
         for h, t in zip(heads, tails)
     )
     uses = product(whole[axis] for axis in rows) if is_packed else None
-    flags = _RELU * relu | _AS_DOTS * as_dots
+    flags = _RELU * relu | _AS_DOTS * as_dots | _ROUNDS * rounds
     steps.add(Step("contract", [c], read, [flags], node.dtype, product(whole), uses))
     return result
 
@@ -255,7 +257,7 @@ def emit_conv(steps: Steps, found: Product, x: View, slope: View, hint: View | N
     weight = node.inputs[1]
     if weight.count == 0:
         raise NotLowerable("it has a convolution without weights")
-    flags = _RESCALES * bool(found.rescaling)
+    flags = _RESCALES * bool(found.rescaling) | _ROUNDS * ("rounds" in node.attributes)
     if hint is not None and hint.is_adjacent(-1):
         y = hint
     elif found.may_have_gaps and node.rank > 3 and node["stride"][-1] == 1:

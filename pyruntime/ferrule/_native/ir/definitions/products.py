@@ -76,13 +76,22 @@ def _conv_stacked(node: Node, x: Node, weights: Node) -> Node:
     return swapped(p.reshape(y, (rows, count, *node.shape[1:])))
 
 
+def _as_precise(old: Node, new: Node) -> Node:
+    return p.rounding(new) if "rounds" in old.attributes else new
+
+
+def _build_conv(node: Node, x: Node, weight: Node) -> Node:
+    geometry = (node[name] for name in node.primitive.attributes)
+    return _as_precise(node, p.conv(x, weight, *geometry))
+
+
 # fmt: off
 define(
     "contract", "product", "axes",
     dtype=common_dtype,
     shape=lambda node, a, b: common_shape(node, a, b, without=node["axes"]),
     meaning=_contract,
-    build=lambda node, a, b: p.contract(a, b, node["axes"]),
+    build=lambda node, a, b: _as_precise(node, p.contract(a, b, node["axes"])),
     tangent=_contract_tangent,
     adjoint=factor_adjoint,
     stacked=lambda node, a, b: p.contract(a, b, later(node["axes"])),
@@ -93,7 +102,7 @@ define(
     dtype=common_dtype,
     shape=_conv_shape,
     meaning=_conv,
-    build=lambda node, x, weight: p.conv(x, weight, **node.attributes),
+    build=_build_conv,
     tangent=linear_in_first,
     adjoint=_conv_adjoint,
     stacked=_conv_stacked,

@@ -9,13 +9,15 @@ from typing import Collection, Iterator, Sequence
 import numpy as np
 
 from ferrule._native import packing
-from ferrule._native.format import ALIGNMENT, Data, bytes_of
+from ferrule._native.format import ALIGNMENT, Data, aligned, bytes_of
+from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
 from ferrule._native.rows.direct.tasks import Task, Tasks
 from ferrule._native.rows.numbering import Elements, Layer
 from ferrule._native.rows.steps import Gaps, Operand, OperandFlag, Step
 
 _OTHER_KIND = {"float32": "float64", "float64": "float32"}
+_LEAST_SPARSE = 64
 
 
 def item_size(dtype: str) -> int:
@@ -60,7 +62,7 @@ class Scheduler:
             source = self.owners([values[:1]])[0]
             dense = self.tasks[source]
             if (
-                dense.kind == "dense"
+                dense.layer is not None
                 and dense.op == "plain"
                 and readers[source] == 1
                 and source not in kept
@@ -80,6 +82,8 @@ class Scheduler:
         task = self.tasks[number]
         # The last vector of a repeat starts anywhere, so it may run over the usual padding.
         margin = ALIGNMENT if task.repeats > 1 else 0
+        if task.kind == "rounded":  # See `pairs_offset` in capi/native/rows/steps.h.
+            margin = 2 * ALIGNMENT + (task.repeats + 1) * aligned(2 * task.depth)
         start = self.buffers[number] = self.row.allocate(task.size * item_size(task.dtype) + margin)
         self.locate(task, start)
         return start
@@ -136,7 +140,7 @@ class Scheduler:
 
     def layer(self, layer: Layer) -> Iterator[Operand]:
         """Its panels and its biases. All groups lie in one form of each."""
-        weights, biases, group = layer
+        weights, biases, group, _ = layer
         biases = biases or p.expand(weights.graph.constant(0, weights.dtype), weights.shape[:2])
         for node in (
             packing.dense_panels(p.permute(weights, (0, 2, 1))),
@@ -146,6 +150,17 @@ class Scheduler:
             offset = start + group * bytes_of(p.narrow(node, 0, 0, 1))
             yield Operand(OperandFlag.CONSTANT, offset, form)
 
+    def is_sparse(self, dense: Task) -> bool:
+        """Whether a layer follows ReLU, and is large enough to gain from looking for zeros."""
+        if dense.op == "leaky_relu" or min(dense.count, dense.depth) < _LEAST_SPARSE:
+            return False
+        return all(self.tasks[number].op == "relu" for number in self.owners(dense.operands))
+
+    def sum_of(self, weights: Node) -> Operand:
+        whole = packing.canonical(p.permute(weights, (0, 2, 1)))
+        form, offset = self.data.address(p.reduce("sum", whole, range(whole.rank)))
+        return Operand(OperandFlag.CONSTANT, offset, form)
+
     def operands(self, task: Task) -> tuple[Operand, ...]:
         first, *others = task.operands
         if task.kind == "reduce":
@@ -154,6 +169,9 @@ class Scheduler:
             return (Operand(0, self.contiguous(first, _OTHER_KIND[task.dtype])),)
         if task.layer is not None:
             line = Operand(0, self.contiguous(first, task.dtype))
+            if self.is_sparse(task):
+                total = self.sum_of(task.layer.weights)
+                return line._replace(flags=OperandFlag.SPARSE), *self.layer(task.layer), total
             return line, *self.layer(task.layer), *(self.operand(s, task.dtype) for s in others)
         return tuple(self.operand(elements, task.dtype) for elements in task.operands)
 

@@ -105,6 +105,7 @@ class Tasks:
 
     def dense(self, line: Elements, stride: int, layer: Layer) -> Elements:
         _, count, depth = row_shape(layer.weights.shape, {})
-        task = Task("dense", layer.weights.dtype, count, "plain", (line,), layer=layer, depth=depth)
+        kind = "rounded" if layer.rounds else "dense"
+        task = Task(kind, layer.weights.dtype, count, "plain", (line,), layer=layer, depth=depth)
         task.repeats, task.stride = (line.size - depth) // stride + 1, stride
         return self.add(task).reshape(task.repeats, count)

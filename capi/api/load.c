@@ -20,14 +20,16 @@ static const char *first_set(const char *value, const char *fallback) {
 
 /* Holds the text of the options that are words. */
 typedef struct {
-  option_word device, engine, axes;
+  option_word device, engine, axes, precision;
 } load_words;
 
 /* Fills in the defaults and the environment's settings, so that no string is NULL. */
 static ferrule_status resolve(ferrule_load_options *options, load_words *words) {
   *words = (load_words){device_requested(options->device), word_from(options->engine),
-                        word_from(options->axes)};
+                        word_from(options->axes), word_from(options->precision)};
   if (!*words->engine.text) words->engine = word_from_environment("FERRULE_ENGINE");
+  if (!*words->precision.text) words->precision = word_from_environment("FERRULE_PRECISION");
+  options->precision = words->precision.text;
   options->device = words->device.text;
   options->engine = first_set(words->engine.text, "auto");
   options->axes = first_set(words->axes.text, "same");
@@ -36,6 +38,13 @@ static ferrule_status resolve(ferrule_load_options *options, load_words *words) 
   if (strcmp(options->axes, "same") != 0 && strcmp(options->axes, "reversed") != 0) {
     return fail(FERRULE_ERROR_ARGUMENT, "axes is \"%s\". Use \"reversed\" or \"same\".",
                 options->axes);
+  }
+  const char *precision = first_set(options->precision, "model");
+  if (strcmp(precision, "model") && strcmp(precision, "float32") && strcmp(precision, "bfloat16")) {
+    return fail(FERRULE_ERROR_ARGUMENT,
+                "there is no precision \"%s\". Set precision or FERRULE_PRECISION to one of: "
+                "model, float32, bfloat16.",
+                precision);
   }
   if (options->threads < 0) {
     return fail(FERRULE_ERROR_ARGUMENT,
@@ -74,6 +83,12 @@ static ferrule_status start(model *self, const ferrule_load_options *options) {
          "%s: an earlier Ferrule wrote this bundle, and Python is needed to compile it again. Run "
          "`ferrule compile %s -o NEW.fpef` where Python works, and load that. %s",
          name, name, ferrule_error_message());
+  } else if (status == FERRULE_ERROR_RUNTIME && self->files.has_other_precision) {
+    fail(status,
+         "%s: this bundle has another precision than %s, and Python is needed to compile it again. "
+         "Leave out precision and FERRULE_PRECISION, or run `ferrule compile` with --precision "
+         "where Python works. %s",
+         self->settings.name, options->precision, ferrule_error_message());
   }
   files_close(&self->files);
   return status;

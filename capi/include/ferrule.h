@@ -245,7 +245,10 @@ typedef struct ferrule_load_options {
   /* Starts the model's own stream of random numbers; 0 is a seed like any other. Default:
    * FERRULE_SEED, else another one in each run. */
   const int64_t *seed;
-  int64_t reserved[7];
+  /* The least that the native engine may compute wide layers in: "model", "float32" or "bfloat16".
+   * Default: FERRULE_PRECISION, else what a bundle was compiled with, else the model's own. */
+  const char *precision;
+  int64_t reserved[6];
 } ferrule_load_options;
 
 /* Loads the model in the file at `path`, in evaluation mode. `options` may be NULL. */

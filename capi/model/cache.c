@@ -62,8 +62,9 @@ int64_t ferrule_internal_cache_entry(const char *key, char *path, size_t room) {
   return length > 0 && (size_t)length < room && cache_is_on() ? most_bytes() : 0;
 }
 
-bundle *cache_find(const char *path, const char *key) {
-  char entry[PATH_MAX];
+bundle *cache_find(const char *path, const char *digest, const char *precision) {
+  char entry[PATH_MAX], key[160];
+  snprintf(key, sizeof key, "%s-%s", digest, *precision ? precision : "model");
   if (!ferrule_internal_cache_entry(key, entry, sizeof entry)) return NULL;
   const int file = open(entry, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   bundle *found = NULL;

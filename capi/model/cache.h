@@ -12,8 +12,9 @@ bool cache_is_on(void);
 /* Whether FERRULE_SHARE_WEIGHTS asks for bundles to be mapped. */
 bool weights_are_shared(void);
 
-/* The entry with this key, or NULL. A damaged one counts as none. `path` is for messages. */
-bundle *cache_find(const char *path, const char *key);
+/* The entry of this digest and precision, or NULL. A damaged one counts as none. `path` is for
+ * messages. */
+bundle *cache_find(const char *path, const char *digest, const char *precision);
 
 /* By the option `preload` or by FERRULE_PRELOAD. What that runs may differ from run to run. */
 bool preloads_something(const char *option);

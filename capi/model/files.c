@@ -14,16 +14,30 @@
 /* Says whether it has taken over the data of `content`. */
 static bool find_entry(model_files *self, const char *path, bytes content, bool may_be_cached) {
   if (content.data && may_be_cached && cache_is_on())
-    self->entry = cache_find(path, sha256_of(content.data, content.size).text);
+    self->entry =
+        cache_find(path, sha256_of(content.data, content.size).text, self->precision.text);
   if (self->entry) self->original = content;
   return self->entry;
 }
 
-/* A bundle with older plans is like any other file of a model, which is compiled into the cache. */
+static option_word precision_of(bundle *file) {
+  option_word word = {""};
+  bytes fact;
+  if (!bundle_find(file, BLOB_FACT, "precision", &fact) || fact.size >= sizeof word.text)
+    return word_from("model");
+  memcpy(word.text, fact.data, fact.size);
+  return word;
+}
+
+/* A bundle with older plans, or with another precision, is like any other file of a model, which is
+ * compiled into the cache. */
 static ferrule_status take_bundle(model_files *self, const char *path, bundle *opened,
                                   bool may_be_cached) {
   self->is_old_bundle = bundle_is_old(opened);
-  if (!self->is_old_bundle) {
+  const option_word own = precision_of(opened);
+  if (!*self->precision.text) self->precision = own;
+  self->has_other_precision = strcmp(self->precision.text, own.text) != 0;
+  if (!self->is_old_bundle && !self->has_other_precision) {
     self->own = opened;
     self->may_have_entry = may_be_cached;
     return FERRULE_OK;
@@ -90,7 +104,7 @@ void files_find_additions(model_files *self, const char *path) {
   sha256_text text = {""};
   if (self->may_have_entry && bundle_find(self->own, BLOB_FACT, "key", &key) &&
       key.size < sizeof text.text) {
-    self->entry = cache_find(path, memcpy(text.text, key.data, key.size));
+    self->entry = cache_find(path, memcpy(text.text, key.data, key.size), self->precision.text);
     /* Its plans must agree with the bundle's on what is state, and not hold the file open. */
     if (self->entry && (!bundle_agrees(self->own, self->entry, BLOB_FACT, "state") ||
                         bundle_settle(self->entry) != FERRULE_OK)) {

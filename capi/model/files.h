@@ -2,13 +2,16 @@
  */
 #pragma once
 
+#include "base/options.h"
 #include "bundle.h"
 
 typedef struct {
   bundle *own;    /* the model's file, if that is a bundle with plans of today's format */
   bytes original; /* otherwise its content, if that has been read */
   bundle *entry;
-  bool is_old_bundle;
+  option_word
+      precision; /* that their plans must have; empty for that of a bundle, whatever it is */
+  bool is_old_bundle, has_other_precision;
   bool may_have_entry; /* `own` may, which is looked for only once a plan is missing */
   bool are_outdated;   /* their plans are not for the model as it is now */
   bool is_all_open;    /* the store has the plans, weights and packers of `own` */

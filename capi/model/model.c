@@ -32,6 +32,7 @@ static ferrule_status attach(model *self) {
   ferrule_load_options options = {.engine = self->native_only ? "native" : "auto",
                                   .axes = self->settings.reversed ? "reversed" : "same",
                                   .preload = self->preload,
+                                  .precision = self->files.precision.text,
                                   .threads = self->settings.threads,
                                   .allow_pickle = self->allow_pickle,
                                   .seed = self->has_seed ? &self->seed : NULL};
@@ -97,6 +98,7 @@ ferrule_status model_new(const char *path, const ferrule_load_options *options, 
   self->native_only = strcmp(options->engine, "native") == 0;
   self->preload = strdup(options->preload);
   self->allow_pickle = options->allow_pickle;
+  self->files.precision = word_from(options->precision);
   if (!self->settings.name || !self->preload) return fail_memory();
   return options->seed ? model_keep_seed(self, *options->seed) : FERRULE_OK;
 }
@@ -163,12 +165,15 @@ static ferrule_status return_info(const model *self, const char *key, const char
                 key);
   }
   const char *seed = read_fact(self, FACT_SEED);
+  const bool is_native = !strcmp(read_fact(self, FACT_ENGINE), "native");
   char *line;
   int length = asprintf(
-      &line, "ferrule %s model=%s sha256=%s engine=%s device=%s kernels=%s compiler=%s%s%s",
+      &line,
+      "ferrule %s model=%s sha256=%s engine=%s device=%s kernels=%s precision=%s compiler=%s%s%s",
       ferrule_version(), self->settings.name, read_fact(self, FACT_HASH),
       read_fact(self, FACT_ENGINE), read_fact(self, FACT_DEVICE), native_kernel_set(),
-      read_fact(self, FACT_COMPILER), *seed ? " seed=" : "", seed);
+      native_precision(is_native ? self->programs.forward : NULL), read_fact(self, FACT_COMPILER),
+      *seed ? " seed=" : "", seed);
   if (length < 0) return fail_memory();
   ferrule_status status = return_text(line, (size_t)length, text, size);
   free(line);

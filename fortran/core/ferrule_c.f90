@@ -32,8 +32,8 @@ module ferrule_c
     type(c_ptr) :: device = c_null_ptr, engine = c_null_ptr, axes = c_null_ptr
     type(c_ptr) :: preload = c_null_ptr, name = c_null_ptr, comm = c_null_ptr
     integer(c_int32_t) :: threads = 0, allow_pickle = 0
-    type(c_ptr) :: seed = c_null_ptr
-    integer(c_int64_t) :: reserved(7) = 0
+    type(c_ptr) :: seed = c_null_ptr, precision = c_null_ptr
+    integer(c_int64_t) :: reserved(6) = 0
   end type c_load_options
 
   interface

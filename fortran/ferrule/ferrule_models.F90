@@ -67,10 +67,10 @@ contains
 
   !> Loads the file at `path`. A model that is already here is released, but only on success.
   recursive subroutine load(self, path, device, engine, axes, threads, preload, name, &
-      allow_pickle, comm, stat, errmsg, seed)
+      allow_pickle, comm, stat, errmsg, seed, precision)
     class(ferrule_model), intent(inout) :: self
     character(*), intent(in) :: path
-    character(*), intent(in), optional :: device, engine, axes, preload, name
+    character(*), intent(in), optional :: device, engine, axes, preload, name, precision
     integer, intent(in), optional :: threads
     logical, intent(in), optional :: allow_pickle
     integer, intent(in), optional :: comm  !! With mpi_f08, pass comm%mpi_val.
@@ -78,6 +78,7 @@ contains
     character(:), allocatable, intent(inout), optional :: errmsg
     class(*), intent(in), optional :: seed  !! An integer of any kind.
     character(:, c_char), allocatable, target :: c_device, c_engine, c_axes, c_preload, c_name
+    character(:, c_char), allocatable, target :: c_precision
     integer(c_int32_t), target :: c_comm
     integer(int64), target :: c_seed
     type(c_load_options) :: options
@@ -99,6 +100,7 @@ contains
     if (present(engine)) call keep_c_string(engine, c_engine, options%engine)
     if (present(preload)) call keep_c_string(preload, c_preload, options%preload)
     if (present(name)) call keep_c_string(name, c_name, options%name)
+    if (present(precision)) call keep_c_string(precision, c_precision, options%precision)
     if (present(threads)) options%threads = int(threads, c_int32_t)
     options%allow_pickle = c_flag(allow_pickle)
     if (present(comm)) then

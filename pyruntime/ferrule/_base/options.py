@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import os
 
+PRECISIONS = ("model", "float32", "bfloat16")
+
 
 def word(given: str) -> str:
     return given.strip().lower() if isinstance(given, str) else given

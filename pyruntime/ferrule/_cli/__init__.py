@@ -8,6 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Sequence
 
 import ferrule
+from ferrule._base.options import word
 from ferrule._cli import compilers
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def add_load_options(parser: argparse.ArgumentParser, running: bool = True) -> N
         parser.add_argument("--engine", help="auto, or the name of an engine")
         parser.add_argument("--threads", type=int, help="the most threads that a call may use")
         parser.add_argument("--seed", type=int, help="for the model's random numbers")
+    parser.add_argument("--precision", help="the least to compute in: model, float32 or bfloat16")
     parser.add_argument("--preload", help="modules or libraries to load first, separated by commas")
     parser.add_argument("--name", help="which model to take from a file that holds several")
     parser.add_argument(
@@ -43,7 +45,7 @@ def add_load_options(parser: argparse.ArgumentParser, running: bool = True) -> N
 
 
 def load_from_options(arguments: argparse.Namespace) -> ferrule.Model:
-    names = ("device", "engine", "threads", "preload", "name", "allow_pickle", "seed")
+    names = ("device", "engine", "threads", "preload", "name", "allow_pickle", "seed", "precision")
     return ferrule.load(arguments.model, **{name: getattr(arguments, name) for name in names})
 
 
@@ -52,7 +54,13 @@ def options_on_the_cpu(arguments: argparse.Namespace) -> Options:
     from ferrule._engines.options import Options
 
     preload, name = arguments.preload or "", arguments.name or ""
-    return Options(device="cpu", preload=preload, name=name, allow_pickle=arguments.allow_pickle)
+    return Options(
+        device="cpu",
+        preload=preload,
+        name=name,
+        allow_pickle=arguments.allow_pickle,
+        precision=word(arguments.precision or ""),
+    )
 
 
 def _parser(command: str) -> argparse.ArgumentParser:

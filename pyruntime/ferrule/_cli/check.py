@@ -55,6 +55,7 @@ def _check(arguments: argparse.Namespace, given: InputFile) -> int:
     with load_from_options(arguments) as model:
         found = _attempt(lambda values: model._call(method, values), inputs)
         engine, device = model.engine, model.device
+        precision = model.provenance.rpartition(" precision=")[2].split()[0]
     options = replace(options_on_the_cpu(arguments), seed=arguments.seed)
     reference = Reference(arguments.model, options, method)
     if engine == "native" and not isinstance(found, Error):
@@ -64,6 +65,8 @@ def _check(arguments: argparse.Namespace, given: InputFile) -> int:
         reference = Reference(arguments.model, replace(options, device=device), method)
         reference.has_drawn, expected = True, _attempt(reference.run, inputs)
     print(f"{arguments.model} on the {engine} engine, beside {reference.name}")
+    if precision != "model":
+        print(f"Its wide layers compute in {precision}.")
     if given.capture:
         print("Captured from {model}, in {call}, because: {cause}".format(**given.capture))
     if reference.keeps_state:
@@ -84,6 +87,10 @@ def _check(arguments: argparse.Namespace, given: InputFile) -> int:
     if reference.has_drawn:
         print("The model draws random numbers. Both runs get the same ones.")
     fault = _compare(found, expected, reference, inputs)
+    if fault and precision != "model":
+        print(f"With precision {precision}, the errors above are what that costs on these inputs.")
+        print("The same call with the model's own precision follows.")
+        return _check(argparse.Namespace(**{**vars(arguments), "precision": "model"}), given)
     if fault:
         print(f"Ferrule is to blame, for more than rounding explains: {fault}.")
         return FERRULE_IS_WORSE

@@ -250,12 +250,14 @@ def load(
     comm: Any = None,
     allow_pickle: bool = False,
     seed: int | None = None,
+    precision: str | None = None,
 ) -> Model:
     """Load a model. The options are those of `ferrule_load_options` in `ferrule.h`.
 
     `comm` is an mpi4py communicator or its Fortran handle.
     """
     strings = {"device": device, "engine": engine, "preload": preload, "name": name}
+    strings["precision"] = precision
     fields = {key: c_string(value) for key, value in strings.items()}
     if comm is not None:
         fields["comm"] = ffi.new("int32_t *", comm_handle(comm))

@@ -9,6 +9,7 @@ from typing import Any, Mapping, Sequence
 
 from ferrule._base.errors import Error, Status, as_error
 from ferrule._base.files import refuse_foreign_name, replacing
+from ferrule._base.options import word
 from ferrule._base.source import Source
 from ferrule._client.values import as_array, spread
 from ferrule._engines.options import Options
@@ -40,6 +41,7 @@ def compile(
     by: Sequence[str] = (),
     training: bool = False,
     halo: str | None = None,
+    precision: str | None = None,
 ) -> None:
     """Write a bundle, which loads and runs without Python.
 
@@ -53,6 +55,8 @@ def compile(
     it also learns without Python.
 
     `halo` adds the plans of calls on many ranks, and names the index that reaches the halo.
+
+    `precision` is "model", "float32" or "bfloat16", and holds wherever the bundle is loaded.
     """
     given = () if examples is None else spread(None, examples)
     inputs: Inputs = [(key, None if value is None else as_array(value)) for key, value in given]
@@ -65,7 +69,8 @@ def compile(
             [each] if isinstance(each, str) else each for each in (derivatives, of, by)
         )
         wanted = Wanted(kinds, of, by, training)
-        write_bundle(source, Options(device="cpu"), inputs, os.fspath(path), extra, wanted, halo)
+        options = Options(device="cpu", precision=word(precision or ""))
+        write_bundle(source, options, inputs, os.fspath(path), extra, wanted, halo)
     except Exception as error:
         raise as_error(error, name) from error
 

@@ -95,6 +95,10 @@ def key(source: Source) -> str:
     return source.sha256() if is_old(source) else read(source, FACT).get("key", b"").decode()
 
 
+def precision(source: Source) -> str:
+    return read(source, FACT).get("precision", b"model").decode()
+
+
 def original(source: Source) -> Source:
     """The model that the bundle was compiled from."""
     content = read(source, _MODEL).get("")

@@ -13,6 +13,7 @@ from ferrule._base.errors import Error, Status, listing
 from ferrule._base.source import Source
 from ferrule._engines import Engine, inductor
 from ferrule._engines.options import Options
+from ferrule._formats import bundle
 from ferrule._host import imports
 from ferrule._model import slots
 from ferrule._model.learned import Learned
@@ -42,6 +43,8 @@ class LoadedModel:
             self.format = model_format.NAME
             imports.preload(options.preload)
             self.sha256 = getattr(model_format, "sha256", Source.sha256)(source)
+            own = bundle.precision(source) if model_format is bundle else "model"
+            self.precision = options.precision or own
             self.metadata = model_format.metadata(source, options.name)
             self.engine: Engine = model_format.open_engine(source, options)
             if options.engine == "inductor":
@@ -92,7 +95,7 @@ class LoadedModel:
         with contextlib.suppress(RuntimeError):  # The compiler will name what cannot be read.
             first = slots.from_state(self.first_state()) if self.engine.keeps_state() else {}
             readable.first_slots = {name: (x.dtype.name, x.shape) for name, x in first.items()}
-        readable.state = set(state)
+        readable.state, readable.precision = set(state), self.precision
         return readable
 
     # The gate. A model changes only inside the methods from here on.

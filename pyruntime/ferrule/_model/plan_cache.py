@@ -50,7 +50,12 @@ class Remembered(NamedTuple):
 class Entry:
     def __init__(self, model: LoadedModel, file: Source) -> None:
         self._model, options = model, model.options
-        self._key = bundle.key(file) if model.format == bundle.NAME else model.sha256
+        digest = model.sha256
+        if model.format == bundle.NAME:  # With another precision, none of its own plans are used.
+            digest = (
+                bundle.key(file) if bundle.precision(file) == model.precision else file.sha256()
+            )
+        self._key = f"{digest}-{model.precision}"
         name = ffi.new("char[]", _LONGEST_PATH)
         self._most_bytes = lib.ferrule_internal_cache_entry(self._key.encode(), name, len(name))
         self._path = Path(os.fsdecode(ffi.string(name)))

@@ -32,6 +32,7 @@ def facts(
     return {
         "key": key,
         "hash": model.sha256,
+        "precision": model.precision,
         "compiler": text(lib.ferrule_version()),
         "returns": "dict" if model.engine.returns_dict else "",
         "name": model.options.name,

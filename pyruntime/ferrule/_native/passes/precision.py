@@ -57,7 +57,7 @@ def rounds(program: Program) -> bool:
 
 
 def _sources(program: Program) -> dict[Node, Sequence[Node]]:
-    """The nodes that vary, in order and those of scans too, each with where its values come from."""
+    """The nodes that vary, also within scans, in order. Each has those that it is made from."""
     return dict(_with_sources(in_order(program.roots)))
 
 

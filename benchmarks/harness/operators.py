@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from ferrule._native.frontends.torch.rules import table
+from harness import operator_calls
 from harness.products import ROOT
 
 sys.path.append(str(ROOT / "tests"))
@@ -147,7 +148,7 @@ def _models() -> list[Case]:
 
 
 def tested_cases() -> list[Case]:
-    lines = [*operator_cases.ELEMENTWISE, *operator_cases.ON_ROWS]
+    lines = [*operator_cases.ELEMENTWISE, *operator_cases.ON_ROWS, *operator_calls.LINES]
     codes = dict.fromkeys(code for line in lines for code in _each_result(line))
     layers = (_layer(name, case) for name, case in layer_cases.CASES.items())
     return [*map(_line, codes), *layers, *_models()]

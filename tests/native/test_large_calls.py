@@ -105,6 +105,15 @@ def test_a_call_that_fails_in_its_last_block_draws_no_noise(tmp_path):
     np.testing.assert_array_equal(failing(x), other(x))
 
 
+@pytest.mark.parametrize("resizing", ["scale_factor=2.05", "size=[32, 40], mode='bilinear'"])
+def test_one_plan_resizes_every_field(tmp_path, resizing):
+    module = sources.module_of(f"F.interpolate(x, {resizing})", "x")
+    ferrule.compile(torch.jit.script(module), heads(30, 9)[:1], tmp_path / "net.fpef")
+    model = sources.load(tmp_path / "net.fpef")
+    for grid in ((20, 60), (100, 7)):
+        assert_like_torch(model, module, [np.random.default_rng(0).random((1, 2, *grid), "f4")])
+
+
 def test_a_long_example_is_not_split_up_in_another_rank(tmp_path):
     x = np.arange(65536 * 6, dtype="float32").reshape(-1, 6)
     ferrule.compile(sources.module_of("x.split(4, 1)[1]", "x"), (x,), tmp_path / "net.fpef")

@@ -11,7 +11,7 @@ import itertools
 from typing import Iterable
 
 from ferrule._native.errors import NeedsExamples
-from ferrule._native.ir import Size, families, sizes
+from ferrule._native.ir import Size, families, in_order, sizes
 from ferrule._native.ir.sizes import Symbol
 from ferrule._native.variants.attempt import Attempt
 
@@ -68,14 +68,11 @@ class Uses:
                 counts = node.shape[axis], node.inputs[0].shape[axis]
                 self.spatial |= _symbols(filter(_is_a_count, counts))
                 self.is_graph |= not sizes.is_static([counts[node.op == "gather"]])
-            elif node.op == "reduce":
+            elif node.op in ("reduce", "gather"):
                 self.busy |= _symbols(node.inputs[0].shape)
         shapes = [node.shape for node in attempt.arrays.values()]
         self.trailing = _symbols(size for shape in shapes for size in shape[1:])
-        # A first axis that bounds a count of values, as the source of `masked_scatter` does.
-        for condition in attempt.graph.conditions:
-            if not (bounds := _symbols([condition.size])).isdisjoint(attempt.program.measures):
-                self.spatial |= bounds - self.trailing
+        self.spatial |= self._tied_to_measures()
         #: They are neither a batch nor a width that a layer fixes together with others.
         self.others = [
             symbol
@@ -90,6 +87,16 @@ class Uses:
             if node.op == "input" or not found.isdisjoint(node.inputs):
                 found.add(node)
         return found
+
+    def _tied_to_measures(self) -> set[Symbol]:
+        """The extents that a measured size is computed from, as by a scale factor, and the first
+        axes that bound one, as that of the source of `masked_scatter` does."""
+        measures, found = self._attempt.program.measures, set()
+        of_sizes = [scalar for scalar in measures.values() if scalar not in self._from_inputs]
+        for condition in self._attempt.graph.conditions:
+            if not (bounds := _symbols([condition.size])).isdisjoint(measures):
+                found |= bounds - self.trailing
+        return found | _symbols(node["size"] for node in in_order(of_sizes) if node.op == "size")
 
     def _is_joined(self, symbol: Symbol) -> bool:
         """Only inputs have it, and they are put side by side."""

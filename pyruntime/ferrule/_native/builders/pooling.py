@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from typing import NamedTuple, Sequence
 
@@ -13,6 +14,9 @@ from ferrule._native.ir.functions import identity_of
 
 #: Up to so many taps are strided views that one map combines. More are reduced.
 _MOST_VIEWS = 9
+#: Up to so many adaptive windows along an axis are each a slice. More are gathered.
+_MOST_SLICES = 16
+_LONGEST_IN_FLOAT32 = 2**24
 
 
 class Window(NamedTuple):
@@ -90,7 +94,27 @@ def _combine_members(how: str, x: Node, axis: int, members: Members) -> Node:
     return _reduced(how, blocks, axis + 1)
 
 
-def _combine_views(how: str, x: Node, windows: Sequence[Window]) -> Node:
+def _are_sliced(count: Size) -> bool:
+    return isinstance(count, int) and 0 < count <= _MOST_SLICES
+
+
+def _slices(x: Node, axis: int, count: Size) -> list[Node]:
+    """The adaptive windows along one axis."""
+    extent, count = x.shape[axis], x.graph.conditions.fix(count)
+    x.graph.conditions.require_at_least(extent, 1)
+    edges = [(i * extent // count, ((i + 1) * extent + count - 1) // count) for i in range(count)]
+    return [p.narrow(x, axis, start, end - start) for start, end in edges]
+
+
+def _combine_adaptively(how: str, x: Node, axis: int, count: Size) -> Node:
+    if not _are_sliced(count):
+        return _combine_members(how, x, axis, _adaptive(x.graph, x.shape[axis], count))
+    combined = (_reduced(how, each, axis) for each in _slices(x, axis, count))
+    return p.concat([shapes.unsqueeze(each, axis) for each in combined], axis)
+
+
+def _taps(how: str, x: Node, windows: Sequence[Window]) -> list[Node]:
+    """A view for each tap, in row-major order."""
     graph, fix = x.graph, x.graph.conditions.fix
     widths: list[tuple[Size, Size]] = []
     for extent, each in zip(x.shape[x.rank - len(windows) :], windows):
@@ -104,9 +128,12 @@ def _combine_views(how: str, x: Node, windows: Sequence[Window]) -> Node:
         [fix(each.stride) for each in windows],
         [each.dilation for each in windows],
     )
-    return functools.reduce(
-        functools.partial(p.apply, "add" if how == "sum" else "at_least"), views
-    )
+    return list(views)
+
+
+def _combine_views(how: str, x: Node, windows: Sequence[Window]) -> Node:
+    combine = functools.partial(p.apply, "add" if how == "sum" else "at_least")
+    return functools.reduce(combine, _taps(how, x, windows))
 
 
 def _are_few(windows: Sequence[Window]) -> bool:
@@ -175,7 +202,7 @@ def adaptive_mean(x: Node, counts: Sequence[Size]) -> Node:
         if count != x.shape[axis]:
             members = _adaptive(x.graph, x.shape[axis], count)
             divisor = p.cast(_count(members.is_inside, axis, x.rank), x.dtype)
-            x = _combine_members("sum", x, axis, members) / divisor
+            x = _combine_adaptively("sum", x, axis, count) / divisor
     return x
 
 
@@ -184,19 +211,70 @@ def adaptive_maximum(x: Node, counts: Sequence[Size]) -> Node:
         return maximum(x, windows)
     for axis, count in reversed(list(enumerate(counts, x.rank - len(counts)))):
         if count != x.shape[axis]:
-            x = _combine_members("max", x, axis, _adaptive(x.graph, x.shape[axis], count))
+            x = _combine_adaptively("max", x, axis, count)
     return x
 
 
 def places_of_maxima(x: Node, windows: Sequence[Window]) -> Node:
     """Where each maximum lies in the flattened pooled axes."""
     extents = x.shape[x.rank - len(windows) :]
-    return _places(x, [_sliding(x.graph, n, each) for n, each in zip(extents, windows)])
+    members = [_sliding(x.graph, n, each) for n, each in zip(extents, windows)]
+    if not (x.is_real and _are_few(windows)):
+        return _places(x, members)
+    tap, flat = _best_tap(p.detach(x), windows), x.graph.constant(0, "int64")
+    for index, (window, own) in enumerate(zip(windows, members)):
+        axis = x.rank - len(windows) + index
+        later = math.prod(sizes.numbers([each.taps for each in windows[index + 1 :]]))
+        along = p.apply("floor", tap / later)
+        tap = tap - along * later
+        starts = shapes.positions(tap, axis) * window.stride - window.before
+        # The padding wins only where a window is all -inf.
+        first = shapes.along(p.narrow(own.places, 1, 0, 1), axis, x.rank)
+        places = p.apply("maximum", starts + p.cast(along, "int64") * window.dilation, first)
+        flat = flat * x.shape[axis] + places
+    return flat
+
+
+def _best_tap(x: Node, windows: Sequence[Window]) -> Node:
+    """Its number, as a real: the first of tied numbers, but the last of NaNs."""
+    best, *others = _taps("max", x, windows)
+    tap = shapes.full(x.graph, best.shape, 0, x.dtype)
+    for number, value in enumerate(others, 1):
+        wins = (value > best) | p.apply("not_equal", value, value)
+        best, tap = p.apply("where", wins, value, best), p.apply("where", wins, number, tap)
+    return tap
 
 
 def places_of_adaptive_maxima(x: Node, counts: Sequence[Size]) -> Node:
-    extents = x.shape[x.rank - len(counts) :]
-    return _places(x, [_adaptive(x.graph, n, count) for n, count in zip(extents, counts)])
+    if (windows := _even_windows(x, counts)) and _are_few(windows):
+        return places_of_maxima(x, windows)
+    kept = x.rank - len(counts)
+    extents = x.shape[kept:]
+    if not (x.is_real and all(map(_are_sliced, counts))):
+        return _places(x, [_adaptive(x.graph, n, count) for n, count in zip(extents, counts)])
+    x, flat = p.detach(x), None
+    for axis, count in reversed(list(enumerate(counts, kept))):
+        x, places = _maxima_of_slices(x, axis, count)
+        own = places * sizes.product(extents[axis - kept + 1 :])
+        flat = own if flat is None else own + p.gather(flat, places, axis)
+    assert flat is not None
+    return flat
+
+
+def _maxima_of_slices(x: Node, axis: int, count: Size) -> tuple[Node, Node]:
+    """And where they lie along the axis. Places are compared as reals, which is quicker."""
+    is_short = not isinstance(extent := x.shape[axis], int) or extent <= _LONGEST_IN_FLOAT32
+    if is_short:
+        x.graph.conditions.require_at_least(_LONGEST_IN_FLOAT32, extent)
+    positions = p.cast(shapes.positions(x, axis), x.dtype if is_short else "float64")
+    maxima, ranks = [], []
+    for values, places in zip(_slices(x, axis, count), _slices(positions, axis, count)):
+        maxima.append(p.reduce("max", values, [axis]))
+        rank = p.apply("where", p.apply("equal", values, maxima[-1]), places, math.inf)
+        # The last of NaNs has the least rank, or else the first of tied numbers.
+        rank = p.apply("where", p.apply("not_equal", values, values), -places, rank)
+        ranks.append(p.reduce("min", rank, [axis]))
+    return p.concat(maxima, axis), p.cast(p.apply("abs", p.concat(ranks, axis)), "int64")
 
 
 def _places(x: Node, members: Sequence[Members]) -> Node:

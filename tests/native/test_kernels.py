@@ -21,6 +21,7 @@ from native.calls import SPECIAL, assert_close, assert_same_bits, dense, formula
 from native.plans import lower_torchscript
 from native.random_graphs import RandomGraph, tensor_plan
 from native.random_networks import RandomNetwork, plan_with_regions
+from native.test_wide_networks import by_class, own_matrix
 from support.programs import ROOT, run
 
 HERE = Path(__file__).parent
@@ -216,9 +217,10 @@ def test_corrupt_plans_stay_in_bounds_under_address_sanitizer(cases, tmp_path):
     assert refused > 1000 and ran > 1000
 
     spans, kinds = [], set()
-    for seed in range(1, 12):
-        path = tmp_path / f"network{seed}.plan"
-        plan, found = plan_with_regions(RandomNetwork(seed).program)
+    networks = [RandomNetwork(seed).program for seed in range(1, 12)]
+    for number, network in enumerate([*networks, by_class(own_matrix, "float32")[1]]):
+        path = tmp_path / f"network{number}.plan"
+        plan, found = plan_with_regions(network)
         path.write_bytes(plan)
         spans += [f"{path}:{first}:{count}" for region in found for first, count in region.spans]
         kinds.update(*(region.kinds for region in found))

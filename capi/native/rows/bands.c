@@ -102,6 +102,7 @@ static void move(const band_run *run, const sweep_step *step, block_run *at) {
   if (step->kind == SWEEP_GATHER) call->kernels->gather(step, &at->block, &rows);
   if (step->kind == SWEEP_STORE) call->kernels->store(step, &at->block, &rows);
   if (step->kind == SWEEP_SCATTER) call->kernels->scatter(step, &at->block, &rows);
+  if (step->kind == SWEEP_CHOSEN) call->kernels->chosen(step, &at->block, &rows);
 }
 
 /* Each group of lines that is put aside lies block after block. */

@@ -52,6 +52,13 @@ static bool valid_sums(const checker *check, const sweep_step *step) {
   return has_values(check, step->values, terms);
 }
 
+static bool names_rows_of(const checker *check, const region_band *band, const sweep_step *step,
+                          const region_array *array) {
+  if (step->index >= check->parts.header->index_count) return false;
+  const region_index *index = &check->parts.indices[step->index];
+  return index->domain == band->domain && index->target == array->domain;
+}
+
 static bool valid_move(const checker *check, const region_band *band, const sweep_step *step) {
   const region_header *header = check->parts.header;
   if (step->array >= header->array_count) return false;
@@ -65,14 +72,22 @@ static bool valid_move(const checker *check, const region_band *band, const swee
   }
   if (step->index == FIRST_ROW) return step->kind == SWEEP_GATHER;
   if (step->index == OWN_ROWS) return step->kind != SWEEP_SCATTER && array->domain == band->domain;
-  if (step->kind == SWEEP_STORE || step->index >= header->index_count) return false;
+  if (step->kind == SWEEP_STORE) return false;
   /* A scatter adds whole vectors. */
   if (step->kind == SWEEP_SCATTER &&
       (!array->is_table || step->count * check->size % PLAN_ALIGNMENT)) {
     return false;
   }
-  const region_index *index = &check->parts.indices[step->index];
-  return index->domain == band->domain && index->target == array->domain;
+  return names_rows_of(check, band, step, array);
+}
+
+static bool valid_chosen(const checker *check, const region_band *band, const sweep_step *step) {
+  if (step->array >= check->parts.header->array_count || step->column) return false;
+  const region_array *array = &check->parts.arrays[step->array];
+  const uint64_t count = step->count, depth = step->depth;
+  return names_rows_of(check, band, step, array) &&
+         rounded_up(count, CHOSEN_PANEL_BYTES / check->size) * depth <= array->width &&
+         are_lines(check, step->table, step->repeats * (depth + count));
 }
 
 static bool valid_step(const checker *check, const region_band *band, const sweep_step *step) {
@@ -92,6 +107,8 @@ static bool valid_step(const checker *check, const region_band *band, const swee
     case SWEEP_STORE:
     case SWEEP_SCATTER:
       return valid_move(check, band, step);
+    case SWEEP_CHOSEN:
+      return valid_chosen(check, band, step);
     case SWEEP_SAVE:
     case SWEEP_RESTORE:
       return are_lines(check, step->table, count) &&

@@ -28,7 +28,7 @@ typedef void move_kernel(const sweep_step *step, const block *block, const moved
 /* For one instruction set and one real kind. */
 struct sweep_kernels {
   compute_kernel *dense, *sums, *map;
-  move_kernel *gather, *store, *scatter;
+  move_kernel *gather, *store, *scatter, *chosen;
   void (*save)(const sweep_step *step, const block *block, char *aside);
   void (*restore)(const sweep_step *step, const block *block, const char *aside);
   /* Sets the fixed lines. */

@@ -17,6 +17,8 @@ enum {
   FIXED_LINES = 2,
   /* A dense step's weights come in panels of this many outputs. */
   SWEEP_PANEL = 8,
+  /* Those of a chosen step come in panels whose rows have this size. */
+  CHOSEN_PANEL_BYTES = 256,
   /* A step that moves rows has a table of a multiple of this many lines. */
   MOVE_GROUP = 16,
   TERM_COUNT_BITS = 10
@@ -71,6 +73,7 @@ typedef struct {
  *          only within the band.
  * restore: the lines that take them back.
  * barrier: all blocks of a chunk pass the earlier steps before any goes on.
+ * chosen:  as for dense, without biases. The panels are the row of the array that the index names.
  */
 enum {
   SWEEP_DENSE,
@@ -81,7 +84,8 @@ enum {
   SWEEP_SCATTER,
   SWEEP_SAVE,
   SWEEP_RESTORE,
-  SWEEP_BARRIER
+  SWEEP_BARRIER,
+  SWEEP_CHOSEN
 };
 
 typedef struct {

@@ -93,6 +93,35 @@ static void sweep_scatter(const sweep_step *step, const block *block, const move
   }
 }
 
+/* Each row has a matrix of its own, so here vectors run along the outputs. */
+static void sweep_chosen(const sweep_step *step, const block *block, const moved_rows *moved) {
+  enum { VECTORS = 4, OUTPUTS = VECTORS * LANES, PANEL = CHOSEN_PANEL_BYTES / SIZE };
+  const size_t count = step->count, depth = step->depth;
+  for (int row = 0; row < vectors_of(block) * LANES; row++) {
+    const char *matrix = moved->start + moved->numbers[row] * moved->stride;
+    char *lane = block->lines + row * SIZE;
+    for (size_t first = 0; first < count; first += OUTPUTS) {
+      const char *panel = matrix + (first / PANEL * depth * PANEL + first % PANEL) * SIZE;
+      const uint32_t *inputs = table_of(step, block);
+      for (uint32_t repeat = 0; repeat < step->repeats; repeat++, inputs += depth + count) {
+        vec sums[VECTORS] = {0};
+        for (size_t i = 0; i < depth; i++) {
+          const vec x = splat(load_real(lane + inputs[i]));
+          const char *weights = panel + i * CHOSEN_PANEL_BYTES;
+          UNROLLED for (int v = 0; v < VECTORS; v++) {
+            sums[v] = multiply_add(load(weights + v * VECTOR_BYTES), x, sums[v]);
+          }
+        }
+        char results[VECTORS * VECTOR_BYTES];
+        UNROLLED for (int v = 0; v < VECTORS; v++) store(results + v * VECTOR_BYTES, sums[v]);
+        for (size_t o = 0; o < OUTPUTS && first + o < count; o++) {
+          store_real(lane + inputs[depth + first + o], load_real(results + o * SIZE));
+        }
+      }
+    }
+  }
+}
+
 static void add_row(char *to, const char *from, ptrdiff_t bytes) {
   for (ptrdiff_t i = 0; i < bytes; i += VECTOR_BYTES) store(to + i, load(to + i) + load(from + i));
 }

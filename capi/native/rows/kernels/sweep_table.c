@@ -9,6 +9,7 @@ const sweep_kernels TABLE_NAME = {
     .gather = sweep_gather,
     .store = sweep_store,
     .scatter = sweep_scatter,
+    .chosen = sweep_chosen,
     .save = sweep_save,
     .restore = sweep_restore,
     .prepare = prepare_lines,

@@ -191,12 +191,12 @@ def _as_one_layer(first: _Layer, views: list[Node], second: _Layer, usage: Usage
         return None
     weight = moved(p.contract(a, b, [2]), {0: middle, 1: inner}, first.node.rank)
     assert weight
-    result = viewed(first.on(_nan_for_infinity(first.x), weight), views)
+    result = viewed(first.on(nan_for_infinity(first.x), weight), views)
     swap = {hidden: outer, outer: hidden}
     return p.permute(result, [swap.get(axis, axis) for axis in range(result.rank)])
 
 
-def _nan_for_infinity(x: Node) -> Node:
+def nan_for_infinity(x: Node) -> Node:
     base, views = under_views(x)
     function = base.attributes.get("function")
     is_done = function == "multiply_add" and base.inputs[0] is base.inputs[2]

@@ -19,6 +19,7 @@ from ferrule._native.rows.regions.batches import (
     ZERO,
     Array,
     Batch,
+    Chosen,
     Dense,
     Index,
     Map,
@@ -280,6 +281,11 @@ class Terms:
         outputs = self.new(len(windows), row_shape(weight.shape, {})[0])
         self.batches.append(Dense(self.domain, outputs, elements_of(windows), matrix, bias))
         return outputs
+
+    def chosen(self, windows: Values, count: int, matrices: Array, index: Index) -> Values:
+        terms, outputs = self.plain(windows), self.new(len(windows), count)
+        self.batches.append(Chosen(self.domain, outputs, terms, matrices, index))
+        return outputs << 32
 
     # ---- Between rows ----
 

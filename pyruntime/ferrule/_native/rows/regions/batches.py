@@ -12,6 +12,7 @@ from ferrule._native.ir import Node
 
 #: The elements that are always there.
 ZERO, ONE = 0, 1
+CHOSEN_PANEL_BYTES = 256
 _NOTHING = np.empty(0, np.int64)
 _CHEAP_FUNCTIONS = frozenset(
     [
@@ -31,6 +32,10 @@ _CHEAP_FUNCTIONS = frozenset(
         "leaky_relu",
     ]
 )
+
+
+def cost_of_function(function: str) -> int:
+    return 2 if function in _CHEAP_FUNCTIONS else 16
 
 
 class Index(NamedTuple):
@@ -122,7 +127,7 @@ class Map(Batch):
 
     @property
     def cost(self) -> float:
-        return self.outputs.size * (2 if self.function in _CHEAP_FUNCTIONS else 16)
+        return self.outputs.size * cost_of_function(self.function)
 
     def part(self, live: np.ndarray) -> Batch:
         return replace(self, outputs=self.outputs[live], operands=self.operands[live])
@@ -181,6 +186,28 @@ class Dense(Batch):
             self.bias and packing.taken(self.bias, rows),
         )
         return Dense(self.domain, self.outputs[repeats][:, rows], self.terms[repeats], matrix, bias)
+
+
+@dataclass(eq=False)
+class Chosen(Batch):
+    """A dense layer whose matrix an index chooses for each row. `outputs` is [repeats, count]."""
+
+    #: [repeats, depth]
+    terms: np.ndarray
+    #: Each row is a matrix, in panels of `CHOSEN_PANEL_BYTES`.
+    matrices: Array
+    index: Index
+
+    @property
+    def inputs(self) -> np.ndarray:
+        return self.terms.ravel()
+
+    @property
+    def cost(self) -> float:
+        return self.outputs.size * (16 + self.terms.shape[1])
+
+    def part(self, live: np.ndarray) -> Batch:
+        return replace(self, outputs=self.outputs[live.any(1)], terms=self.terms[live.any(1)])
 
 
 def needed(batches: Sequence[Batch], element_count: int) -> list[Batch]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Collection, Sequence
+from typing import Any, Collection, Sequence, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from ferrule._native.rows.regions.domains import Domains, target_of
 from ferrule._native.rows.regions.folding import folded
 from ferrule._native.rows.regions.fusion import fused
 from ferrule._native.rows.regions.indices import index_columns, without_needless_wraps
+from ferrule._native.rows.regions.lookups import ChosenLayer, chosen_layer
 from ferrule._native.rows.regions.nans import Places, Watched
 from ferrule._native.rows.regions.ordering import in_cache_order
 from ferrule._native.rows.regions.record import Recorder
@@ -151,11 +152,23 @@ class RegionBuilder:
         sums = [self._watched.across(*pair, is_gather=False) for pair in zip(parts, indices)]
         return self._watched.reduce("sum", self._kind, np.stack(sums, -1))
 
+    def _chosen(self, layer: ChosenLayer) -> Places:
+        x = self._values(layer.x).transpose(layer.order)
+        (index,), (classes, width) = self._indices(layer.lookup), layer.matrices.shape
+        matrices = self._array(layer.matrices, classes, cast(int, width))
+        windows = x.reshape(-1, layer.depth)
+        found = self._watched.chosen(windows, layer.output_count, matrices, index)
+        shape = row_shape(layer.node.shape, {})
+        return found.reshape([shape[a] for a in layer.order]).transpose(np.argsort(layer.order))
+
     def _number(self, node: Node) -> None:
         domain = self._domain_of(node)
         if node in self._domains.links:
             values = self._gather(node) if node.op == "gather" else self._scatter(node)
             self._numbering.give(node, values, self._kind)
+        elif layer := chosen_layer(node, self._domains):
+            self._terms.domain = domain
+            self._numbering.give(node, self._chosen(layer), self._kind)
         else:
             for each in node.inputs:
                 self._enter(each, domain)
@@ -163,14 +176,19 @@ class RegionBuilder:
             self._numbering.add(node)
         self._numbered[node] = domain
 
-    def _record(self, data: Data) -> bytes:
+    def _record(self, data: Data) -> tuple[bytes, list[Node]]:
+        """With its operands."""
         batches = folded(self._terms)
         count, coefficients = self._terms.element_count, self._terms.coefficients
         sweeps = plan_sweeps(batches, count)
         for sweep in sweeps:
             sweep.batches = in_cache_order(fused(sweep.batches, count, coefficients), count)
         recorder = Recorder(self._kind, coefficients, count, len(self._operands), data)
-        return recorder.record(sweeps, len(self._sizes), len(self._results))
+        record = recorder.record(sweeps, len(self._sizes), len(self._results))
+        # A table that nothing reads would still take its room in the plan.
+        read, nothing = recorder.read_operands(), self._nodes[0].graph.constant([0], self._kind)
+        operands = self._operands.items()
+        return record, [x if n in read or not x.is_constant else nothing for x, n in operands]
 
     def build(self, data: Data) -> Replacements:
         """The nodes that stand for its results."""
@@ -183,9 +201,10 @@ class RegionBuilder:
                 Array("operand", domain, values.size, number, is_result=True), values
             )
         shapes = [(rows, outer * inner) for outer, rows, inner in map(self._split, self._results)]
-        attributes: dict[str, Any] = {"record": self._record(data), "sizes": tuple(self._sizes)}
+        record, operands = self._record(data)
+        attributes: dict[str, Any] = {"record": record, "sizes": tuple(self._sizes)}
         attributes["parts"] = tuple((self._kind, shape) for shape in shapes)
-        region = self._nodes[0].graph.node("rows", list(self._operands), "", (), **attributes)
+        region = self._nodes[0].graph.node("rows", operands, "", (), **attributes)
         found = {}
         for number, node in enumerate(self._results):
             outer, rows, inner = self._split(node)

@@ -205,6 +205,12 @@ class Watched:
         values = np.where(values == 0, self._terms.computed_zero, values)
         return self._origin(self._terms.dense(values, stride, layer), spoilers)
 
+    def chosen(self, windows: Places, count: int, matrices: Array, index: Index) -> Places:
+        """The matrices are finite."""
+        values, *sets = self._parts(windows)
+        origins, spoilers = (self._sets.along_last(each)[:, None] for each in sets)
+        return self._new(self._terms.chosen(values, count, matrices, index), origins, spoilers)
+
     # ---- Between rows ----
 
     def read(self, array: Array, source: Node, index: Index | None = None) -> Places:
@@ -222,10 +228,12 @@ class Watched:
         self._terms.write(array, self._shown(x))
 
     def across(self, x: Places, index: Index, is_gather: bool) -> Places:
-        """A gather or a scatter. Each set goes along as one more column."""
+        """A gather or a scatter. Each set goes along as one more column, of a table of its own:
+        sets are read until the end, and would keep the values in memory."""
         terms = self._terms
         terms.domain = index.target if is_gather else index.domain
         values, *sets = self._parts(x)
-        stack = np.stack([values, *(self._sets.elements(each) << 32 for each in sets)])
-        values, *moved = (terms.gather if is_gather else terms.scatter)(stack, index)
+        watched = np.stack([self._sets.elements(each) << 32 for each in sets])
+        move = terms.gather if is_gather else terms.scatter
+        values, moved = move(values, index), move(watched, index)
         return self._new(np.asarray(values), *(self._sets.of(elements_of(each)) for each in moved))

@@ -17,6 +17,7 @@ from ferrule._native.rows.regions.batches import (
     ONE,
     Array,
     Batch,
+    Chosen,
     Dense,
     Index,
     Map,
@@ -30,7 +31,18 @@ from ferrule._native.rows.regions.sweeps import Sweep, orders_of
 from ferrule._native.rows.steps import OPS, Gaps
 from ferrule._values.arrays import dtype_code
 
-KINDS = ("dense", "sums", "map", "gather", "store", "scatter", "save", "restore", "barrier")
+KINDS = (
+    "dense",
+    "sums",
+    "map",
+    "gather",
+    "store",
+    "scatter",
+    "save",
+    "restore",
+    "barrier",
+    "chosen",
+)
 _LINE_BYTES, _PANEL, _MOVE_GROUP, _TERM_COUNT_BITS = 192, 8, 16, 10
 _OWN_ROWS, _FIRST_ROW = 0xFFFFFFFF, 0xFFFFFFFE
 #: A cycle for a vector of rows, in real32 multiply-adds for one row.
@@ -116,14 +128,29 @@ class Recorder:
     def _index(self, index: Index) -> int:
         return self._indices.setdefault(index, len(self._indices))
 
-    def _dense(self, batch: Dense, lines: np.ndarray) -> _Step:
+    def _array(self, array: Array) -> int:
+        return self._arrays.setdefault(array, len(self._arrays))
+
+    def read_operands(self) -> set[int]:
+        arrays = (a for a in self._arrays if a.place == "operand" and not a.is_result)
+        return {array.operand for array in arrays} | {index.operand for index in self._indices}
+
+    def _layer(self, kind: str, batch: Dense | Chosen, lines: np.ndarray) -> _Step:
         (repeats, count), depth = batch.outputs.shape, batch.terms.shape[1]
         table = self._table(lines[np.concatenate([batch.terms, batch.outputs], 1)] * _LINE_BYTES)
-        step = _Step("dense", count, depth=depth, repeats=repeats, table=table)
+        return _Step(kind, count, depth=depth, repeats=repeats, table=table)
+
+    def _chosen(self, batch: Chosen, lines: np.ndarray) -> _Step:
+        step = self._layer("chosen", batch, lines)
+        step.array, step.index = self._array(batch.matrices), self._index(batch.index)
+        return step
+
+    def _dense(self, batch: Dense, lines: np.ndarray) -> _Step:
+        step = self._layer("dense", batch, lines)
         matrix = p.permute(p.cast(batch.matrix, self._kind), (1, 0))
         step.values = self._data.address(packing.panels(matrix, _PANEL))
         if batch.bias is None:
-            step.biases = Address(0, self._data.place(np.zeros(count, self._kind)))
+            step.biases = Address(0, self._data.place(np.zeros(step.count, self._kind)))
         else:
             self._biased.append((step, p.cast(batch.bias, self._kind)))
         return step
@@ -164,7 +191,7 @@ class Recorder:
             kind,
             lines.size,
             table=self._table(np.concatenate([lines, spare]) * _LINE_BYTES),
-            array=self._arrays.setdefault(batch.array, len(self._arrays)),
+            array=self._array(batch.array),
             index=self._index(batch.index) if batch.index else index,
             column=column,
         )

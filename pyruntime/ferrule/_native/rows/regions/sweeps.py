@@ -22,7 +22,7 @@ from ferrule._native.rows.regions.cuts import Network
 
 #: What it costs to put a value aside and take it back, like `Batch.cost`. Within a band it stays in
 #: cache. Otherwise it goes through main memory, of which a large system would also need a lot.
-_ASIDE_COST = {"held": 10, "kept": 40}
+ASIDE_COST = {"held": 10, "kept": 64}
 
 
 @dataclass(eq=False)
@@ -150,7 +150,7 @@ class _Planner:
             network.connect("source", (number, "computed"), math.inf)
         for number in self.closure(ends):
             batch, supplier = self.batches[number], self.supplier(number, turn)
-            aside = math.inf if supplier is None else _ASIDE_COST[self.place(supplier, turn)]
+            aside = math.inf if supplier is None else ASIDE_COST[self.place(supplier, turn)]
             network.connect(
                 (number, "needed"), (number, "computed"), aside * max(batch.outputs.size, 1)
             )

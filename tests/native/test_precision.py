@@ -79,6 +79,17 @@ class Recurrent(nn.Module):
         return self.last(self.cells(self.first(x))[0])
 
 
+class Direct(nn.Module):
+    """Its LSTM reads the inputs themselves, in one product with its state."""
+
+    def __init__(self):
+        super().__init__()
+        self.cells = nn.LSTM(5, 40, batch_first=True)
+
+    def forward(self, x):
+        return self.cells(x)[0]
+
+
 class Long(nn.Module):
     """The running sum takes it to the tensor executor, and a product has more than one run."""
 
@@ -111,6 +122,7 @@ def load(path, precision, **options):
         (lambda: perceptron(7, 66, 150, 17), (107, 7)),
         (levels, (59, 2, 10)),
         (Recurrent, (21, 6, 5)),
+        (Direct, (21, 6, 5)),
         (Long, (15, 7, 3)),
         (field, (3, 3, 41, 37)),
         (lambda: field((2, 10, 9), stride=2, padding=1), (3, 2, 41, 150)),

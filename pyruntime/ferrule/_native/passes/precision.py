@@ -41,6 +41,7 @@ def narrowed(program: Program) -> Program:
 
 def rounded(program: Program) -> Program:
     """With the attribute "rounds" on the products that may round their factors to bfloat16."""
+    program = _with_raw_terms_apart(program)
     raw = _raw(_sources(program))
 
     def rule(old: Node, inputs: Sequence[Any]) -> Node | None:
@@ -50,6 +51,39 @@ def rounded(program: Program) -> Program:
         return p.rounding(remake(old, inputs))
 
     return program.rewritten(rule)
+
+
+def _with_raw_terms_apart(program: Program) -> Program:
+    """A layer on hidden values that are joined with raw ones, as an LSTM's is, becomes two."""
+    raw = _raw(_sources(program))
+
+    def rule(old: Node, inputs: Sequence[Any]) -> Node | None:
+        if old.op != "contract" or old.dtype != "float32" or not _is_wide(old, *_WIDE_FOR_BFLOAT16):
+            return None
+        (x, weights), (axis, *more) = sorted(inputs, key=lambda e: e.is_constant), old["axes"]
+        joined, was = _unshaped(x), _unshaped(min(old.inputs, key=lambda e: e.is_constant))
+        if more or joined.op != "concat" or [each in raw for each in was.inputs] != [False, True]:
+            return None
+        if joined.shape[joined["axis"] :] != tuple(n for n in x.shape[axis:] if n != 1):
+            return None
+        count, rest = (each.shape[joined["axis"]] for each in joined.inputs)
+        if count < _WIDE_FOR_BFLOAT16[0] or count % 2:
+            return None
+        hidden, physical = (
+            p.contract(
+                p.reshape(part, p.replaced(x.shape, axis, n)),
+                p.narrow(weights, axis, start, n),
+                [axis],
+            )
+            for part, start, n in zip(joined.inputs, (0, count), (count, rest))
+        )
+        return hidden + physical
+
+    return program.rewritten(rule)
+
+
+def _unshaped(x: Node) -> Node:
+    return x.inputs[0] if x.op == "reshape" else x
 
 
 def rounds(program: Program) -> bool:

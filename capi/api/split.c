@@ -5,7 +5,7 @@
 #include "base/array.h"
 #include "base/error.h"
 #include "derivatives.h"
-#include "halo.h"
+#include "native/halo.h"
 
 enum { FORWARD = -1 };
 

@@ -90,17 +90,20 @@ ferrule_status ferrule_internal_model_return_weights(void *pointer, const ferrul
 
 /* An entry of the cache has neither weights nor packers. */
 static ferrule_status open_everything(model *self) {
-  if (!self->files.own || self->files.entry || self->files.are_outdated) return NATIVE_NOT_COVERED;
+  model_files *files = &self->files;
+  ferrule_status status = NATIVE_NOT_COVERED;
   begin_change(self);
-  const ferrule_status status = stored_add_everything(self);
-  self->files.is_all_open = status == FERRULE_OK;
-  return end_change(self, status);
+  if (files->own && !files->entry && !files->are_outdated) {
+    status = stored_add_everything(self);
+    files->is_all_open = status == FERRULE_OK;
+  }
+  return end_change(self, files->is_all_open ? FERRULE_OK : status);
 }
 
 ferrule_status model_open_training(model *self, bytes *description) {
   if (!self->files.own || !bundle_find(self->files.own, "ferrule.training", "", description))
     return NATIVE_NOT_COVERED;
-  return self->files.is_all_open ? FERRULE_OK : open_everything(self);
+  return open_everything(self);
 }
 
 static bool has_derived_weights(const store *of) {
@@ -133,7 +136,7 @@ ferrule_status model_take_learned(model *self, const ferrule_array *weights, int
 }
 
 static ferrule_status replace_weights(model *self, const ferrule_array *weights, int32_t count) {
-  if (!self->files.is_all_open && open_everything(self) != FERRULE_OK)
+  if (open_everything(self) != FERRULE_OK)
     return fail(FERRULE_ERROR_ENGINE, "%s: its plans are not its bundle's.", self->settings.name);
   TRY(store_check_weights(&self->store, weights, count));
   return model_take_learned(self, weights, count);

@@ -35,6 +35,7 @@ def test_the_wheel_holds_the_product_and_nothing_else(wheel):
         "ferrule/lib/guard/f951",
         "ferrule/lib/libferrule.a",
         "ferrule/lib/libferrule_cp2k.so",
+        "ferrule/lib/libftorch.a",
         "ferrule/py.typed",
     }
 

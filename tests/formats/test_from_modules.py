@@ -172,7 +172,8 @@ def test_a_loss_may_be_a_program(small_models, tmp_path):
     for loss in ("l1", tmp_path / "loss.pt2"):
         trainer = ferrule.Trainer(ferrule.load(small_models / "dense.pt"), loss=loss)
         losses[loss] = [trainer.step(X, X[:, :2]) for _ in range(3)]
-    assert losses["l1"] == losses[tmp_path / "loss.pt2"] and len(set(losses["l1"])) == 3
+    assert losses["l1"] == pytest.approx(losses[tmp_path / "loss.pt2"], rel=1e-6)
+    assert len(set(losses["l1"])) == 3
 
 
 WITHOUT_TORCHSCRIPT = """

@@ -127,7 +127,7 @@ def test_a_model_that_is_more_than_rows_of_reals_runs_for_any_batch(load, code):
 
 
 REFUSED = {
-    "h[:, :2] if bool(h[:, 0].gt(50.0).any()) else h": "shape of a result depends on a branch",
+    "h[..., :2] if bool(h[:, 0].gt(50.0).any()) else h": "shape of a result depends on a branch",
     "while bool(h.sum() > 1):\n    h = h / 2 * torch.rand_like(h)\nh": "draws random numbers",
     "self.history.append(1.0); h": "keeps state in a list",
     "print(h.size(0)); h": "it prints",

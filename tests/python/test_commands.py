@@ -34,7 +34,7 @@ def test_inspect_reads_the_archive_without_importing_torch(small_models):
 def test_inspect_load_names_the_engine_and_why(command, small_models):
     assert "engine: native" in command("inspect", "--load", small_models / "dense.pt")
     report = json.loads(command("inspect", "--load", "--json", small_models / "flip.pt"))
-    assert report["engine"] == "torch" and "control flow" in report["reason"]
+    assert report["engine"] == "torch" and "unique" in report["reason"]
     assert report["obstacles"] == [report["reason"]] and "models.py:" in report["reason"]
 
 

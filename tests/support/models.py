@@ -16,10 +16,10 @@ def dense():
 
 
 class Flip(nn.Module):
-    """Its branch on values keeps it on the torch engine."""
+    """`unique` keeps it on the torch engine."""
 
     def forward(self, x):
-        return x.flip(0) if bool(x.eq(x).any()) else x
+        return x.flip(0) if torch.unique(x.eq(x)).numel() > 0 else x
 
 
 class Swap(nn.Module):

@@ -108,10 +108,10 @@ class Entry:
             with replacing(self._path, private=True) as file:
                 answers = stored.answers(self._model)
                 bundle.write(file, None, facts, metadata, {**answers, **plans})
-            _trim(self._path, self._most_bytes)
+            trim(self._path, self._most_bytes)
 
 
-def _trim(newest: Path, most_bytes: int) -> None:
+def trim(newest: Path, most_bytes: int) -> None:
     """Remove the entries that have gone unused the longest."""
     entries = []
     for path in newest.parent.glob("*.fpef*"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Sequence
 
 import numpy as np
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 #: Beyond this many, all are dropped and made again as calls need them.
 _MOST_VERDICTS = 1024
+_LARGE_BYTES = 1 << 21
 _NOT_TAKEN = "its plan does not take the values or the memory of this call"
 
 
@@ -49,7 +51,7 @@ class Verdicts:
         self._state: set[str] = set()
         #: Some came from files, so what they read of the model is not known here.
         self._has_stored = False
-        self.has_plans = False
+        self.has_plans = self._has_graphs = False
         #: More may have changed than the model's state.
         self.is_trained = False
 
@@ -148,7 +150,7 @@ class Verdicts:
 
     def _take(self, verdicts: Sequence[Verdict], guess: tuple[str, bool] | None = None) -> None:
         refusals = [Refusal(v.name, v.region, _lines(v.obstacle)) for v in verdicts if v.obstacle]
-        plans = stored.distinct_plans(verdicts)
+        plans, self._has_graphs = stored.distinct_plans(verdicts), True
         for name, plan in plans:
             self._add_plan(name, plan)
         self._known += refusals + [
@@ -159,6 +161,15 @@ class Verdicts:
             self._entry.add(stored.plan_blobs(plans, self._store), refusals, self._state, guess)
         if not self.has_plans and self._store.packers:
             self._empty_store()
+
+    def drop_graphs(self) -> None:
+        """After a compilation. They hold the weights in cycles, which matters if those are large."""
+        if (
+            self._has_graphs
+            and sum(x().nbytes for x in self._store.readers.values()) > _LARGE_BYTES
+        ):
+            gc.collect()
+        self._has_graphs = False
 
     def _add_plan(self, name: str, plan: Plan) -> None:
         content = ffi.from_buffer(plan.content), len(plan.content)

@@ -44,7 +44,7 @@ def _make_room(newest: Path) -> None:
     """The bound is that of the plans. The newest entry stays, as it is about to be loaded."""
     path = ffi.new("char[]", 4096)
     most_bytes = lib.ferrule_internal_cache_entry(b"", path, len(path))
-    plan_cache._trim(newest, max(most_bytes, newest.stat().st_size))
+    plan_cache.trim(newest, max(most_bytes, newest.stat().st_size))
 
 
 def _convert(source: Source, request: Request, entry: str, say: Callable[[str], None]) -> None:

@@ -34,6 +34,7 @@ def _new_peer(address: Any, source: Source, options: Any) -> Iterator[ModelPeer]
 def model_load(address: Any, path: str, options: Any, content: bytes) -> None:
     with _new_peer(address, Source(path, content or None), options) as model, model.turn:
         obstacles, needs_call = model.verdicts.begin()
+        model.verdicts.drop_graphs()
         reason = obstacles.partition("\n")[0]
         model.set_facts(reason=reason, obstacles="" if needs_call else obstacles)
         if reason and model.engine.failure:
@@ -65,6 +66,7 @@ def model_compile(model: ModelPeer, name: str, inputs: Arrays, reverse: int, rea
     """Give C a plan of this program for the inputs, or else the obstacles to one."""
     with model.turn:
         answer = model.verdicts.compile(name, inputs.views(bool(reverse)), model.catch_up)
+        model.verdicts.drop_graphs()
     obstacles, ffi.cast("int32_t *", reach)[0] = answer
     return obstacles
 

@@ -85,6 +85,8 @@ def program_in_mode(program: Any, training: bool) -> Any:
         return program
     switched = copy.copy(program)
     switched._graph_module = copy.deepcopy(program.graph_module)
+    for copied, own in zip(switched.graph.nodes, program.graph.nodes):
+        copied.name = own.name  # A copy avoids names such as "input", which the signature has.
     calls = _calls_of(switched.graph_module)
     for call, name, value in list(_changes(calls, training)):
         _set_argument(call.node, name, value)

@@ -163,7 +163,7 @@ class Verdicts:
             self._empty_store()
 
     def drop_graphs(self) -> None:
-        """After a compilation. They hold the weights in cycles, which matters if those are large."""
+        """After compiling. They hold the weights in cycles, which matters if those are large."""
         if (
             self._has_graphs
             and sum(x().nbytes for x in self._store.readers.values()) > _LARGE_BYTES

@@ -137,6 +137,7 @@ static ferrule_status run_packer(const store *self, const packer *maker) {
 /* Writes every form that has a target. */
 static ferrule_status pack(const store *self) {
   /* A thread keeps its scratch memory, which here may be several times a large weight. */
+  workspace_enter();
   const workspace kept = thread_workspace;
   thread_workspace = (workspace){0};
   ferrule_status status = FERRULE_OK;
@@ -144,6 +145,7 @@ static ferrule_status pack(const store *self) {
     status = run_packer(self, each);
   }
   workspace_replace(&thread_workspace, &kept);
+  workspace_leave();
   return status;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "workspace.h"
 
 enum { MAX_PORTS = 4096 };
 
@@ -250,6 +251,7 @@ void native_close(native_plan *first) {
     free(plan->owned);
     free(plan);
   }
+  if (first) workspace_trim();
 }
 
 bool native_reads_slot(const native_plan *plan, const char *name) {

@@ -77,6 +77,15 @@ def test_weights_that_leave_attention_are_still_computed(tmp_path):
     assert_like_torch(model, module, heads(20, 30))
 
 
+def test_scratch_is_freed_with_its_model(tmp_path):
+    model, _ = scripted("(x @ x.T).tanh().sum(0) + (x @ x.T).sum(1)", "x", tmp_path)
+    x = np.ones((4500, 4), "float32")
+    model(x[:9])
+    with growth_below(30):  # The product takes 77.
+        model(x)
+        model.release()
+
+
 NOISY = "y = (x @ self.first).tanh() @ self.second; y + torch.randn_like(y)"
 
 

@@ -38,10 +38,16 @@ view("unflatten")(lambda x, dim, sizes: shapes.unflatten(x, dim, sizes))
 view("unsqueeze")(lambda x, dim: shapes.unsqueeze(x, dim))
 view("permute")(lambda x, dims: shapes.permute(x, dims))
 view("swapaxes")(lambda x, axis0, axis1: rule["transpose"](x, axis0, axis1))
-view("t", "numpy_T", "matrix_H")(lambda x: p.permute(x, range(x.rank)[::-1]))
+view("numpy_T")(lambda x: p.permute(x, range(x.rank)[::-1]))
 view("mT", "mH", "adjoint")(lambda x: shapes.transpose(x))
 view("expand_as")(lambda x, other: p.expand(x, other.shape))
 view("movedim", "moveaxis")(lambda x, source, destination: shapes.move_axes(x, source, destination))
+
+
+@view("t", "matrix_H")
+def _transposed_matrix(x: Node) -> Node:
+    shapes.require_rank(x, 0, 1, 2)
+    return p.permute(x, range(x.rank)[::-1])
 
 
 @view("transpose", "swapdims")

@@ -27,11 +27,6 @@ def _leave_constants_to_torch(*operands: Node) -> None:
         raise NotLowerable("it factors a constant matrix")
 
 
-@rule("_linalg_check_errors")
-def _check_errors(info: Node, api_name: str, is_matrix: bool, context: Context) -> None:
-    context.check(equal(info, 0), _INDEFINITE if "cholesky" in api_name else _SINGULAR)
-
-
 @rule("linalg_det", "det")
 def _determinant(x: Node) -> Node:
     return matrices.determinant(x)

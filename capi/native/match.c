@@ -127,7 +127,7 @@ static bool match_batch(call *call) {
 static bool takes_dtype(const plan_port *port, int32_t dtype) {
   if (dtype == (int32_t)port->dtype) return true;
   if (port->flags & PORT_EXACT_KIND) return false;
-  if (port->flags & PORT_NEEDS_32_BITS) return dtype == FERRULE_INT32;
+  if (port->flags & PORT_NEEDS_32_BITS) return dtype == FERRULE_INT32 && !is_real(port->dtype);
   return is_real(port->dtype) ? is_real(dtype)
                               : dtype_is_integer(port->dtype) && dtype_is_integer(dtype);
 }

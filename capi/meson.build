@@ -26,9 +26,9 @@ host_sources = files(
 python_sources = files(
   'python/forks.c',
   'python/guard.c',
-  'python/refusal.c',
   'python/runtime.c',
 )
+ranks_sources = files('ranks/arrays.c', 'ranks/ballot.c', 'ranks/mpi.c')
 model_sources = files(
   'model/bundle.c',
   'model/cache.c',
@@ -44,10 +44,12 @@ model_sources = files(
   'model/stored.c',
 )
 training_sources = files(
+  'training/batch.c',
   'training/checkpoint.c',
   'training/gradients.c',
   'training/progress.c',
   'training/settings.c',
+  'training/team.c',
   'training/trainer.c',
   'training/updates.c',
 )
@@ -89,7 +91,7 @@ build_header = configure_file(output: 'build_name.h', configuration: {'BUILD_NAM
 
 common = static_library(
   'common',
-  base_sources + host_sources + python_sources + model_sources + training_sources + api_sources,
+  base_sources + host_sources + python_sources + ranks_sources + model_sources + training_sources + api_sources,
   include_directories: capi_includes,
   c_args: ['-DFERRULE_VERSION="@0@"'.format(meson.project_version()), '-fno-semantic-interposition'],
   dependencies: [native_dep, libraries],
@@ -177,6 +179,7 @@ cffi_headers = files(
   'base/for_python.h',
   'host/for_python.h',
   'python/bridge.h',
+  'ranks/for_python.h',
   'model/for_python.h',
   'training/for_python.h',
   'api/for_python.h',

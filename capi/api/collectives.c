@@ -1,71 +1,114 @@
-/* Collectives. The runtime does the work: here the calls of one rank are checked, and a refusal is
- * passed on to the other ranks, which would otherwise wait for this one. */
-#include "collectives.h"
-
+/* Collectives. The ranks first agree on the call. Then host memory goes through MPI, and any other
+ * through the runtime. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/array.h"
 #include "base/error.h"
+#include "base/options.h"
 #include "base/threads.h"
-#include "python/refusal.h"
 #include "python/runtime.h"
+#include "ranks/arrays.h"
+#include "ranks/ballot.h"
 #include "tensor.h"
 
 ferrule_status ferrule_comm_agree(int32_t comm, ferrule_status status, const char *message) {
-  char *copy =
-      strdup(message ? message : ""); /* it may be this thread's last, which a failure frees */
-  status = runtime_call("comm_agree", "iis#", (int64_t)comm, (int64_t)status, copy ? copy : "", 1);
-  free(copy);
-  return comm_unless_unheard(comm, status);
-}
-
-ferrule_status comm_unless_unheard(int32_t comm, ferrule_status status) {
-  bool unheard = status != FERRULE_OK && !runtime_is_connected();
-  return unheard ? refuse_without_python(comm, status) : status;
-}
-
-ferrule_status comm_share_status(int32_t comm, ferrule_status status) {
-  return ferrule_comm_agree(comm, status, ferrule_error_message());
-}
-
-ferrule_status comm_read_file(int32_t comm, const char *path, bytes *content) {
-  void *data = NULL;
-  int64_t size;
-  TRY(comm_unless_unheard(
-      comm, runtime_call("comm_read_file", "isp#>i", (int64_t)comm, path, &data, 1, &size)));
-  *content = (bytes){data, (size_t)size};
-  return FERRULE_OK;
+  status = failure_of_host(status, message);
+  ranks group;
+  TRY(ferrule_internal_ranks_open(comm, &group));
+  return ranks_settle(group, "ferrule_comm_agree", status);
 }
 
 static ferrule_status admit(ferrule_status status, int32_t comm) {
-  int32_t threads;
-  if (status == FERRULE_OK) status = threads_from_environment(&threads);
-  return status == FERRULE_OK ? status : comm_share_status(comm, status);
+  return status == FERRULE_OK ? status : ferrule_comm_agree(comm, status, ferrule_error_message());
 }
 
-static ferrule_status check_reduction(const ferrule_array *array, const char *operation) {
-  return operation ? array_validate(array, "array", 0) : fail_null("operation");
+static ferrule_status check_operation(const ferrule_array *array, const char *operation) {
+  const char *allowed = "\"sum\", \"prod\", \"min\", \"max\"";
+  char quoted[sizeof(option_word) + 2];
+  snprintf(quoted, sizeof quoted, "\"%s\"", operation);
+  if (strchr(operation, ',') || !strstr(allowed, quoted)) {
+    return fail(FERRULE_ERROR_ARGUMENT, "there is no operation %s. Use one of: %s.", quoted,
+                allowed);
+  }
+  if (array->dtype == FERRULE_BOOL) allowed = "\"min\", \"max\"";
+  if (array->dtype == FERRULE_COMPLEX64 || array->dtype == FERRULE_COMPLEX128)
+    allowed = array->device_type == FERRULE_CPU ? "\"sum\", \"prod\"" : "\"sum\"";
+  if (strstr(allowed, quoted)) return FERRULE_OK;
+  return fail(FERRULE_ERROR_DTYPE, "%s does not apply to this %s array. Use one of: %s.", quoted,
+              dtype_name(array->dtype), allowed);
+}
+
+static ferrule_status check_call(ranks group, const ferrule_array *array, const char *operation,
+                                 const int32_t *root) {
+  int32_t threads;
+  TRY(array_validate(array, "array", 0));
+  TRY(threads_from_environment(&threads));
+  if (operation) TRY(check_operation(array, operation));
+  if (root && (*root < 0 || *root >= group.size)) {
+    return fail(FERRULE_ERROR_ARGUMENT,
+                "root is %d, but the communicator has ranks 0 to %d. Pass one.", *root,
+                group.size - 1);
+  }
+  for (int32_t axis = 0; axis < array->rank; axis++) {
+    if (!array->strides[axis] && array->shape[axis] > 1 && array_elements(array))
+      return fail(FERRULE_ERROR_ARGUMENT, "the array repeats its elements in memory. Pass a copy.");
+  }
+  return FERRULE_OK;
+}
+
+static bool is_column_major(const ferrule_array *array) {
+  long long step = 0;
+  for (int32_t axis = 0; axis < array->rank; axis++) {
+    if (array->shape[axis] < 2) continue;
+    if (llabs(array->strides[axis]) < step) return false;
+    step = llabs(array->strides[axis]);
+  }
+  return true;
+}
+
+/* A broadcast has no `operation`, and an all-reduce no `root`. */
+static ferrule_status exchange(const ferrule_array *array, const char *operation,
+                               const int32_t *root, int32_t comm) {
+  ranks group;
+  TRY(ferrule_internal_ranks_open(comm, &group));
+  const ferrule_status status = check_call(group, array, operation, root);
+  if (status != FERRULE_OK) return ranks_settle(group, "", status);
+
+  char call[sizeof(shape_text) + 128] = "all_reduce";
+  if (root) sprintf(call, "%s rank %d", operation ? "reduce to" : "broadcast from", *root);
+  if (operation) sprintf(strchr(call, 0), " with \"%.4s\"", operation);
+  const bool is_on_host = array->device_type == FERRULE_CPU;
+  sprintf(strchr(call, 0), " of %s with shape %s%s", dtype_name(array->dtype),
+          format_shape(array->rank, array->shape, false).text, is_on_host ? "" : " on cuda");
+  int64_t votes[FERRULE_INTERNAL_VOTES] = {!is_column_major(array)};
+  TRY(ferrule_internal_ranks_agree(group, call, FERRULE_OK, votes));
+
+  /* Elements travel in row-major order, unless every rank's array is column-major. */
+  ferrule_array ordered;
+  array_reorder(&ordered, array, !votes[0]);
+  const int32_t place = root ? *root : FERRULE_INTERNAL_ALL_RANKS;
+  if (is_on_host) return ranks_exchange(group, &ordered, operation, place);
+  return ranks_unless_unheard(
+      group, runtime_call("array_exchange", "Wsii", &ordered, 1, operation ? operation : "",
+                          (int64_t)place, (int64_t)comm));
 }
 
 ferrule_status ferrule_array_all_reduce(const ferrule_array *array, const char *operation,
                                         int32_t comm) {
-  TRY(admit(check_reduction(array, operation), comm));
-  return comm_unless_unheard(
-      comm, runtime_call("array_all_reduce", "Wsi", array, 1, operation, (int64_t)comm));
+  if (!operation) return admit(fail_null("operation"), comm);
+  return exchange(array, word_from(operation).text, NULL, comm);
 }
 
 ferrule_status ferrule_array_reduce(const ferrule_array *array, const char *operation, int32_t root,
                                     int32_t comm) {
-  TRY(admit(check_reduction(array, operation), comm));
-  return comm_unless_unheard(comm, runtime_call("array_reduce", "Wsii", array, 1, operation,
-                                                (int64_t)root, (int64_t)comm));
+  if (!operation) return admit(fail_null("operation"), comm);
+  return exchange(array, word_from(operation).text, &root, comm);
 }
 
 ferrule_status ferrule_array_broadcast(const ferrule_array *array, int32_t root, int32_t comm) {
-  TRY(admit(array_validate(array, "array", 0), comm));
-  return comm_unless_unheard(
-      comm, runtime_call("array_broadcast", "Wii", array, 1, (int64_t)root, (int64_t)comm));
+  return exchange(array, NULL, &root, comm);
 }
 
 static ferrule_status describe_target(ferrule_tensor handle, ferrule_array *array) {

@@ -1,18 +1,21 @@
 /* Loading a model: a bundle or a cached plan here, and anything else in the runtime. */
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/seed.h"
 #include "base/threads.h"
 #include "capture.h"
-#include "collectives.h"
 #include "devices.h"
 #include "model/cache.h"
 #include "model/model.h"
 #include "model/stored.h"
 #include "python/bridge.h"
 #include "python/runtime.h"
+#include "ranks/ballot.h"
 
 static const char *first_set(const char *value, const char *fallback) {
   return value && *value ? value : fallback;
@@ -103,7 +106,6 @@ static ferrule_status open_model(model *self, const ferrule_load_options *option
 /* Takes over the data of `content`. */
 static ferrule_status open_content(model *self, const ferrule_load_options *options,
                                    bytes content) {
-  if (!content.data && content.size > 0) return fail_memory();
   if (allows_plan_alone(options)) {
     TRY(files_adopt(&self->files, self->settings.name, content, allows_cache(options)));
   } else {
@@ -112,21 +114,43 @@ static ferrule_status open_content(model *self, const ferrule_load_options *opti
   return start(self, options);
 }
 
+/* A model that is plain Python has no file. */
+static ferrule_status read_for_ranks(const char *path, bytes *content) {
+  if (!strncmp(path, "python:", strlen("python:"))) return FERRULE_OK;
+  const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) {
+    return fail(FERRULE_ERROR_FILE, "%s: cannot be opened (%s). Check the path.", path,
+                strerror(errno));
+  }
+  *content = read_whole(file);
+  close(file);
+  if (content->data) return FERRULE_OK;
+  return fail(FERRULE_ERROR_FILE, "%s: cannot be read. Pass a regular file that fits in memory.",
+              path);
+}
+
 /* Succeeds on all ranks or on none. `status` is how this rank has fared so far. */
 static ferrule_status open_on_ranks(model *self, const ferrule_load_options *options,
                                     ferrule_status status) {
-  if (status == FERRULE_OK) {
-    bytes content;
-    TRY(comm_read_file(*options->comm, self->settings.name, &content));
-    status = open_content(self, options, content);
-  }
-  return comm_share_status(*options->comm, status);
+  ranks group;
+  TRY(ferrule_internal_ranks_open(*options->comm, &group));
+  bytes content = {0};
+  if (status == FERRULE_OK && !group.rank) status = read_for_ranks(self->settings.name, &content);
+  status = ranks_share(group, "load", status, &content);
+  if (status == FERRULE_OK)
+    return ranks_settle(group, "load", open_content(self, options, content));
+  free((void *)content.data);
+  return status;
 }
 
 /* Every rank sees the same FERRULE_SEED, but must not draw the same noise. */
 static ferrule_status take_stream_of_rank(model *self, const int32_t *comm) {
   int64_t rank = launcher_rank();
-  if (rank < 0 && comm) TRY(runtime_call("comm_rank", "i#>i", (int64_t)*comm, 1, &rank));
+  if (rank < 0 && comm) {
+    ranks group;
+    TRY(ferrule_internal_ranks_open(*comm, &group));
+    rank = group.rank;
+  }
   self->first_draw = rank > 0 ? rank % (INT64_MAX / DRAWS_PER_RANK) * DRAWS_PER_RANK : 0;
   return FERRULE_OK;
 }

@@ -7,67 +7,53 @@
 #include "base/error.h"
 #include "base/options.h"
 #include "capture.h"
-#include "collectives.h"
 #include "derivative_call.h"
 #include "native/fpguard.h"
 #include "python/runtime.h"
-#include "training/checkpoint.h"
 #include "training/settings.h"
 #include "training/trainer.h"
-
-static atomic_bool had_ranks; /* some trainer of this process */
 
 ferrule_status ferrule_trainer_create(ferrule_model handle, const ferrule_setting *settings,
                                       int32_t setting_count, const int32_t *comm,
                                       ferrule_trainer *result) {
   trainer *self = NULL;
   ferrule_status status =
-      result ? trainer_new(handle, settings, setting_count, comm, &self) : fail_null("trainer");
-  if (status == FERRULE_OK) {
-    /* If torch is to run it, torch says now what is wrong. */
-    if (self->is_lent || self->reason) status = trainer_attach_peer(self, comm);
-  } else if (comm) {
-    status = comm_share_status(*comm, status);
-  }
+      result ? trainer_new(handle, settings, setting_count, &self) : fail_null("trainer");
+  status = trainer_begin(self, comm, status);
   if (status != FERRULE_OK) {
     object_release(self);
     return status;
   }
   TRY(handle_store(self, &result->id));
-  if (!comm) return FERRULE_OK;
-  had_ranks = true;
-  return runtime_call("trainer_note_handle", "Ri#", *result, (int64_t)result->id, 1);
+  if (self->ranks) team_remember(self->ranks, *result);
+  return FERRULE_OK;
 }
 
 /* The other ranks may still have the trainer that this rank has released, and wait for it. */
-static ferrule_status refuse_stale(ferrule_trainer handle, ferrule_status status) {
-  if (!had_ranks || !handle.id) return status;
-  return runtime_call("trainer_refuse_stale", "iis#", (int64_t)handle.id, (int64_t)status,
-                      ferrule_error_message(), 1);
+static ferrule_status retain(ferrule_trainer handle, trainer **self) {
+  const ferrule_status status = handle_retain(handle.id, KIND_TRAINER, self);
+  return status == FERRULE_OK ? status : team_refuse_stale(handle, status);
 }
 
-static ferrule_status enter(ferrule_trainer handle, trainer **self) {
-  ferrule_status status = handle_enter(handle.id, KIND_TRAINER, self);
-  return status == FERRULE_OK ? status : refuse_stale(handle, status);
+static ferrule_status agree(trainer *self, ferrule_status status) {
+  if (self->ranks) status = ranks_settle(self->ranks->group, "ferrule_trainer_agree", status);
+  object_release(self);
+  return status;
 }
 
 ferrule_status ferrule_trainer_agree(ferrule_trainer handle, ferrule_status status,
                                      const char *message) {
   trainer *self;
-  TRY(enter(handle, &self));
-  handle_leave(handle.id);
-  return runtime_call("trainer_agree", "Ris#", handle, (int64_t)status, message ? message : "", 1);
+  TRY(retain(handle, &self));
+  return agree(self, failure_of_host(status, message));
 }
 
 /* Starts a call whose arguments gave `status`. On success, `finish` must follow. */
 static ferrule_status start(ferrule_trainer handle, ferrule_status status, trainer **self) {
-  TRY(enter(handle, self));
-  const bool has_ranks = (*self)->has_ranks;
-  if (status == FERRULE_OK) object_retain(*self);
-  handle_leave(handle.id);
-  if (status == FERRULE_OK) pthread_mutex_lock(&(*self)->lock);
-  if (status == FERRULE_OK || !has_ranks) return status;
-  return ferrule_trainer_agree(handle, status, ferrule_error_message());
+  TRY(retain(handle, self));
+  if (status != FERRULE_OK) return agree(*self, status);
+  pthread_mutex_lock(&(*self)->lock);
+  return FERRULE_OK;
 }
 
 /* The same for a call that a rank makes by itself. */
@@ -88,6 +74,26 @@ static bool falls_back(trainer *self, ferrule_trainer handle, ferrule_status *st
   return *status == NATIVE_NOT_COVERED && (*status = trainer_lend(self, handle)) == FERRULE_OK;
 }
 
+/* The same for a collective call. */
+static bool all_fall_back(trainer *self, ferrule_trainer handle, ferrule_status *status) {
+  return *status == NATIVE_NOT_COVERED &&
+         (*status = trainer_lend_together(self, handle, "a call on torch")) == FERRULE_OK;
+}
+
+/* After a collective call on the peer which, if it succeeds, leaves no gradient unshared. */
+static ferrule_status shared(trainer *self, ferrule_status status) {
+  if (status == FERRULE_OK) self->peer_has_unshared = false;
+  return status;
+}
+
+/* After a step on the peer, which has then tried the model's rows. */
+static void note_batching(trainer *self, ferrule_trainer handle) {
+  double joins;
+  if (runtime_call("trainer_get", "Rs>d", handle, "joins_batches", &joins) != FERRULE_OK) return;
+  self->joins_batches = joins != 0;
+  self->has_rows_apart = joins == 0;
+}
+
 static ferrule_status check_arrays(array_list arrays, const char *name, const char *role) {
   TRY(check_list(arrays.at, arrays.count, name));
   for (int32_t index = 0; index < arrays.count; index++)
@@ -99,7 +105,7 @@ ferrule_status ferrule_trainer_step_masked(ferrule_trainer handle, const ferrule
                                            int32_t input_count, const ferrule_array *targets,
                                            int32_t target_count, const ferrule_array *masks,
                                            double *loss) {
-  const batch given = {{inputs, input_count}, {targets, target_count}, masks};
+  const batch given = {{inputs, input_count}, {targets, target_count}, masks, NULL};
   const int32_t mask_count = masks ? target_count : 0;
   ferrule_status status = check_arrays(given.inputs, "inputs", "input");
   if (status == FERRULE_OK) status = check_arrays(given.targets, "targets", "target");
@@ -110,9 +116,10 @@ ferrule_status ferrule_trainer_step_masked(ferrule_trainer handle, const ferrule
   capture *watch = subject->captures ? capture_arrays(subject, "step", inputs, input_count) : NULL;
   double unwanted;
   status = trainer_step(self, handle, given, loss ? loss : &unwanted);
-  if (falls_back(self, handle, &status)) {
+  if (all_fall_back(self, handle, &status)) {
     status = runtime_call("trainer_step", "RAAA>d", handle, inputs, input_count, targets,
                           target_count, masks, mask_count, loss ? loss : &unwanted);
+    if (shared(self, status) == FERRULE_OK && self->ranks) note_batching(self, handle);
   }
   if (watch) capture_end(watch, status, NULL, 0);
   return finish(self, status);
@@ -140,6 +147,7 @@ static ferrule_status backward_in_torch(trainer *self, ferrule_trainer handle, a
     status = runtime_call("trainer_backward", "RppAAW", handle, &call, call.matches, inputs.at,
                           inputs.count, weights.at, weights.count, gradients.at, gradients.count);
   }
+  self->peer_has_unshared |= status == FERRULE_OK;
   free(call.matches);
   return status;
 }
@@ -163,27 +171,27 @@ ferrule_status ferrule_trainer_backward(ferrule_trainer handle, const ferrule_ar
 ferrule_status ferrule_trainer_update(ferrule_trainer handle) {
   trainer *self;
   TRY(start(handle, FERRULE_OK, &self));
-  ferrule_status status = trainer_update(self);
-  if (falls_back(self, handle, &status)) status = runtime_call("trainer_update", "R", handle);
+  ferrule_status status = trainer_update(self, handle);
+  if (all_fall_back(self, handle, &status))
+    status = shared(self, runtime_call("trainer_update", "R", handle));
   return finish(self, status);
 }
 
 ferrule_status ferrule_trainer_save(ferrule_trainer handle, const char *path) {
   trainer *self;
   TRY(start(handle, path ? FERRULE_OK : fail_null("path"), &self));
-  ferrule_status status = NATIVE_NOT_COVERED;
-  if (*path && trainer_is_alone(self)) status = checkpoint_save(self->subject, &self->own, path);
-  if (falls_back(self, handle, &status)) status = runtime_call("trainer_save", "Rs", handle, path);
+  ferrule_status status = trainer_save(self, handle, path);
+  if (all_fall_back(self, handle, &status))
+    status = shared(self, runtime_call("trainer_save", "Rs", handle, path));
   return finish(self, status);
 }
 
 ferrule_status ferrule_trainer_restore(ferrule_trainer handle, const char *path) {
   trainer *self;
   TRY(start(handle, path ? FERRULE_OK : fail_null("path"), &self));
-  ferrule_status status = NATIVE_NOT_COVERED;
-  if (trainer_is_alone(self)) status = checkpoint_restore(self->subject, &self->own, path);
-  if (falls_back(self, handle, &status)) {
-    status = runtime_call("trainer_restore", "Rs", handle, path);
+  ferrule_status status = trainer_restore(self, path);
+  if (all_fall_back(self, handle, &status)) {
+    status = shared(self, runtime_call("trainer_restore", "Rs", handle, path));
     if (status == FERRULE_OK) status = trainer_take_back(self, handle);
   }
   return finish(self, status);
@@ -192,18 +200,20 @@ ferrule_status ferrule_trainer_restore(ferrule_trainer handle, const char *path)
 ferrule_status ferrule_trainer_export(ferrule_trainer handle, const char *path) {
   trainer *self;
   TRY(start(handle, path ? FERRULE_OK : fail_null("path"), &self));
-  ferrule_status status = trainer_lend(self, handle);
+  ferrule_status status = trainer_lend_together(self, handle, "export");
   if (status == FERRULE_OK) status = runtime_call("trainer_export", "Rs", handle, path);
   return finish(self, status);
 }
 
-static ferrule_status get_own(const progress *own, const char *key, double *value) {
-  const bool is_rate = !strcmp(key, "learning_rate");
+static ferrule_status get_own(const trainer *self, const char *key, double *value) {
+  const progress *own = &self->own;
   if (!strcmp(key, "steps") || !strcmp(key, "updates")) {
     *value = (double)(*key == 's' ? own->steps : own->updates);
-  } else if (is_rate || !strcmp(key, "joins_batches")) {
+  } else if (!strcmp(key, "joins_batches")) {
+    *value = self->joins_batches;
+  } else if (!strcmp(key, "learning_rate")) {
     const fp_state host = fp_enter();
-    *value = is_rate ? settings_learning_rate(&own->settings, own->updates) : 0;
+    *value = settings_learning_rate(&own->settings, own->updates);
     fp_leave(host);
   } else {
     return NATIVE_NOT_COVERED;
@@ -216,7 +226,7 @@ ferrule_status ferrule_trainer_get(ferrule_trainer handle, const char *key, doub
   trainer *self;
   TRY(start_alone(handle, &self));
   ferrule_status status =
-      self->is_lent ? NATIVE_NOT_COVERED : get_own(&self->own, word_from(key).text, value);
+      self->is_lent ? NATIVE_NOT_COVERED : get_own(self, word_from(key).text, value);
   if (falls_back(self, handle, &status))
     status = runtime_call("trainer_get", "Rs>d", handle, key, value);
   return finish(self, status);

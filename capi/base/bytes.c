@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "for_python.h"
 
 /* Huge pages let the prefetchers run through large arrays without stopping every 4 KB. */
 void *allocate_aligned(size_t size) {
@@ -75,5 +74,3 @@ uint32_t checksum_after(uint32_t before, const void *start, size_t size) {
   for (; size > 0; size--) value = value >> 8 ^ checksum_tables[0][(value ^ *data++) & 255];
   return ~value;
 }
-
-void *ferrule_internal_allocate(size_t size) { return allocate_with_margin(size); }

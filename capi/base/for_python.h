@@ -18,7 +18,4 @@ void ferrule_internal_profile_now(int64_t *nanoseconds, int64_t *bytes);
 void ferrule_internal_profile_record(int64_t nanoseconds, int64_t bytes, const char *subject,
                                      const char *action, const char *engine);
 
-/* Memory for a file that the library takes over, or NULL. */
-void *ferrule_internal_allocate(size_t size);
-
 #pragma GCC visibility pop

@@ -46,14 +46,6 @@ ferrule_status ferrule_internal_imports_end(void *saved);
 
 ferrule_status ferrule_internal_fail(ferrule_status status, const char *message);
 
-/* Ranks agree by taking the maximum of so many int64. After a failure, the first rank that failed
- * then broadcasts so many bytes: its status in the first, and its message. */
-enum { FERRULE_INTERNAL_BALLOT_SIZE = 5, FERRULE_INTERNAL_REPORT_SIZE = 8192 };
-
-/* Takes part in that agreement as a rank that has failed, through the host's MPI alone. */
-ferrule_status ferrule_internal_refuse_without_mpi4py(int32_t comm, ferrule_status status,
-                                                      const char *message);
-
 /* A new tensor object over memory that its Python peer owns, or NULL. */
 void *ferrule_internal_tensor_new(const ferrule_array *array, int32_t requires_grad);
 

@@ -17,7 +17,7 @@
 #include "bridge.h"
 #include "host/for_python.h"
 #include "host/stream_locale.h"
-#include "refusal.h"
+#include "ranks/mpi.h"
 
 enum { ENOUGH_STACK = 1 << 20, SPARE_STACK = 16 << 20, STACK_FENCE = 1 << 16 };
 

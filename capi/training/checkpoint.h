@@ -1,9 +1,13 @@
-/* Checkpoints of a trainer that has only run natively. Both leave all else to the runtime, with
- * NATIVE_NOT_COVERED. */
+/* Checkpoints of a trainer that has only run natively. All else is left to the runtime, with
+ * NATIVE_NOT_COVERED. `ranks` may be NULL. Otherwise the calls are collective, and only rank 0
+ * opens its `path`. */
 #pragma once
 
 #include "model/model.h"
-#include "progress.h"
+#include "team.h"
 
-ferrule_status checkpoint_save(model *subject, const progress *of, const char *path);
-ferrule_status checkpoint_restore(model *subject, progress *of, const char *path);
+ferrule_status checkpoint_save(model *subject, const progress *of, team *ranks, const char *path);
+ferrule_status checkpoint_restore(model *subject, progress *of, team *ranks, const char *path);
+
+/* Gives the other ranks the parameters of rank 0. */
+ferrule_status checkpoint_share_weights(model *subject, const progress *of, team *ranks);

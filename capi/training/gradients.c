@@ -90,9 +90,10 @@ static ferrule_status add_targets(draft *self, const native_state *settings, bat
     TRY(add_line(self, has_classes ? "classes" : loss, key, target));
     if (given.masks) TRY(add_line(self, "mask", key, &given.masks[index]));
     numbers[FACTORS + index] = factors ? ((const double *)factors->data)[index] : 1;
+    if (given.counts) numbers[FACTORS + index] /= given.counts[index];
   }
   numbers[SCALE] = 1 / setting_number(settings, "accumulate", 1);
-  numbers[IS_MEAN] = !strcmp(setting_text(settings, "reduction", ""), "mean");
+  numbers[IS_MEAN] = !given.counts && !strcmp(setting_text(settings, "reduction", ""), "mean");
   numbers[DELTA] = setting_number(settings, "delta", 1);
   numbers[SMOOTHING] = setting_number(settings, "label_smoothing", 0);
   add_array(self, (ferrule_array){numbers, .dtype = FERRULE_REAL64, .rank = 1,

@@ -14,6 +14,7 @@
 typedef struct {
   array_list inputs, targets;
   const ferrule_array *masks; /* one for each target, or NULL */
+  const double *counts;       /* what each target's mean is over on all ranks, or NULL */
 } batch;
 
 /* They fill `fresh` and `is_fresh` of the trained parameters, and change nothing else there. */

@@ -11,14 +11,14 @@
 
 enum { DTYPE, ELEMENTS, IS_DEFAULT, FACTS_OF_A_PARAMETER };
 
-static size_t bytes_of(const parameter *of) {
+size_t parameter_bytes(const parameter *of) {
   return (size_t)of->fresh.shape[0] * dtype_size(of->fresh.dtype);
 }
 
 ferrule_status parameter_reserve(const parameter *self, void **memory) {
   if (*memory) return FERRULE_OK;
-  if (!(*memory = allocate_aligned(bytes_of(self) + 1))) return fail_memory();
-  memset(*memory, 0, bytes_of(self));
+  if (!(*memory = allocate_aligned(parameter_bytes(self) + 1))) return fail_memory();
+  memset(*memory, 0, parameter_bytes(self));
   return FERRULE_OK;
 }
 
@@ -60,6 +60,7 @@ void progress_drop_parameters(progress *self) {
   for (parameter *each = self->parameters; each - self->parameters < self->count; each++) {
     free(each->fresh.data);
     free(each->pending);
+    free(each->unshared);
     for (int moment = 0; moment < MOST_MOMENTS; moment++) free(each->moments[moment]);
   }
   free(self->parameters);
@@ -155,7 +156,7 @@ static ferrule_status read_values(const ferrule_array *entry, const parameter *o
   if (!entry || entry->dtype != of->fresh.dtype || array_elements(entry) != of->fresh.shape[0])
     return NATIVE_NOT_COVERED;
   TRY(parameter_reserve(of, values));
-  if (!is_trial) memcpy(*values, entry->data, bytes_of(of));
+  if (!is_trial) memcpy(*values, entry->data, parameter_bytes(of));
   return FERRULE_OK;
 }
 
@@ -171,7 +172,7 @@ static ferrule_status read_parameter(parameter *self, const native_state *saved,
   for (int moment = 0; moment < progress_moments(settings, moments); moment++) {
     void **own = &self->moments[moment];
     if (count) TRY(read_values(saved_entry(saved, moments[moment], name), self, own, is_trial));
-    if (!count && !is_trial && *own) memset(*own, 0, bytes_of(self));
+    if (!count && !is_trial && *own) memset(*own, 0, parameter_bytes(self));
   }
   if (!is_trial) self->updates = count, self->is_pending = pending;
   return FERRULE_OK;

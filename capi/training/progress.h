@@ -18,7 +18,8 @@ enum { MOST_MOMENTS = 3 };
 typedef struct {
   ferrule_array fresh; /* the gradient of the present call, on one axis; its key is the name */
   void *pending, *moments[MOST_MOMENTS];
-  bool is_trained, is_fresh, is_pending;
+  void *unshared; /* from this rank's calls of `backward`, if there are other ranks */
+  bool is_trained, is_fresh, is_pending, is_unshared;
   int64_t updates;
 } parameter;
 
@@ -39,6 +40,8 @@ void progress_clear(progress *self);
 
 /* The names of the optimiser's moments. Returns how many. */
 int progress_moments(const native_state *settings, const char *names[MOST_MOMENTS]);
+
+size_t parameter_bytes(const parameter *of);
 
 /* Gives `*memory` room for the parameter's elements, as zeros, unless it has some. */
 ferrule_status parameter_reserve(const parameter *self, void **memory);

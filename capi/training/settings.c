@@ -214,6 +214,22 @@ double settings_learning_rate(const native_state *self, int64_t updates) {
   return rate * pow(setting_number(self, "gamma", 0.1), decays);
 }
 
+settings_text settings_describe(const native_state *self) {
+  settings_text found = {""};
+  for (const rule *each = rules; each < rules_end; each++) {
+    const ferrule_array *given = state_find(self, each->key);
+    const int64_t count = !given ? 0 : holds_numbers(given) ? array_elements(given) : 1;
+    for (int64_t index = 0; index < count; index++) {
+      char number[32];
+      if (holds_numbers(given)) sprintf(number, "%.15g", element_of(given, index));
+      const size_t used = strlen(found.text);
+      snprintf(found.text + used, sizeof found.text - used, "%s%s=%s", used ? ", " : "", each->key,
+               holds_numbers(given) ? number : setting_text(self, each->key, ""));
+    }
+  }
+  return found;
+}
+
 /* ---- Writing ---- */
 
 static ferrule_status set_text(native_state *self, const char *key, const char *text, size_t size) {

@@ -22,3 +22,9 @@ const char *settings_loss(const native_state *self, int32_t target, int32_t targ
 
 /* That of the update which follows so many. */
 double settings_learning_rate(const native_state *self, int64_t updates);
+
+/* For ranks to compare. */
+typedef struct {
+  char text[1024];
+} settings_text;
+settings_text settings_describe(const native_state *self);

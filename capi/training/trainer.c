@@ -7,9 +7,14 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "batch.h"
+#include "checkpoint.h"
+#include "native/fpguard.h"
 #include "python/runtime.h"
 #include "settings.h"
 #include "updates.h"
+
+#define START "the start of a trainer"
 
 static pthread_mutex_t adoption = PTHREAD_MUTEX_INITIALIZER;
 
@@ -17,6 +22,8 @@ static void clear(object *base) {
   trainer *self = (trainer *)base;
   progress_clear(&self->own);
   free(self->reason);
+  if (self->ranks) team_drop_room(self->ranks);
+  team_release(self->ranks);
   ferrule_model_release(&self->adopted);
   object_release(self->subject);
 }
@@ -35,12 +42,13 @@ static void set_reason(trainer *self, const char *lines) {
 
 /* What keeps every step from running natively, or NULL. `backward` may still do so. */
 static const char *obstacle_to_steps(const trainer *self) {
-  if (self->has_ranks) return "it learns on several ranks";
+  if (self->joins_batches) return "the ranks' batches must be joined";
   const char *found = setting_text(&self->own.description, "ferrule.obstacle", NULL);
   return found || settings_loss(&self->own.settings, 0, 0) ? found : "its loss is a file";
 }
 
-bool trainer_is_alone(const trainer *self) {
+/* Whether there is nothing to save but `own` and the parameters. */
+static bool is_alone(const trainer *self) {
   return !object_has_peer(self) && !obstacle_to_steps(self);
 }
 
@@ -55,14 +63,13 @@ static ferrule_status describe(trainer *self, ferrule_model handle) {
 }
 
 ferrule_status trainer_new(ferrule_model handle, const ferrule_setting *settings, int32_t count,
-                           const int32_t *comm, trainer **result) {
+                           trainer **result) {
   trainer *self = *result = object_new(KIND_TRAINER, sizeof(trainer), clear);
   if (!self) return fail_memory();
   self->base.prepare = prepare;
-  self->has_ranks = comm != NULL;
   TRY(settings_parse(settings, count, &self->own.settings));
   TRY(handle_retain(handle.id, KIND_MODEL, &self->subject));
-  const ferrule_status status = comm ? NATIVE_NOT_COVERED : describe(self, handle);
+  const ferrule_status status = describe(self, handle);
   if (status > 0) return status;
   self->is_lent = status != FERRULE_OK;
   if (self->is_lent) progress_drop_parameters(&self->own);
@@ -72,14 +79,18 @@ ferrule_status trainer_new(ferrule_model handle, const ferrule_setting *settings
 
 /* ---- The peer ---- */
 
-ferrule_status trainer_attach_peer(trainer *self, const int32_t *comm) {
+/* A rank makes a late one by itself. */
+static ferrule_status attach_peer(trainer *self, bool is_late) {
   if (object_has_peer(self)) return FERRULE_OK;
-  TRY(model_attach_peer(self->subject));
-  bytes settings;
-  TRY(state_pack(&self->own.settings, &settings));
-  const ferrule_status status =
-      runtime_call("trainer_create", "ppbp#", self, self->subject, settings.data,
-                   (int64_t)settings.size, comm, self->subject->settings.threads);
+  bytes settings = {0};
+  ferrule_status status = model_attach_peer(self->subject);
+  if (status == FERRULE_OK) status = state_pack(&self->own.settings, &settings);
+  if (self->ranks && !is_late) status = ranks_settle(self->ranks->group, START, status);
+  if (status == FERRULE_OK) {
+    status = runtime_call("trainer_create", "ppbpi#", self, self->subject, settings.data,
+                          (int64_t)settings.size, self->ranks ? &self->ranks->group.comm : NULL,
+                          (int64_t)is_late, self->subject->settings.threads);
+  }
   free((void *)settings.data);
   if (status == FERRULE_OK) runtime_note_peer(self);
   return status;
@@ -87,7 +98,7 @@ ferrule_status trainer_attach_peer(trainer *self, const int32_t *comm) {
 
 ferrule_status trainer_lend(trainer *self, ferrule_trainer handle) {
   if (self->is_lent) return FERRULE_OK;
-  TRY(trainer_attach_peer(self, NULL));
+  TRY(attach_peer(self, true));
   native_state saved = {0};
   bytes packed = {0};
   ferrule_status status = progress_write(&self->own, &saved);
@@ -98,6 +109,41 @@ ferrule_status trainer_lend(trainer *self, ferrule_trainer handle) {
   free((void *)packed.data);
   self->is_lent = status == FERRULE_OK;
   return status;
+}
+
+static void drop_unshared(progress *of) {
+  for (int32_t index = 0; index < of->count; index++) of->parameters[index].is_unshared = false;
+}
+
+static ferrule_status lend_unshared(trainer *self, ferrule_trainer handle) {
+  native_state gradients = {0};
+  bytes packed = {0};
+  ferrule_status status = FERRULE_OK;
+  for (int32_t index = 0; status == FERRULE_OK && index < self->own.count; index++) {
+    const parameter *each = &self->own.parameters[index];
+    ferrule_array entry = each->fresh;
+    entry.data = each->unshared;
+    if (each->is_unshared) status = state_set(&gradients, &entry);
+  }
+  if (status == FERRULE_OK && gradients.count) status = state_pack(&gradients, &packed);
+  state_clear(&gradients);
+  if (!packed.data) return status;
+  status = runtime_call("trainer_take_unshared", "Rb", handle, packed.data, (int64_t)packed.size);
+  free((void *)packed.data);
+  TRY(status);
+  self->peer_has_unshared = true;
+  drop_unshared(&self->own);
+  return FERRULE_OK;
+}
+
+/* Otherwise it is one rank, or its ranks never leave torch and so have nothing to vote on. */
+static bool votes(const trainer *self) { return self->ranks && self->own.count; }
+
+ferrule_status trainer_lend_together(trainer *self, ferrule_trainer handle, const char *call) {
+  ferrule_status status = trainer_lend(self, handle);
+  if (!votes(self)) return status;
+  if (status == FERRULE_OK) status = lend_unshared(self, handle);
+  return ranks_settle(self->ranks->group, call, status);
 }
 
 ferrule_status trainer_take_back(trainer *self, ferrule_trainer handle) {
@@ -111,6 +157,43 @@ ferrule_status trainer_take_back(trainer *self, ferrule_trainer handle) {
   state_clear(&saved);
   self->is_lent = status != FERRULE_OK || !self->own.count;
   return status;
+}
+
+/* ---- The start ---- */
+
+/* Ranks whose models are not one bundle leave it to the peer to compare and copy them. */
+static ferrule_status begin_together(trainer *self, ranks group) {
+  enum { NEEDS_TORCH, NEEDS_PEER, FILE_DIGEST, NEGATED_DIGEST };
+  const char *batching = setting_text(&self->own.settings, "batching", "");
+  const char *hash = self->subject->facts[FACT_HASH];
+  const int64_t digest = hash ? checksum(hash, strlen(hash)) : 0;
+  self->has_rows_apart = !strcmp(batching, "local");
+  self->joins_batches = !strcmp(batching, "joined");
+  int64_t found[FERRULE_INTERNAL_VOTES] = {self->is_lent || obstacle_to_steps(self),
+                                           object_has_peer(self->subject), digest, -digest};
+  char call[sizeof(settings_text) + 64];
+  sprintf(call, START " with %s", settings_describe(&self->own.settings).text);
+  self->ranks = calloc(1, sizeof *self->ranks);
+  TRY(ferrule_internal_ranks_agree(group, call, self->ranks ? FERRULE_OK : fail_memory(), found));
+  TRY(team_begin(self->ranks, group));
+  if (found[NEEDS_TORCH]) {
+    self->is_lent = true;
+    progress_drop_parameters(&self->own);
+    set_reason(self, obstacle_to_steps(self) ? obstacle_to_steps(self) : "a rank needs torch");
+  } else if (!found[NEEDS_PEER] && found[FILE_DIGEST] == -found[NEGATED_DIGEST]) {
+    const ferrule_status status = checkpoint_share_weights(self->subject, &self->own, self->ranks);
+    if (status != NATIVE_NOT_COVERED) return status;
+  }
+  return attach_peer(self, false);
+}
+
+ferrule_status trainer_begin(trainer *self, const int32_t *comm, ferrule_status status) {
+  ranks group = {.size = 1};
+  if (comm) TRY(ferrule_internal_ranks_open(*comm, &group));
+  if (status != FERRULE_OK) return comm ? ranks_settle(group, START, status) : status;
+  if (group.size > 1) return begin_together(self, group);
+  /* If torch is to run it, torch says now what is wrong. */
+  return self->is_lent || self->reason ? attach_peer(self, false) : FERRULE_OK;
 }
 
 /* ---- Native calls ---- */
@@ -138,16 +221,20 @@ static ferrule_status begin_natively(trainer *self, model_call *call) {
 }
 
 /* Where Python runs anyway, torch says more exactly what is wrong with a batch. */
-static ferrule_status end_natively(trainer *self, model_call *call, const char *action,
-                                   ferrule_status status) {
+static ferrule_status unless_for_torch(ferrule_status status) {
   const bool is_final = status == FERRULE_OK || status == FERRULE_ERROR_MEMORY ||
                         (status > 0 && status != FERRULE_ERROR_ENGINE && !runtime_is_running());
-  const char *obstacle = call->refusal ? call->refusal : "no plan takes the call";
-  if (status == FERRULE_OK || !is_final) set_reason(self, is_final ? NULL : obstacle);
+  return is_final ? status : NATIVE_NOT_COVERED;
+}
+
+static ferrule_status end_natively(trainer *self, model_call *call, const char *action,
+                                   ferrule_status status) {
+  const char *otherwise = self->ranks ? "a rank's call needs torch" : "no plan takes the call";
+  if (status == FERRULE_OK && action) set_reason(self, NULL);
+  if (status == NATIVE_NOT_COVERED) set_reason(self, call->refusal ? call->refusal : otherwise);
   for (int32_t index = 0; index < self->own.count; index++)
     self->own.parameters[index].is_fresh = false;
-  end(call, status == FERRULE_OK ? action : NULL, status);
-  return is_final ? status : NATIVE_NOT_COVERED;
+  return end(call, status == FERRULE_OK ? action : NULL, status);
 }
 
 /* An export needs to know what they are like. */
@@ -174,19 +261,128 @@ static ferrule_status note_inputs(trainer *self, array_list inputs) {
 }
 
 /* The peer's entries must not run while this thread is inside the model's handle. */
-static ferrule_status take_gradients(trainer *self, ferrule_trainer handle, model_call *call,
-                                     bool is_step) {
+static ferrule_status take_back_inside(trainer *self, ferrule_trainer handle, model_call *call) {
   if (self->is_lent) step_out(call);
   TRY(trainer_take_back(self, handle));
-  TRY(step_in(call));
-  progress *own = &self->own;
+  return step_in(call);
+}
+
+static bool is_last_step(const progress *own) {
   const int64_t accumulate = (int64_t)setting_number(&own->settings, "accumulate", 1);
-  TRY(updates_take(call, own, is_step && (own->steps + 1) % (accumulate ? accumulate : 1) == 0));
-  own->steps += is_step;
+  return (own->steps + 1) % (accumulate ? accumulate : 1) == 0;
+}
+
+static ferrule_status differentiate(trainer *self, model_call *call, batch given, double *loss) {
+  TRY(gradients_of_loss(call, &self->own, given, loss));
+  if (isfinite(*loss)) return FERRULE_OK;
+  return fail(FERRULE_ERROR_MODEL,
+              "%s: the loss is not finite. " UNCHANGED
+              " Check the batch for NaN and infinity, or lower the learning rate.",
+              self->subject->settings.name);
+}
+
+static ferrule_status require_gradient(const trainer *self) {
+  for (int32_t index = 0; index < self->own.count; index++) {
+    const parameter *each = &self->own.parameters[index];
+    if (each->is_pending || each->is_fresh) return FERRULE_OK;
+  }
+  return fail(FERRULE_ERROR_ARGUMENT, "%s: there is no gradient to apply. Call backward first.",
+              self->subject->settings.name);
+}
+
+/* ---- Native calls on several ranks ---- */
+
+/* The first ballot of a call. Unless it succeeds, the call has ended. */
+static ferrule_status begin_on_ranks(trainer *self, model_call *call, const char *action,
+                                     ferrule_status status) {
+  char text[sizeof(settings_text) + 128];
+  sprintf(text, "%s (%s)", action, settings_describe(&self->own.settings).text);
+  if (status == FERRULE_OK && self->peer_has_unshared) status = NATIVE_NOT_COVERED;
+  if (status == FERRULE_OK) status = begin_natively(self, call);
+  const bool has_begun = status == FERRULE_OK;
+  status = ranks_settle(self->ranks->group, text, status);
+  return has_begun && status != FERRULE_OK ? end_natively(self, call, NULL, status) : status;
+}
+
+/* Adds up each rank's fresh and unshared gradients, and takes them. Nothing changes until every
+ * rank has all that it needs. `status` is how this rank has fared since the first ballot. */
+static ferrule_status take_sum(trainer *self, model_call *call, ferrule_status status, bool is_due,
+                               double *loss) {
+  if (status == FERRULE_OK) status = team_reserve(self->ranks, &self->own);
+  if (status == FERRULE_OK) status = updates_prepare(call, &self->own, is_due);
+  TRY(ranks_settle(self->ranks->group, "a sum of gradients", unless_for_torch(status)));
+  TRY(team_sum(self->ranks, &self->own, loss));
+  if (is_due) TRY(require_gradient(self));
+  status = updates_take(call, &self->own, is_due);
+  if (status == FERRULE_OK) drop_unshared(&self->own);
+  /* Some ranks may have changed by now, so it is too late for torch. */
+  if (status < 0) status = fail(FERRULE_ERROR_ENGINE, "the model was changed during its update.");
+  return ranks_settle(self->ranks->group, "an update", status);
+}
+
+/* `counts` has one more entry than there are targets, for the ranks that have rows. */
+static ferrule_status step_begun(trainer *self, ferrule_trainer handle, model_call *call,
+                                 batch given, double *counts, double *loss) {
+  const int32_t last = given.targets.count;
+  const bool is_empty = batch_is_empty(given);
+  const bool is_mean = !strcmp(setting_text(&self->own.settings, "reduction", ""), "mean");
+  counts[last] = !is_empty;
+  TRY(ranks_sum(self->ranks->group, counts, last + 1, FERRULE_REAL64));
+  for (int32_t index = is_mean ? 0 : last; index <= last; index++) {
+    if (counts[index] != 0) continue;
+    return fail(FERRULE_ERROR_SHAPE,
+                "%s: the batch has no samples, so it has no loss. " UNCHANGED " Skip this step.",
+                self->subject->settings.name);
+  }
+  if (is_mean) given.counts = counts;
+  ferrule_status status = FERRULE_OK;
+  if (!is_empty && !self->has_rows_apart) status = batch_try_apart(call, given);
+  if (!is_empty && status == FERRULE_OK) status = differentiate(self, call, given, loss);
+  if (status == FERRULE_OK) status = take_back_inside(self, handle, call);
+  TRY(take_sum(self, call, status, is_last_step(&self->own), loss));
+  self->has_rows_apart |= !is_empty;
+  self->own.steps++;
+  /* Only an export would miss them. */
+  if (!is_empty || !self->own.inputs.count) note_inputs(self, given.inputs);
   return FERRULE_OK;
 }
 
+static ferrule_status step_on_ranks(trainer *self, ferrule_trainer handle, batch given,
+                                    double *loss) {
+  char action[64];
+  sprintf(action, "step with %d targets%s", given.targets.count, given.masks ? " and masks" : "");
+  double *counts = malloc(((size_t)given.targets.count + 1) * sizeof *counts), found = 0;
+  ferrule_status status = self->joins_batches ? NATIVE_NOT_COVERED : FERRULE_OK;
+  if (!counts) status = fail_memory();
+  const fp_state host = fp_enter();
+  if (status == FERRULE_OK)
+    status = batch_count(given, &self->own.settings, self->subject->settings.reversed, counts);
+  fp_leave(host);
+  model_call call;
+  status = begin_on_ranks(self, &call, action, status);
+  if (status == FERRULE_OK) {
+    status = step_begun(self, handle, &call, given, counts, &found);
+    end_natively(self, &call, "step", status);
+  }
+  if (status == FERRULE_OK) *loss = found;
+  if (self->joins_batches) set_reason(self, obstacle_to_steps(self));
+  free(counts);
+  return status;
+}
+
+/* Sums what `backward` has found on each rank. */
+static ferrule_status gather(trainer *self, ferrule_trainer handle, const char *action,
+                             ferrule_status status, bool is_due) {
+  model_call call;
+  TRY(begin_on_ranks(self, &call, action, status));
+  status = take_sum(self, &call, take_back_inside(self, handle, &call), is_due, &(double){0});
+  return end_natively(self, &call, is_due ? action : NULL, status);
+}
+
+/* ---- The calls ---- */
+
 ferrule_status trainer_step(trainer *self, ferrule_trainer handle, batch given, double *loss) {
+  if (votes(self)) return step_on_ranks(self, handle, given, loss);
   if (obstacle_to_steps(self)) {
     set_reason(self, obstacle_to_steps(self));
     return NATIVE_NOT_COVERED;
@@ -194,39 +390,48 @@ ferrule_status trainer_step(trainer *self, ferrule_trainer handle, batch given, 
   model_call call;
   TRY(begin_natively(self, &call));
   double found;
-  ferrule_status status = gradients_of_loss(&call, &self->own, given, &found);
-  if (status == FERRULE_OK && !isfinite(found)) {
-    status = fail(FERRULE_ERROR_MODEL,
-                  "%s: the loss is not finite. " UNCHANGED
-                  " Check the batch for NaN and infinity, or lower the learning rate.",
-                  self->subject->settings.name);
-  }
-  if (status == FERRULE_OK) status = take_gradients(self, handle, &call, true);
+  ferrule_status status = differentiate(self, &call, given, &found);
+  if (status == FERRULE_OK) status = take_back_inside(self, handle, &call);
+  if (status == FERRULE_OK) status = updates_take(&call, &self->own, is_last_step(&self->own));
+  self->own.steps += status == FERRULE_OK;
   if (status == FERRULE_OK) status = note_inputs(self, given.inputs);
   if (status == FERRULE_OK) *loss = found;
-  return end_natively(self, &call, "step", status);
+  return end_natively(self, &call, "step", unless_for_torch(status));
 }
 
 ferrule_status trainer_backward(trainer *self, ferrule_trainer handle, array_list inputs,
                                 array_list weights, array_list gradients) {
   model_call call;
   TRY(begin_natively(self, &call));
-  ferrule_status status = gradients_of_sum(&call, &self->own, inputs, weights, gradients);
-  if (status == FERRULE_OK) status = take_gradients(self, handle, &call, false);
+  progress *own = &self->own;
+  ferrule_status status = gradients_of_sum(&call, own, inputs, weights, gradients);
+  if (status == FERRULE_OK) status = take_back_inside(self, handle, &call);
+  if (status == FERRULE_OK)
+    status = self->ranks ? updates_keep_unshared(&call, own) : updates_take(&call, own, false);
   if (status == FERRULE_OK) status = note_inputs(self, inputs);
-  return end_natively(self, &call, "backward", status);
+  return end_natively(self, &call, "backward", unless_for_torch(status));
 }
 
-ferrule_status trainer_update(trainer *self) {
+ferrule_status trainer_update(trainer *self, ferrule_trainer handle) {
+  if (votes(self)) return gather(self, handle, "update", FERRULE_OK, true);
   if (self->is_lent) return NATIVE_NOT_COVERED;
-  bool has_any = false;
-  for (int32_t index = 0; index < self->own.count; index++)
-    has_any |= self->own.parameters[index].is_pending;
-  if (!has_any) {
-    return fail(FERRULE_ERROR_ARGUMENT, "%s: there is no gradient to apply. Call backward first.",
-                self->subject->settings.name);
-  }
+  TRY(require_gradient(self));
   model_call call;
   TRY(begin_natively(self, &call));
-  return end_natively(self, &call, "update", updates_take(&call, &self->own, true));
+  const ferrule_status status = updates_take(&call, &self->own, true);
+  return end_natively(self, &call, "update", unless_for_torch(status));
+}
+
+ferrule_status trainer_save(trainer *self, ferrule_trainer handle, const char *path) {
+  const ferrule_status status = is_alone(self) ? FERRULE_OK : NATIVE_NOT_COVERED;
+  TRY(votes(self) ? gather(self, handle, "save", status, false) : status);
+  return checkpoint_save(self->subject, &self->own, self->ranks, path);
+}
+
+ferrule_status trainer_restore(trainer *self, const char *path) {
+  const ferrule_status status = is_alone(self) ? FERRULE_OK : NATIVE_NOT_COVERED;
+  TRY(votes(self) ? ranks_settle(self->ranks->group, "restore", status) : status);
+  TRY(checkpoint_restore(self->subject, &self->own, self->ranks, path));
+  drop_unshared(&self->own);
+  return FERRULE_OK;
 }

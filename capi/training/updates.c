@@ -71,6 +71,7 @@ typedef struct {
   int moment_count;
   ferrule_array *weights; /* the new ones, in the memory of the gradients */
   int32_t weight_count;
+  bool is_trial; /* for all trained parameters, and changes none */
 } update;
 
 /* Once the program has taken one parameter, it takes them all. */
@@ -80,8 +81,8 @@ static ferrule_status run_update(model *subject, const native_plan *first,
   parameter *const all = self->of->parameters, *const end = all + self->of->count;
   self->weight_count = 0;
   for (parameter *each = all; each < end; each++) {
-    if (!each->is_fresh) continue;
-    ferrule_array *weight = &self->weights[self->weight_count++];
+    if (!(self->is_trial ? each->is_trained : each->is_fresh)) continue;
+    ferrule_array found, *weight = self->is_trial ? &found : &self->weights[self->weight_count++];
     if (!store_find_weight(&subject->store, each->fresh.key, weight) ||
         weight->dtype != each->fresh.dtype || array_elements(weight) != each->fresh.shape[0]) {
       return NATIVE_NOT_COVERED;
@@ -89,6 +90,7 @@ static ferrule_status run_update(model *subject, const native_plan *first,
     for (int moment = 0; moment < self->moment_count; moment++)
       TRY(parameter_reserve(each, &each->moments[moment]));
   }
+  if (self->is_trial) return FERRULE_OK;
   ferrule_array *weight = self->weights;
   for (parameter *each = all; each < end; each++) {
     if (!each->is_fresh) continue;
@@ -124,6 +126,7 @@ static ferrule_status apply(model_call *call, update *self) {
   native_settings plain = call->self->settings;
   plain.reversed = false;
   TRY(dispatch(call, &(native_request){name, &plain, {0}, {0}, run_update, self}));
+  if (self->is_trial) return FERRULE_OK;
   step_out(call);
   return model_take_learned(call->self, self->weights, self->weight_count);
 }
@@ -150,4 +153,30 @@ ferrule_status updates_take(model_call *call, progress *self, bool is_due) {
     each->is_fresh = false;
   }
   return status;
+}
+
+/* A rank's unshared gradients add up as pending ones do. */
+static void swap_with_unshared(progress *self) {
+  for (parameter *each = self->parameters; each < self->parameters + self->count; each++) {
+    const parameter held = *each;
+    each->pending = held.unshared, each->is_pending = held.is_unshared;
+    each->unshared = held.pending, each->is_unshared = held.is_pending;
+  }
+}
+
+ferrule_status updates_keep_unshared(model_call *call, progress *self) {
+  swap_with_unshared(self);
+  const ferrule_status status = updates_take(call, self, false);
+  swap_with_unshared(self);
+  return status;
+}
+
+ferrule_status updates_prepare(model_call *call, progress *self, bool is_due) {
+  update trial = {.of = self, .is_trial = true};
+  swap_with_unshared(self);
+  const fp_state host = fp_enter();
+  const ferrule_status status = add_up(call->self->settings.name, self, trial.numbers);
+  fp_leave(host);
+  swap_with_unshared(self);
+  return status == FERRULE_OK && is_due ? apply(call, &trial) : status;
 }

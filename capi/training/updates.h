@@ -11,3 +11,8 @@
 /* Adds the fresh gradients to those that are pending and, if `is_due`, applies them all. A failure
  * changes nothing. */
 ferrule_status updates_take(model_call *call, progress *self, bool is_due);
+
+/* On several ranks. The first adds the fresh gradients to this rank's unshared ones. The second
+ * adds those to the fresh ones, and makes sure that `updates_take` will find its program. */
+ferrule_status updates_keep_unshared(model_call *call, progress *self);
+ferrule_status updates_prepare(model_call *call, progress *self, bool is_due);

@@ -1,11 +1,14 @@
 """Once preloaded, the world has a process group that says when it is shut down."""
 
+import ctypes
+
 import torch
 
-from ferrule._parallel import library, tensor_groups
+from ferrule._parallel import tensor_groups
 from ferrule._parallel.communicator import Communicator
 
-MPI = library.require_mpi()
+MPI = ctypes.CDLL(None)
+WORLD = 0  # in Open MPI
 
 
 class Group:
@@ -13,9 +16,11 @@ class Group:
         pass
 
     def shutdown(self):
-        print("shut down, MPI finalised:", MPI.Is_finalized(), flush=True)
+        has_ended = ctypes.c_int()
+        MPI.MPI_Finalized(ctypes.byref(has_ended))
+        print("shut down, MPI finalised:", bool(has_ended), flush=True)
 
 
 torch.distributed.ProcessGroupNCCL = Group
 torch.cuda.get_device_properties = lambda device: None
-tensor_groups.group_for(Communicator(MPI.COMM_WORLD.py2f()), torch.device("cuda:0"))
+tensor_groups.group_for(Communicator(WORLD), torch.device("cuda:0"))

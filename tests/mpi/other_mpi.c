@@ -1,7 +1,6 @@
-/* With -DLIBRARY, a stand-in for an MPI library that mpi4py was not built for. Else, its host. */
+/* With -DLIBRARY, a stand-in for an MPI library of an unknown interface. Else, its host. */
 #ifdef LIBRARY
 int MPI_Initialized(int *flag) { return !(*flag = 1); }
-int MPI_Get_version(int *major, int *minor) { return !(*major = *minor = 3); }
 #else
 #include "check.h"
 

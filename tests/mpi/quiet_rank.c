@@ -50,15 +50,17 @@ static ferrule_status step(void *data) {
   return ferrule_trainer_step(trainer, &input, 1, &target, 1, NULL);
 }
 
-static void a_bundle_is_shared_without_importing_torch(void) {
+static void a_bundle_is_shared_without_python(void) {
   ferrule_model model = load_on_all(rank == 0 ? bundle_path : "absent", NULL);
   int threads = count_threads();
   OK(forward(model, ARRAY(x, REAL32, ROWS, WIDTH), ARRAY(y, REAL32, ROWS, WIDTH)));
-  CHECK(has_fact(model, "engine", "native") && !has_loaded("libtorch"));
+  CHECK(has_fact(model, "engine", "native") && !has_loaded("libpython"));
   CHECK(count_threads() == threads);
 }
 
 static void forward_and_step_start_no_threads(void) {
+  /* This starts Python, and with it the idle threads of NumPy's BLAS, but does not import torch. */
+  FAILS(ferrule_model_load("absent", NULL, &(ferrule_model){0}), FILE, "absent");
   int threads = count_threads();
   ferrule_model model = load_on_all(model_path, "torch");
   OK(forward(model, ARRAY(x, REAL32, ROWS, WIDTH), ARRAY(y, REAL32, ROWS, WIDTH)));
@@ -115,7 +117,7 @@ int main(int count, char **arguments) {
   model_path = arguments[1], bundle_path = arguments[2];
   getrusage(RUSAGE_CHILDREN, &children_at_start);
   pthread_atfork(count_fork, NULL, NULL);
-  CASE(a_bundle_is_shared_without_importing_torch);
+  CASE(a_bundle_is_shared_without_python);
   CASE(forward_and_step_start_no_threads);
   CASE(a_call_from_a_parallel_region_starts_no_more_threads);
   CASE(what_c_refuses_on_one_rank_fails_on_all);

@@ -52,8 +52,8 @@ def saved(module, name="net.pt"):
     return name
 
 
-def load(module):
-    return ferrule.load(saved(module), comm=WORLD, engine="torch")
+def load(module, engine="torch"):
+    return ferrule.load(saved(module), comm=WORLD, engine=engine)
 
 
 def own_parts(batches):
@@ -80,6 +80,29 @@ def check_unequal_and_empty_batches_give_the_joined_result():
     assert trains_like_one_rank(perceptron()) == "split"
     total = functools.partial(functional.l1_loss, reduction="sum")
     assert trains_like_one_rank(perceptron(), BATCHES, total, loss="l1", reduction="sum") == "split"
+
+
+def check_all_ranks_step_natively_unless_the_rows_mix():
+    hidden = perceptron(training.Centred())
+    nn.init.zeros_(hidden[-1].weight)
+    for module, engine in ((perceptron(), "native"), (hidden, "torch")):
+        model = load(module, "auto")
+        trainer = ferrule.Trainer(model, comm=WORLD, optimizer="sgd", learning_rate=0.05)
+        losses, trained = train_in_torch(module, BATCHES, torch.optim.SGD, lr=0.05)
+        assert_close([trainer.step(x, y) for x, y in own_parts(BATCHES)], losses)
+        assert (trainer.engine, trainer.get("joins_batches")) == (engine, engine == "torch")
+        assert_predicts_like(model, trained), assert_identical(model(PROBE))
+
+
+def check_gradients_add_up_whichever_engine_each_rank_found_them_on():
+    model = load(perceptron(), "torch" if RANK == 1 else "auto")
+    trainer = ferrule.Trainer(model, comm=WORLD, optimizer="sgd", learning_rate=0.05)
+    x, y = BATCHES[0]
+    trainer.backward(x[RANK::4], y[RANK::4])
+    trainer.update()
+    dot = lambda found, weight: (found * weight).sum()  # noqa: E731
+    _, trained = train_in_torch(perceptron(), BATCHES[:1], torch.optim.SGD, dot, lr=0.05)
+    assert_predicts_like(model, trained)
 
 
 def check_ignored_labels_do_not_count():
@@ -151,7 +174,7 @@ def check_a_fault_on_one_rank_is_an_error_on_all_and_changes_nothing():
             assert Path("before").read_bytes() == Path("after").read_bytes()
             trainer.step(x, y)
     trainer.set("learning_rate", 1 + (RANK == 3))
-    with refused("rank 3: it came with step 3 .learning_rate=2"):
+    with refused("rank 3: it came with step .*learning_rate=2"):
         trainer.step(x, y)
 
 

@@ -1,20 +1,15 @@
 """Compiled MPI programs on two ranks, and what happens with the wrong MPI or none."""
 
-import ctypes
 import os
 import re
-import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from torch import nn
 
-import ferrule
 from ferrule._cli import main
 from ferrule._host.launcher import local_rank
 from ferrule._host.toolchain import find_compiler
-from ferrule._parallel import library
 from support.mpi import has_fortran_modules, mpi_flags, mpirun
 from support.programs import ROOT, cases_in, run
 from support.training import save
@@ -65,18 +60,9 @@ def other_mpi(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("abi", ["openmpi", "mpich"])
-def test_another_mpi_library_than_the_hosts_is_an_error(build, other_mpi, abi):
-    message = build(HERE / "other_mpi.c", other_mpi).run(env={"MPI4PY_MPIABI": abi}).stdout
-    assert re.search(r"uses the MPI library \S*libother.so, but mpi4py .*libmpi", message)
-    assert "--no-binary mpi4py" in message
-
-
-def test_without_mpi4py_the_error_says_how_to_install_it(other_mpi, monkeypatch):
-    monkeypatch.setitem(sys.modules, "mpi4py", None)
-    monkeypatch.setattr(library, "_host_library", lambda: ctypes.CDLL(other_mpi))
-    with pytest.raises(ferrule.Error, match="pip install mpi4py"):
-        ferrule.all_reduce(np.ones(1), "sum", 0)
+def test_an_mpi_of_another_interface_is_an_error(build, other_mpi):
+    message = build(HERE / "other_mpi.c", other_mpi).run().stdout
+    assert "neither Open MPI's interface nor MPICH's" in message
 
 
 @pytest.mark.parametrize(

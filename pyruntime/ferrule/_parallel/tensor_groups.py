@@ -8,8 +8,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import datetime
-import functools
-import itertools
 import os
 import socket
 import tempfile
@@ -19,7 +17,6 @@ import torch
 import torch.distributed as dist
 
 from ferrule._base.errors import Error, Status
-from ferrule._parallel.library import require_mpi
 from ferrule._torch import modules
 
 if TYPE_CHECKING:
@@ -29,20 +26,10 @@ _TIMEOUT = datetime.timedelta(minutes=10)
 _CALL = "the set-up of a process group"
 
 _groups: dict[tuple[int, str], TensorGroup] = {}
-_serials = itertools.count(1)
 
 
-@functools.lru_cache(maxsize=None)
-def _serial_key() -> int:
-    """Its first use also arranges for the groups' end."""
-    mpi = require_mpi()
-    # MPI_Finalize starts by deleting the attributes of COMM_SELF. A Python host may end first.
-    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=_shut_down, nopython=True), 1)
-    atexit.register(_shut_down)
-    return mpi.Comm.Create_keyval(nopython=True)
-
-
-def _shut_down(*attribute: Any) -> None:
+@atexit.register  # A Python host may end before MPI does.
+def shut_down() -> None:
     """While all ranks are still there, and in the same order on each, or NCCL may hang at exit."""
     while _groups:
         with contextlib.suppress(Exception):  # That would abort the host's MPI_Finalize.
@@ -50,11 +37,8 @@ def _shut_down(*attribute: Any) -> None:
 
 
 def group_for(ranks: Communicator, device: torch.device) -> TensorGroup:
-    """Collective the first time. MPI reuses handles, so a communicator is known by an attribute."""
-    serial = ranks.comm.Get_attr(_serial_key())
-    if serial is None:
-        serial = next(_serials)
-        ranks.comm.Set_attr(_serial_key(), serial)
+    """Collective the first time."""
+    serial = ranks.serial()
     if (serial, device.type) not in _groups:
         _groups[serial, device.type] = TensorGroup(ranks, device)
     return _groups[serial, device.type]

@@ -11,7 +11,6 @@ from ferrule._host import imports
 from ferrule._model import slots
 from ferrule._parallel.communicator import Ballot, Communicator, Ranks
 from ferrule._runtime.bridge import Arrays, entry, peers
-from ferrule._runtime.collectives import failure_from
 from ferrule._runtime.derivatives import differentiate
 from ferrule._training.settings import Settings
 from ferrule._values import places
@@ -35,20 +34,22 @@ def model_describe_training(model: ModelPeer) -> bytes:
 
 
 @entry
-def trainer_create(address: Any, model_address: Any, packed: bytes, comm: Any) -> None:
+def trainer_create(address: Any, model_address: Any, packed: bytes, comm: Any, late: int) -> None:
+    """A rank makes a `late` one by itself, for a trainer that has started natively."""
     model: ModelPeer = peers[model_address]
-    ranks = Communicator(ffi.cast("int32_t *", comm)[0], private=True) if comm else Ranks()
-    try:
-        with ranks.together("the start of a trainer") as ballot:
-            settings = Settings(slots.unpack(packed))
-            ballot.call += f" with {settings}"
-            trainable = model.engine.trainable()
-            with imports.undisturbed():
-                from ferrule._training.trainer import Trainer
-        peers[address] = Trainer(model, trainable, settings, ranks)
-    except BaseException:
-        ranks.close()
-        raise
+    ranks = Communicator(ffi.cast("int32_t *", comm)[0]) if comm else Ranks()
+    starters = Ranks() if late else ranks
+    with starters.together("the start of a trainer"):
+        settings = Settings(slots.unpack(packed))
+        trainable = model.engine.trainable()
+        with imports.undisturbed():
+            from ferrule._training.trainer import Trainer
+    peers[address] = Trainer(model, trainable, settings, ranks, starters)
+
+
+@entry
+def trainer_take_unshared(trainer: Trainer, gradients: bytes) -> None:
+    trainer.take_unshared(slots.unpack(gradients))
 
 
 @entry
@@ -95,11 +96,6 @@ def _first_not_finite(inputs: Inputs, targets: Inputs) -> str:
         for number, (_, value) in enumerate(values, 1)
     )
     return next(filter(None, found), "")
-
-
-@entry
-def trainer_agree(trainer: Trainer, status: int, message: str) -> None:
-    trainer.ranks.agree(Ballot("ferrule_trainer_agree"), failure_from(status, message))
 
 
 @entry

@@ -17,7 +17,7 @@ from ferrule._engines.attributes import copy_state
 from ferrule._parallel.communicator import Communicator
 from ferrule._training import batches
 from ferrule._training.objective import Objective
-from ferrule._training.updater import Gradients
+from ferrule._training.updater import Gradients, summed
 from ferrule._values.arrays import Value, is_real, to_numpy
 from ferrule._values.flat import Inputs
 from ferrule._values.random_streams import RandomStream
@@ -58,8 +58,12 @@ class DataParallel:
         targets: batches.Targets,
         before: dict[str, Any],
         scale: float,
+        unshared: Gradients,
     ) -> tuple[float, Gradients]:
-        """As `Objective.differentiate`. All ranks return the same, or all raise."""
+        """As `Objective.differentiate`. All ranks return the same, or all raise.
+
+        The gradients include each rank's `unshared` ones, if it has any.
+        """
         ranks, objective = self._ranks, self._objective
         coupling = self.coupling
         with ranks.together(
@@ -94,6 +98,8 @@ class DataParallel:
             if not is_empty:
                 arguments = inputs, targets, before, scale, shares, random
                 value, gradients = objective.differentiate(*arguments)
+            if unshared:
+                gradients = summed(objective.learner.weights, unshared, gradients)
         self.coupling = coupling
         if objective.learner.has_state or (coupling and objective.may_draw):
             state = objective.get_state("cpu") if ranks.rank == first else None

@@ -29,8 +29,14 @@ _START = "the start of a trainer"
 
 class Trainer:
     def __init__(
-        self, model: ModelPeer, trainable: Trainable, settings: Settings, ranks: Ranks
+        self,
+        model: ModelPeer,
+        trainable: Trainable,
+        settings: Settings,
+        ranks: Ranks,
+        starters: Ranks,
     ) -> None:
+        """`starters` are those that make this call together: all the ranks, or this one."""
         self.model, self.name, self.ranks = model, model.name, ranks
         self._parallel: DataParallel | None = None
         self._layout: Layout = []
@@ -38,13 +44,13 @@ class Trainer:
         self._unshared: Gradients = []
         loss_source = None
         if not settings.losses:
-            with ranks.together(_START):
+            with starters.together(_START):
                 if ranks.rank == 0:
                     check_loss_file(settings.get("loss"))
             loss_source = ranks.read_file(settings.get("loss"))
         with model.changing():
             # Making an optimiser imports much of torch.
-            with ranks.together(_START) as ballot, imports.undisturbed():
+            with starters.together(_START) as ballot, imports.undisturbed():
                 learner = Learner(trainable, settings.get("parameters"))
                 if not learner.weights:
                     raise Error(
@@ -58,12 +64,12 @@ class Trainer:
                     loss = ScriptLoss(loss_source, learner.device, settings, reverse)
                 self._objective = Objective(learner, loss, settings.get("seed", 0))
                 self._updater = Updater(learner.weights, settings)
-                if isinstance(ranks, Communicator) and ranks.size > 1:
+                if isinstance(ranks, Communicator):
                     batching = settings.get("batching")
                     self._parallel = DataParallel(ranks, self._objective, batching)
                     ballot.call = _describe_model(learner)
-            if isinstance(ranks, Communicator) and ranks.size > 1:
-                self._copy_first_rank(ranks)
+            if isinstance(starters, Communicator):
+                self._copy_first_rank(starters)
 
     def _copy_first_rank(self, ranks: Communicator) -> None:
         learner = self._objective.learner
@@ -83,7 +89,7 @@ class Trainer:
             try:
                 if self._parallel:
                     call = f"step {updater.steps + 1} ({updater.settings})"
-                    arguments = call, inputs, targets, before, scale
+                    arguments = call, inputs, targets, before, scale, self._unshared
                     loss, gradients = self._parallel.differentiate(*arguments)
                 else:
                     objective.learner.check_current()
@@ -94,6 +100,7 @@ class Trainer:
                         raise batches.no_samples()
                     loss, gradients = objective.differentiate(inputs, targets, before, scale)
                 updater.take(gradients)
+                self._unshared = []
             except BaseException:
                 objective.set_state(before)
                 raise
@@ -117,11 +124,19 @@ class Trainer:
     def add(self, gradients: Gradients, inputs: Inputs) -> None:
         gradients = [g if g is None else g.to_dense().contiguous() for g in gradients]
         if self._parallel:
-            names = self._objective.learner.weights
-            self._unshared = summed(names, self._unshared or [None] * len(names), gradients)
+            self._keep(gradients)
         else:
             self._updater.add(gradients, is_due=False)
         self._layout = layout_of(inputs)
+
+    def _keep(self, gradients: Gradients) -> None:
+        names = self._objective.learner.weights
+        self._unshared = summed(names, self._unshared or [None] * len(names), gradients)
+
+    def take_unshared(self, flat: native_progress.Arrays) -> None:
+        """The gradients from this rank's native calls of `backward`, each on one axis."""
+        weights = self._objective.learner.weights.items()
+        self._keep([torch.tensor(flat[k]).view(w.shape) if k in flat else None for k, w in weights])
 
     def _gather(self, call: str, is_due: bool) -> None:
         """Sums what `backward` has found on each rank."""
@@ -194,9 +209,6 @@ class Trainer:
 
     def take_settings(self, settings: Settings) -> None:
         self._updater.settings = settings
-
-    def close(self) -> None:
-        self.ranks.close()
 
 
 def _describe_model(learner: Learner) -> str:

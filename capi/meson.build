@@ -32,6 +32,7 @@ ranks_sources = files('ranks/arrays.c', 'ranks/ballot.c', 'ranks/mpi.c')
 model_sources = files(
   'model/bundle.c',
   'model/cache.c',
+  'model/derivative_call.c',
   'model/dispatch.c',
   'model/files.c',
   'model/loans.c',
@@ -58,7 +59,6 @@ api_sources = files(
   'api/calls.c',
   'api/capture.c',
   'api/collectives.c',
-  'api/derivative_call.c',
   'api/derivatives.c',
   'api/deferred.c',
   'api/devices.c',

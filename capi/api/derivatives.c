@@ -6,6 +6,7 @@
 #include "capture.h"
 #include "derivatives.h"
 #include "dict.h"
+#include "for_python.h"
 #include "python/runtime.h"
 #include "routes.h"
 

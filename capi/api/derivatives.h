@@ -1,7 +1,7 @@
 /* Derivatives, for the other calls of this folder. */
 #pragma once
 
-#include "derivative_call.h"
+#include "model/derivative_call.h"
 #include "model/dispatch.h"
 
 /* The whole of a call for derivatives, between begin and end. */

@@ -7,20 +7,6 @@
 
 #pragma GCC visibility push(default)
 
-enum { FERRULE_INTERNAL_GRADIENT, FERRULE_INTERNAL_TANGENT, FERRULE_INTERNAL_JACOBIAN };
-
-/* What one array of a call for derivatives stands for. An index that does not apply is -1. */
-typedef struct {
-  int32_t input, result;
-  /* For a Jacobian: the leading axes that count its rows, and whether the others are merged. */
-  int32_t row_axes, is_matrix;
-} ferrule_internal_match;
-
-/* Fills in the matches of a call for derivatives, and checks its arrays. `results` has the key,
- * dtype and shape of each of the model's results, in the model's axis order. */
-ferrule_status ferrule_internal_match_results(void *call, const ferrule_array *results,
-                                              int32_t result_count);
-
 /* Fills `results` with tensors of the kinds and shapes that `forward` would give, whose values mean
  * nothing. The model does not change. */
 ferrule_status ferrule_internal_model_preview(ferrule_model model, const ferrule_array *inputs,

@@ -5,6 +5,7 @@
 
 #include "base/array.h"
 #include "derivatives.h"
+#include "for_python.h"
 #include "native/fpguard.h"
 
 typedef struct {

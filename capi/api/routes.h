@@ -12,7 +12,7 @@
  * Its inputs are the model's, and then the seeds. An input that is never read gets no line. */
 #pragma once
 
-#include "derivative_call.h"
+#include "model/derivative_call.h"
 
 /* How calls whose arrays have the same keys, dtypes and ranks go to a plan. */
 typedef struct route route;

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/options.h"
 #include "capture.h"
-#include "derivative_call.h"
+#include "model/derivative_call.h"
 #include "native/fpguard.h"
 #include "python/runtime.h"
 #include "training/settings.h"

@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-
 /* Huge pages let the prefetchers run through large arrays without stopping every 4 KB. */
 void *allocate_aligned(size_t size) {
   enum { HUGE_PAGE = 2 << 20 };

@@ -74,4 +74,20 @@ const unsigned *ferrule_internal_kind_changes(void);
  * there is no cache. */
 int64_t ferrule_internal_cache_entry(const char *key, char *path, size_t room);
 
+/* ---- A call for derivatives: see derivative_call.h ---- */
+
+enum { FERRULE_INTERNAL_GRADIENT, FERRULE_INTERNAL_TANGENT, FERRULE_INTERNAL_JACOBIAN };
+
+/* What one array of a call for derivatives stands for. An index that does not apply is -1. */
+typedef struct {
+  int32_t input, result;
+  /* For a Jacobian: the leading axes that count its rows, and whether the others are merged. */
+  int32_t row_axes, is_matrix;
+} ferrule_internal_match;
+
+/* Fills in the matches of a call for derivatives, and checks its arrays. `results` has the key,
+ * dtype and shape of each of the model's results, in the model's axis order. */
+ferrule_status ferrule_internal_match_results(void *call, const ferrule_array *results,
+                                              int32_t result_count);
+
 #pragma GCC visibility pop

@@ -12,12 +12,12 @@
 #include <ucontext.h>
 
 #include "base/error.h"
+#include "base/mpi_state.h"
 #include "base/openmp.h"
 #include "base/writing.h"
 #include "bridge.h"
 #include "host/for_python.h"
 #include "host/stream_locale.h"
-#include "ranks/mpi.h"
 
 enum { ENOUGH_STACK = 1 << 20, SPARE_STACK = 16 << 20, STACK_FENCE = 1 << 16 };
 

@@ -10,6 +10,7 @@
 
 #include "base/array.h"
 #include "base/error.h"
+#include "base/mpi_state.h"
 #include "native/fpguard.h"
 #include "python/runtime.h"
 
@@ -67,16 +68,6 @@ static handle value_of(constant of) {
   return mpi.is_open_mpi ? (handle)symbol(of.in_open_mpi) : of.in_mpich;
 }
 
-static bool is_true(void *library, const char *question) {
-  int (*ask)(int *) = dlsym(library, question), answer = 0;
-  return ask && ask(&answer) == 0 && answer;
-}
-
-bool is_main_thread_of_mpi(void) {
-  return is_true(RTLD_DEFAULT, "MPI_Initialized") && !is_true(RTLD_DEFAULT, "MPI_Finalized") &&
-         is_true(RTLD_DEFAULT, "MPI_Is_thread_main");
-}
-
 /* A plugin, or a Python host, may have opened MPI without making its symbols global. */
 static void *find_private_library(void) {
   FILE *maps = fopen("/proc/self/maps", "re");
@@ -88,7 +79,7 @@ static void *find_private_library(void) {
     const char *path = strchr(line, '/');
     if (!path || strncmp(strrchr(path, '/'), "/libmpi", strlen("/libmpi")) != 0) continue;
     void *library = dlopen(path, RTLD_NOLOAD | RTLD_LAZY);
-    if (library && is_true(library, "MPI_Initialized")) found = library;
+    if (library && mpi_says(library, "MPI_Initialized")) found = library;
     if (library && !found) dlclose(library);
   }
   free(line);
@@ -98,7 +89,7 @@ static void *find_private_library(void) {
 
 static ferrule_status bind_library(void) {
   mpi.library = RTLD_DEFAULT;
-  if (!is_true(RTLD_DEFAULT, "MPI_Initialized") && !(mpi.library = find_private_library())) {
+  if (!mpi_says(RTLD_DEFAULT, "MPI_Initialized") && !(mpi.library = find_private_library())) {
     return fail(FERRULE_ERROR_RUNTIME,
                 "a communicator was passed, but MPI has not been initialised in this process, and "
                 "Ferrule never does that. Call MPI_Init first, in a program that links MPI as a "

@@ -7,9 +7,6 @@
 
 typedef ferrule_internal_ranks ranks;
 
-/* Whether MPI is running, and this thread started it. */
-bool is_main_thread_of_mpi(void);
-
 /* Gives them a communicator of their own, which outlives the host's. It is collective. */
 ferrule_status ranks_duplicate(ranks *self);
 void ranks_free(ranks self);

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/derivative_call.h"
 #include "base/array.h"
+#include "model/derivative_call.h"
 #include "settings.h"
 
 enum { SCALE, IS_MEAN, DELTA, SMOOTHING, FACTORS };

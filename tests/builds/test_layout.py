@@ -14,8 +14,10 @@ C_LEVELS = {
     "host": 2,
     "native": 3,
     "python": 4,
+    "ranks": 5,
     "model": 5,
-    "api": 6,
+    "training": 6,
+    "api": 7,
     "cp2k": 1,
 }
 FORTRAN_LEVELS = {"include": 0, "core": 1, "ferrule": 2, "torch_api": 2, "ftorch": 2}

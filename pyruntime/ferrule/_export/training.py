@@ -33,7 +33,7 @@ def training_plans(
 ) -> tuple[list[tuple[str, Plan]], bytes]:
     """For the given calls and those with one batch axis; and the description of the parameters."""
     with imports.undisturbed():
-        from ferrule._training.description import OBSTACLE, describe
+        from ferrule._model.description import OBSTACLE, describe
     description = describe(model)
     if OBSTACLE in description or not description:
         has_any = OBSTACLE in description

@@ -20,8 +20,8 @@ from ferrule._values.flat import Inputs, Results, select
 from ferrule.capi import ffi, lib
 
 if TYPE_CHECKING:
+    from ferrule._model.learner import Learner
     from ferrule._model.peer import ModelPeer
-    from ferrule._training.learner import Learner
 
 _ENTRIES = ffi.typeof("ferrule_internal_entry *")
 
@@ -35,7 +35,7 @@ def _learner_of(model: ModelPeer, trains: bool = False) -> Iterator[Learner]:
             if model.learner is None:
                 trainable = model.engine.trainable()
                 with imports.undisturbed():
-                    from ferrule._training.learner import Learner
+                    from ferrule._model.learner import Learner
                 model.learner = Learner(trainable, None)
             model.learner.check_current()
             model.learner.track_weights()

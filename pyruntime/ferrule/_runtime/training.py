@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 def model_describe_training(model: ModelPeer) -> bytes:
     model.engine.trainable()  # Before torch is imported for a model that has no use for it.
     with model.turn, imports.undisturbed():
-        from ferrule._training.description import describe
+        from ferrule._model.description import describe
 
         model.verdicts.prepare_to_learn()
         return slots.pack(describe(model))

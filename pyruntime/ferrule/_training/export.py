@@ -18,9 +18,9 @@ from ferrule._export.derivatives import Wanted
 from ferrule._export.programs import serialise_program, to_program
 from ferrule._export.scripting import from_program, to_archive
 from ferrule._host import imports
+from ferrule._model.learner import Learner
 from ferrule._torch import jit
 from ferrule._torch.script_archive import read_module
-from ferrule._training.learner import Learner
 from ferrule._values.arrays import dtype_name, is_real
 from ferrule._values.flat import Inputs
 from ferrule.popef._conventions import Facts

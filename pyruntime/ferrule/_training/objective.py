@@ -9,8 +9,8 @@ from typing import Any, Callable, Iterator, Sequence
 import torch
 
 from ferrule._base.errors import Error, Status
+from ferrule._model.learner import Learner
 from ferrule._training.batches import Targets
-from ferrule._training.learner import Learner
 from ferrule._training.losses import Loss
 from ferrule._training.updater import UNCHANGED, Gradients
 from ferrule._values.flat import Inputs, Results

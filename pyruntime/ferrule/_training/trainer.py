@@ -10,10 +10,10 @@ import torch
 from ferrule._base.errors import Error, Status, listing
 from ferrule._engines import Trainable
 from ferrule._host import imports
+from ferrule._model.learner import Learner
 from ferrule._parallel.communicator import Communicator, Ranks
 from ferrule._training import batches, checkpoint, native_progress
 from ferrule._training.export import Layout, export, layout_of
-from ferrule._training.learner import Learner
 from ferrule._training.losses import BuiltInLoss, Loss, ScriptLoss, check_loss_file
 from ferrule._training.objective import Objective
 from ferrule._training.parallel import DataParallel, for_transport

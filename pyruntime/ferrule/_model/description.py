@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from ferrule._model import slots
+from ferrule._model.learner import Learner
 from ferrule._model.loaded import LoadedModel
 from ferrule._native import NotLowerable
 from ferrule._native.training.gradients import CHANGES_STATE, DRAWS
-from ferrule._training.learner import Learner
 from ferrule._values.arrays import dtype_code
 
 OBSTACLE = "ferrule.obstacle"

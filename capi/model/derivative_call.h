@@ -1,8 +1,8 @@
 /* A call of gradient, tangent or jacobian: which input or result each of its arrays stands for. */
 #pragma once
 
+#include "dispatch.h"
 #include "for_python.h"
-#include "model/dispatch.h"
 
 typedef struct {
   int32_t kind; /* FERRULE_INTERNAL_GRADIENT and so on */

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from weakref import WeakSet
+
 from ferrule._native.builders import eigen, matrices, products, shapes
 from ferrule._native.builders.elementwise import equal
 from ferrule._native.errors import NotLowerable
@@ -11,6 +13,8 @@ from ferrule._native.ir import primitives as p
 
 _SINGULAR = "the model solves with a singular matrix"
 _INDEFINITE = "the model takes the Cholesky factor of a matrix that is not positive definite"
+#: The results of `cholesky`, whose other triangle is zero whatever the inputs are.
+_factors: WeakSet[Node] = WeakSet()
 
 
 def _with_info(
@@ -96,7 +100,9 @@ def _cholesky_with_info(
     x: Node, context: Context, upper: bool = False, check_errors: bool = False
 ) -> tuple[Node, Narrow]:
     _leave_constants_to_torch(x)
-    return _with_info(matrices.cholesky(x, upper), context, check_errors, _INDEFINITE)
+    found = matrices.cholesky(x, upper)
+    _factors.add(found[0])
+    return _with_info(found, context, check_errors, _INDEFINITE)
 
 
 @rule("linalg_cholesky", "cholesky")
@@ -106,6 +112,9 @@ def _cholesky(x: Node, context: Context, upper: bool = False) -> Node:
 
 @rule("cholesky_solve")
 def _cholesky_solve(x: Node, input2: Node, upper: bool = False) -> Node:
+    if not input2.is_constant and input2 not in _factors:
+        # torch's derivative reads and fills the triangle that its result ignores.
+        raise NotLowerable("the factor of its cholesky_solve is no result of cholesky")
     lower = shapes.transpose(input2) if upper else input2
     return _solve_triangular(shapes.transpose(lower), _solve_triangular(lower, x, False), True)
 

@@ -130,7 +130,7 @@ def test_gradients_and_tangents_are_those_of_the_whole_mesh(load):
         ("x.index_reduce(0, ends[1], x[ends[0]], 'amax')", "another way than a sum"),
         ("x.index_add(0, ends[0], x[ends[0]])", "is no index"),
         (f"{SUMMED} + torch.randn_like(x)", "random numbers"),
-        (f"{SUMMED} + torch.linalg.eigvalsh(x.t() @ x)", "eig"),
+        (f"{SUMMED} + torch.linalg.qr(x.t() @ x)[1][0]", "qr"),
     ],
 )
 def test_what_one_rank_cannot_know_is_refused_and_never_runs_in_torch(load, code, reason):

@@ -19,7 +19,7 @@ class Flip(nn.Module):
     """`unique` keeps it on the torch engine."""
 
     def forward(self, x):
-        return x.flip(0) if torch.unique(x.eq(x)).numel() > 0 else x
+        return x.flip(0) if torch._unique2(x.eq(x))[0].numel() > 0 else x
 
 
 class Swap(nn.Module):

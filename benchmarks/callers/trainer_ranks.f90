@@ -26,8 +26,8 @@ program trainer_ranks
   call random_number(x)
   call random_number(truth)
   part = size(x, 2)/ranks
-  call nets(1)%load(path, engine="torch", comm=comm)
-  call nets(2)%load(path, engine="torch", comm=comm)
+  call nets(1)%load(path, comm=comm)
+  call nets(2)%load(path, comm=comm)
   call alone%create(nets(1), optimizer="adam", loss="mse")
   call together%create(nets(2), optimizer="adam", loss="mse", comm=comm)
 

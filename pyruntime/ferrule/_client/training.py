@@ -12,7 +12,7 @@ import numpy as np
 from ferrule._base.errors import Error, Status, as_error, check
 from ferrule._client.derivatives import Arguments
 from ferrule._client.model import Model
-from ferrule._client.values import as_array, c_string, comm_handle, spread
+from ferrule._client.values import as_array, c_string, comm_handle, read_text, spread
 from ferrule._values import arrays
 from ferrule.capi import ffi, lib
 
@@ -119,9 +119,8 @@ class Trainer:
         check(lib.ferrule_trainer_update(self._handle[0]))
 
     def _info(self, key: str) -> str:
-        found = ffi.new("char **")
-        check(lib.ferrule_trainer_info(self._handle[0], key.encode(), found, ffi.NULL))
-        return arrays.text(found[0])
+        text = read_text(lib.ferrule_trainer_info, self._handle[0], key.encode())
+        return text.decode(errors="surrogateescape")
 
     @property
     def engine(self) -> str:

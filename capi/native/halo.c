@@ -1,8 +1,11 @@
 #include "halo.h"
 
+#include <math.h>
+
 #include "workspace.h"
 
 enum { PRESENT, FAILED, FIRST_BIT, BITS = 30, FLAGS = FIRST_BIT + BITS };
+enum { DIGIT_BITS = 4, DIGITS = 1 << DIGIT_BITS, COLUMNS_AT_ONCE = 64 };
 
 static const char host_failed[] = "the halo's exchange returned a failure. Look in that routine.";
 
@@ -32,17 +35,61 @@ static const char *meet(halo_call *call, bool has_failed, uint64_t purpose) {
   return NULL;
 }
 
+/* Turns the bits of a real into an integer in the same order, with NaN as the largest. */
+static uint64_t key_of(double value) {
+  uint64_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return isnan(value) ? UINT64_MAX : bits >> 63 ? ~bits : bits | UINT64_C(1) << 63;
+}
+
+static double value_of(uint64_t key) {
+  const uint64_t bits = key >> 63 ? key ^ UINT64_C(1) << 63 : ~key;
+  double value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+/* Finds the largest keys a digit at a time. Each rank whose key agrees with the digits so far
+ * votes for its next one. */
+static bool find_largest(const halo_call *call, double *values, int64_t count) {
+  uint64_t largest[COLUMNS_AT_ONCE] = {0};
+  for (int shift = 64 - DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
+    double votes[COLUMNS_AT_ONCE][DIGITS] = {{0}};
+    for (int64_t i = 0; i < count; i++) {
+      const uint64_t digit = (key_of(values[i]) ^ largest[i]) >> shift;
+      if (digit < DIGITS) votes[i][digit] = 1;
+    }
+    if (!call_host(call, FERRULE_EXCHANGE_SUM, (double *)votes, count * DIGITS)) return false;
+    for (int64_t i = 0; i < count; i++) {
+      uint64_t digit = DIGITS - 1;
+      while (digit && !votes[i][digit]) digit--;
+      largest[i] |= digit << shift;
+    }
+  }
+  for (int64_t i = 0; i < count; i++) values[i] = value_of(largest[i]);
+  return true;
+}
+
+static bool find_all_largest(const halo_call *call, double *values, int64_t width) {
+  for (int64_t first = 0; first < width; first += COLUMNS_AT_ONCE) {
+    const int64_t count = width - first < COLUMNS_AT_ONCE ? width - first : COLUMNS_AT_ONCE;
+    if (!find_largest(call, values + first, count)) return false;
+  }
+  return true;
+}
+
 const char *halo_exchange(halo_call *call, int32_t way, double *rows, int64_t count, int64_t own,
                           int64_t width, int64_t number) {
   if (!call) return "a halo needs an exchange. Make a split call.";
   if (!call->host) return NULL;
-  if (way != FERRULE_EXCHANGE_SUM &&
+  if (way < FERRULE_EXCHANGE_SUM &&
       (own != call->host->own_count || count - own != call->host->halo_count)) {
     return "the halo's own_count is not the number of nodes in the inputs. Pass the rank's own "
            "nodes alone.";
   }
-  const char *failure = meet(call, false, ((uint64_t)width << 10 ^ number) << 2 | (way + 1));
+  const char *failure = meet(call, false, ((uint64_t)width << 10 ^ number) << 3 | (way + 1));
   if (failure || !width) return failure;
+  if (way == HALO_LARGEST) return find_all_largest(call, rows, width) ? NULL : host_failed;
   if (way == FERRULE_EXCHANGE_FORWARD) {
     memset(rows + own * width, 0, (count - own) * width * sizeof *rows);
   }

@@ -17,6 +17,10 @@ static inline bool is_halo_key(const char *key) {
   return !strncmp(key, HALO_PREFIX, strlen(HALO_PREFIX));
 }
 
+/* After the ways of ferrule.h: the largest over the ranks of each value in one row. The host sees
+ * only sums. */
+enum { HALO_LARGEST = FERRULE_EXCHANGE_SUM + 1 };
+
 typedef struct {
   const ferrule_halo *host; /* NULL for a trial, whose rank is alone */
   bool is_over;             /* the other ranks expect nothing more of this one */

@@ -7,6 +7,7 @@
 #include "base/array.h"
 #include "forest.h"
 #include "format.h"
+#include "halo.h"
 #include "indexing.h"
 #include "patches.h"
 #include "rows/region.h"
@@ -572,8 +573,8 @@ static bool prepare_exchange(step_draft *draft) {
   NEW_JOB(exchange_job, job);
   *job = (exchange_job){rows, parameters[0], parameters[1], parameters[2]};
   return has_adjacent_last_axis(rows) && (count < 2 || rows->strides[0] == row_bytes) &&
-         job->way >= 0 && job->way <= FERRULE_EXCHANGE_SUM &&
-         (job->way != FERRULE_EXCHANGE_SUM || count == 1) && finish(draft, NULL, 1, 0, 0);
+         job->way >= 0 && job->way <= HALO_LARGEST &&
+         (job->way < FERRULE_EXCHANGE_SUM || count == 1) && finish(draft, NULL, 1, 0, 0);
 }
 
 bool prepare_step(step_draft *draft) {

@@ -213,7 +213,7 @@ static tensor_fit match_stage(tensor_call *call, const stage *stage, const int64
 }
 
 static ferrule_status measure(const tensor_call *call, const stage *stage, int64_t *value) {
-  step_runner runner = {.stage = stage, .wanted = UINT64_MAX, .threads = 1};
+  step_runner runner = {.stage = stage, .wanted = UINT64_MAX, .threads = 1, .halo = call->halo};
   bound_stage *bound;
   TRY(stage_bind(stage, call->sizes, &bound));
   const view *result = &bound->ports[stage->header.inputs + stage->header.slots];

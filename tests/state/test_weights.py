@@ -2,6 +2,7 @@
 
 import collections
 import random
+import re
 import types
 
 import numpy as np
@@ -10,8 +11,11 @@ import torch
 from torch import nn
 
 import ferrule
+from ferrule._base.errors import Status
 from ferrule._base.source import Source
 from ferrule._values import storage
+from ferrule._values.arrays import descriptor
+from ferrule.capi import lib
 from support.states import assign_parameter, saved
 
 X = np.arange(8, dtype="float32").reshape(4, 2) / 4
@@ -134,6 +138,61 @@ def test_a_refused_call_and_a_reset_undo_whatever_a_python_module_changes(kind):
     assert model(ONE) == 1
 
 
+OUTSIDE = """
+import numpy as np
+total, past, field, table = 0, [], np.zeros(10**5), np.ones(10**5)
+alias = past
+
+def in_global(x):
+    global total
+    total = total + x
+    return total
+
+def in_list(x):
+    past.append(x)
+    return sum(alias)
+
+def in_large_array(x):
+    field[:] += x * table
+    return field[:1]
+
+def in_closure():
+    held = 0
+    def add(x):
+        nonlocal held
+        held = held + x
+        return held
+    return add
+
+class in_object:
+    def __init__(self):
+        self.total = 0
+    def predict(self, x):
+        self.total = self.total + x
+        return self.total
+
+def in_class_of_module():
+    import torch
+    class Module(torch.nn.Module):
+        total = 0
+        def forward(self, x):
+            type(self).total = self.total + x
+            return self.total
+    return Module()
+"""
+
+
+@pytest.mark.parametrize("name", re.findall(r"^(?:def|class) (in_\w+)", OUTSIDE, re.M))
+def test_a_refused_call_is_undone_wherever_python_code_keeps_state(name, tmp_path):
+    (tmp_path / "outside.py").write_text(OUTSIDE)
+    model = ferrule.load(f"python:{tmp_path / 'outside.py'}:{name}")
+    too_long = descriptor(np.zeros(2, "float32"))
+    for expected in (1, 2, 3, 4):
+        status = lib.ferrule_model_forward(model._handle[0], descriptor(ONE), 1, too_long, 1)
+        assert status == Status.SHAPE
+        assert model(ONE) == expected
+
+
 @pytest.mark.parametrize("kind", [Summing, ThroughData, Rebinding])
 def test_a_python_module_that_updates_a_parameter_restarts(kind, tmp_path):
     model, restarted = load(kind), load(kind)
@@ -194,13 +253,25 @@ class Windowed(nn.Module):
         return seen
 
 
+class WindowsInList(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.field, self.windows = torch.arange(4.0), [torch.zeros(2)]
+
+    def forward(self, x):
+        self.field.add_(x)
+        seen = self.windows[0].sum()
+        self.windows = [self.field[1:3]]
+        return seen
+
+
+@pytest.mark.parametrize("kind", [Windowed, WindowsInList])
 @pytest.mark.parametrize("how", ["auto", "torch", "python"])
-def test_a_view_of_another_attribute_restarts(how, tmp_path):
-    path = (
-        f"python:{__file__}:Windowed" if how == "python" else saved(Windowed(), tmp_path / "m.pt")
-    )
+def test_a_view_of_another_attribute_restarts(how, kind, tmp_path):
+    python = f"python:{__file__}:{kind.__name__}"
+    path = python if how == "python" else saved(kind(), tmp_path / "m.pt")
     model, restarted = (ferrule.load(path, engine=how.replace("python", "auto")) for _ in range(2))
-    plain = Windowed()
+    plain = kind()
     expected = [plain(torch.ones(1)).item() for _ in range(3)]
     first = model(ONE)
     model.save_state(tmp_path / "state")

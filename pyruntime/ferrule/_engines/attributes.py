@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, Collection, Iterable, Mapping, Protocol, Tuple
+from typing import Any, Callable, Collection, Iterable, Iterator, Mapping, Protocol, Tuple
 
 import numpy as np
 import torch
@@ -13,9 +13,9 @@ from ferrule._values.arrays import copy, to_torch
 
 
 class Owner(Protocol):
-    def getattr(self, name: str) -> Any: ...
+    def getattr(self, name: Any) -> Any: ...
 
-    def setattr(self, name: str, value: Any) -> None: ...
+    def setattr(self, name: Any, value: Any) -> None: ...
 
 
 #: An attribute's path from the top module, what holds it, and its name there.
@@ -135,9 +135,40 @@ def assign(
         owner.setattr(name, map_arrays(value, place))
 
 
+def _members(path: str, owner: Owner, name: Any) -> Iterator[Slot]:
+    """The slot itself, or one for each member of the containers that it holds."""
+    value = owner.getattr(name)
+    if not isinstance(value, (dict, list, tuple)):
+        yield path, owner, name
+        return
+    container = _Container(owner, name)
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield from _members(f"{path}[{key!r}]", container, key)
+
+
+class _Container:
+    """Owns the members of a list, a tuple or a dict. TorchScript gives copies of those."""
+
+    def __init__(self, owner: Owner, name: Any) -> None:
+        self._owner, self._name = owner, name
+
+    def getattr(self, name: Any) -> Any:
+        return self._owner.getattr(self._name)[name]
+
+    def setattr(self, name: Any, value: Any) -> None:
+        held = self._owner.getattr(self._name)
+        members = list(held) if isinstance(held, tuple) else held
+        members[name] = value
+        self._owner.setattr(self._name, tuple(members) if isinstance(held, tuple) else members)
+
+
+def _places(slots: Iterable[Slot]) -> dict[str, tuple[Owner, Any]]:
+    return {path: (owner, name) for slot in slots for path, owner, name in _members(*slot)}
+
+
 def find_views(slots: Iterable[Slot]) -> dict[str, Any]:
     """For each tensor that lies within another, that one's path and its own place there."""
-    held = {path: owner.getattr(name) for path, owner, name in slots}
+    held = {path: owner.getattr(name) for path, (owner, name) in _places(slots).items()}
     tensors = [(k, x) for k, x in held.items() if isinstance(x, torch.Tensor) and is_plain(x)]
     bases: dict[int, tuple[str, torch.Tensor]] = {}
     views = {}
@@ -152,7 +183,7 @@ def find_views(slots: Iterable[Slot]) -> dict[str, Any]:
 
 def make_views(slots: Collection[Slot], views: Mapping[str, Any]) -> None:
     """Copies of a state have lost them. `views` is from `find_views`."""
-    places, present = {path: (owner, name) for path, owner, name in slots}, find_views(slots)
+    places, present = _places(slots), find_views(slots)
     for path, (base_path, shape, strides, start) in views.items():
         if present.get(path) != views[path]:
             (owner, name), (base_owner, base_name) = places[path], places[base_path]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import random
-from typing import Any, Collection, List, Sequence, Tuple
+from typing import Any, Collection, Sequence
 
 import numpy as np
 import torch
@@ -13,9 +13,9 @@ from ferrule._base.errors import Error, Status
 from ferrule._engines import Undo, attributes
 from ferrule._engines.attributes import Slot
 from ferrule._engines.function import PythonSignature, find_attribute, require_results
-from ferrule._engines.images import Image, image_of, is_unchanged
-from ferrule._engines.python_code import PythonCode, Variable
+from ferrule._engines.python_code import PythonCode
 from ferrule._engines.torch_base import Method, TorchEngine
+from ferrule._engines.variables import Copy, Snapshots, Variable
 from ferrule._torch import modules
 from ferrule._values.arrays import copy
 from ferrule._values.random_streams import NOISE_KEY, place_of_python
@@ -28,10 +28,11 @@ class EagerEngine(TorchEngine):
 
     def __init__(self, module: torch.nn.Module, device: str) -> None:
         super().__init__(module.eval(), device)
-        self._code = PythonCode(module)
+        self._code = PythonCode(module.modules())
         self._parameters = _Parameters(module, bool(self._code.names & _UNCOUNTED_WRITES))
-        self._first_objects = _images(self._objects())
-        self._first_variables = _images(self._code.variables)
+        self._first_objects = [Copy(each) for each in self._objects()]
+        self._first_variables = [Copy(each) for each in self._code.variables]
+        self._snapshots = Snapshots()
         self._first_paths = {path for path, _, _ in self._slots()}
 
     def find_method(self, name: str) -> Method:
@@ -62,7 +63,7 @@ class EagerEngine(TorchEngine):
     def _literals(self) -> list[Any] | None:
         if not self._code.constants:  # It is made of torch's layers alone.
             return None
-        return [*self._code.constants, *(scope[name] for scope, name in self._code.variables)]
+        return [*self._code.constants, *(each.get() for each in self._code.variables)]
 
     def _would_ignore_noise_key(self, method: str) -> bool:
         texts = (each for each in self._literals or () if isinstance(each, str))
@@ -94,20 +95,17 @@ class EagerEngine(TorchEngine):
 
     def snapshot(self, method: str) -> Undo:
         slots = self._slots()
-        put_back, objects = attributes.snapshot(slots), _images(self._objects())
+        put_back = attributes.snapshot(slots)
+        put_back_others = self._snapshots.take([*self._objects(), *self._code.own_variables])
         self._parameters.keep()
 
         def undo() -> None:
             self._remove_new({path for path, _, _ in slots})
             put_back()
-            self._put_back_objects(objects)
+            put_back_others()
             self._parameters.put_back()
 
         return undo
-
-    def _put_back_objects(self, images: _Images) -> None:
-        for (scope, name), image in _changed(images):
-            scope[name] = image.thawed()
 
     def outdate(self, weights: bool) -> None:
         super().outdate(weights)
@@ -115,17 +113,21 @@ class EagerEngine(TorchEngine):
             self._parameters.forget()
 
     def checkpoint(self) -> dict[str, Any]:
-        changed = [each for each, _ in _changed(self._first_objects + self._first_variables)]
-        known = {(id(scope), name) for (scope, name), _ in self._first_objects}
-        changed += (x for x, _ in _images(self._objects()) if (id(x.scope), x.name) not in known)
+        firsts = self._first_objects + self._first_variables
+        changed = [first.variable for first in firsts if first.has_changed]
+        known = {first.variable.key for first in firsts}
+        changed += (x for x in self._objects() if x.key not in known and Copy(x).content)
         if changed:
             raise _cannot("saved", changed[0].name)
         return self.get_state()
 
     def reset_unsaved(self) -> None:
-        for variable, _ in _changed(self._first_variables):
-            raise _cannot("brought back", variable.name)
-        self._put_back_objects(self._first_objects)
+        for first in self._first_variables:
+            if first.has_changed:
+                raise _cannot("brought back", first.variable.name)
+        for first in self._first_objects:
+            if first.has_changed:
+                first.put_back()
 
     def detach_state(self) -> None:
         attributes.detach(self._slots())
@@ -148,16 +150,6 @@ class EagerEngine(TorchEngine):
 _GENERATORS: Any = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 #: torch does not count the writes that go through these.
 _UNCOUNTED_WRITES = {"data", "numpy"}
-
-_Images = List[Tuple[Variable, Image]]
-
-
-def _images(variables: list[Variable]) -> _Images:
-    return [(each, image) for each in variables if (image := image_of(each.scope[each.name]))]
-
-
-def _changed(images: _Images) -> _Images:
-    return [(x, image) for x, image in images if not is_unchanged(image, x.scope.get(x.name))]
 
 
 def _cannot(what: str, name: str) -> Error:

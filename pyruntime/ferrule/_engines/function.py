@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-import threading
 from typing import Any, Callable, Collection, Sequence
 
 import numpy as np
 
 from ferrule._base.errors import Error, Status, describe
-from ferrule._engines import Engine, only_forward
+from ferrule._engines import Engine, Undo, only_forward
 from ferrule._engines.declared import hidden_state
+from ferrule._engines.python_code import PythonCode
+from ferrule._engines.variables import Snapshots, Variable
 from ferrule._values.arrays import to_numpy
 from ferrule._values.binding import refuse_gradient
 from ferrule._values.flat import Inputs, Results, flatten
@@ -77,28 +78,37 @@ def find_attribute(owner: Any, key: str) -> Any:
 
 
 class FunctionEngine(Engine):
+    """Nothing is known of what it does, so it gets copies, gives copies and keeps state."""
+
     name = "python"
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._signature = PythonSignature(function)
-        # Nothing is known of what it does, so it gets copies, gives copies and runs alone.
-        self._turn = threading.Lock()
+        self._owner = getattr(function, "__self__", function)
+        self._code, self._snapshots = PythonCode([function, self._owner]), Snapshots()
 
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
         only_forward(method)
         copies = [(key, v if v is None else to_numpy(v).copy()) for key, v in inputs]
         arguments, keywords = self._signature.bind(copies)
-        with self._turn:
-            try:
-                returned = self._function(*arguments, **keywords)
-            except BaseException as error:
-                raise Error(Status.MODEL, f"the model failed: {describe(error)}") from error
-            results = flatten(require_results(returned))
-            return {key: _own_array(value) for key, value in results.items()}
+        try:
+            returned = self._function(*arguments, **keywords)
+        except BaseException as error:
+            raise Error(Status.MODEL, f"the model failed: {describe(error)}") from error
+        results = flatten(require_results(returned))
+        return {key: _own_array(value) for key, value in results.items()}
+
+    def keeps_state(self, method: str = "forward") -> bool:
+        return True
+
+    def snapshot(self, method: str) -> Undo:
+        own = getattr(self._owner, "__dict__", {})
+        attributes = [Variable(own, name) for name in own]
+        return self._snapshots.take([*attributes, *self._code.own_variables])
 
     def attribute(self, key: str) -> Any:
-        return find_attribute(getattr(self._function, "__self__", self._function), key)
+        return find_attribute(self._owner, key)
 
     def draws(self, is_seeded: bool) -> bool:
         return is_seeded
@@ -106,7 +116,10 @@ class FunctionEngine(Engine):
     def generators(self, is_seeded: bool) -> Sequence[str]:
         return ["torch", "python"] if "torch" in sys.modules else ["python"]
 
-    def get_state(self) -> dict[str, Any]:
+    def checkpoint(self) -> dict[str, Any]:
+        raise hidden_state("a Python function")
+
+    def reset_unsaved(self) -> None:
         raise hidden_state("a Python function")
 
 

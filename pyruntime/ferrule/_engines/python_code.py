@@ -1,54 +1,41 @@
-"""The user's own Python code behind a plain module, as far as its names and constants lead."""
+"""The user's own Python code behind a model, as far as its names and constants lead."""
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import sys
 import types
-from typing import Any, Iterator, MutableMapping, NamedTuple
+from typing import Any, Iterable, Iterator
 
-import torch
+from ferrule._engines.variables import Variable, is_code
 
 _LIBRARIES = ("torch", "numpy", "scipy", "ferrule")
-_CODE = (types.ModuleType, type, types.FunctionType, types.BuiltinFunctionType, torch.nn.Module)
-
-
-class Variable(NamedTuple):
-    #: A module's globals or a class's attributes, which all its instances share.
-    scope: MutableMapping[str, Any]
-    name: str
 
 
 class PythonCode:
-    def __init__(self, module: torch.nn.Module) -> None:
+    """That of some functions and objects, such as the parts of a module."""
+
+    def __init__(self, parts: Iterable[Any]) -> None:
         #: The names of the globals, attributes and parameters that it uses.
         self.names: set[str] = set()
         self.constants: list[Any] = []
         self._functions: list[types.FunctionType] = []
         self._classes: list[type] = []
-        self._enclosed: list[Variable] = []
-        for part in module.modules():
-            for value in (type(part), *vars(part).values()):
+        #: By their keys, with the module whose code names them.
+        self._named: dict[tuple[int, str], tuple[Variable, str]] = {}
+        for part in parts:
+            for value in (part, type(part), *getattr(part, "__dict__", {}).values()):
                 self._follow(value)
-
-    @property
-    def variables(self) -> list[Variable]:
-        """The data that it can reach outside the module's own attributes."""
-        found = [
-            Variable(function.__globals__, name)
-            for function in self._functions
-            for code in _blocks(function.__code__)
-            for name in code.co_names
-            if name in function.__globals__
-        ]
-        found += (
-            Variable(vars(kind), name)  # type: ignore[arg-type]
-            for kind in self._classes
-            for name in vars(kind).keys() & self.names
-        )
-        found += self._enclosed
-        return [each for each in found if not isinstance(each.scope[each.name], _CODE)]
+        for kind in list(self._classes):
+            members = vars(kind).items()
+            data = {name for name, member in members if not hasattr(member, "__get__")}
+            for name in data & self.names:
+                self._add(Variable(kind, name), kind.__module__)
+        found = [pair for pair in self._named.values() if not is_code(pair[0].get())]
+        #: The data that it can reach outside the objects' own attributes.
+        self.variables = [variable for variable, _ in found]
+        #: The same, without the caches and settings of installed packages.
+        self.own_variables = [variable for variable, module in found if not _is_installed(module)]
 
     def _follow(self, value: Any) -> None:
         value = getattr(value, "__func__", value) if inspect.isroutine(value) else value
@@ -66,13 +53,21 @@ class PythonCode:
     def _read(self, function: types.FunctionType) -> None:
         self.constants += function.__defaults__ or ()
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            with contextlib.suppress(ValueError):  # It has no value yet.
-                self._enclosed.append(Variable({name: cell.cell_contents}, name))
+            self._add(Variable(cell, name), function.__module__)
         for code in _blocks(function.__code__):
             self.names.update(code.co_names, code.co_varnames)
             self.constants += code.co_consts
-            for name in code.co_names:
-                self._follow(function.__globals__.get(name))
+            for name in function.__globals__.keys() & code.co_names:
+                self._add(Variable(function.__globals__, name), function.__module__)
+
+    def _add(self, variable: Variable, module: str) -> None:
+        if variable.key not in self._named:
+            self._named[variable.key] = variable, module
+            self._follow(variable.get())
+
+
+def _is_installed(module: str) -> bool:
+    return "-packages/" in str(getattr(sys.modules.get(module), "__file__", ""))
 
 
 def _is_users(definition: Any) -> bool:

@@ -58,6 +58,14 @@ ferrule_status ferrule_tensor_assign(ferrule_tensor target, ferrule_tensor sourc
   return status;
 }
 
+ferrule_status ferrule_tensor_untrack(ferrule_tensor handle) {
+  tensor *self;
+  TRY(handle_enter(handle.id, KIND_TENSOR, &self));
+  ferrule_status status = runtime_call("tensor_untrack", "p", self);
+  handle_leave(handle.id);
+  return status;
+}
+
 ferrule_status ferrule_tensor_mark_written(ferrule_tensor handle) {
   TRY(tensors_check_writable(&handle, 1));
   tensor *self;

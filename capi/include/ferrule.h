@@ -158,6 +158,9 @@ ferrule_status ferrule_tensor_loss(const char *loss, ferrule_tensor input, ferru
  * a scalar fits shape [1]. Dtypes convert; a value that overflows is an error. */
 ferrule_status ferrule_tensor_assign(ferrule_tensor target, ferrule_tensor source);
 
+/* Takes a tensor out of its graph, and ends its `requires_grad`. A parameter stays as it is. */
+ferrule_status ferrule_tensor_untrack(ferrule_tensor tensor);
+
 /* Says that the caller has written to the tensor's memory. A computed tensor then leaves the graph,
  * and the model of a parameter sees the new values. */
 ferrule_status ferrule_tensor_mark_written(ferrule_tensor tensor);

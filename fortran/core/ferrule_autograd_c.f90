@@ -46,6 +46,11 @@ module ferrule_autograd_c
       integer(c_int64_t), value :: target, source
     end function ferrule_tensor_assign
 
+    integer(c_int32_t) function ferrule_tensor_untrack(tensor) bind(c)
+      import
+      integer(c_int64_t), value :: tensor
+    end function ferrule_tensor_untrack
+
     integer(c_int32_t) function ferrule_tensor_mark_written(tensor) bind(c)
       import
       integer(c_int64_t), value :: tensor

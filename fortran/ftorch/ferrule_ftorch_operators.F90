@@ -4,7 +4,7 @@ module ferrule_ftorch_operators
   use, intrinsic :: iso_c_binding, only: c_int, c_int32_t, c_loc, c_null_char, c_ptr
   use, intrinsic :: iso_fortran_env, only: int8, int16, int32, int64, real32, real64
   use ferrule_autograd_c, only: ferrule_tensor_apply, ferrule_tensor_assign, &
-    ferrule_tensor_clone, ferrule_tensor_loss
+    ferrule_tensor_clone, ferrule_tensor_loss, ferrule_tensor_untrack
   use ferrule_c, only: c_array, c_flag, dtype_int8, dtype_int16, dtype_int32, dtype_int64, &
     dtype_real32, dtype_real64, error_argument, ferrule_array_init, ferrule_tensor_backward, &
     ferrule_tensor_borrow, ferrule_tensor_gradient, ferrule_tensor_release, handle_kind, null_handle
@@ -60,23 +60,13 @@ contains
     call require_made(input, caller)
     if (is_made(output)) then
       if (output%requires_grad()) then
-        if (.not. input%requires_grad()) call untrack(output, caller)
+        if (.not. input%requires_grad()) then
+          call require(ferrule_tensor_untrack(output%state%handle), caller)
+        end if
       end if
     end if
     call copy(input, output, caller)
   end subroutine assign
-
-  !> For the assignment that follows, `tensor` was not made with `requires_grad`.
-  recursive subroutine untrack(tensor, caller)
-    type(torch_tensor), intent(in) :: tensor
-    character(*), intent(in) :: caller
-    integer(handle_kind) :: outcome
-
-    outcome = null_handle
-    call require(ferrule_tensor_apply(c_string("untrack"), tensor%state%handle, null_handle, &
-      outcome), caller)
-    call require(ferrule_tensor_release(outcome), caller)
-  end subroutine untrack
 
   !> The same, but a tensor that was made with `requires_grad` keeps that, as its dtype and device.
   recursive subroutine torch_tensor_to(source_tensor, target_tensor, non_blocking)

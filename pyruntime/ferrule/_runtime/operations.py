@@ -12,7 +12,6 @@ from ferrule._base.errors import Error, Status, listing
 from ferrule._host import imports
 from ferrule._runtime.autograd import kept_copy, steps, tracked, tracking
 from ferrule._runtime.bridge import entry
-from ferrule._runtime.writes import untrack
 from ferrule._values.arrays import Value, dtype_name, is_real, to_numpy, to_torch
 from ferrule._values.devices import torch_device
 
@@ -20,7 +19,6 @@ _UNARY: dict[str, Callable[..., Value]] = {
     "negate": operator.neg,
     "sum": operator.methodcaller("sum"),
     "mean": operator.methodcaller("mean"),
-    "untrack": untrack,
 }
 _BINARY: dict[str, Callable[..., Value]] = {
     "add": operator.add,

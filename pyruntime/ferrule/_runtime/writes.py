@@ -59,13 +59,6 @@ def _is_variable(value: Value) -> bool:
     return hasattr(value, _OWNER) or (getattr(value, "requires_grad", False) and value.is_leaf)
 
 
-def untrack(value: Value) -> Value:
-    """Lets the next write make a plain tensor of a leaf, as FTorch's `=` does. Parameters stay."""
-    if value.is_leaf and not hasattr(value, _OWNER):
-        value.requires_grad_(False)
-    return value.detach()
-
-
 def _rebind(address: Any, peer: Any, is_tracked: bool) -> None:
     peers[address] = peer
     lib.ferrule_internal_tensor_set_requires_grad(address, is_tracked)
@@ -159,6 +152,13 @@ def tensor_mark_written(address: Any) -> None:
         with changing(owners_of([value])):
             value.detach().mul_(1)  # A graph that holds its old values must refuse `backward`.
     else:
+        _rebind(address, value if isinstance(value, np.ndarray) else value.detach(), False)
+
+
+@entry
+def tensor_untrack(address: Any) -> None:
+    value = memory_of(address)
+    if not hasattr(value, _OWNER):
         _rebind(address, value if isinstance(value, np.ndarray) else value.detach(), False)
 
 

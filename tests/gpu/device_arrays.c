@@ -31,5 +31,8 @@ int main(void) {
   OK(ferrule_dict_get(results, "output_1", &result));
   OK(ferrule_tensor_describe(result, &found));
   CHECK(found.data == x);
+  printf("again\n");
+  OK(ferrule_dict_create(&results));
+  OK(ferrule_model_call(swap, NULL, tensors, 2, (ferrule_dict){0}, results));
   return 0;
 }

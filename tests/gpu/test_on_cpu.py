@@ -23,13 +23,14 @@ from ferrule.capi import ffi, lib
 from support.programs import run
 
 HERE = Path(__file__).parent
+WAITS = ["wait", "wait"]
 CAPSULE, USED = b"dltensor_versioned", b"used_dltensor_versioned"
 
 
 def test_device_arrays_are_aliased_and_run_on_the_callers_stream(build, small_models):
     preload = {"FERRULE_PRELOAD": HERE / "cuda_double.py"}
     lines = build(HERE / "device_arrays.c").run(cwd=small_models, env=preload).stdout.splitlines()
-    assert lines == ["wait", "15", "enter 1234 0", "leave", "25", "wait", "wait"]
+    assert lines == ["wait", "15", "enter 1234 0", "leave", "25", *WAITS, "again", *WAITS]
 
 
 def test_device_arrays_without_a_gpu_are_an_error(build, small_models):
@@ -66,6 +67,7 @@ def test_without_a_stream_the_callers_kernels_finish_first(build, small_models, 
     preload = {"FERRULE_PRELOAD": tmp_path / "busy.py"}
     lines = build(HERE / "device_arrays.c").run(cwd=small_models, env=preload).stdout.splitlines()
     assert lines[0] == "finish" and lines[lines.index("15") + 1 :][:2] == ["enter 1234 0", "leave"]
+    assert lines[lines.index("again") + 1 :][:2] == ["finish", "finish"]
 
 
 @pytest.fixture(scope="module")

@@ -67,6 +67,8 @@ def tensor_value(tensor: Any) -> Value:
             if tensor not in peers:
                 peers[tensor] = _adopt(tensor)
         peer = peers[tensor]
+    elif getattr(peer, "is_cuda", False):
+        cuda.wait_for_caller(peer)
     if type(peer) is Assigned:
         with imports.require_torch().enable_grad():
             peer = peers[tensor] = peer.joined()
@@ -76,9 +78,8 @@ def tensor_value(tensor: Any) -> Value:
 def _read_operand(value: Any) -> Value:
     """The same for what only reads the value, and so can do with an equal one elsewhere."""
     peer = peers.get(value.pointer)
-    if type(peer) is Assigned:
-        peer = peer.stand_in()
-    return tensor_value(value.pointer) if peer is None else peer
+    stand_in = peer.stand_in() if type(peer) is Assigned else None
+    return tensor_value(value.pointer) if stand_in is None else stand_in
 
 
 def _adopt(tensor: Any) -> Value:

@@ -54,10 +54,15 @@ def view(interface: dict[str, Any], index: int, owner: object) -> torch.Tensor:
             Status.DEVICE,
             f"an array is said to be on CUDA device {index}, but is not. Correct its device index.",
         )
-    # A caller who has named no stream may have kernels at work on any, as after `!$acc ... async`.
+    wait_for_caller(tensor)
+    return tensor
+
+
+def wait_for_caller(tensor: torch.Tensor) -> None:
+    """One who has named no stream may have kernels at work on any, as after `!$acc ... async`."""
+    torch, index = imports.require_torch(), tensor.get_device()
     if getattr(_call, "queued_on", None) != index and torch.cuda.is_initialized():
         torch.cuda.synchronize(index)
-    return tensor
 
 
 @contextlib.contextmanager

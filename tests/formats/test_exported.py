@@ -141,3 +141,20 @@ def test_a_program_from_a_gpu_runs_on_the_cpu(engine, tmp_path):
     (tmp_path / "net.pt2").write_bytes(as_if_saved_on_a_gpu(file.getvalue()))
     found = ferrule.load(tmp_path / "net.pt2", device="cpu", engine=engine)(x.numpy())
     np.testing.assert_allclose(found, module(x).detach(), atol=1e-6)
+
+
+def test_shapes_that_passed_before_excuse_no_others(tmp_path):
+    class Pair(torch.nn.Module):
+        def forward(self, x, y):
+            return {"sum": x + y}
+
+    rows = torch.export.Dim("rows", max=8)
+    examples = torch.ones(4), torch.ones(4)
+    program = torch.export.export(Pair(), examples, dynamic_shapes=({0: rows}, {0: rows}))
+    torch.export.save(program, tmp_path / "pair.pt2")
+    model = ferrule.load(tmp_path / "pair.pt2", engine="torch")
+    for step in range(3):
+        x = np.full(4, step, "float32")
+        assert model(x, x)["sum"].tolist() == [2 * step] * 4
+        with pytest.raises(ferrule.Error):
+            model(x, x[:1])

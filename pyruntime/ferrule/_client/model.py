@@ -51,19 +51,21 @@ class Model:
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """Run `forward`. The result is an array, a tuple of arrays or a dict of arrays."""
-        if not named and self._kinds == _KIND_CHANGES[0]:
-            returned = None
-            if len(arguments) == 1 and type(x := arguments[0]) is np.ndarray:
-                run = self._lone.get((x.shape, x.strides, x.dtype))
-                returned = run(x) if run else self._repeat(None, arguments)
-            elif arguments:
-                returned = self._repeat(None, arguments)
-            if returned is not None:
-                return returned
-        return self.call("forward", *arguments, **named)
+        lone = arguments[0] if len(arguments) == 1 and not named else None
+        if type(lone) is np.ndarray and self._kinds == _KIND_CHANGES[0]:
+            run = self._lone.get((lone.shape, lone.strides, lone.dtype))
+            returned = run(lone) if run else self._repeat(None, arguments)
+        elif type(lone) is dict:
+            returned = self._repeat((tuple(lone), ()), tuple(lone.values()))
+        elif named:
+            keys = (None,) * len(arguments) + tuple(named)
+            returned = self._repeat((keys, ()), (*arguments, *named.values()))
+        else:
+            returned = self._repeat(None, arguments)
+        return self.call("forward", *arguments, **named) if returned is None else returned
 
     def _repeat(self, kind: Hashable, given: Sequence[Any]) -> Any:
-        """Make a call that is laid out like an earlier native one. None if there was none."""
+        """Make a call that is laid out like an earlier one. None if there was none."""
         if self._kinds != _KIND_CHANGES[0]:
             self._forget_repeats()
         try:
@@ -79,7 +81,7 @@ class Model:
         return None
 
     def _keep(self, kind: Hashable, given: Sequence[Any], repeat: Callable[[], Repeat]) -> None:
-        if self.engine != "native":
+        if self.engine not in ("native", "onnx"):  # The keys and kinds of results may vary.
             return
         made = repeat()
         self._repeats.keep((kind, layout_of(given)), made)

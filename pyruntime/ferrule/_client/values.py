@@ -13,6 +13,7 @@ from ferrule.capi import ffi, lib
 
 #: The C ABI lacks these, so they go as the signed integers that hold all their values.
 _WIDENED = {"uint16": "int32", "uint32": "int64"}
+_DESCRIBED = frozenset(arrays.DTYPES.values())
 
 
 def c_string(text: str | None) -> Any:
@@ -40,8 +41,9 @@ def comm_handle(comm: Any) -> int:
 def as_array(value: Any) -> np.ndarray[Any, Any]:
     """`value` in a form that a descriptor can describe."""
     array = arrays.to_numpy(value) if hasattr(value, "detach") else np.asarray(value)
-    if not array.dtype.isnative:
-        array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype in _DESCRIBED:
+        return array
+    array = array.astype(array.dtype.newbyteorder("="))
     if array.dtype.name in _WIDENED:
         array = array.astype(_WIDENED[array.dtype.name])
     if not arrays.dtype_code(array.dtype):

@@ -59,7 +59,9 @@ class Engine(abc.ABC):
         once, unless it `is_stateful` or `draws`.
         """
 
-    def repeater(self, method: str, inputs: Inputs) -> Callable[[], Results] | None:
+    def repeater(
+        self, method: str, inputs: Inputs, wanted: Collection[str] | None
+    ) -> Callable[[], Results] | None:
         """A quicker way to do what `run` just did, on whatever the inputs' memory holds by then."""
         return None
 

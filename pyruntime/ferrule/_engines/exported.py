@@ -12,7 +12,7 @@ from ferrule._engines import Undo, attributes, only_forward
 from ferrule._engines.attributes import ByPath, Slot, copy_state
 from ferrule._engines.declared import FlatSignature
 from ferrule._engines.torch_base import Method, TorchEngine
-from ferrule._torch import literals, modes, operators
+from ferrule._torch import literals, modes, operators, pt2
 from ferrule._torch.effects import may_hide_alias
 from ferrule._torch.randomness import call_draws
 from ferrule._torch.trees import tree_unflatten
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ferrule._engines import Readable
 
 _INPUT = ""  # no attribute has this name
+_MOST_CHECKED_SHAPES = 256
 
 
 class ExportedEngine(TorchEngine):
@@ -34,18 +35,22 @@ class ExportedEngine(TorchEngine):
         self._signature, signature.find_fills = signature, self.fills
         self._written, self._returned = _find_origins(self.module)
         self._draws = _draws(self.module)
+        self._in_spec, self._out_spec = self.program.call_spec
+        self._checked: set[tuple[Any, ...]] = set()
         self._hides_code = any(operators.is_custom(node.target) for node in _calls(self.module))
 
     def find_method(self, name: str) -> Method:
         only_forward(name)
         keeps_state = bool(self._written - {_INPUT})
         return Method(
-            functools.partial(self._forward, self.module),
+            self._check_once,
             self._signature,
             _INPUT in self._written,
             keeps_state,
             self._draws,
             returns_attributes=bool(self._returned - {_INPUT}),
+            marks_inputs=self._hides_code
+            or any("requires_grad" in str(node.target) for node in _calls(self.module)),
         )
 
     def draws(self, is_seeded: bool) -> bool:
@@ -62,8 +67,23 @@ class ExportedEngine(TorchEngine):
         return self._draws and not self._signature.takes(NOISE_KEY)
 
     def _forward(self, module: torch.nn.Module, *leaves: Any) -> Any:
-        arguments, keywords = tree_unflatten(leaves, self.program.call_spec.in_spec)
+        arguments, keywords = tree_unflatten(leaves, self._in_spec)
         return module(*arguments, **keywords)
+
+    def _check_once(self, *leaves: Any) -> Any:
+        """torch's checks of the shapes take longer than a small network does."""
+        shapes = tuple([getattr(leaf, "shape", leaf) for leaf in leaves])
+        if shapes in self._checked:
+            return tree_unflatten(self._unchecked(*leaves), self._out_spec)
+        returned = self._forward(self.module, *leaves)
+        if len(self._checked) >= _MOST_CHECKED_SHAPES:
+            self._checked.clear()
+        self._checked.add(shapes)
+        return returned
+
+    @functools.cached_property
+    def _unchecked(self) -> Callable[..., Any]:
+        return pt2.without_input_checks(self.module)
 
     def in_training(self) -> tuple[Callable[..., Any], list[Slot]]:
         """`forward` in training mode on the very same tensors, and those that it may write to."""

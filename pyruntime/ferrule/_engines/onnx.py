@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import os
 import re
 import threading
 from dataclasses import astuple
-from typing import TYPE_CHECKING, Any, Collection, Dict, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Collection, Dict, Sequence
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from ferrule._host import imports, variables
 from ferrule._host.launcher import has_visible_gpu
 from ferrule._native import NotLowerable
 from ferrule._native.frontends.onnx import WIDENED, WRONG_POOLING, is_beyond_runtime
-from ferrule._values.arrays import Value, to_numpy
+from ferrule._values.arrays import Value, dtype_name, to_numpy
 from ferrule._values.binding import Parameter
 from ferrule._values.devices import cuda_index
 from ferrule._values.flat import Inputs, Results, flatten
@@ -260,19 +261,39 @@ class OnnxEngine(Engine):
 
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
         only_forward(method)
-        arrays = self._signature.bind(inputs)
-        feed = {
-            parameter.name: np.require(to_numpy(array), requirements=["C", "A"])
+        feed, keys = self._feed(inputs), self._keys(wanted)
+        self._has_run = True
+        return self._run(keys, feed)
+
+    def repeater(
+        self, method: str, inputs: Inputs, wanted: Collection[str] | None
+    ) -> Callable[[], Results] | None:
+        feed, given = self._feed(inputs), {id(value) for _, value in inputs}
+        if not all(id(array) in given for array in feed.values()):
+            return None
+        return functools.partial(self._run, self._keys(wanted), feed)
+
+    def _feed(self, inputs: Inputs) -> dict[str, Any]:
+        arrays = map(to_numpy, self._signature.bind(inputs))
+        return {
+            parameter.name: array if array.flags.carray else array.copy()
             for parameter, array in zip(self._signature.parameters, arrays)
         }
-        self._has_run = True
-        known = wanted and all(key in self._outputs for key in wanted)
-        keys = list(dict.fromkeys(wanted or ())) if known else self._outputs
-        session = self._session()
-        for output in session.get_outputs():
-            if output.name in keys and (packed := _PACKED.fullmatch(output.type)):
-                raise _untakeable(output.name, packed[1])
-        return flatten(dict(zip(keys, map(_as_array, keys, session.run(keys, feed)))))
+
+    def _keys(self, wanted: Collection[str] | None) -> list[str]:
+        is_known = wanted and all(key in self._outputs for key in wanted)
+        keys = list(dict.fromkeys(wanted or ())) if is_known else self._outputs
+        for key in self._packed_outputs.keys() & keys:
+            raise _untakeable(key, self._packed_outputs[key])
+        return keys
+
+    @functools.cached_property
+    def _packed_outputs(self) -> dict[str, str]:
+        found = ((x.name, _PACKED.fullmatch(x.type)) for x in self._session().get_outputs())
+        return {name: packed[1] for name, packed in found if packed}
+
+    def _run(self, keys: list[str], feed: dict[str, Any]) -> Results:
+        return flatten(dict(zip(keys, map(_as_array, keys, self._session().run(keys, feed)))))
 
 
 def _untakeable(key: str, dtype: str) -> Error:
@@ -288,7 +309,7 @@ def _as_array(key: str, result: Any) -> Any:
     if isinstance(result, list) and result and isinstance(result[0], dict):
         classes = sorted(result[0])
         return np.array([[row[label] for label in classes] for row in result], "float32")
-    dtype = str(getattr(result, "dtype", ""))
+    dtype = dtype_name(getattr(result, "dtype", ""))
     if dtype == "uint64" and (result >> 63).any():
         raise _untakeable(key, "a uint64 beyond int64")
     if dtype in (*WIDENED, "uint64"):

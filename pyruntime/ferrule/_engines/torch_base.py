@@ -209,7 +209,9 @@ class TorchEngine(Engine):
         is_tracked = any(getattr(value, "requires_grad", False) for _, value in inputs)
         return self._invoke(target, inputs, self._bind(target, inputs, conversion), is_tracked)
 
-    def repeater(self, method: str, inputs: Inputs) -> Callable[[], Results] | None:
+    def repeater(
+        self, method: str, inputs: Inputs, wanted: Collection[str] | None
+    ) -> Callable[[], Results] | None:
         target = self.method(method)
         if target.touches_inputs or target.marks_inputs or self.device != "cpu":
             return None

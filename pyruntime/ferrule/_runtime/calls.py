@@ -47,7 +47,8 @@ def model_forward(
     else:
         can_repeat = _forward(model, method, inputs, outputs, output_arrays)
         if can_repeat and fingerprint and known is None:
-            _remember(model, fingerprint, model.engine.repeater(method, inputs), outputs)
+            repeat = model.engine.repeater(method, inputs, _wanted(outputs))
+            _remember(model, fingerprint, repeat, outputs)
 
 
 def _remember(model: LoadedModel, fingerprint: bytes, repeat: Any, outputs: Inputs) -> None:
@@ -57,14 +58,18 @@ def _remember(model: LoadedModel, fingerprint: bytes, repeat: Any, outputs: Inpu
     model.recent_calls[fingerprint] = (repeat, outputs) if repeat else ()
 
 
+def _wanted(outputs: Inputs) -> list[str] | None:
+    keys = [key for key, _ in outputs if key is not None]
+    return keys if len(keys) == len(outputs) else None
+
+
 def _forward(
     model: ModelPeer, method: str, inputs: Inputs, outputs: Inputs, arrays: Arrays
 ) -> bool:
     """Says whether a repeater could do the same."""
     if method == "forward" and ftorch_rules.apply_to(model):
         return _forward_as_ftorch(model, inputs, outputs, arrays)
-    keys = [key for key, _ in outputs if key is not None]
-    results = model.engine.run(method, inputs, keys if len(keys) == len(outputs) else None)
+    results = model.engine.run(method, inputs, _wanted(outputs))
     values = _select(model, results, outputs)
     deliver(model.name, values, outputs, arrays, model.options.reversed_axes)
     return True

@@ -7,8 +7,9 @@ import io
 import json
 import logging
 import re
+import types
 import zipfile
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 from ferrule._base.errors import Error, Status, describe, listing
 from ferrule._base.metadata import Metadata
@@ -126,3 +127,14 @@ def open_library(path: str) -> Any:
 def guards_of(program: Any) -> list[str]:
     """What an exported program requires of its inputs beyond ranges, as Python expressions."""
     return list(getattr(program, "_guards_code", ()))
+
+
+def without_input_checks(module: Any) -> Callable[..., Any]:
+    """`forward` of a program's module, from flat inputs to flat results, on the same attributes."""
+    fx = imports.require_torch().fx
+    graph = fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    for node in list(graph.nodes):
+        if node.op == "call_module" and node.target == "_guards_fn":
+            graph.erase_node(node)
+    return types.MethodType(type(fx.GraphModule(module, graph)).forward, module)

@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Iterator
 
 from ferrule._base.errors import MORE_MEMORY, Error, Status, check, describe, lacks_memory
-from ferrule._host import torch_memory, variables
+from ferrule._host import collector, torch_memory, variables
 from ferrule.capi import lib
 
 #: Whether the C library started this interpreter, so that no Python program shares it.
@@ -45,7 +45,7 @@ def undisturbed() -> Iterator[None]:
 def require(name: str, remedy: str) -> ModuleType:
     """Import a package that may be missing or broken, in which case the error gives `remedy`."""
     try:
-        with undisturbed():
+        with undisturbed(), collector.paused():
             return importlib.import_module(name)
     except Error:
         raise

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
-from typing import TYPE_CHECKING, Any, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from ferrule._base.errors import Error, check, describe
 from ferrule._base.source import Source
-from ferrule._host import imports
+from ferrule._host import collector, imports
 from ferrule._model import stored
 from ferrule._model.loaded import LoadedModel
 from ferrule._model.plan_cache import Entry, Refusal
@@ -162,13 +163,14 @@ class Verdicts:
         if not self.has_plans and self._store.packers:
             self._empty_store()
 
-    def drop_graphs(self) -> None:
-        """After compiling. They hold the weights in cycles, which matters if those are large."""
-        if (
-            self._has_graphs
-            and sum(x().nbytes for x in self._store.readers.values()) > _LARGE_BYTES
-        ):
-            gc.collect()
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Graphs hold the weights in cycles, which must go soon if those are large."""
+        with collector.only_new_objects():
+            yield
+            readers = self._store.readers.values() if self._has_graphs else ()
+            if sum(read().nbytes for read in readers) > _LARGE_BYTES:
+                gc.collect()
         self._has_graphs = False
 
     def _add_plan(self, name: str, plan: Plan) -> None:

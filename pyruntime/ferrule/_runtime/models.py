@@ -33,8 +33,8 @@ def _new_peer(address: Any, source: Source, options: Any) -> Iterator[ModelPeer]
 @entry
 def model_load(address: Any, path: str, options: Any, content: bytes) -> None:
     with _new_peer(address, Source(path, content or None), options) as model, model.turn:
-        obstacles, needs_call = model.verdicts.begin()
-        model.verdicts.drop_graphs()
+        with model.verdicts.compiling():
+            obstacles, needs_call = model.verdicts.begin()
         reason = obstacles.partition("\n")[0]
         model.set_facts(reason=reason, obstacles="" if needs_call else obstacles)
         if reason and model.engine.failure:
@@ -64,9 +64,8 @@ def model_choose_seed(preload: str) -> int:
 @entry
 def model_compile(model: ModelPeer, name: str, inputs: Arrays, reverse: int, reach: Any) -> str:
     """Give C a plan of this program for the inputs, or else the obstacles to one."""
-    with model.turn:
+    with model.turn, model.verdicts.compiling():
         answer = model.verdicts.compile(name, inputs.views(bool(reverse)), model.catch_up)
-        model.verdicts.drop_graphs()
     obstacles, ffi.cast("int32_t *", reach)[0] = answer
     return obstacles
 

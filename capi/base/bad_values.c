@@ -47,10 +47,21 @@ static bool overflows_real32(const char *element) {
   return (bits & INT64_MAX) >= first_to_round_to_infinity && !bad_real64(element);
 }
 
-shape_text place_of_overflow(const ferrule_array *array) {
-  int64_t index[FERRULE_MAX_RANK];
+static bool real32_overflows_real16(const char *element) {
+  uint32_t bits;
+  memcpy(&bits, element, sizeof bits);
+  return (bits & INT32_MAX) >= 0x477FF000 && !bad_real32(element);
+}
+
+/* It is rounded to real32 first. */
+static bool real64_overflows_real16(const char *element) {
+  uint64_t bits;
+  memcpy(&bits, element, sizeof bits);
+  return (bits & INT64_MAX) >= UINT64_C(0x40EFFDFFF0000000) && !bad_real64(element);
+}
+
+static shape_text place_at(const ferrule_array *array, const int64_t *index) {
   if (array->rank == 0) return (shape_text){"as its one element"};
-  if (!find(array, overflows_real32, 0, array->data, index)) return (shape_text){"somewhere"};
   shape_text place = {"at index ["};
   char *end = strchr(place.text, '\0');
   for (int32_t axis = 0; axis < array->rank; axis++) {
@@ -58,4 +69,20 @@ shape_text place_of_overflow(const ferrule_array *array) {
   }
   strcpy(end, "]");
   return place;
+}
+
+shape_text place_of_overflow(const ferrule_array *array) {
+  int64_t index[FERRULE_MAX_RANK];
+  if (array->rank && !find(array, overflows_real32, 0, array->data, index))
+    return (shape_text){"somewhere"};
+  return place_at(array, index);
+}
+
+bool overflows_real16(const ferrule_array *array, shape_text *place) {
+  int64_t index[FERRULE_MAX_RANK];
+  const bool is_found = array->dtype == FERRULE_REAL32
+                            ? find(array, real32_overflows_real16, 0, array->data, index)
+                            : find(array, real64_overflows_real16, 0, array->data, index);
+  if (is_found) *place = place_at(array, index);
+  return is_found;
 }

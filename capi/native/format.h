@@ -78,7 +78,9 @@ enum {
   PORT_NEEDS_32_BITS = 32, /* narrower integers do not convert: the model's sums would wrap */
   /* With PORT_UNREAD, for a bool parameter: it must be one bool or integer with this value. */
   PORT_FALSE = 64,
-  PORT_TRUE = 128
+  PORT_TRUE = 128,
+  /* The model has real16, which the plan holds as real32. A result has no other flag. */
+  PORT_REAL16 = 256
 };
 
 /* The axis runs over the batch axes whose bits are set, in order, and then over `extent`. */

@@ -75,6 +75,7 @@ native_dep = declare_dependency(
     'rows/region_run.c',
     'rows/steps.c',
     'select.c',
+    'stand_ins.c',
     'state.c',
     'tensors/bind.c',
     'tensors/division.c',

@@ -20,6 +20,8 @@ typedef struct {
   bool must_be_pure; /* refuse a plan that uses state or draws noise */
   int32_t threads;   /* for threads_for_call */
   halo_call *halo;   /* NULL unless the call is split */
+  /* The caller's own inputs, where stand_ins.h has widened some of them. */
+  const ferrule_array *given_inputs;
 } native_settings;
 
 enum {

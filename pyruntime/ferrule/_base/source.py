@@ -68,14 +68,13 @@ class _Reader(io.RawIOBase):
         self._position += count
         return count
 
-    def readall(self) -> bytes:
-        parts = []
-        while part := os.pread(
-            self.fileno(), max(self._file.size - self._position, 1), self._position
-        ):
-            parts.append(part)
-            self._position += len(part)
-        return b"".join(parts)
+
+class _BufferedReader(io.BufferedReader):
+    def read(self, size: int | None = -1) -> bytes:
+        """The whole rest goes into one allocation, where Python would join its parts."""
+        if size is None or size < 0:
+            size = max(os.fstat(self.fileno()).st_size - self.tell(), 0)
+        return super().read(size)
 
 
 class Source:
@@ -120,7 +119,11 @@ class Source:
                     shutil.copyfileobj(file, joined)
             joined.seek(0)
             return joined
-        return io.BufferedReader(_Reader(self._file))
+        return _BufferedReader(_Reader(self._file))
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
 
     def check_unchanged(self) -> None:
         """After reading: keeping a file open is no help against a writer who overwrites it."""

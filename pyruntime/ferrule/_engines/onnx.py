@@ -109,8 +109,7 @@ class OnnxEngine(Engine):
         self._provider = self._choose_provider(device)
         inputs = [_Unsigned(*astuple(x)) if x.dtype in (*WIDENED, "uint64") else x for x in inputs]
         self._signature = FlatSignature([Parameter(tensor.name) for tensor in inputs], inputs)
-        with source.open() as file:
-            self._content = file.read()
+        self._content = source.read()
         if any(tensor.dtype == "float64" for tensor in inputs):
             fills = fills_in(self._content)
             self._signature.find_fills = lambda: fills

@@ -106,8 +106,6 @@ def write_bundle(
 ) -> None:
     refuse_foreign_name(path, "a bundle")
     recognise(source)  # A folder has no content, but may be another framework's model.
-    with source.open() as file:
-        source = Source(source.name, file.read())
     calls: list[Signature] = []
     derivatives: list[str] = []
     name = options.name
@@ -134,7 +132,8 @@ def write_bundle(
         others, description["ferrule.training"] = training_plans(model, forward, calls, store)
         plans += others
     original = bundle.original(source) if model.format == bundle.NAME else source
-    content = model.engine.self_contained(original.content or b"")
+    content = model.engine.self_contained(original.read())
+    source.check_unchanged()
     blobs = {
         **stored.answers(model),
         **description,

@@ -49,12 +49,14 @@ def derived_at_need(plans: Sequence[tuple[str, Plan]], store: Store, model_file:
 
 def _find(values: memoryview, content: bytes, near: int) -> int:
     """Every format keeps most weights as plain bytes, and close to the one that is used before."""
-    middle = (len(values) - _MARK_BYTES) // 2
-    mark, reach = bytes(values[middle : middle + _MARK_BYTES]), _FIRST_REACH + len(values)
+    # The mark lies around the largest byte, since runs of zeros tell no place from another.
+    largest = int(np.frombuffer(values, np.uint8).argmax())
+    start = min(max(largest - _MARK_BYTES // 2, 0), len(values) - _MARK_BYTES)
+    mark, reach = bytes(values[start : start + _MARK_BYTES]), _FIRST_REACH + len(values)
     while True:
-        found = content.find(mark, max(near - reach, 0) + middle, near + reach)
-        if found >= 0 and content.startswith(values, found - middle):
-            return found - middle
+        found = content.find(mark, max(near - reach, 0) + start, near + reach)
+        if found >= 0 and content.startswith(values, found - start):
+            return found - start
         if reach > len(content):
             return -1
         reach *= 4

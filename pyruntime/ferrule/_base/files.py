@@ -85,7 +85,8 @@ def advice_on_writing(error: OSError) -> str:
 @contextlib.contextmanager
 def _renaming(target: str, earlier: os.stat_result | None, private: bool) -> Iterator[BinaryIO]:
     partial = f"{target}.{secrets.token_hex(4)}.partial"
-    mode = 0o600 if private else earlier.st_mode & 0o777 if earlier else 0o666
+    usual_mode = earlier.st_mode & 0o777 if earlier else 0o666
+    mode = 0o600 if private else usual_mode
     try:
         with open(partial, "x+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             if earlier:

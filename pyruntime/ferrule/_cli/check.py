@@ -163,7 +163,9 @@ def _print_errors(label: str, error: Any, own_error: Any, scale: Any) -> None:
         return f"Ferrule {select(ours):.1e}{beside}"
 
     print(f"  {label}: {line(lambda errors: errors.max(initial=0))}")
-    for position in np.argsort(-ours, axis=None, kind="stable")[: _WORST_COLUMNS * bool(ours.ndim)]:
+    if not ours.ndim:
+        return
+    for position in np.argsort(-ours, axis=None, kind="stable")[:_WORST_COLUMNS]:
         index = tuple(map(int, np.unravel_index(position, ours.shape)))
         errors = line(lambda errors, index=index: errors[index])
         print(f"    column {list(index)}, of magnitude {scale[index]:.2g}: {errors}")

@@ -72,7 +72,7 @@ def _library_flags(compiler: Sequence[str], static: bool) -> list[str]:
     # and that our library was built for. They take its newer names for missing.
     sysroot = subprocess.run([*compiler, "-print-sysroot"], capture_output=True)
     has_own_glibc = sysroot.returncode == 0 and sysroot.stdout.strip() not in (b"", b"/")
-    return LINK_FLAGS + ["-Wl,--allow-shlib-undefined"] * has_own_glibc
+    return [*LINK_FLAGS, "-Wl,--allow-shlib-undefined"] if has_own_glibc else LINK_FLAGS
 
 
 def _fingerprint(command: Sequence[str], version: str) -> str:

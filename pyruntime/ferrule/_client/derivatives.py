@@ -35,8 +35,8 @@ class Arguments(NamedTuple):
             for place, (_, member) in enumerate(given)
             if is_real(members[place][1]) and (is_lone or type(member) is not float)
         ]
-        form = None if is_lone else dict if isinstance(value, Mapping) else tuple
-        return Arguments(members, form, tuple(reals))
+        form = dict if isinstance(value, Mapping) else tuple
+        return Arguments(members, None if is_lone else form, tuple(reals))
 
     def pack(self, values: Sequence[Any]) -> Any:
         """Values for the real ones, in the same form. A tuple has None for the others."""
@@ -112,9 +112,10 @@ def _jacobians(
                 f"input of shape {first} do not share their first {count} axes. Pass row_axes=0 "
                 "for the Jacobian of the whole result by the whole input.",
             )
-        for _, array in moved if is_real(y) else ():
-            inner = array.shape[count:] if array.shape[:count] == rows else array.shape
-            blocks.append((None, np.empty(y.shape + inner, y.dtype)))
+        if is_real(y):
+            for _, array in moved:
+                inner = array.shape[count:] if array.shape[:count] == rows else array.shape
+                blocks.append((None, np.empty(y.shape + inner, y.dtype)))
     if x.form is dict:
         names = (f"{name}/{key}" for name, y in results.items() if is_real(y) for key, _ in moved)
         blocks = [(name, block) for name, (_, block) in zip(names, blocks)]

@@ -61,8 +61,9 @@ class _Sessions(Dict[int, Any]):
         self._wrap, self._pid = ctypes.py_object, os.getpid()
 
     def __del__(self) -> None:
-        for session in self.values() if self._get_pid() != self._pid else ():
-            self._keep(self._wrap(session))
+        if self._get_pid() != self._pid:
+            for session in self.values():
+                self._keep(self._wrap(session))
 
 
 class _Unsigned(Declared):
@@ -85,13 +86,14 @@ class _Unsigned(Declared):
 
 
 def _has_wrong_pooling(content: bytes) -> bool:
-    for found in _POOLING.finditer(content) if b"SAME_" in content else ():
-        end = found.end()
-        while content[end : end + 1] == b"\x2a":  # An attribute, and then its length.
-            end += 2 + content[end + 1]
-        attributes = content[found.end() : end]
-        if b"SAME_" in attributes and _DILATED.search(attributes):
-            return True
+    if b"SAME_" in content:
+        for found in _POOLING.finditer(content):
+            end = found.end()
+            while content[end : end + 1] == b"\x2a":  # An attribute, and then its length.
+                end += 2 + content[end + 1]
+            attributes = content[found.end() : end]
+            if b"SAME_" in attributes and _DILATED.search(attributes):
+                return True
     return False
 
 
@@ -282,8 +284,9 @@ class OnnxEngine(Engine):
     def _keys(self, wanted: Collection[str] | None) -> list[str]:
         is_known = wanted and all(key in self._outputs for key in wanted)
         keys = list(dict.fromkeys(wanted or ())) if is_known else self._outputs
-        for key in self._packed_outputs.keys() & keys:
-            raise _untakeable(key, self._packed_outputs[key])
+        for key in keys:
+            if key in self._packed_outputs:
+                raise _untakeable(key, self._packed_outputs[key])
         return keys
 
     @functools.cached_property

@@ -140,7 +140,10 @@ class TorchEngine(Engine):
     def disable_parameter_gradients(self) -> None:
         # Not no_grad: potentials differentiate inside forward. This keeps other models graph-free.
         for tensor in (*self.module.parameters(), *self.module.buffers()):
-            tensor.detach_() if not tensor.is_leaf else tensor.requires_grad_(False)
+            if not tensor.is_leaf:
+                tensor.detach_()
+            else:
+                tensor.requires_grad_(False)
 
     def run(self, method: str, inputs: Inputs, wanted: Collection[str] | None) -> Results:
         target = self.method(method)

@@ -27,7 +27,10 @@ def restored(embedded: bool) -> Iterator[None]:
         for name in _changes(before):
             if embedded:
                 # Python keeps its own view, so that a package does not set the variable again.
-                os.putenv(name, before[name]) if name in before else os.unsetenv(name)
+                if name in before:
+                    os.putenv(name, before[name])
+                else:
+                    os.unsetenv(name)
             elif name.startswith(_OF_PACKAGES) and name not in before:
                 del os.environ[name]
 

@@ -94,8 +94,9 @@ class ModelStream:
                 yield
             is_kept = advance
         finally:
-            for part, states in () if is_kept else zip(parts, before):
-                part.states = states
+            if not is_kept:
+                for part, states in zip(parts, before):
+                    part.states = states
 
     def get_entries(self) -> dict[str, Any]:
         generators = {name: part.states for name, part in self._parts.items()}

@@ -91,7 +91,9 @@ def _shape_of(kind: Any) -> str:
     """ "tensor", "holder" (of other values) or "" (immutable)."""
     if kind.kind() == "OptionalType":
         return _shape_of(kind.getElementType())
-    return "tensor" if kind.kind() == "TensorType" else "holder" if kind.kind() in _HOLDERS else ""
+    if kind.kind() == "TensorType":
+        return "tensor"
+    return "holder" if kind.kind() in _HOLDERS else ""
 
 
 def _is_nested(kind: Any) -> bool:
@@ -115,12 +117,13 @@ class _Analysis:
 
     def link(self, sources: Iterable[Any], target: Any, same_holder: bool = True) -> None:
         shape = _shape_of(target.type())
-        for source in sources if shape else ():
-            shared = same_holder and shape == "holder" and _shape_of(source.type()) == "holder"
-            self.edges[source.unique()].append((target.unique(), shared))
-            if shared:
-                # What is put into one name for a container is seen through the other.
-                self.edges[target.unique()].append((source.unique(), True))
+        if shape:
+            for source in sources:
+                shared = same_holder and shape == "holder" and _shape_of(source.type()) == "holder"
+                self.edges[source.unique()].append((target.unique(), shared))
+                if shared:
+                    # What is put into one name for a container is seen through the other.
+                    self.edges[target.unique()].append((source.unique(), True))
 
     def visit(self, block: Any) -> None:
         for node in block.nodes():

@@ -151,8 +151,9 @@ class Signature:
 def _leaves(name: str, source: Any) -> Iterator[tuple[str, int]]:
     if isinstance(source, int):
         yield name, source
-    for step, member in source.items() if isinstance(source, dict) else ():
-        yield from _leaves(f"{name}_{step}", member)
+    if isinstance(source, dict):
+        for step, member in source.items():
+            yield from _leaves(f"{name}_{step}", member)
 
 
 def _path(parameter: Parameter, name: str, key: str) -> list[str] | None:

@@ -44,7 +44,10 @@ class _Closing:
         return self
 
     def __exit__(self, failure: object, *details: object) -> None:
-        self._discard() if failure else self.close()
+        if failure:
+            self._discard()
+        else:
+            self.close()
 
 
 class _Destination:

@@ -77,7 +77,7 @@ class Call:
             elif name not in self._arguments and own in compiled:
                 self._arguments[name] = self.tensors[own] = default
                 self.form[own] = described
-        for path in {**compiled, **self.form} if compiled != self.form else ():
+        for path in {**compiled, **self.form}:
             found, expected = self.form.get(path, "left out"), compiled.get(path, "left out")
             if found != expected:
                 raise Error(

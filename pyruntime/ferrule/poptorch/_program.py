@@ -160,8 +160,11 @@ class Program:
                 updater.step(host)
                 has_stepped.append(True)
             for short, name in self._anchors.items():
-                for iteration, replica in turns if name.startswith(UPDATED) else ():
-                    anchors[short].add(iteration, self.weights.on(name[len(UPDATED) :], replica))
+                if name.startswith(UPDATED):
+                    for iteration, replica in turns:
+                        anchors[short].add(
+                            iteration, self.weights.on(name[len(UPDATED) :], replica)
+                        )
         self.anchored = {short: series.fold() for short, series in anchors.items()}
         return _trees.with_tensors(result, {path: each.fold() for path, each in outputs.items()})
 
@@ -175,9 +178,12 @@ class Program:
             gradients = self.updater.accumulate(loss, host, replica)
             if self._checks_floats and not _operators.is_finite(gradients):
                 raise _operators.floating_point_exception("the backward pass")
-            for name in self.updater.trained if self._anchors else ():
-                unused = name not in gradients
-                seen[GRADIENT + name] = torch.zeros_like(host[name]) if unused else gradients[name]
+            if self._anchors:
+                for name in self.updater.trained:
+                    unused = name not in gradients
+                    seen[GRADIENT + name] = (
+                        torch.zeros_like(host[name]) if unused else gradients[name]
+                    )
         values = _trees.tensors(result)
         shapes = {path: list(value.shape) for path, value in values.items()}
         if shapes != self._shapes:
@@ -245,15 +251,16 @@ class Program:
 
     def _check_buffers_agree(self) -> None:
         weights = self.weights
-        for name in weights.buffers if self.options.broadcast_buffers else ():
-            first, *others = weights.values[name]
-            if name not in weights.statistics and not all(same(first, o) for o in others):
-                raise Error(
-                    f'the replicas have given the buffer "{name}" different values, and an IPU '
-                    "cannot broadcast buffers. Let each keep its own with "
-                    "Options.broadcastBuffers(False).",
-                    Status.MODEL,
-                )
+        if self.options.broadcast_buffers:
+            for name in weights.buffers:
+                first, *others = weights.values[name]
+                if name not in weights.statistics and not all(same(first, o) for o in others):
+                    raise Error(
+                        f'the replicas have given the buffer "{name}" different values, and an IPU '
+                        "cannot broadcast buffers. Let each keep its own with "
+                        "Options.broadcastBuffers(False).",
+                        Status.MODEL,
+                    )
 
 
 def _set_modes(modes: Mapping[torch.nn.Module, bool]) -> None:

@@ -56,9 +56,10 @@ def check_pipeline(placement: Mapping[str, Any], options: Options, is_training: 
 
 
 def check_defaults(call: Call, options: Options) -> None:
-    for name in call.tensor_defaults() if options._micro_batches() > 1 else ():
-        if (name,) not in call.form:
-            warn_of_rule(
-                f'the default of "{name}" is an input, and so is split into micro-batches',
-                "Here each gets the whole. Pass it in the call, or make it a buffer.",
-            )
+    if options._micro_batches() > 1:
+        for name in call.tensor_defaults():
+            if (name,) not in call.form:
+                warn_of_rule(
+                    f'the default of "{name}" is an input, and so is split into micro-batches',
+                    "Here each gets the whole. Pass it in the call, or make it a buffer.",
+                )

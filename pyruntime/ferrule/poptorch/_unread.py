@@ -61,9 +61,10 @@ class Unread:
         earlier, tensors, self._earlier, self._tensors = self._earlier, self._tensors, {}, []
         for tensor, own in tensors:
             tensor.__class__ = own
-        for attributes, name, table in self._tables if tensors else ():
-            if isinstance(attributes[name], _WatchedTable):
-                attributes[name] = table
+        if tensors:
+            for attributes, name, table in self._tables:
+                if isinstance(attributes[name], _WatchedTable):
+                    attributes[name] = table
         return earlier
 
     def _watcher(self, own: Any) -> type:

@@ -166,8 +166,9 @@ class Weights:
             table[key] = tensor
 
     def select(self, replica: int) -> None:
-        for name in (*self.buffers, *self.groups) if self._replicas > 1 else ():
-            self._installed[name].data = self.on(name, replica)
+        if self._replicas > 1:
+            for name in (*self.buffers, *self.groups):
+                self._installed[name].data = self.on(name, replica)
 
     def keep_assignments(self, replica: int) -> None:
         """Make `self.buffer = value` in `forward` mean `self.buffer.copy_(value)`."""

@@ -102,9 +102,10 @@ class Optimizer(torch.optim.Optimizer):
                 torch.nn.utils.clip_grad_norm_([weight for weight, _ in self._weights()], limit)
             self._descend()
             for key, attribute in self._STATE_TYPES.items():
-                for state in self.state.values() if getattr(self, attribute) is torch.half else ():
-                    if state.get(key) is not None:
-                        state[key].copy_(state[key].half())
+                if getattr(self, attribute) is torch.half:
+                    for state in self.state.values():
+                        if state.get(key) is not None:
+                            state[key].copy_(state[key].half())
         return loss
 
     def _descend(self) -> None:

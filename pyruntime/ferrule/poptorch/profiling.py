@@ -25,8 +25,9 @@ class Channel:
 
     def instrument(self, obj: _T, *methods: str) -> _T:
         """Record each call of these methods of `obj`, which is returned."""
-        for name in methods if self._is_on else ():
-            setattr(obj, name, self._traced(name, getattr(obj, name)))
+        if self._is_on:
+            for name in methods:
+                setattr(obj, name, self._traced(name, getattr(obj, name)))
         return obj
 
     def _traced(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:

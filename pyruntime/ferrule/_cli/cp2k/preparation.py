@@ -74,8 +74,9 @@ def _exercise(net: Any, is_pao: bool) -> None:
         return
     # Older releases of CP2K pass the kind that the model names.
     is_narrow = b"float32" in (_metadata(net, "model_dtype") or _metadata(net, "default_dtype"))
-    for kind in ("float64", "float32")[: 1 + is_narrow]:
-        net(_potential_call(_ATOMS, kind))
+    net(_potential_call(_ATOMS, "float64"))
+    if is_narrow:
+        net(_potential_call(_ATOMS, "float32"))
 
 
 def _is_a_model(path: Path) -> bool:

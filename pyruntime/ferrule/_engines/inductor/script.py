@@ -18,10 +18,10 @@ from ferrule._torch.script_frame import Frame
 
 
 def number_to_tensor(number: Any) -> torch.Tensor:
-    is_flag = isinstance(number, (bool, torch.SymBool))
+    if isinstance(number, (bool, torch.SymBool)):
+        return torch.scalar_tensor(number, dtype=torch.bool)
     is_whole = isinstance(number, (int, torch.SymInt))
-    dtype = torch.bool if is_flag else torch.int64 if is_whole else torch.float64
-    return torch.scalar_tensor(number, dtype=dtype)
+    return torch.scalar_tensor(number, dtype=torch.int64 if is_whole else torch.float64)
 
 
 def _size(tensor: torch.Tensor, axis: int | None = None) -> Any:

@@ -29,15 +29,16 @@ class Blobs:
         self.feeds: dict[str, list[list[Value]]] = {}
         self._position = 0
         inputs = {a.name() for a in metadata.anchors() if a.type() is TensorType.INPUT}
-        for tensor in model.tensors if model else ():
-            if tensor.info.name() in inputs:
-                name = self._check_new(tensor.info.name())
-                self.tensors[name] = self._by_replica(name, tensor.data())
-        for feed in model.feeds if model else ():
-            name = self._check_new(feed.info.name())
-            self.feeds[name] = [self._by_replica(name, array) for array in feed.data()]
-            if not self.feeds[name]:
-                raise Error(Status.FILE, f'the feed "{name}" is empty. Write its tensors.')
+        if model:
+            for tensor in model.tensors:
+                if tensor.info.name() in inputs:
+                    name = self._check_new(tensor.info.name())
+                    self.tensors[name] = self._by_replica(name, tensor.data())
+            for feed in model.feeds:
+                name = self._check_new(feed.info.name())
+                self.feeds[name] = [self._by_replica(name, array) for array in feed.data()]
+                if not self.feeds[name]:
+                    raise Error(Status.FILE, f'the feed "{name}" is empty. Write its tensors.')
         from_caller = {a.name() for a in anchors_of(metadata, TensorType.INPUT, flow.main())}
         for name in self._ports.keys() - self.names - from_caller:
             if name != self.seed:

@@ -246,8 +246,9 @@ class PortableEngine(AnchoredEngine):
         return copy(replica.variables[key]) if key in replica.variables else super().attribute(key)
 
     def freeze(self, method: str) -> None:
-        for replica in self._replicas if not self._has_state else ():
-            replica.freeze(method)
+        if not self._has_state:
+            for replica in self._replicas:
+                replica.freeze(method)
 
     def remap_devices(self) -> bool:
         changed = [replica.remap_devices() for replica in self._replicas]

@@ -36,7 +36,7 @@ class Port:
                 f'the anchor "{name}" is per replica and has shape {list(shape)}. Give it a '
                 f"leading axis for the {replicas} replicas.",
             )
-        return cls(name, info.numpyDType().name, shape[copies > 1 :], copies)
+        return cls(name, info.numpyDType().name, shape[1:] if copies > 1 else shape, copies)
 
     def call_shape(self, iterations: int) -> tuple[int, ...]:
         return folded_shape(self.shape, iterations * self.copies)

@@ -185,11 +185,12 @@ class Replica(TorchScriptEngine):
                 named[anchor.name()] = results[key]
                 unclaimed.pop(key, None)
         rest = [anchor for anchor in program.outputs if anchor.name() not in named]
-        for anchor in rest if len(rest) != len(unclaimed) else ():
-            path = self._path_of(anchor)
-            held = self.attribute(path) if path else self.variables.get(anchor.name())
-            if held is not None:
-                named[anchor.name()] = copy(held)
+        if len(rest) != len(unclaimed):
+            for anchor in rest:
+                path = self._path_of(anchor)
+                held = self.attribute(path) if path else self.variables.get(anchor.name())
+                if held is not None:
+                    named[anchor.name()] = copy(held)
         names = [anchor.name() for anchor in rest if anchor.name() not in named]
         if names and len(names) != len(unclaimed):
             raise Error(

@@ -88,7 +88,8 @@ class Package:
     def _anchor(self, name: str, kind: TensorType, value: Value) -> Anchor:
         replicas = self.schedule.replicas
         dtype = batching.narrow_dtype(dtype_name(value.dtype))
-        info = tensor_info(name, dtype, (replicas,) * (replicas > 1) + tuple(value.shape))
+        shape = (replicas, *value.shape) if replicas > 1 else tuple(value.shape)
+        info = tensor_info(name, dtype, shape)
         details = {"programs": [MAIN], "tensorInfo": info, "isPerReplica": replicas > 1}
         return Anchor(name=name, handle=name, type=kind, **details)
 

@@ -471,7 +471,7 @@ ferrule_status ferrule_tensor_broadcast(ferrule_tensor tensor, int32_t root, int
  * and message. A rank that has failed may call this in place of any call that takes `comm`. */
 ferrule_status ferrule_comm_agree(int32_t comm, ferrule_status status, const char *message);
 
-/* ---- Trainers: see docs/training.md ---- */
+/* ---- Trainers: see docs/trainer.md ---- */
 
 typedef struct ferrule_trainer {
   uint64_t id;

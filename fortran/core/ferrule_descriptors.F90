@@ -2,7 +2,7 @@
 !> Finds where the elements of Fortran arrays lie. ferrule_arrays has the callers' side.
 !>
 !> Views are made through `bind(c)` because, for a plain pointer argument, gfortran takes `cells%t`
-!> for the first component of `cells`. docs/fortran.md lists its faults that remain.
+!> for the first component of `cells`. docs/limits.md lists its faults that remain.
 module ferrule_descriptors
   use, intrinsic :: iso_c_binding, only: c_associated, c_bool, c_char, c_double, c_f_pointer, &
     c_float, c_int, c_int8_t, c_int16_t, c_int32_t, c_int64_t, c_intptr_t, c_loc, c_null_char, &

@@ -1,5 +1,5 @@
 #include "../include/macros.inc"
-!> The trainer type. docs/training.md is its manual.
+!> The trainer type. docs/trainer.md is its manual.
 module ferrule_trainers
   use, intrinsic :: iso_c_binding, only: c_int32_t, c_loc, c_null_ptr, c_ptr
   use, intrinsic :: iso_fortran_env, only: int64, real32, real64

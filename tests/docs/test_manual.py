@@ -20,15 +20,17 @@ RUN_ELSEWHERE = {
     "building.md": ("sh cmake meson make", "builds/test_build_systems.py"),
     "installing.md": ("sh", "builds/test_installs.py"),
     "fortran.md": ("fortran", "fortran/test_sources.py"),
+    "gpus.md": ("fortran", "fortran/test_sources.py"),
     "cp2k.md": ("fortran", "fortran/test_sources.py"),
     "ftorch.md": ("fortran sh", "ftorch/"),
-    "training.md": ("fortran c python", "training/test_hosts.py"),
+    "training.md": ("fortran", "training/test_hosts.py"),
+    "trainer.md": ("c python", "training/test_hosts.py"),
     "mpi.md": ("fortran", "training/test_hosts.py"),
     "poptorch.md": ("python", "poptorch_api/test_options.py"),
     "potentials.md": ("sh", "examples/test_md.py"),
 }
-# These need hardware, the whole suite, a compilation of minutes or the reader's own program.
-NOT_RUN = ("make ", "--target ipu", "inductor", "./program", "captured/")
+# These need hardware or the reader's own program.
+NOT_RUN = ("--target ipu", "./program", "captured/")
 
 
 def listings(page):
@@ -67,11 +69,12 @@ def anchors(path):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [*PAGES, "../CHANGELOG.md", "../examples/README.md"])
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", PAGES[page].read_text(), flags=re.DOTALL)
+    source = PAGES.get(page, ROOT / "docs" / page)
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", source.read_text(), flags=re.DOTALL)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
-        path = PAGES[page].parent / target if target else PAGES[page]
+        path = source.parent / target if target else source
         assert path.exists(), target
         assert not anchor or anchor in anchors(path), f"{target}#{anchor}"
 

@@ -13,7 +13,8 @@ from ferrule._host.toolchain import find_compiler
 from support.programs import ROOT, Program, ferrule_command, run
 
 HERE = Path(__file__).parent
-MANUAL = "".join((ROOT / "docs" / page).read_text() for page in ("fortran.md", "cp2k.md"))
+PAGES = ("fortran.md", "gpus.md", "cp2k.md")
+MANUAL = "".join((ROOT / "docs" / page).read_text() for page in PAGES)
 LISTINGS = dict(
     (name, text) for text, name in re.findall(r"```fortran\n(program (\w+).*?)```", MANUAL, re.S)
 )
@@ -76,7 +77,6 @@ def test_every_procedure_is_recursive():
 
 
 EXPECTED = {
-    "closure": r"native\s+6\.0*\s+1\.0*\s",
     "host": r"(\s+1\.0*){3}\s",
     "on_device": r"6\.0*\s+1\.0*\s",
     "careful": r"missing\.pt",

@@ -39,12 +39,12 @@ def test_the_fortran_listing_learns_and_its_steps_are_profiled(build, folder):
 
 
 def test_the_c_listing_learns(build, folder):
-    (folder / "learn.c").write_text(listing("training.md", "c"))
+    (folder / "learn.c").write_text(listing("trainer.md", "c"))
     assert float(build(folder / "learn.c").run().stdout) < 1e-3
 
 
 def test_the_python_listing_learns(folder, capsys):
-    exec(listing("training.md", "python"), {})
+    exec(listing("trainer.md", "python"), {})
     assert float(capsys.readouterr().out) < 1e-2
 
 

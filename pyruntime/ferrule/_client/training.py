@@ -73,7 +73,7 @@ def _descriptors(pairs: Sequence[tuple[Any, Any]], kept: list[Any]) -> Any:
 
 
 class Trainer:
-    """Trains a loaded model in place. docs/training.md lists the settings.
+    """Trains a loaded model in place. docs/trainer.md lists the settings.
 
     `comm` is an mpi4py communicator or its Fortran handle.
     """

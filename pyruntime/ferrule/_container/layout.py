@@ -1,4 +1,4 @@
-"""The bytes of a `.fpef` file, as docs/fpef.md gives them: headers and limits."""
+"""The bytes of a `.fpef` file, as docs/internals/fpef.md gives them: headers and limits."""
 
 from __future__ import annotations
 

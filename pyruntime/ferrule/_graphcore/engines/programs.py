@@ -1,4 +1,4 @@
-"""PopEF's programs on a TorchScript module. docs/ipu.md gives the rules that bind anchors."""
+"""PopEF's programs on a TorchScript module. docs/internals/fpef-programs.md has the rules."""
 
 from __future__ import annotations
 

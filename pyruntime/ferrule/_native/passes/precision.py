@@ -1,4 +1,4 @@
-"""What a `precision` below the model's own lets a program do: docs/precision.md."""
+"""What a `precision` below the model's own lets a program do: docs/engines.md."""
 
 from __future__ import annotations
 

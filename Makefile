@@ -1,6 +1,6 @@
 # Each target does all of its own set-up: system packages, .venv and the build.
 PYTHON ?= python3
-PYTEST_ARGS ?= -n 2 --dist loadfile
+PYTEST_ARGS ?= -n 2 --dist loadfile --durations 15
 
 export PYTHON
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
@@ -21,7 +21,7 @@ test: install
 test-slow: install
 	@tools/ensure-packages c++ git strace arm cmake pkg-config flang blas mpi system-python
 	@tools/ensure-ifx
-	.venv/bin/python -m pytest -m slow
+	.venv/bin/python -m pytest -m slow $(PYTEST_ARGS)
 
 bench: install
 	@tools/ensure-packages c++ mpi

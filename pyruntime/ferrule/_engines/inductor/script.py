@@ -18,7 +18,8 @@ from ferrule._torch.script_frame import Frame
 
 
 def number_to_tensor(number: Any) -> torch.Tensor:
-    if isinstance(number, (bool, torch.SymBool)):
+    is_flag = isinstance(number, (bool, torch.SymBool))
+    if is_flag:
         return torch.scalar_tensor(number, dtype=torch.bool)
     is_whole = isinstance(number, (int, torch.SymInt))
     return torch.scalar_tensor(number, dtype=torch.int64 if is_whole else torch.float64)

@@ -2,6 +2,7 @@ import contextlib
 import io
 import json
 import pickle
+import sys
 import zipfile
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import nn
 import ferrule
 from ferrule.capi import lib
 from support.models import Decrement, dense
+from support.programs import run
 
 
 class Structured(nn.Module):
@@ -158,3 +160,12 @@ def test_shapes_that_passed_before_excuse_no_others(tmp_path):
         assert model(x, x)["sum"].tolist() == [2 * step] * 4
         with pytest.raises(ferrule.Error):
             model(x, x[:1])
+
+
+def test_a_bundle_answers_for_a_programs_buffers_without_torch(tmp_path):
+    module = nn.Linear(3, 2)
+    module.register_buffer("mean", torch.tensor([1.0, 2.0, 3.0]))
+    ferrule.compile(module, torch.ones(4, 3), tmp_path / "net.fpef")
+    code = "import sys, ferrule; print(ferrule.load('net.fpef').attribute('mean'), *sys.modules)"
+    printed = run([sys.executable, "-c", code], cwd=tmp_path).stdout
+    assert printed.startswith("[1. 2. 3.]") and "torch" not in printed.split()

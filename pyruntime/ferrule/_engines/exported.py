@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 import torch
 from torch.export.passes import move_to_device_pass
 
+from ferrule._base.errors import Error, Status
 from ferrule._engines import Undo, attributes, only_forward
 from ferrule._engines.attributes import ByPath, Slot, copy_state
 from ferrule._engines.declared import FlatSignature
@@ -105,9 +106,21 @@ class ExportedEngine(TorchEngine):
         keys = [parameter.name for parameter in self._signature.parameters]
         return ExportSource(self.program, keys, self._signature.ignores_other_keys)
 
+    def _tensors(self) -> dict[str, Any]:
+        return {**self.program.constants, **self.module.state_dict()}
+
+    def attribute_names(self) -> Sequence[str]:
+        return [key for key in self._tensors() if "." not in key]
+
     def attribute(self, key: str) -> Any:
-        tensors = {**self.program.constants, **self.module.state_dict()}
-        return tensors[key] if key in tensors else super().attribute(key)
+        tensors = self._tensors()
+        if key not in tensors:
+            raise Error(
+                Status.KEY,
+                f'there is no attribute "{key}". An exported program keeps only those that are '
+                "tensors: check the name, or register the value as a buffer.",
+            )
+        return tensors[key]
 
     def _slots(self) -> list[Slot]:
         return [(path, ByPath(self.module), path) for path in sorted(self._written - {_INPUT})]

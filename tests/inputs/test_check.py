@@ -64,7 +64,7 @@ def test_errors_are_measured_against_float64(command, scripted, inputs, engine):
     worst = ((Mixed()(x) - exact).abs().amax(0) / exact.amax(0)).max().item()
     ours, theirs = errors_in(report)
     assert theirs == pytest.approx(worst, rel=0.06) and 0 < ours < 1e-6
-    assert f"on the {engine} engine" in report and report.count("    column [") == 3
+    assert f"on the {engine} engine" in report and report.count("    feature [") == 3
 
 
 def test_an_exported_program_and_forces_run_in_float64_too(command, scripted, inputs, tmp_path):
@@ -80,7 +80,7 @@ def test_an_exported_program_and_forces_run_in_float64_too(command, scripted, in
 def test_a_wrong_small_column_is_blamed_on_ferrule(command, scripted, inputs, spoil, model, factor):
     spoil(factor)
     report = command("check", scripted(model()), "--inputs", inputs, status=1)
-    assert re.search(r"Ferrule is to blame.* in column \[1\]", report)
+    assert re.search(r"Ferrule is to blame.* in feature \[1\]", report)
 
 
 def test_noise_and_state_are_not_blamed(command, scripted, small_models, inputs, tmp_path):

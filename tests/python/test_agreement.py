@@ -20,7 +20,7 @@ def test_a_small_column_is_judged_on_its_own_scale():
     dry = AIR * np.array([1, 0], "float32")
     assert (
         compare(dry, AIR)
-        == '"y" is off by 3e-08 in column [1], where its largest magnitude is 3e-08'
+        == '"y" is off by 3e-08 in feature [1], where its largest magnitude is 3e-08'
     )
     np.testing.assert_array_equal(measure(dry, AIR), [[0, AIR[1, 1]], [101325, AIR[1, 1]]])
 

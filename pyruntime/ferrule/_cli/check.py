@@ -23,7 +23,7 @@ from ferrule._values.flat import Inputs, Results, call_leniently
 
 AGREES, FERRULE_IS_WORSE, NOT_COMPARED = 0, 1, 2
 
-_WORST_COLUMNS = 3
+_WORST_FEATURES = 3
 #: How much more error than torch's own still counts as rounding.
 _ROUNDING_MARGIN = 4
 
@@ -131,7 +131,7 @@ def _compare(found: Results, expected: Results, reference: Reference, inputs: In
         return f"its results are {listing(found)}, not {listing(expected)}"
     exact = reference.run_in_float64(inputs)
     against = "the same model in float64" if exact else reference.name
-    print(f"Errors against {against}, relative to each column's largest magnitude:")
+    print(f"Errors against {against}, relative to each feature's largest magnitude:")
     unexcused = dict(found)
     for key, ours in found.items():
         theirs = expected[key]
@@ -165,7 +165,7 @@ def _print_errors(label: str, error: Any, own_error: Any, scale: Any) -> None:
     print(f"  {label}: {line(lambda errors: errors.max(initial=0))}")
     if not ours.ndim:
         return
-    for position in np.argsort(-ours, axis=None, kind="stable")[:_WORST_COLUMNS]:
+    for position in np.argsort(-ours, axis=None, kind="stable")[:_WORST_FEATURES]:
         index = tuple(map(int, np.unravel_index(position, ours.shape)))
         errors = line(lambda errors, index=index: errors[index])
-        print(f"    column {list(index)}, of magnitude {scale[index]:.2g}: {errors}")
+        print(f"    feature {list(index)}, of magnitude {scale[index]:.2g}: {errors}")

@@ -61,7 +61,7 @@ def _engine_report(arguments: argparse.Namespace) -> dict[str, Any]:
         if given is not None:
             call_leniently(lambda inputs: model._call(given.method, inputs), given.inputs)
         report: dict[str, Any] = {"engine": model.engine, "device": model.device}
-        report["reason"] = model.reason or "the whole graph lowers, and agrees with torch"
+        report["reason"] = model.reason or "the whole model compiles, and agrees with the original"
         if model.obstacles:
             report["obstacles"] = model.obstacles
         elif model.reason:

@@ -171,7 +171,7 @@ def _worst(key: Any, columns: Columns) -> str:
     error, scale = columns
     with np.errstate(all="ignore"):
         index = np.unravel_index(np.where(error > 0, error / scale, 0).argmax(), error.shape)
-    where = f" in column {list(map(int, index))}" if index else ""
+    where = f" in feature {list(map(int, index))}" if index else ""
     return (
         f'"{key}" is off by {error[index]:.2g}{where}, where its largest magnitude is '
         f"{scale[index]:.2g}"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <numeric>
 #include <string>
 #include <unordered_map>
@@ -21,15 +22,13 @@
 using namespace LAMMPS_NS;
 using ferrule::Graph;
 using ferrule::Matrix3;
+using ferrule::Owner;
 using ferrule::Results;
 using ferrule::Vector3;
 
 namespace {
 
 constexpr double KCAL_PER_MOLE_IN_EV = 6.02214076e23 * 1.602176634e-19 / 4184;
-
-// LAMMPS sizes its buffers before a run, so wider rows go in pieces.
-constexpr int COLUMNS_AT_ONCE = 64;
 
 // What a rank tells the first one of its own atoms, and of the pairs that they begin.
 struct Node {
@@ -133,7 +132,7 @@ PairFerrule::PairFerrule(LAMMPS *lmp) : Pair(lmp) {
   single_enable = restartinfo = 0;
   one_coeff = manybody_flag = no_virial_fdotr_compute = 1;
   centroidstressflag = CENTROID_NOTAVAIL;
-  comm_forward = comm_reverse = comm_reverse_off = COLUMNS_AT_ONCE;
+  comm_forward = REALS_IN_A_HOME;
 }
 
 PairFerrule::~PairFerrule() {
@@ -221,22 +220,22 @@ void PairFerrule::compute(int eflag, int vflag) {
   for (int i = 0; i < atom->nlocal; i++) {
     if (species[atom->type[i]] >= 0) atoms.push_back(i);
   }
-  own_count = atoms.size();
   const std::optional<Results> split = is_split ? evaluate_on_each_rank() : std::nullopt;
   tally(split ? *split : evaluate_on_first_rank());
 }
 
 // Gives nothing if a rank's part has no plan: a model may treat one edge or one atom specially.
 std::optional<Results> PairFerrule::evaluate_on_each_rank() {
-  const auto answer = [](void *self, int32_t way, double *rows, int64_t width) noexcept {
-    static_cast<PairFerrule *>(self)->exchange(way, rows, width);
+  const auto answer = [](void *exchange, int32_t way, double *rows, int64_t width) noexcept {
+    (*static_cast<ferrule::Exchange *>(exchange))(way, rows, width);
     return 0;
   };
   Results results;
   const auto failure = failure_of_any_rank([&] {
-    const Graph graph = graph_with_halo();
-    const ferrule_halo halo = {"edge_index[1]", static_cast<int64_t>(own_count),
-                               static_cast<int64_t>(atoms.size() - own_count), answer, this};
+    const auto [graph, owners] = graph_with_halo();
+    ferrule::Exchange exchange(owners, atoms.size(), world);
+    const ferrule_halo halo = {"edge_index[1]", static_cast<int64_t>(atoms.size()),
+                               static_cast<int64_t>(owners.size()), answer, &exchange};
     results = potential->evaluate(graph, &halo, vflag_global, vflag_atom);
   });
   if (!failure) return results;
@@ -247,7 +246,6 @@ std::optional<Results> PairFerrule::evaluate_on_each_rank() {
     error->warning(FLERR, "The first rank evaluates all atoms in step {} and any like it. {}",
                    update->ntimestep, failure->what());
   }
-  atoms.resize(own_count);
   return std::nullopt;
 }
 
@@ -279,25 +277,36 @@ Results PairFerrule::evaluate_on_first_rank() {
   return results;
 }
 
-// The halo is the ghosts that an edge ends at. The model sees each where its owner has it.
-Graph PairFerrule::graph_with_halo() {
+// The halo is the other ranks' atoms that an edge ends at, each once. Images are shifts.
+std::pair<Graph, std::vector<Owner>> PairFerrule::graph_with_halo() {
   Graph graph = empty_graph(*domain);
-  for (int i : atoms) graph.add_atom(vector3(atom->x[i]), species[atom->type[i]]);
-  begin_piece(3);
-  for (int i : atoms) std::copy_n(atom->x[i], 3, piece_of(i));
+  homes.resize(atom->nlocal + atom->nghost);
+  for (int i : atoms) {
+    homes[i] = {vector3(atom->x[i]), {comm->me, static_cast<int>(graph.species.size())}};
+    graph.add_atom(homes[i].position, species[atom->type[i]]);
+  }
   comm->forward_comm(this);
 
-  std::vector<int64_t> nodes(atom->nlocal + atom->nghost, -1);
-  for (size_t node = 0; node < atoms.size(); node++) nodes[atoms[node]] = node;
+  std::vector<bool> is_reached(homes.size());
   for_each_edge([&](int i, int j) {
-    if (nodes[j] < 0) {
-      nodes[j] = atoms.size();
-      atoms.push_back(j);
-    }
-    const Vector3 shift = shift_between(vector3(piece_of(j)), vector3(atom->x[j]), *domain);
-    graph.add_edge(nodes[i], nodes[j], shift);
+    is_reached[j] = true;
+    const Vector3 shift = shift_between(homes[j].position, vector3(atom->x[j]), *domain);
+    graph.add_edge(homes[i].owner.node, j, shift);
   });
-  return graph;
+  std::map<Owner, int64_t> others;
+  for (size_t j = 0; j < homes.size(); j++) {
+    if (is_reached[j] && homes[j].owner.rank != comm->me) others[homes[j].owner];
+  }
+  std::vector<Owner> halo;
+  for (auto &[owner, node] : others) {
+    node = atoms.size() + halo.size();
+    halo.push_back(owner);
+  }
+  for (int64_t &j : graph.neighbours) {
+    const Owner owner = homes[j].owner;
+    j = owner.rank == comm->me ? owner.node : others[owner];
+  }
+  return {std::move(graph), std::move(halo)};
 }
 
 template <class Visit>
@@ -316,7 +325,7 @@ void PairFerrule::for_each_edge(Visit visit) const {
 }
 
 void PairFerrule::tally(const Results &results) {
-  for (size_t node = 0; node < own_count; node++) {
+  for (size_t node = 0; node < atoms.size(); node++) {
     const int i = atoms[node];
     for (int k = 0; k < 3; k++) atom->f[i][k] += energy_unit * results.forces[node][k];
     if (eflag_global) eng_vdwl += energy_unit * results.energies[node];
@@ -330,52 +339,15 @@ void PairFerrule::tally(const Results &results) {
   for (int k = 0; k < 6; k++) virial[k] += energy_unit * ordered[k];
 }
 
-// ---- The halo's exchange ----
-
-void PairFerrule::begin_piece(int64_t width) {
-  piece_width = static_cast<int>(std::min<int64_t>(width, COLUMNS_AT_ONCE));
-  piece.assign(static_cast<size_t>(atom->nlocal + atom->nghost) * piece_width, 0);
-}
-
-void PairFerrule::exchange(int32_t way, double *rows, int64_t width) {
-  if (way == FERRULE_EXCHANGE_SUM) {
-    MPI_Allreduce(MPI_IN_PLACE, rows, static_cast<int>(width), MPI_DOUBLE, MPI_SUM, world);
-    return;
-  }
-  const bool is_forward = way == FERRULE_EXCHANGE_FORWARD;
-  const size_t given = is_forward ? own_count : atoms.size();
-  const size_t first = is_forward ? own_count : 0, end = is_forward ? atoms.size() : own_count;
-  for (int64_t column = 0; column < width; column += COLUMNS_AT_ONCE) {
-    begin_piece(width - column);
-    for (size_t node = 0; node < given; node++) {
-      std::copy_n(rows + node * width + column, piece_width, piece_of(atoms[node]));
-    }
-    is_forward ? comm->forward_comm(this) : comm->reverse_comm(this);
-    for (size_t node = first; node < end; node++) {
-      std::copy_n(piece_of(atoms[node]), piece_width, rows + node * width + column);
-    }
-  }
-}
-
 int PairFerrule::pack_forward_comm(int count, int *sent, double *buffer, int, int *) {
-  for (int k = 0; k < count; k++) buffer = std::copy_n(piece_of(sent[k]), piece_width, buffer);
-  return count * piece_width;
+  for (int k = 0; k < count; k++) {
+    std::memcpy(buffer + k * REALS_IN_A_HOME, &homes[sent[k]], sizeof(Home));
+  }
+  return count * REALS_IN_A_HOME;
 }
 
 void PairFerrule::unpack_forward_comm(int count, int first, double *buffer) {
-  std::copy_n(buffer, count * piece_width, piece_of(first));
-}
-
-int PairFerrule::pack_reverse_comm(int count, int first, double *buffer) {
-  std::copy_n(piece_of(first), count * piece_width, buffer);
-  return count * piece_width;
-}
-
-void PairFerrule::unpack_reverse_comm(int count, int *owners, double *buffer) {
-  for (int k = 0; k < count; k++) {
-    double *row = piece_of(owners[k]);
-    for (int column = 0; column < piece_width; column++) row[column] += *buffer++;
-  }
+  if (count) std::memcpy(&homes[first], buffer, count * sizeof(Home));
 }
 
 // Every rank calls this. If `work` throws on any, all get that rank's failure.

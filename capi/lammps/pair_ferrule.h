@@ -10,10 +10,12 @@ PairStyle(ferrule,PairFerrule);
 #include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include <pair.h>
 
+#include "ferrule_exchange.h"
 #include "ferrule_potential.h"
 
 namespace LAMMPS_NS {
@@ -31,8 +33,6 @@ class PairFerrule : public Pair {
 
   int pack_forward_comm(int count, int *sent, double *buffer, int, int *) override;
   void unpack_forward_comm(int count, int first, double *buffer) override;
-  int pack_reverse_comm(int count, int first, double *buffer) override;
-  void unpack_reverse_comm(int count, int *owners, double *buffer) override;
 
  private:
   std::unique_ptr<ferrule::Potential> potential;
@@ -40,24 +40,24 @@ class PairFerrule : public Pair {
   double energy_unit = 1;        // one eV in the run's units
   bool is_split = false, has_warned = false;
 
-  // LAMMPS's index of each node of the graph: first the own atoms, and then the halo.
-  std::vector<int> atoms;
-  size_t own_count = 0;
-  // The columns that are being exchanged, with a row for each atom and ghost.
-  std::vector<double> piece;
-  int piece_width = 0;
+  // Where an atom or a ghost is on the rank that has it.
+  struct Home {
+    ferrule::Vector3 position;
+    ferrule::Owner owner;
+  };
+  static constexpr int REALS_IN_A_HOME = sizeof(Home) / sizeof(double);
+
+  std::vector<int> atoms;   // LAMMPS's index of each own node of the graph
+  std::vector<Home> homes;  // by LAMMPS's index
 
   // Each gives the results of the own atoms, and this rank's share of the virial.
   std::optional<ferrule::Results> evaluate_on_each_rank();
   ferrule::Results evaluate_on_first_rank();
-  ferrule::Graph graph_with_halo();
+  std::pair<ferrule::Graph, std::vector<ferrule::Owner> > graph_with_halo();
   template <class Visit>
   void for_each_edge(Visit visit) const;
   void tally(const ferrule::Results &results);
 
-  void begin_piece(int64_t width);
-  double *piece_of(size_t i) { return piece.data() + i * piece_width; }
-  void exchange(int32_t way, double *rows, int64_t width);
   std::optional<ferrule::Error> failure_of_any_rank(const std::function<void()> &work);
   void together(const std::function<void()> &work);
 };

@@ -68,6 +68,43 @@ def test_sums_means_and_edges_are_those_of_the_whole_graph(load, code):
     assert_splits(load, formula(code, "x, ends"))
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        f"y = {SUMMED}; y - y.amax(0) * y.min(), (y * x).softmax(0)",
+        f"y = {SUMMED}; y * (y[:, 0] > 0).any() + (y > 0).long().sum(1).max(), x.amin(0)",
+    ],
+)
+def test_extremes_are_those_of_the_whole_graph(load, code):
+    assert_splits(load, formula(code, "x, ends"), owners=np.array([1] + [0, 2] * 11))
+
+
+def test_a_model_may_drop_edges_by_their_values(load):
+    near = "e = ends[:, (x[ends[0]] - x[ends[1]]).norm(2, 1) < 2.0]"
+    code = f"{near}; x.index_add(0, e[0], x[e[1]].sin()), x[e[1]].mean(0)"
+    assert_splits(load, formula(code, "x, ends"))
+
+
+class WithTable(nn.Module):
+    """Each node has a row of its neighbours, in which all pairs meet. Edges then read them."""
+
+    def forward(self, x, ends):
+        nodes, order = x.size(0), torch.sort(ends[0], stable=True)[1]
+        centres, neighbours = ends[0][order], ends[1][order]
+        counts = centres.new_zeros(nodes).index_add(0, centres, torch.ones_like(centres))
+        width = torch.arange(int(counts.max())).size(0)
+        columns = torch.arange(centres.size(0)) - (counts.cumsum(0) - counts)[centres]
+        table = x.new_zeros(nodes * width, 3).index_add(0, centres * width + columns, x[neighbours])
+        table = table.reshape(nodes, width, 3)
+        table = (table @ table.transpose(1, 2)).tanh() @ table
+        seen = table.flatten(0, 1)[neighbours * width + columns]
+        return x.index_add(0, centres, seen), table.sum([0, 1])
+
+
+def test_a_model_may_build_a_table_of_neighbours(load):
+    assert_splits(load, torch.jit.script(WithTable()), owners=np.array([1] + [0, 2] * 11))
+
+
 def test_only_the_named_index_causes_exchanges(load):
     module = formula(f"y = {SUMMED}; y[ends[0]], x", "x, ends")
     assert assert_splits(load, module) == [(lib.FERRULE_EXCHANGE_FORWARD, 3)]
@@ -119,14 +156,18 @@ def test_gradients_and_tangents_are_those_of_the_whole_mesh(load):
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
-        (f"{SUMMED} - x.amax(0)", "that is no sum"),
+        (f"{SUMMED} - x.prod(0)", "that is no sum"),
         (f"{SUMMED} - x[0]", "that is no sum"),
         (f"{SUMMED}.cumsum(0)", "cannot be split"),
         (f"{SUMMED}.flip(0)", "cannot be split"),
         (f"{SUMMED}.reshape(3, -1).t()", "reshapes an array across"),
         (f"{SUMMED} + (x @ x.t()).tanh() @ x", "not a number of nodes"),
-        (f"{SUMMED} * torch.arange(x.size(0))[:, None]", "places of nodes"),
+        (f"{SUMMED} * torch.arange(x.size(0))[:, None]", "numbers of nodes"),
         ("x.index_add(0, ends[0], x[ends[1]] * (ends[0] < ends[1])[:, None])", "numbers of nodes"),
+        (f"{SUMMED}[ends[0]][ends[1].argsort()].sin() * x[ends[0]]", "numbers of nodes"),
+        (f"{SUMMED} * (x[:, :1] > 0).long().cumsum(0)", "numbers of nodes"),
+        ("x.index_add(0, ends[0], x.flatten()[ends[1] + 1][:, None] * x[ends[1]])", "numbers of"),
+        ("x.index_add(0, ends[0], x.t().flatten()[ends[1] * 3][:, None] * x[ends[1]])", "joins"),
         ("x.index_reduce(0, ends[1], x[ends[0]], 'amax')", "another way than a sum"),
         ("x.index_add(0, ends[0], x[ends[0]])", "is no index"),
         (f"{SUMMED} + torch.randn_like(x)", "random numbers"),

@@ -5,6 +5,7 @@ import pytest
 
 from ferrule._cli import main
 from potentials import toy
+from potentials.runs import Lammps
 from support.programs import ROOT, run
 
 
@@ -30,3 +31,8 @@ def shared_potentials(shared_models):
 @pytest.fixture(scope="session")
 def lammps_programs():
     return Path(run([ROOT / "tools" / "ensure-lammps"]).stdout.strip())
+
+
+@pytest.fixture
+def lammps(lammps_programs, tmp_path):
+    return Lammps(lammps_programs, tmp_path)

@@ -6,7 +6,6 @@ across rows changes, and what cannot be done on one rank's rows is refused.
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from typing import Any, Collection, Mapping, NoReturn, Sequence
 
@@ -15,10 +14,10 @@ import numpy as np
 from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import Check, Input, Node, Program, Size, families, in_order, sizes
 from ferrule._native.ir import primitives as p
-from ferrule._native.ir.evaluate import evaluate
 from ferrule._native.ir.rewrite import remake, replay
 from ferrule._native.ir.sizes import Symbol, product
 from ferrule._native.passes.axes import attribute_sizes
+from ferrule._native.passes.row_numbers import RowNumbers, bare, summed_in, target_extent
 from ferrule._native.passes.simplify import simplify
 from ferrule._native.requests import Request
 
@@ -57,12 +56,6 @@ class Split:
         return dict(items)
 
 
-def _bare(node: Node) -> Node:
-    while node.op in families.VIEWS:
-        node = node.inputs[0]
-    return node
-
-
 def _without_wrap(node: Node, inputs: Sequence[Node]) -> Node | None:
     """A rank cannot count nodes from the end, so a negative index is out of range."""
     if node.dtype != "int64" or node.attributes.get("function") != "where":
@@ -71,7 +64,7 @@ def _without_wrap(node: Node, inputs: Sequence[Node]) -> Node | None:
     functions = [each.attributes.get("function") for each in (test, shifted)]
     if functions != ["less", "add"] or not test.inputs[0] is index is shifted.inputs[0]:
         return None
-    zero, extent = test.inputs[1], _bare(shifted.inputs[1])
+    zero, extent = test.inputs[1], bare(shifted.inputs[1])
     is_wrap = extent.op == "size" and zero.is_constant and not node.graph.known(zero).any()
     return inputs[2] if is_wrap else None
 
@@ -80,71 +73,57 @@ def _refuse(node: Node, what: str) -> NoReturn:
     raise NotLowerable(f"it {what}" + (f" ({node.origin})" if node.origin else ""))
 
 
-def _target_extent(node: Node) -> Size:
-    return (node.inputs[0] if node.op == "gather" else node).shape[node["axis"]]
-
-
-def _exchanged(x: Node, axis: int, way: str, count: Size) -> Node:
-    """With `count` rows along the axis."""
+def _exchanged(x: Node, axis: int, way: str, count: Size, each_has: Size = 1) -> Node:
+    """With `count` nodes along the axis, where each has so many rows."""
     order = [axis, *(each for each in range(x.rank) if each != axis)]
     row = [x.shape[each] for each in order[1:]]
-    flat = p.reshape(p.permute(x, order), [x.shape[axis], product(row)])
+    nodes, width = x.shape[axis] // each_has, each_has * product(row)
+    flat = p.reshape(p.permute(x, order), [nodes, width])
     flat = flat if x.is_real else p.cast(flat, "float64")
-    found = x.graph.node("exchange", [flat], flat.dtype, [count, product(row)], way=way)
-    found = p.reshape(p.cast(found, x.dtype), [count, *row])
+    found = x.graph.node("exchange", [flat], flat.dtype, [count, width], way=way)
+    found = p.reshape(p.cast(found, x.dtype), [count * each_has, *row])
     return p.permute(found, np.argsort(order).tolist())
 
 
-def _total(share: Node) -> Node:
-    return p.reshape(_exchanged(p.reshape(share, [1, share.count]), 0, "sum", 1), share.shape)
+def _total(share: Node, way: str = "sum") -> Node:
+    return p.reshape(_exchanged(p.reshape(share, [1, share.count]), 0, way, 1), share.shape)
 
 
-class _Reach:
-    """Which indices may name a node of the halo."""
-
-    def __init__(self, program: Program, name: str) -> None:
-        integers = {e.key: e.node for e in program.inputs if e.node and e.node.dtype == "int64"}
-        row = None if name in integers else re.fullmatch(r"(.*)\[(\d+)\]", name)
-        self.input = integers.get(row[1] if row else name)
-        self._row = int(row[2]) if row else None
-        if self.input is None:
-            raise NotLowerable(
-                f'the halo\'s index is "{name}", but its inputs of integers are: '
-                + (", ".join(integers) or "none")
-            )
-
-    def includes(self, index: Node) -> bool:
-        """If this errs towards no, the call fails, since such an index is out of range."""
-        nodes = in_order([index])
-        if self.input not in nodes or self._row is None:
-            return self.input in nodes
-        if any(node.op not in families.MOVES | {"iota"} for node in set(nodes) - {self.input}):
-            return True
-        hints = index.graph.conditions.hints
-        symbols = {symbol: max(hint, 2) for symbol, hint in hints.items()}
-        marks = np.zeros([sizes.value_of(n, symbols) for n in self.input.shape], np.int64)
-        marks[self._row : self._row + 1] = -1
-        values = {self.input: marks}
-        evaluate([index], values, symbols)
-        return bool((values[index] < 0).any())
+def _extreme(how: str, own: Node) -> Node:
+    reals = p.cast(own, "float64")
+    return p.cast(
+        _total(reals, "largest") if how == "max" else -_total(-reals, "largest"), own.dtype
+    )
 
 
 class _Splitter:
     def __init__(self, program: Program, key: str) -> None:
         self._program, graph = program, program.graph
         self._nodes = in_order(program.roots)
-        reach = _Reach(program, key[len(PREFIX) :])
         links = [
             node
             for node in self._nodes
             if node.op in families.INDEXED
             and not node.inputs[1].is_constant
-            and not isinstance(_target_extent(node), int)
+            and not isinstance(target_extent(node), int)
         ]
-        self._through_halo = {node for node in links if reach.includes(node.inputs[1])}
-        #: Those that count nodes and edges.
-        self._symbols = _symbols_of(links)
-        counts = set(map(_target_extent, self._through_halo))
+        #: Those that count nodes and edges. Any other is the same on all ranks.
+        self._symbols = _symbols_of(links, program.measures)
+        self._counted: dict[Symbol, Node] = {}
+        for symbol, scalar in program.measures.items():
+            if (terms := summed_in(scalar)) and self._row_axes(terms):
+                self._symbols.add(symbol)
+                self._counted[symbol] = terms
+        links = [node for node in links if self._counts_rows(target_extent(node))]
+        name = key[len(PREFIX) :]
+        self._numbers = RowNumbers(program, name, links, self._counts_rows, self._counted)
+        #: The links that reach it, and how many rows each node has there.
+        self._through_halo = {
+            node: rows
+            for node in links
+            if (rows := self._numbers.rows_of_a_halo_node(node.inputs[1])) is not None
+        }
+        counts = {target_extent(node) // rows for node, rows in self._through_halo.items()}
         #: The inputs and their axes that have a row for each node.
         self.node_axes = [
             (entry.key, axis)
@@ -153,11 +132,10 @@ class _Splitter:
             if extent in counts
         ]
         if not self.node_axes:
-            raise NotLowerable(f'"{key[len(PREFIX) :]}" is no index into an input of any length')
+            raise NotLowerable(f'"{name}" is no index into an input of any length')
         for link in links:
             if not self._counts_rows(link.inputs[1].shape[link["axis"]]):
                 _refuse(link, "has an index of a fixed length, so its edges cannot be dealt out")
-        self._row_numbers = _row_numbers(self._nodes, links)
         #: The rest serves only the model's checks, which each rank makes of its own rows.
         self._for_results = set(in_order([*program.results.values(), *program.measures.values()]))
         self._all_rows = graph.conditions.symbol("rows with halo")
@@ -171,17 +149,26 @@ class _Splitter:
     def program(self) -> Program:
         program = self._program
         new = replay(self._nodes, {}, self._rule)
-        for node in in_order(new[each] for each in program.measures.values()):
-            if node.op == "exchange":
-                _refuse(node, "has a size that depends on the values of other ranks")
-        for node in self._shares.intersection(program.measures.values()):
-            _refuse(node, "has a size that depends on a sum over all nodes or edges")
-        parted = program.with_roots([new[root] for root in program.roots])
+        for node, check in self._numbers.checks.items():
+            if node in self._for_results:
+                replay(in_order([check.holds]), new)
+                self._checks.append(check._replace(holds=new[check.holds]))
+        measures = {
+            symbol: _total(new[old])
+            if old in self._shares and symbol not in self._counted
+            else new[old]
+            for symbol, old in program.measures.items()
+        }
+        parted = replace(
+            program.with_roots([new[root] for root in program.roots]), measures=measures
+        )
         results = {key: self._result(key, old, new[old]) for key, old in program.results.items()}
         return replace(parted, results=results, checks=(*parted.checks, *self._checks))
 
     def _result(self, key: str, old: Node, new: Node) -> Node:
         """One without rows is a share, also where every rank knows the whole."""
+        if self._numbers.is_made_here(old):
+            raise NotLowerable(f'its result "{key}" holds numbers that differ from rank to rank')
         if self._row_axes(old) or old in self._shares:
             return new
         if not old.is_real:
@@ -209,27 +196,33 @@ class _Splitter:
             else:
                 pairs = zip(node.inputs, inputs)
                 inputs = [_total(new) if old in self._shares else new for old, new in pairs]
-            if self._sums_rows(node):
+            if self._combines_rows(node) and node.attributes.get("how") in ("max", "min"):
+                self._require_exact(inputs[0])
+                return _extreme(node["how"], remake(node, inputs))
+            if self._combines_rows(node):
                 self._shares.add(node)
         return self._across(node, *inputs) if node in self._through_halo else remake(node, inputs)
 
     def _across(self, node: Node, x: Node, index: Node) -> Node:
-        axis = node["axis"]
-        if node.inputs[0] in self._row_numbers:
+        axis, rows = node["axis"], self._through_halo[node]
+        if node.inputs[0] in self._numbers:
             _refuse(node, "looks up one index with another that reaches the halo")
         if node.op == "scatter" and (node["how"] != "sum" or node.dtype == "bool"):
             _refuse(node, "combines values at the halo's end in another way than a sum")
-        if node.dtype == "int64":
+        self._require_exact(x)
+        if node.op == "gather":
+            return p.gather(_exchanged(x, axis, "forward", self._all_rows, rows), index, axis)
+        sums = p.scatter("sum", x, index, axis, self._all_rows * rows)
+        return _exchanged(sums, axis, "back", node.shape[axis] // rows, rows)
+
+    def _require_exact(self, x: Node) -> None:
+        if x.dtype == "int64":
             message = "an integer that goes to another rank is beyond 2**53. Use smaller ones."
             self._checks.append(Check((x <= _LARGEST_EXACT) & (x >= -_LARGEST_EXACT), message))
-        if node.op == "gather":
-            return p.gather(_exchanged(x, axis, "forward", self._all_rows), index, axis)
-        sums = p.scatter("sum", x, index, axis, self._all_rows)
-        return _exchanged(sums, axis, "back", node.shape[axis])
 
     # ---- Sums over all rows ----
 
-    def _sums_rows(self, node: Node) -> bool:
+    def _combines_rows(self, node: Node) -> bool:
         if node.op == "size":
             return self._counts_rows(node.graph.conditions.resolve(node["size"]))
         combines = node.op in ("reduce", "contract", "scatter")
@@ -257,24 +250,26 @@ class _Splitter:
         axes, counts = self._row_axes(node), list(filter(self._counts_rows, attribute_sizes(node)))
         if len(axes) > 1 or not all(map(self._adds_up, [*(node.shape[a] for a in axes), *counts])):
             _refuse(node, "has an array or a size that is not a number of nodes or edges")
-        self._require_numbers_as_indices(node)
-        sources = [each for each in node.inputs if each in self._blocks]
-        if node.op in families.COMPOUNDS and any(map(self._row_axes, node.inputs)):
+        self._require_known_numbers(node)
+        is_local = node in self._numbers.local
+        sources = [] if is_local else [each for each in node.inputs if each in self._blocks]
+        if sources and node.op in families.COMPOUNDS:
             _refuse(node, "has a loop or a running sum over an array of nodes or edges")
         if sources and self._meets_other_rows(node):
-            _refuse(node, f"has a {node.op} along all nodes or edges that is no sum")
+            _refuse(node, f"has a {node.op} along all nodes or edges that is no sum or extreme")
         if axes:
-            self._blocks[node] = self._blocks_of(node, product(node.shape[: axes[0]]), sources)
+            before = product(node.shape[: axes[0]])
+            self._blocks[node] = self._blocks_of(node, before, sources)
+            if node in self._numbers.ordered and self._blocks[node] != before:
+                _refuse(node, "counts along an array that joins several sets of nodes or edges")
 
-    def _require_numbers_as_indices(self, node: Node) -> None:
-        is_link = node.op in families.INDEXED and self._counts_rows(_target_extent(node))
-        if is_link and node.inputs[1] not in self._row_numbers:
-            _refuse(node, "picks nodes or edges by numbers that are not among its inputs")
-        is_read = node.inputs[:1] if is_link else node.inputs
-        if node not in self._row_numbers and not self._row_numbers.isdisjoint(is_read):
-            _refuse(node, "computes with the numbers of nodes, which differ from rank to rank")
-        if node.op == "iota" and self._row_axes(node) and node not in self._row_numbers:
-            _refuse(node, "computes with the places of nodes or edges")
+    def _require_known_numbers(self, node: Node) -> None:
+        numbers = self._numbers
+        if numbers.is_lost(node) and node not in numbers.local:
+            _refuse(node, "computes with the numbers of nodes or edges, which differ among ranks")
+        is_link = node.op in families.INDEXED and self._counts_rows(target_extent(node))
+        if is_link and not numbers.fits(node):
+            _refuse(node, "picks nodes or edges by numbers that a rank cannot know")
 
     def _meets_other_rows(self, node: Node) -> bool:
         if set(self._row_axes(node.inputs[0])).isdisjoint(node.primitive.touched(node)):  # type: ignore[misc]
@@ -285,7 +280,7 @@ class _Splitter:
             count = node.shape[axis] if node.op == "slice" else count
             return node["steps"][axis] != 1 or not self._adds_up(start) or not self._adds_up(count)
         if node.op in ("reduce", "scatter"):
-            return node["how"] != "sum" and not self._row_axes(node)
+            return node["how"] == "product" and not self._row_axes(node)
         return node.op not in ("contract", "gather")
 
     def _blocks_of(self, node: Node, before: Size, sources: Collection[Node]) -> Size:
@@ -305,26 +300,13 @@ class _Splitter:
         return before * (sum(within) if is_joined else next((n for n in within if n != 1), 1))
 
 
-def _symbols_of(links: Sequence[Node]) -> set[Symbol]:
+def _symbols_of(links: Sequence[Node], measured: Collection[Symbol]) -> set[Symbol]:
     """An index with several neighbours for each node has no symbol for edges."""
-    found = {symbol for node in links for symbol in sizes.symbols_in(_target_extent(node))}
+
+    def given(size: Size) -> set[Symbol]:
+        return set(sizes.symbols_in(size)).difference(measured)
+
+    found = {symbol for node in links for symbol in given(target_extent(node))}
     lengths = [node.inputs[1].shape[node["axis"]] for node in links]
     terms = [sizes.from_terms({factors: 1}) for n in lengths for factors in sizes.terms_of(n)]
-    return found.union(*(s for s in map(set, map(sizes.symbols_in, terms)) if s.isdisjoint(found)))
-
-
-def _row_numbers(nodes: Sequence[Node], links: Sequence[Node]) -> set[Node]:
-    """The indices of links, the inputs that they are taken from, and all other parts of those."""
-
-    def taken_from(node: Node) -> Sequence[Node]:
-        return node.inputs[:1] if node.op == "gather" else node.inputs * (node.op in families.MOVES)
-
-    wanted = {node.inputs[1] for node in links}
-    for node in reversed(nodes):
-        if node in wanted:
-            wanted.update(taken_from(node))
-    found = {node for node in wanted if node.op in ("input", "iota")}
-    for node in nodes:
-        if taken_from(node) and found.issuperset(taken_from(node)):
-            found.add(node)
-    return found
+    return found.union(*(each for each in map(given, terms) if each.isdisjoint(found)))

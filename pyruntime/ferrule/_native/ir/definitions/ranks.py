@@ -6,11 +6,11 @@ from __future__ import annotations
 from ferrule._native.ir.definitions.common import as_it_was
 from ferrule._native.ir.table import define
 
-#: In the order of their codes in ferrule.h.
-WAYS = ("forward", "back", "sum")
+#: In the order of their codes in ferrule.h and capi/native/halo.h.
+WAYS = ("forward", "back", "sum", "largest")
 
 # From [rows, width] to [other rows, width]: "forward" appends the halo's rows, "back" takes them
-# away and adds them to their owners', and "sum" adds up one row over the ranks.
+# away and adds them to their owners', and "sum" and "largest" combine one row over the ranks.
 # fmt: off
 define(
     "exchange", "exchange", "way",

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--elements", nargs="+", metavar="NAME", help="the model's species, in its own order"
     )
-    parser.add_argument("--head", help="which head to take from a MACE model that has several")
+    parser.add_argument("--head", help="which head to take from a MACE or PET that has several")
     parser.add_argument("--preload", help="modules or libraries to load first, separated by commas")
     parser.add_argument(
         "--allow-pickle", action="store_true", help="permit unrestricted unpickling"

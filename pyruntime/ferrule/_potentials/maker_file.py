@@ -59,6 +59,14 @@ class MakerFile:
         return read_module(self.source, "cpu")
 
     @functools.cached_property
+    def functions(self) -> Mapping[str, Any]:
+        """Those of `script` that are no methods, by their full names."""
+        from ferrule._torch import jit
+
+        with self.source.open() as file:
+            return jit.functions_in(file.read())
+
+    @functools.cached_property
     def program(self) -> Any:
         options = Options(device="cpu", allow_pickle=self.request.allow_pickle)
         engine: Any = exported.open_engine(self.source, options)

@@ -34,6 +34,14 @@ def __getattr__(name: str) -> Any:
         ) from error
 
 
+def functions_in(content: bytes) -> dict[str, Any]:
+    """The functions that a saved module calls, by their full names in Python."""
+    private: Any = torch._C
+    unit = private.CompilationUnit()
+    private.import_ir_module_from_buffer(unit, content, torch.device("cpu"), {}, False)
+    return {each.qualified_name.partition(".")[2]: each for each in unit.get_functions()}
+
+
 def is_script(module: Any) -> bool:
     return any(kind.__name__ == "ScriptModule" for kind in type(module).__mro__)
 

@@ -20,7 +20,7 @@ def adapt(file: MakerFile) -> Adapted:
         )
     for adapter in _ADAPTERS:
         adapted = adapter.adapt(file)
-        if adapted and file.request.head and adapter is not mace:
+        if adapted and file.request.head and adapter not in (mace, pet):
             raise Error(Status.ARGUMENT, f"{adapted.family} has no heads here. Leave out --head.")
         if adapted:
             return adapted

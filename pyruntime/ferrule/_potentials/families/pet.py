@@ -5,70 +5,44 @@ from typing import Any, Dict, List, NoReturn, Optional, Tuple
 import torch
 from torch import Tensor
 
-from ferrule._base.errors import Error, Status
+from ferrule._base.errors import Error, Status, listing
 from ferrule._host import imports
 from ferrule._potentials import convention, trials, units
+from ferrule._potentials.families.pet_network import PetNetwork
 from ferrule._potentials.maker_file import Adapted, MakerFile
-from ferrule._potentials.modules import real_kind
+from ferrule._potentials.modules import Differentiated, real_kind
+from ferrule._potentials.repulsion import Repulsion
 
 
-class PetCore(torch.nn.Module):
-    """PET pairs each edge with its reverse by their shifts, so it must be given those."""
-
-    def __init__(self, pet: Any, numbers: List[int], scales: Tensor, offsets: Tensor) -> None:
+class PetEnergies(torch.nn.Module):
+    def __init__(self, network: Any, scales: Tensor, offsets: Tensor, repulsions: List[Any]):
         super().__init__()
-        self.backend, self.kind = pet.backend, real_kind(pet)
-        self.width = pet.cutoff_width_adaptive
-        self.numbers, self.scales, self.offsets = torch.tensor(numbers), scales, offsets
+        self.network, self.scales, self.offsets = network, scales, offsets
+        self.repulsions = torch.nn.ModuleList(repulsions)
 
-    def forward(
-        self, pos: Tensor, edges: Tensor, shifts: Tensor, cell: Tensor, types: Tensor
-    ) -> Dict[str, Tensor]:
-        variable = pos.to(self.kind.dtype).detach().requires_grad_(True)
-        strain = variable.new_zeros(3, 3).requires_grad_(True)
-        cell = cell.to(self.kind.dtype)
-        cells, systems = (cell + cell @ strain).unsqueeze(0), torch.zeros_like(types)
-        batch = self.backend.preprocess(
-            variable + variable @ strain,
-            edges[0],
-            edges[1],
-            self.numbers.index_select(0, types),
-            cells,
-            shifts.round().to(torch.int64),
-            systems,
-            self.width,
-        )
-        of_nodes, of_edges = self.backend.calculate_features(batch)
-        raw = self.backend.predict(of_nodes, of_edges, batch, cells, systems, ["energy"])[0]
-        energies = raw["energy"][0].reshape(-1) * self.scales.index_select(0, types)
-        by_position, by_strain = torch.autograd.grad([energies.sum()], [variable, strain])
-        assert by_position is not None and by_strain is not None
-        return {
-            "atomic_energy": energies.to(torch.float64) + self.offsets.index_select(0, types),
-            "forces": -by_position,
-            "virial": -by_strain,
-        }
+    def forward(self, vectors: Tensor, edges: Tensor, types: Tensor) -> Tensor:
+        energies = self.network(vectors, edges, types) * self.scales.index_select(0, types)
+        for repulsion in self.repulsions:
+            energies = energies + repulsion(vectors, edges, types)
+        return energies.to(torch.float64) + self.offsets.index_select(0, types)
 
 
 def adapt(file: MakerFile) -> Optional[Adapted]:
     if not file.is_script or not file.stated("metatomic-version"):
         return None
-    metatomic = imports.require("metatomic.torch", imports.install_hint("metatomic-torch"))
-    model = file.script
-    pet = next((m for m in model.modules() if hasattr(m, "backend") and hasattr(m, "scaler")), None)
-    if pet is None:
-        _refuse("is not PET, or is from a release of metatrain whose PET takes no plain tensors")
-    if pet.long_range or len(list(pet.additive_models.children())) > 1:
-        _refuse("has long-range or ZBL terms")
-    capabilities = model.capabilities()
-    if "energy" not in pet.target_names:
-        _refuse('has no output "energy"')
-    numbers = capabilities.atomic_types
-    core = PetCore(pet, numbers, *_scales_and_offsets(metatomic, pet, numbers))
-    cutoff = pet.backend.cutoff
-    _require_makers_energies(metatomic, pet, core, convention.cluster(cutoff, len(numbers)))
-    stated = capabilities.outputs["energy"].unit, capabilities.length_unit
-    return Adapted("PET", core, cutoff, units.symbols(numbers), *stated)
+    maker = _Maker(file)
+    pet, numbers, kind = maker.pet, maker.numbers, real_kind(maker.pet)
+    terms = [each for each in pet.additive_models.children() if each.original_name == "ZBL"]
+    terms = [each for each in terms if maker.output in each.outputs]
+    repulsions = [Repulsion(numbers, each.covalent_radii, kind.dtype) for each in terms]
+    network = PetNetwork(pet, file.functions, maker.output)
+    core = Differentiated(PetEnergies(network, *maker.scales_and_offsets(), repulsions), kind)
+    cutoff = max([pet.backend.cutoff, *(each.cutoff_radius for each in terms)])
+    cluster = convention.cluster(cutoff, len(numbers))
+    arrays = [*map(torch.tensor, cluster.values())]
+    if not trials.has_total(core(*arrays)["atomic_energy"], maker.energy(*arrays)):
+        _refuse("has terms besides its network, its scales, ZBL and the energies of single atoms")
+    return Adapted("PET", core, cutoff, units.symbols(numbers), *maker.units)
 
 
 def _refuse(reason: str) -> NoReturn:
@@ -79,45 +53,76 @@ def _refuse(reason: str) -> NoReturn:
     )
 
 
-def _wanted(metatomic: Any) -> Dict[str, Any]:
-    return {"energy": metatomic.ModelOutput(sample_kind="atom")}
+def _energy_output(outputs: List[str], head: Optional[str]) -> str:
+    """metatomic names an energy from another level of theory "energy/HEAD"."""
+    wanted = f"energy/{head}" if head else "energy"
+    if wanted in outputs:
+        return wanted
+    heads = [name.partition("/")[2] for name in outputs if name.startswith("energy/")]
+    if not heads and not head:
+        _refuse('has no output "energy"')
+    found = f'has no head "{head}"' if head else "has no default head"
+    cure = f"Choose with `ferrule potential --head` from: {listing(heads)}"
+    raise Error(Status.ARGUMENT, f"the model {found}. {cure if heads else 'Leave out --head'}.")
 
 
-def _system(metatomic: Any, numbers: Tensor, positions: Tensor) -> Any:
-    cell, periodic = positions.new_zeros(3, 3), torch.zeros(3, dtype=torch.bool)
-    return metatomic.System(numbers.to(torch.int32), positions, cell, periodic)
+class _Maker:
+    """Asks the model for what it holds in the classes of metatensor and metatomic."""
 
+    def __init__(self, file: MakerFile) -> None:
+        hint = imports.install_hint("metatomic-torch")
+        self._metatomic = imports.require("metatomic.torch", hint)
+        self._metatensor = imports.require("metatensor.torch", hint)
+        pets = [m for m in file.script.modules() if hasattr(m, "backend") and hasattr(m, "scaler")]
+        if not pets:
+            _refuse("is not PET, or is from a release of metatrain whose PET takes no tensors")
+        self.pet = pets[0]
+        if self.pet.long_range:
+            _refuse("has long-range terms")
+        capabilities = file.script.capabilities()
+        self.numbers = capabilities.atomic_types
+        self.output = _energy_output(self.pet.target_names, file.request.head)
+        self.units = capabilities.outputs[self.output].unit, capabilities.length_unit
 
-def _scales_and_offsets(metatomic: Any, pet: Any, numbers: List[int]) -> Tuple[Tensor, Tensor]:
-    """For each species. They are held in metatensor's classes, so the model is asked for them."""
-    metatensor = imports.require("metatensor.torch", imports.install_hint("metatomic-torch"))
-    origins = real_kind(pet).new_zeros(len(numbers), 3)
-    systems = [_system(metatomic, torch.tensor(numbers), origins)]
-    (composition,) = pet.additive_models.children()
-    offsets = composition(systems, _wanted(metatomic), None)["energy"]
-    ones = metatensor.ones_like(offsets).to(dtype=origins.dtype)
-    scales = pet.scaler.apply_scales(
-        systems, {"energy": ones}, use_per_target_scales=True, use_per_property_scales=True
-    )["energy"]
-    return scales.block().values[:, 0], offsets.block().values[:, 0].to(torch.float64)
+    def _wanted(self) -> Dict[str, Any]:
+        return {self.output: self._metatomic.ModelOutput(sample_kind="atom")}
 
+    def _system(self, types: Tensor, positions: Tensor) -> Any:
+        numbers = torch.tensor(self.numbers, dtype=torch.int32)[types]
+        cell, periodic = positions.new_zeros(3, 3), torch.zeros(3, dtype=torch.bool)
+        return self._metatomic.System(numbers, positions, cell, periodic)
 
-def _require_makers_energies(
-    metatomic: Any, pet: Any, core: PetCore, cluster: convention.Call
-) -> None:
-    metatensor = imports.require("metatensor.torch", imports.install_hint("metatomic-torch"))
-    pos, edges, _, _, types = arrays = [*map(torch.tensor, cluster.values())]
-    pos = pos.to(core.kind.dtype)
-    system = _system(metatomic, core.numbers[types], pos)
-    names = ["first_atom", "second_atom", "cell_shift_a", "cell_shift_b", "cell_shift_c"]
-    pairs = torch.nn.functional.pad(edges.t(), (0, 3)).to(torch.int32)
-    neighbours = metatensor.TensorBlock(
-        (pos[edges[1]] - pos[edges[0]]).unsqueeze(2),
-        metatensor.Labels(names, pairs),
-        [metatensor.Labels.range("xyz", 3)],
-        metatensor.Labels.range("distance", 1),
-    )
-    system.add_neighbor_list(pet.requested_neighbor_lists()[0], neighbours)
-    expected = pet([system], _wanted(metatomic), None)["energy"].block().values
-    if not trials.has_total(core(*arrays)["atomic_energy"], expected.sum()):
-        _refuse("has terms besides its network, its scales and its energies of single atoms")
+    def scales_and_offsets(self) -> Tuple[Tensor, Tensor]:
+        """For each species."""
+        origins = real_kind(self.pet).new_zeros(len(self.numbers), 3)
+        systems = [self._system(torch.arange(len(origins)), origins)]
+        composition = next(self.pet.additive_models.children())
+        offsets = composition(systems, self._wanted(), None)[self.output]
+        ones = self._metatensor.ones_like(offsets).to(dtype=origins.dtype)
+        scales = self.pet.scaler.apply_scales(
+            systems, {self.output: ones}, use_per_target_scales=True, use_per_property_scales=True
+        )[self.output]
+        return scales.block().values[:, 0], offsets.block().values[:, 0].to(torch.float64)
+
+    def energy(
+        self, pos: Tensor, edges: Tensor, shifts: Tensor, cell: Tensor, types: Tensor
+    ) -> Any:
+        """Of a cluster without periodic images."""
+        pos, labels = pos.to(real_kind(self.pet).dtype), self._metatensor.Labels
+        system, vectors = self._system(types, pos), pos[edges[1]] - pos[edges[0]]
+        names = ["first_atom", "second_atom", "cell_shift_a", "cell_shift_b", "cell_shift_c"]
+        pairs = torch.nn.functional.pad(edges.t(), (0, 3)).to(torch.int32)
+        askers = [self.pet, *self.pet.additive_models.children()]
+        for asker in filter(lambda each: hasattr(each, "requested_neighbor_lists"), askers):
+            (options,) = asker.requested_neighbor_lists()
+            if options in system.known_neighbor_lists():
+                continue
+            near = vectors.norm(dim=1) <= options.cutoff
+            neighbours = self._metatensor.TensorBlock(
+                vectors[near].unsqueeze(2),
+                labels(names, pairs[near]),
+                [labels.range("xyz", 3)],
+                labels.range("distance", 1),
+            )
+            system.add_neighbor_list(options, neighbours)
+        return self.pet([system], self._wanted(), None)[self.output].block().values.sum()

@@ -1,11 +1,13 @@
 /* Says why no plan of a program takes a call. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/array.h"
 #include "base/error.h"
 #include "call.h"
+#include "stand_ins.h"
 
 typedef struct {
   char text[512];
@@ -117,13 +119,12 @@ static ferrule_status not_on_host(const char *name, const char *role, int32_t nu
               name, role, number);
 }
 
-ferrule_status native_explain(const native_plan *first, const native_settings *settings,
+static ferrule_status explain(const native_plan *first, const native_settings *settings,
                               const ferrule_array *inputs, int32_t input_count,
                               const ferrule_array *outputs, int32_t output_count) {
   const char *name = settings->name;
   const question asked = {first, settings, inputs, input_count};
   call call;
-  TRY(validate_inputs(inputs, input_count, 0));
   miss miss = nearest_miss(&call, &asked);
   int32_t number = miss.array ? miss.array - inputs + 1 : 0;
   switch (miss.kind) {
@@ -154,7 +155,8 @@ ferrule_status native_explain(const native_plan *first, const native_settings *s
     case MISS_DTYPE:
       return fail(FERRULE_ERROR_DTYPE,
                   "%s: input %d is %s, but the model takes %s. Convert it first.", name, number,
-                  dtype_name(miss.array->dtype), dtype_name(miss.port->dtype));
+                  dtype_name(given_dtype(settings, inputs, number - 1)),
+                  dtype_name(dtype_of_port(miss.port)));
     case MISS_BATCH_RANGE:
       return fail(FERRULE_ERROR_ENGINE,
                   "%s: the native plan does not cover a batch of shape %s, because the model "
@@ -178,6 +180,18 @@ ferrule_status native_explain(const native_plan *first, const native_settings *s
     if (outputs[i].device_type != FERRULE_CPU) return not_on_host(name, "output", i + 1);
   }
   return NATIVE_NOT_COVERED;
+}
+
+ferrule_status native_explain(const native_plan *first, const native_settings *settings,
+                              const ferrule_array *inputs, int32_t input_count,
+                              const ferrule_array *outputs, int32_t output_count) {
+  TRY(validate_inputs(inputs, input_count, 0));
+  wide_inputs wide;
+  TRY(widen_inputs(settings, inputs, input_count, &wide));
+  const ferrule_status status =
+      explain(first, &wide.settings, wide.inputs, input_count, outputs, output_count);
+  free(wide.memory);
+  return status;
 }
 
 void list_key(char *text, size_t size, const native_plan *plan, const plan_port *port) {

@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/bad_values.h"
 #include "base/error.h"
 #include "call.h"
+#include "stand_ins.h"
 
 static const miss MATCHED = {.kind = MISS_NONE};
 
@@ -125,11 +127,28 @@ static bool match_batch(call *call) {
 }
 
 static bool takes_dtype(const plan_port *port, int32_t dtype) {
-  if (dtype == (int32_t)port->dtype) return true;
+  if (dtype == dtype_of_port(port)) return true;
   if (port->flags & PORT_EXACT_KIND) return false;
   if (port->flags & PORT_NEEDS_32_BITS) return dtype == FERRULE_INT32 && !is_real(port->dtype);
-  return is_real(port->dtype) ? is_real(dtype)
+  return is_real(port->dtype) ? dtype_is_real(dtype)
                               : dtype_is_integer(port->dtype) && dtype_is_integer(dtype);
+}
+
+static ferrule_status check_halves_fit(const call *call, const native_settings *settings,
+                                       const ferrule_array *inputs) {
+  for (const binding *bound = call->bindings; bound < call->bindings + call->input_count; bound++) {
+    const int32_t index = bound->array - inputs;
+    shape_text place;
+    if (bound->port->flags & PORT_REAL16 &&
+        given_dtype(settings, inputs, index) != FERRULE_REAL16 &&
+        overflows_real16(bound->array, &place)) {
+      return fail(FERRULE_ERROR_DTYPE,
+                  "%s: input %d has a value %s that overflows the model's real16, whose limit is "
+                  "65504. Scale the input, or save the model in a wider kind.",
+                  settings->name, index + 1, place.text);
+    }
+  }
+  return FERRULE_OK;
 }
 
 static miss match_tensors(call *call) {
@@ -161,7 +180,7 @@ miss match_plan(call *call, const native_plan *plan, const native_settings *sett
   miss assigned = assign_inputs(call, inputs, count);
   if (assigned.kind != MISS_NONE) return assigned;
 
-  bool joins = false;
+  bool joins = false, has_halves = false;
   for (uint32_t p = 0; p < plan->spec.input_count; p++) {
     const plan_port *port = &plan->inputs[p];
     const ferrule_array *input = call->bindings[p].array;
@@ -171,10 +190,12 @@ miss match_plan(call *call, const native_plan *plan, const native_settings *sett
     }
     if (port->flags & (PORT_ABSENT | PORT_UNREAD)) continue;
     if (input->device_type != FERRULE_CPU) return (miss){MISS_DEVICE, input, port};
-    if (!takes_dtype(port, input->dtype)) return (miss){MISS_DTYPE, input, port};
+    if (!takes_dtype(port, given_dtype(settings, inputs, input - inputs)))
+      return (miss){MISS_DTYPE, input, port};
     miss_kind kind = match_shape(call, port, input);
     if (kind != MISS_NONE) return (miss){kind, input, port};
     joins |= port->flags & PORT_JOINED;
+    has_halves |= port->flags & PORT_REAL16;
     binding *bound = &call->bindings[call->input_count++];
     bound->port = port;
     bound->array = input;
@@ -186,6 +207,8 @@ miss match_plan(call *call, const native_plan *plan, const native_settings *sett
       return (miss){MISS_JOINED_WIDTH, bound->array, bound->port};
     }
   }
+  if (has_halves && (call->tensors.failure = check_halves_fit(call, settings, inputs)))
+    return (miss){.kind = MISS_FAILED};
   if (plan->tensors) return match_tensors(call);
   return match_batch(call) ? MATCHED : (miss){MISS_BATCH_RANGE, NULL, NULL};
 }
@@ -230,8 +253,8 @@ static ferrule_status describe(call *call, const ferrule_array *inputs, int32_t 
                                 (const char **)(results + plan->result_count)};
   for (int32_t i = 0; i < plan->result_count; i++) {
     const plan_port *port = &plan->results[i];
-    results[i] =
-        (ferrule_array){.key = port_key(plan, port), .dtype = port->dtype, .rank = port->rank};
+    results[i] = (ferrule_array){
+        .key = port_key(plan, port), .dtype = dtype_of_port(port), .rank = port->rank};
     result_shape(call, port, results[i].shape);
   }
   for (const binding *bound = call->bindings; bound < call->bindings + call->input_count; bound++) {
@@ -243,7 +266,13 @@ static ferrule_status describe(call *call, const ferrule_array *inputs, int32_t 
 ferrule_status native_describe(const native_plan *first, const native_settings *settings,
                                const ferrule_array *inputs, int32_t input_count,
                                native_description *found) {
+  TRY(validate_inputs(inputs, input_count, 0));
+  wide_inputs wide;
+  TRY(widen_inputs(settings, inputs, input_count, &wide));
   call call;
-  TRY(match_program(&call, first, settings, inputs, input_count, 0));
-  return end_turn(call.plan, describe(&call, inputs, input_count, found));
+  ferrule_status status = match_program(&call, first, &wide.settings, wide.inputs, input_count, 0);
+  if (status == FERRULE_OK)
+    status = end_turn(call.plan, describe(&call, wide.inputs, input_count, found));
+  free(wide.memory);
+  return status;
 }

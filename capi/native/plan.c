@@ -28,7 +28,7 @@ static ferrule_status corrupt(const char *part) {
 static bool valid_port(const sections *plan, const plan_port *port, bool is_input) {
   uint64_t data_bytes = plan->header.data_bytes;
   return port->key < data_bytes && memchr(plan->data + port->key, 0, data_bytes - port->key) &&
-         port->rank <= FERRULE_MAX_RANK && (is_input || !port->flags);
+         port->rank <= FERRULE_MAX_RANK && (is_input || !(port->flags & ~PORT_REAL16));
 }
 
 /* Also gives the batch axes that the port runs over. */
@@ -179,6 +179,7 @@ static bool has_short_way(const native_plan *plan) {
     int long_axes = 0;
     for (uint32_t i = 0; i < port->rank; i++) long_axes += port->axes[i].extent > 1;
     if (long_axes > 1 || port->flags & (PORT_UNREAD | PORT_ABSENT | PORT_JOINED)) return false;
+    if (port->flags & PORT_REAL16 && port < plan->results) return false;
   }
   return true;
 }

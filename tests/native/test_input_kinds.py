@@ -13,6 +13,8 @@ LENT_WIDTHS = [
     "((torch.zeros_like(i) + 70000) * 70000).double()",
     "(j.to(i.dtype) + 1).double()",
     "i.new_ones([2])",
+    "(torch.arange(j.size(0) + 3, dtype=i.dtype) * 1073741824).double()",
+    "(j.to(torch.uint8) + j.int()).double() + i",
     "k = torch.empty_like(i); k[:] = j; k.double()",
 ]
 

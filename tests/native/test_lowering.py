@@ -132,7 +132,6 @@ REFUSED = {
     "self.history.append(1.0); h": "keeps state in a list",
     "print(h.size(0)); h": "it prints",
     "torch.i0(h)": "aten::i0",
-    "h.half().float()": "float16",
     "h[:, 1:] += h[:, :-1]; h": "reads elements that it also writes",
     "h /= h[:, :1]; h": "reads elements that it also writes",
     "s = h.transpose(0, 1).softmax(0); s.reshape(-1).mul_(2); s": "view\\(\\) or clone",

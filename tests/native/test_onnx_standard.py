@@ -60,7 +60,7 @@ def count_right(cases, folder):
             with ferrule.load(folder / "case.onnx", engine="native") as model:
                 found = model(**given)
         except ferrule.Error as error:
-            is_due = re.match(WHOLE, case.name) and not re.search("float16|uint64", str(error))
+            is_due = re.match(WHOLE, case.name) and "uint64" not in str(error)
             # ONNX Runtime's transforms leave rounding where a mode is exactly real.
             is_stopped = re.search("differs from|other keys or dtypes", str(error))
             if is_due or (is_stopped and "dft" not in case.name):

@@ -4,6 +4,7 @@
 #include "angles.h"
 #include "error_function.h"
 #include "exponentials.h"
+#include "halves.h"
 #include "kernels.h"
 
 #define MAP(name, result)                      \
@@ -67,4 +68,6 @@ MAP(acosh, vector_acosh(a))
 MAP(atanh, vector_atanh(a))
 MAP(log2, vector_log2(a))
 MAP(log10, vector_log10(a))
+MAP(to_float16, nearest_float16(a))
+MAP(to_bfloat16, nearest_bfloat16(a))
 /* clang-format on */

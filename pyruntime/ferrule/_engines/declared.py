@@ -36,7 +36,7 @@ class Declared:
                 f'input "{self.name}" has shape {list(value.shape)} in torch\'s axis order, but '
                 f"the model takes {self}. Check `axes`, or export it with that axis dynamic.",
             )
-        if is_real(value) and self.dtype in ("float32", "float64"):
+        if is_real(value) and self.dtype in ("float16", "bfloat16", "float32", "float64"):
             return cast_real(value, self.dtype, f'input "{self.name}"')
         if dtype_name(value.dtype) != self.dtype:
             raise Error(

@@ -165,7 +165,7 @@ class TorchEngine(Engine):
                 results = self._call(target, inputs, conversion)
                 break
             except Error as error:
-                if not re.search(r"dtype|[Ss]calar ?[Tt]ype|Double|Float|double", str(error)):
+                if not re.search(r"dtype|[Ss]calar ?[Tt]ype|Double|Float|double|Half", str(error)):
                     raise
                 undo()
                 draw_again()
@@ -183,7 +183,10 @@ class TorchEngine(Engine):
         if self.declares_dtypes:
             return [""]
         given = {dtype_name(v.dtype) for _, v in inputs if v is not None and is_real(v)}
-        return ["", *(kind for kind in ("float64", "float32") if given - {kind})]
+        own = {dtype_name(x.dtype) for x in (*self.module.parameters(), *self.module.buffers())}
+        halves = [kind for kind in ("float16", "bfloat16") if kind in own]
+        wide = ("float32", "float64") if "float16" in given else ("float64", "float32")
+        return ["", *(kind for kind in (*wide, *halves) if given - {kind})]
 
     def arguments(self, method: str, inputs: Inputs) -> list[Any]:
         """What `run` passes to the method. With new dtypes, only running it shows that."""

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from ferrule._native import rows
-from ferrule._native.format import Data, Variant, VariantFlag
+from ferrule._native.format import Data, PortFlag, Variant, VariantFlag
 from ferrule._native.ir import Program, in_order
 from ferrule._native.ir.settled import keeps_conditions
 from ferrule._native.passes import axes, noise
@@ -38,7 +38,11 @@ def schedule(
     variant = variant or _tensor_variant(program, parted, data)
     flags = VariantFlag.NARROWED * (narrow is not exact)
     flags |= VariantFlag.ROUNDS * (precision == "bfloat16" and rounds(parted))
-    return replace(variant, flags=variant.flags | flags)
+    results = tuple(
+        port._replace(flags=PortFlag.REAL16) if port.key in program.half_results else port
+        for port in variant.results
+    )
+    return replace(variant, flags=variant.flags | flags, results=results)
 
 
 def _tensor_variant(program: Program, parted: Program, data: Data) -> Variant:

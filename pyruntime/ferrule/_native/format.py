@@ -47,6 +47,7 @@ class PortFlag(enum.IntFlag):
     NEEDS_32_BITS = 32
     FALSE = 64
     TRUE = 128
+    REAL16 = 256
 
 
 def variant_flags(program: Program) -> int:
@@ -60,6 +61,7 @@ def input_flags(entry: Input) -> int:
         flags |= PortFlag.TRUE if entry.truth else PortFlag.FALSE
     if entry.node is None:
         return flags | PortFlag.ABSENT
+    flags |= PortFlag.REAL16 * (entry.half == "float16")
     return flags | (PortFlag.UNREAD if entry.is_unread else PortFlag.EXACT_KIND * entry.is_exact)
 
 

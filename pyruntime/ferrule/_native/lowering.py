@@ -116,6 +116,8 @@ def _checked_plan(name: str, reading: Reading, store: Store) -> tuple[Plan, Sequ
         return takes([key]) and takes(wide)
 
     with_fills = [k for k in comparisons.keys if k in attempt.declared or not is_never_widened(k)]
+    if any(given[key].dtype == "float16" for key in with_fills):
+        raise NotLowerable("it gets float16 for an input that it compares with a fill value")
     widened = [key for key in with_fills if given[key].dtype == "float32"]
     if widened:
         forward = comparisons.finding_fills(widened)

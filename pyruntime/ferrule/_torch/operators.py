@@ -1,5 +1,6 @@
 """torch's operators as its dispatcher and `torch.fx` show them."""
 
+import functools
 from typing import Any
 
 import torch
@@ -27,3 +28,10 @@ def runs_subgraphs(operator: Any) -> bool:
 def is_custom(operator: Any) -> bool:
     schema = schema_of(operator)
     return schema is not None and not schema.name.startswith(("aten::", "prims::", "quantized::"))
+
+
+@functools.lru_cache(maxsize=None)
+def is_autocast(name: str) -> bool:
+    """Whether `torch.autocast` on the CPU converts the arguments of this ATen operator."""
+    known = torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCPU")
+    return any(each.partition(".")[0] == f"aten::{name}" for each in known)

@@ -86,3 +86,11 @@ def with_bounded_loops(graph: Any, most: int) -> Any:
                 )
                 end.replaceInput(0, graph.insert("aten::__getitem__", [lone.output(), place]))
     return graph
+
+
+def with_autocast_conversions(graph: Any) -> Any:
+    """A copy of an inlined graph, in which operators make the conversions of `torch.autocast`."""
+    graph = graph.copy()
+    torch._C._jit_pass_constant_propagation_immutable_types(graph)  # type: ignore[attr-defined]
+    torch._C._jit_pass_autocast(graph)  # type: ignore[attr-defined]
+    return graph

@@ -178,6 +178,8 @@ def cast_real(value: Value, dtype: str, what: str) -> Value:
     """`value` as another real kind. A value that overflows is an error that starts with `what`."""
     if dtype_name(value.dtype) == dtype:
         return value
+    if dtype == "bfloat16":  # NumPy lacks it.
+        value = to_torch(value)
     if isinstance(value, np.ndarray):
         with np.errstate(all="ignore"):
             result = value.astype(dtype, order="C")
@@ -189,7 +191,7 @@ def cast_real(value: Value, dtype: str, what: str) -> Value:
     if infinite.any() and finite(value[infinite]).any():
         marked = infinite & finite(value)
         index = places.first(marked if isinstance(value, np.ndarray) else to_numpy(marked))
-        kind = dtype.replace("float", "real")
+        kind = dtype if dtype == "bfloat16" else dtype.replace("float", "real")
         raise Error(
             Status.DTYPE,
             f"{what} holds {float(value[index]):g}{places.at(index)}, which overflows {kind}. "

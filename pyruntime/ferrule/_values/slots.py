@@ -9,6 +9,7 @@ import numpy as np
 from ferrule._values.arrays import dtype_name, to_numpy, to_torch
 
 _NARROW = ("int8", "int16", "int32", "uint8")
+_HALVES = ("float16", "bfloat16")
 _KEPT = ("float32", "float64", "int64", "bool")
 #: Stands for None, as in an optional tensor before the first call. No model makes such an array.
 NOTHING = np.zeros((0, 0, 0), bool)
@@ -23,9 +24,10 @@ def as_slot(value: Any) -> np.ndarray | None:
     if value is None or isinstance(value, (bool, int, float)):
         return NOTHING if value is None else np.array(value)
     kind = dtype_name(value.dtype) if hasattr(value, "dtype") else ""
-    if kind not in (*_KEPT, *_NARROW) or "sparse" in str(getattr(value, "layout", "")):
+    if kind not in (*_KEPT, *_NARROW, *_HALVES) or "sparse" in str(getattr(value, "layout", "")):
         return None
-    return np.array(to_numpy(value), "int64" if kind in _NARROW else kind, order="C")
+    held = "int64" if kind in _NARROW else "float32" if kind in _HALVES else kind
+    return np.array(to_numpy(value), held, order="C")
 
 
 def from_slot(array: np.ndarray, former: Any) -> Any:
@@ -36,4 +38,7 @@ def from_slot(array: np.ndarray, former: Any) -> Any:
         return type(former)(array.item())
     kind = "" if former is None else dtype_name(former.dtype)
     copy = np.array(array, kind if kind in _NARROW else None)
-    return copy if isinstance(former, np.ndarray) else to_torch(copy)
+    is_half = kind in _HALVES and copy.dtype == "float32"
+    if isinstance(former, np.ndarray):
+        return copy.astype(kind) if is_half else copy
+    return to_torch(copy).to(former.dtype) if is_half else to_torch(copy)

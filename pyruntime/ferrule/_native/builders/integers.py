@@ -10,10 +10,6 @@ from ferrule._native.ir import primitives as p
 NARROW = ("uint8", "int8", "uint16", "int16", "uint32", "int32")
 
 
-def in_graph(dtype: str) -> str:
-    return "int64" if dtype in NARROW else dtype
-
-
 def wrapped_number(value: int, dtype: str) -> int:
     return int(np.int64(value).astype(dtype))
 
@@ -21,6 +17,8 @@ def wrapped_number(value: int, dtype: str) -> int:
 def wrapped(x: Node, dtype: str) -> Node:
     """What is left of int64 values in a narrower integer."""
     if x.op == "cast" and x.inputs[0].dtype == "bool":
+        return x
+    if dtype == "int32" and x.op in ("size", "iota"):  # Sizes are taken to fit, and stay known.
         return x
     limits = np.iinfo(dtype)
     return ((x - limits.min) & (limits.max - limits.min)) + limits.min

@@ -15,6 +15,7 @@ from ferrule._native.check.rounding import Rounding
 from ferrule._native.frontends.source import Outcome, Refusal, Trial
 from ferrule._native.ir import Node, Program, Shape, families, in_order
 from ferrule._native.ir.evaluate import Values, evaluate
+from ferrule._native.ir.functions import ROUNDINGS
 from ferrule._native.ir.rewrite import split_inputs
 from ferrule._native.ir.scans import MOST_TURNS_IN_A_TRIAL
 from ferrule._native.ir.sides import sides_of
@@ -106,6 +107,8 @@ class _Evaluation:
         if node.op == "part":
             return operands[0][node["index"]]
         rounding = self._rounding if node.is_real else None
+        if node.attributes.get("function") in ROUNDINGS:  # It is an error like any other rounding.
+            return rounding.to_half(node, operands[0]) if rounding else operands[0]
         if rounding:
             operands = rounding.before(node, operands)
         if node.op in families.LEAVES:

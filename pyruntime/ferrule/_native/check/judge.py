@@ -151,6 +151,8 @@ class Judge:
         results = {key: np.empty_like(x, order="C") for key, x in case.outcome.results.items()}
         given = case.trial.inputs
         narrow = {e.key: given[e.key].astype(e.narrow) for e in self.compiled.inputs if e.narrow}
+        halves = [e.key for e in self.compiled.inputs if e.half == "float16"]
+        narrow.update((key, given[key].astype("float16")) for key in halves)
         try:
             probe.set_state(handle, case.trial.state)
             probe.run_plan(handle, self.for_plan({**given, **narrow}), results)

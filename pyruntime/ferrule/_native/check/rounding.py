@@ -12,6 +12,7 @@ import math
 import numpy as np
 
 from ferrule._native.ir import Node, families
+from ferrule._native.ir.functions import ROUNDINGS
 from ferrule._values.agreement import epsilon_of
 
 #: In epsilons: the error of one operation, and that of each of n terms over the root of n.
@@ -81,6 +82,14 @@ class Rounding:
         if self._sign < 0:
             moved = np.where(abs(moved) < _NEAR_UNDERFLOW * np.finfo(node.dtype).tiny, 0, moved)
         return np.asarray(moved, node.dtype)
+
+    def to_half(self, node: Node, value: np.ndarray) -> np.ndarray:
+        """Either neighbour in a 16-bit kind may be the nearest, once the value is slightly off."""
+        function = node["function"]
+        errors = self._errors(node, value, epsilon_of(function[len("to_") :])) / 2
+        is_exact = ROUNDINGS[function](value) == value
+        nearby = ROUNDINGS[function](np.where(is_exact, value, value * (1 + errors)))
+        return np.asarray(nearby, node.dtype)
 
     def _errors(self, node: Node, like: np.ndarray, least: float = 0) -> np.ndarray:
         epsilon = max(float(np.finfo(node.dtype).eps), self._coarsest, least)

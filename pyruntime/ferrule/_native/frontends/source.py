@@ -66,6 +66,8 @@ class Source:
     is_declared = False
     #: The real dtype to try first for inputs that are not declared.
     kind = "float32"
+    #: The 16-bit kinds of its weights, which such inputs get if it refuses its own.
+    halves: Sequence[str] = ()
     #: `run` has had to compute a model of float64 in float32.
     is_coarser = False
     #: It is to be read and run in training mode.

@@ -28,6 +28,18 @@ def _mix(a: Any, b: Any) -> Any:
     return stirred(stirred(a.astype(np.uint64)) ^ b.astype(np.uint64)).astype(np.int64)
 
 
+def _to_bfloat16(x: Any) -> Any:
+    bits = np.array(x, np.float32).view(np.uint32).astype(np.int64)
+    nearest = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
+    return np.where(np.isnan(x), x, np.asarray(nearest, np.uint32).view(np.float32))
+
+
+#: Each gives the nearest value of a 16-bit kind. Derivatives pass through them as they are.
+ROUNDINGS: dict[str, Callable[..., Any]] = {
+    "to_float16": lambda x: x.astype(np.float16),
+    "to_bfloat16": _to_bfloat16,
+}
+
 #: They give bool, from operands of any one dtype.
 COMPARISONS: dict[str, Callable[..., Any]] = {
     "less": np.less,
@@ -65,6 +77,7 @@ FOR_REALS: dict[str, Callable[..., Any]] = {
     "div": np.divide,
     "multiply_add": lambda a, b, c: a * b + c,
     "round": np.rint,
+    **ROUNDINGS,
     "pow": np.power,
     "atan2": np.arctan2,
     **{

@@ -32,6 +32,8 @@ class Input:
     needs_32_bits: bool = False
     #: The integer dtype of its port, if that is narrower than its node's.
     narrow: str | None = None
+    #: The model gets it in this 16-bit kind, to which the graph rounds its float32 node.
+    half: str | None = None
     #: For a `bool` parameter, which counts as unread: the value that the caller must pass.
     truth: bool | None = None
 
@@ -56,6 +58,8 @@ class Program:
     measures: Mapping[Symbol, Node] = field(default_factory=dict)
     #: The results that the model gives as a narrower integer than int64, with that dtype.
     narrow_results: Mapping[str, str] = field(default_factory=dict)
+    #: The float32 results that a caller may have as float16.
+    half_results: frozenset[str] = frozenset()
     #: Inputs with unknown keys are left unread.
     ignores_other_keys: bool = False
     #: Inputs must come in the order of `inputs`.

@@ -55,6 +55,12 @@ def differentiate(forward: Program, request: Request) -> Program:
         forward,
         inputs=(*given, *seeds, *(entry for entry in forward.inputs if not entry.node)),
         results={key: found.get(line) or results[line.result] for key, line in outputs.items()},
+        half_results=frozenset(
+            key
+            for key, line in outputs.items()
+            if line.result in forward.half_results
+            or (line.word == "by" and inputs[line.input].is_real)
+        ),
         narrow_results={
             key: forward.narrow_results[line.result]
             for key, line in outputs.items()

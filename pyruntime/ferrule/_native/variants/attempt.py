@@ -8,7 +8,8 @@ from typing import Hashable, Iterable, Mapping, Sequence, Tuple, Union
 
 import numpy as np
 
-from ferrule._native.builders.integers import in_graph
+from ferrule._native.builders.dtypes import in_graph
+from ferrule._native.builders.halves import HALVES
 from ferrule._native.errors import Misfit, NotLowerable
 from ferrule._native.frontends.source import Source
 from ferrule._native.ir import Formula, Graph, Node, Program, Size, in_order, sizes
@@ -91,9 +92,8 @@ class Attempt:
     def example(self, key: str) -> tuple[str, int] | None:
         if self.offered is None or key not in self.supposition.shapes:
             return None
-        return self.narrow.get(key, in_graph(self.supposition.dtypes[key])), len(
-            self.supposition.shapes[key]
-        )
+        given, rank = self.supposition.dtypes[key], len(self.supposition.shapes[key])
+        return given if given in HALVES else self.narrow.get(key, in_graph(given)), rank
 
     def flag(self, key: str) -> bool:
         return self.flags.setdefault(key, self.supposition.flags.get(key, False))
@@ -177,15 +177,16 @@ class Attempt:
         return self.supposition.with_shapes(shapes).with_dtypes(dtypes)
 
     def dtype_of(self, key: str) -> str:
-        """An integer has the width that the caller gave it."""
+        """An integer has the width that the caller gave it, and a real its 16-bit kind."""
         own, given = self.arrays[key].dtype, self.supposition.dtypes.get(key, "")
-        return given if own == "int64" and "int" in given else own
+        return given if in_graph(given) == own else own
 
     def one_call(self) -> Signature:
         """A call that its program takes."""
         hint = self.graph.conditions.hint
 
         def array(key: str, dtype: str, node: Node) -> Array:
+            dtype = "float32" if dtype == "bfloat16" else dtype  # No caller has such an array.
             return Array(key, dtype, tuple(map(hint, node.shape)), self.flags.get(key))
 
         inputs = [

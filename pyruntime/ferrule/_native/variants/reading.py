@@ -10,6 +10,7 @@ from typing import Any, Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
+from ferrule._native.builders.halves import HALVES
 from ferrule._native.errors import Misfit, NotLowerable, NoTrial
 from ferrule._native.frontends.source import Source
 from ferrule._native.ir import REALS, Program, Size
@@ -101,12 +102,14 @@ class Reading:
     def _in_each_kind(self, given: Supposition) -> Iterator[tuple[Supposition, bool]]:
         """The model's own kind comes first, whatever the call's, since its variant may take that
         call too. Each says whether its inputs may convert."""
-        reals = [key for key, dtype in given.dtypes.items() if dtype in REALS]
+        reals = [key for key, dtype in given.dtypes.items() if dtype in (*REALS, *HALVES)]
         if self.source.is_declared or not reals:
             yield given, True
             return
         own = given.with_dtypes(dict.fromkeys(reals, self.source.kind))
         yield own, True
+        for half in self.source.halves:
+            yield given.with_dtypes(dict.fromkeys(reals, half)), True
         yield given.with_dtypes(dict.fromkeys(reals, other_kind(self.source.kind))), True
         if given != own:
             yield given, False
@@ -114,8 +117,8 @@ class Reading:
     def _in_given_kinds(self, base: Attempt, given: Supposition, test: KindTest | None) -> Attempt:
         reals = [key for key, x in base.arrays.items() if x.is_real and key not in base.declared]
         self.exact = kinds.free(base, test(base.program)) if test and reals else reals
-        others = [key for key in self.exact if given.dtypes[key] != base.arrays[key].dtype]
-        self.attempt = attempt = kinds.flipped(base, others) if others else base
+        wanted = base.supposition.with_dtypes({key: given.dtypes[key] for key in self.exact})
+        self.attempt = attempt = base if wanted == base.supposition else base.again(wanted)
         if attempt.failure:
             raise attempt.failure
         self._exclude_first_state(attempt)

@@ -85,7 +85,9 @@ def _may_wrap(alike: set[Node], nodes: list[Node]) -> bool:
         function = node.attributes.get("function")
         is_reached = not unbounded.isdisjoint(_values_of(node))
         only_moves = node.op in families.MOVES or node.op == "gather" or function == "where"
-        is_cast = integers.is_width_mark(node) and not p.unexpanded(node.inputs[0]).is_constant
+        is_cast = integers.is_width_mark(node) and not _is_known_to_fit(
+            p.unexpanded(node.inputs[0])
+        )
         if is_cast or function in _RING or node.attributes.get("how") in ("sum", "product"):
             unbounded.add(node)
         elif (is_reached and not only_moves) or node.op == "scan":
@@ -93,6 +95,10 @@ def _may_wrap(alike: set[Node], nodes: list[Node]) -> bool:
         elif is_reached or function == "abs":
             unbounded.add(node)
     return False
+
+
+def _is_known_to_fit(x: Node) -> bool:
+    return x.is_constant or x.op == "iota"
 
 
 def _is_beyond_int32(x: Node) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from ferrule._native.builders.halves import HALVES
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.onnx import WIDENED
 from ferrule._native.frontends.onnx.scope import (
@@ -17,6 +18,7 @@ from ferrule._native.frontends.onnx.scope import (
     subgraphs,
 )
 from ferrule._native.frontends.onnx.tensors import code_of
+from ferrule._native.ir import REALS
 
 #: The operator that stands for standard noise in float64, of the shape that it is given.
 NOISE = "ferrule.Noise"
@@ -237,21 +239,21 @@ def for_runtime(model: onnx.ModelProto, draws: dict[str, int]) -> bytes:
 
 def in_kind(content: bytes, dtype: str) -> bytes:
     """With all reals as "float32" or as "float64"."""
-    new, old = code_of(dtype), code_of("float64" if dtype == "float32" else "float32")
+    new, old = code_of(dtype), {code_of(kind) for kind in (*REALS, *HALVES) if kind != dtype}
     model = onnx.ModelProto.FromString(content)
     nodes = list(all_nodes(model.graph.node))
     graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
     attributes = [attribute for node in nodes for attribute in node.attribute]
     for tensor in (*(t for g in graphs for t in g.initializer), *(a.t for a in attributes)):
-        if tensor.data_type == old:
+        if tensor.data_type in old:
             with np.errstate(over="ignore"):
                 converted = numpy_helper.to_array(tensor).astype(dtype)
             tensor.CopyFrom(numpy_helper.from_array(converted, tensor.name))
     for value in (each for g in graphs for each in (*g.input, *g.output, *g.value_info)):
-        if value.type.tensor_type.elem_type == old:
+        if value.type.tensor_type.elem_type in old:
             value.type.tensor_type.elem_type = new
     for attribute in attributes:
-        if attribute.name in ("to", "dtype") and attribute.i == old:
+        if attribute.name in ("to", "dtype") and attribute.i in old:
             attribute.i = new
     return model.SerializeToString()
 

@@ -15,7 +15,8 @@ from typing import Any, Callable, Iterable, Iterator, MutableMapping, Sequence, 
 import onnx
 from onnx import helper
 
-from ferrule._native.builders import integers, shapes
+from ferrule._native.builders import dtypes, halves, integers, shapes
+from ferrule._native.builders.halves import HALVES
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.onnx import tensors
 from ferrule._native.frontends.onnx.extents import Extents, is_small, require_outside_scans
@@ -33,6 +34,8 @@ _OVERFLOWING = (
     *("CumSum", "CumProd", "MatMul", "Gemm", "Einsum", "ScatterND", "ScatterElements"),
     *("ReduceSum", "ReduceProd", "ReduceL1", "ReduceSumSquare", "PRelu"),
 )
+#: Reals of 16 bits are rounded on their way into these.
+_ROUNDING = ("Cast", "CastLike", "Equal")
 #: Their integers are int64 whatever they are given.
 _COUNTING = frozenset(["Shape", "Size", "ArgMax", "ArgMin", "NonZero", "SequenceLength"])
 #: Which input has the dtype of the result, where that is not the first.
@@ -89,7 +92,8 @@ class Scope:
     versions: dict[str, int]
     #: Nodes, and lists of them for sequences.
     values: collections.ChainMap[str, Any] = field(default_factory=collections.ChainMap)
-    #: The dtypes of those that are narrower integers than int64.
+    #: The dtypes of those that are narrower than their nodes'. As in ONNX Runtime, a 16-bit real
+    #: is rounded only where it is cast or leaves the model.
     narrow: MutableMapping[str, str | None] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
     #: The numbers of the draws, by the name of the value.
@@ -147,7 +151,7 @@ def _may_count_turns(x: Node) -> bool:
 
 
 def _narrow_dtype(code: int) -> str | None:
-    return next((dtype for dtype in integers.NARROW if tensors.code_of(dtype) == code), None)
+    return next((dtype for dtype in dtypes.NARROWER if tensors.code_of(dtype) == code), None)
 
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:
@@ -165,7 +169,10 @@ class Step:
         self.version = scope.versions.get(_domain(node.domain), 0)
         if unknown := [name for name in node.input if name and scope.values.get(name) is None]:
             raise NotLowerable(f'its value "{unknown[0]}" is not a tensor of numbers')
-        self._inputs = [scope.values[name] if name else None for name in node.input]
+        self._inputs: list[Any] = [scope.values[name] if name else None for name in node.input]
+        if node.op_type in _ROUNDING and (kind := scope.narrow.get(node.input[0])) in HALVES:
+            count = 2 if node.op_type == "Equal" else 1
+            self._inputs[:count] = [halves.rounded(x, kind) for x in self._inputs[:count]]
         self._attributes = {each.name: _attribute(each) for each in node.attribute}
         #: The narrow dtypes of the results, from an operator that runs other nodes.
         self.result_dtypes: list[str | None] = []
@@ -220,7 +227,11 @@ class Step:
         if not isinstance(value, Node):
             return value
         settled = self.scope.extents.settled(value)
-        if value.dtype == "int64" and (dtype := self._narrow_result(index)):
+        dtype = self._narrow_result(index)
+        if dtype in HALVES and value.is_real:
+            self.scope.narrow[self.node.output[index]] = dtype
+            return halves.rounded(value, dtype) if self.node.op_type in _ROUNDING else value
+        if dtype in integers.NARROW and value.dtype == "int64":
             self.scope.narrow[self.node.output[index]] = dtype
             # Sizes and the counters of loops are taken to fit in int32, where TensorFlow has them.
             is_size = dtype == "int32" and (settled is not None or _may_count_turns(value))

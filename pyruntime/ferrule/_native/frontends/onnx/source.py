@@ -8,9 +8,10 @@ from typing import Any, Callable, Dict, Optional
 
 import numpy as np
 import onnx
-from onnx import inliner, numpy_helper
+from onnx import inliner
 
-from ferrule._native.builders import integers
+from ferrule._native.builders import halves, integers
+from ferrule._native.builders.halves import HALVES
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.call import Call
 from ferrule._native.frontends.onnx import is_beyond_runtime, operators, rewriting, tensors  # noqa: F401
@@ -62,6 +63,9 @@ class OnnxSource(Source):
             if each.type.tensor_type.elem_type != onnx.TensorProto.STRING
         ]
         self.keys = [each.name for each in self._inputs]
+        types = [each.type.tensor_type.elem_type for each in (*graph.input, *graph.output)]
+        #: Its session takes and gives no such arrays.
+        self._has_bfloat16 = onnx.TensorProto.BFLOAT16 in types
         self.is_declared = all(each.type.tensor_type.HasField("shape") for each in self._inputs)
         self._require_operators()
 
@@ -86,19 +90,23 @@ class OnnxSource(Source):
         scope = Scope(graph, Extents(graph), versions, draws=self._draws)
         inputs = tuple(_input(call, each) for each in self._inputs)
         for declared, each in zip(self._inputs, inputs):
-            scope.declare(each.key, each.node, declared.type.tensor_type.elem_type)
-            if each.node and (narrow := scope.narrow[each.key]):
-                scope.checks.append(integers.range_check(each.node, narrow))
+            assert each.node
+            value = halves.rounded(each.node, each.half) if each.half else each.node
+            scope.declare(each.key, value, declared.type.tensor_type.elem_type)
+            if (own := scope.narrow[each.key]) in integers.NARROW:
+                scope.checks.append(integers.range_check(each.node, own))
         for tensor in self._model.graph.initializer:
             if (
-                tensor.data_type in map(tensors.code_of, REALS)
+                tensor.data_type in map(tensors.code_of, (*REALS, *HALVES))
                 and np.prod(tensor.dims) > _LEAST_WEIGHT
             ):
-                read = functools.partial(numpy_helper.to_array, tensor)
-                scope.values[tensor.name] = graph.weight(tensor.name, read)
+                read = functools.partial(tensors.values_of, tensor)
+                scope.declare(tensor.name, graph.weight(tensor.name, read), tensor.data_type)
         results = dict(zip(self._outputs, scope.run(self._model.graph, wanted=self._outputs)))
         if not all(isinstance(each, Node) for each in results.values()):
             raise NotLowerable("one of its results is not a tensor")
+        narrow = {key: dtype for key in results if (dtype := scope.narrow.get(key))}
+        results.update((k, halves.rounded(results[k], x)) for k, x in narrow.items() if x in HALVES)
         self._may_not_end |= has_open_loops(in_order([*results.values(), *graph.measures.values()]))
         return Program(
             graph,
@@ -106,7 +114,8 @@ class OnnxSource(Source):
             results,
             checks=tuple(scope.checks),
             measures=dict(graph.measures),
-            narrow_results={key: dtype for key in results if (dtype := scope.narrow.get(key))},
+            narrow_results={key: dtype for key, dtype in narrow.items() if dtype not in HALVES},
+            half_results=frozenset(key for key, dtype in narrow.items() if dtype == "float16"),
         )
 
     def _session(self, kind: str) -> Any:
@@ -127,7 +136,9 @@ class OnnxSource(Source):
 
     def _run(self, trial: Trial, kind: str, by_evaluator: bool = False) -> Arrays:
         def converted(value: Any, dtype: str) -> np.ndarray:
-            return np.asarray(value, kind if kind and dtype in REALS else dtype, "C")
+            if dtype == "float16" and (abs(value) > halves.LARGEST[dtype]).any():
+                raise Refusal(f"its reals are beyond {dtype}")
+            return np.asarray(value, kind if kind and dtype in (*REALS, *HALVES) else dtype, "C")
 
         feed = {
             name: converted(trial.noise.get(n, 0), "float64") for name, n in self._draws.items()
@@ -154,15 +165,15 @@ class OnnxSource(Source):
         return None
 
     def run(self, program: Program, trial: Trial) -> Outcome:
-        """ONNX Runtime lacks many operators in float64. It then runs the model in float32.
-        What it cannot run at all goes to the onnx package's own evaluator, which is slow."""
-        if results := self._run_if_able(trial, ""):
-            return Outcome(results)
-        if results := self._run_if_able(trial, "float32"):
-            self.is_coarser = True
-        else:
-            results = self._run(trial, "", by_evaluator=True)
-        reals = {key: x.dtype for key, x in program.results.items() if x.is_real}
+        """ONNX Runtime lacks many operators in float64, and most in bfloat16. It then runs the
+        model in float32. What it cannot run at all goes to the onnx package's slow evaluator."""
+        reals = {key: "float32" for key in program.half_results}
+        results = None if self._has_bfloat16 else self._run_if_able(trial, "")
+        if not results:
+            reals = {key: x.dtype for key, x in program.results.items() if x.is_real}
+            results = self._run_if_able(trial, "float32")
+            self.is_coarser |= bool(results)
+        results = results or self._run(trial, "float32" * self._has_bfloat16, by_evaluator=True)
         return Outcome({key: x.astype(reals.get(key, x.dtype)) for key, x in results.items()})
 
     def run_in_float64(self, program: Program, trial: Trial) -> Outcome:
@@ -184,11 +195,11 @@ def _input(call: Call, declared: onnx.ValueInfoProto) -> Input:
     if not declared.type.HasField("tensor_type"):
         raise NotLowerable(f'its input "{declared.name}" is not a tensor')
     tensor = declared.type.tensor_type
-    dtype = tensors.held_dtype(tensor.elem_type)
+    dtype = tensors.dtype_of(tensor.elem_type)
     # Some exporters write 0 or -1 for an extent that varies.
     shape = [
         each.dim_value if each.dim_value > 0 else each.dim_param or None
         for each in tensor.shape.dim
     ]
     node = call.array(declared.name, dtype, shape if tensor.HasField("shape") else None)
-    return Input(declared.name, node)
+    return Input(declared.name, node, half=dtype if dtype in HALVES else None)

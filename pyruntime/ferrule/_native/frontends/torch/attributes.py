@@ -8,6 +8,8 @@ from typing import Any, Callable, Hashable, Mapping
 import numpy as np
 import torch
 
+from ferrule._native.builders import halves
+from ferrule._native.builders.halves import HALVES
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch import branches, constants, scalars
 from ferrule._native.frontends.torch.containers import OwnDict, OwnList
@@ -71,6 +73,8 @@ class Attributes:
         self.values: dict[str, Any] = {}
         self.slots: dict[str, Node] = {}
         self._numbers: set[str] = set()
+        #: The slots that hold a 16-bit kind, with that kind.
+        self._halves: dict[str, str | None] = {}
         self._memories: dict[str, tuple[Memory, torch.Tensor]] = {}
 
     def get(self, name: str, read: Reader) -> Any:
@@ -129,7 +133,9 @@ class Attributes:
         if slots.is_nothing(node):
             return None
         value = torch.empty(0) if value is None else value
-        tensor = Tensor.of(node, constants.narrow_dtype(value), is_plain=False)
+        if (narrow := constants.narrow_dtype(value)) in HALVES:
+            self._halves[name], node = narrow, halves.rounded(node, narrow)
+        tensor = Tensor.of(node, narrow, is_plain=False)
         self._own(name, tensor, value)
         return tensor
 
@@ -145,6 +151,9 @@ class Attributes:
         updates = {}
         for name, slot in self.slots.items():
             value = self.values[name]
+            kinds = {self._halves.get(name), getattr(value, "narrow", None)}
+            if len(kinds) > 1 and not kinds.isdisjoint(HALVES):
+                raise NotLowerable(f'its state "{name}" goes to or from half precision')
             if name in self._numbers and (
                 isinstance(value, (int, float)) or scalars.is_symbolic(value)
             ):

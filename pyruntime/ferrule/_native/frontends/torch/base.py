@@ -11,19 +11,26 @@ import numpy as np
 import torch
 
 from ferrule._base.errors import Error
-from ferrule._native.errors import NotLowerable
+from ferrule._native.builders.halves import HALVES
+from ferrule._native.errors import Disagreement, NotLowerable
 from ferrule._native.frontends.call import Call
 from ferrule._native.frontends.source import Outcome, Source, Trial
 from ferrule._native.frontends.torch import containers, reference, scalars
 from ferrule._native.frontends.torch.attributes import Attributes, Readings, state_as_array
-from ferrule._native.frontends.torch.constants import Foreign, as_array, identity_of, is_foreign
+from ferrule._native.frontends.torch.constants import (
+    Foreign,
+    as_array,
+    as_result,
+    identity_of,
+    is_foreign,
+)
 from ferrule._native.frontends.torch.derivatives import by_autograd
 from ferrule._native.frontends.torch.tensors import Tensor
 from ferrule._native.frontends.torch.walk import Lessons, Walk
 from ferrule._native.ir import Program
 from ferrule._native.requests import Request
 from ferrule._torch.differentiation import saving_copies
-from ferrule._values.arrays import dtype_code
+from ferrule._values.arrays import dtype_code, dtype_name
 from ferrule._values.flat import flatten
 
 
@@ -38,7 +45,8 @@ class _Result:
         if not isinstance(value, (Tensor, int, float)) and not scalars.is_symbolic(value):
             raise NotLowerable("it returns something other than tensors and numbers")
         self.node = value.node if isinstance(value, Tensor) else scalars.as_node(walk, value)
-        self.narrow = value.narrow if isinstance(value, Tensor) else None
+        narrow = value.narrow if isinstance(value, Tensor) else None
+        self.is_float16, self.narrow = narrow == "float16", None if narrow in HALVES else narrow
         if self.narrow and not dtype_code(self.narrow):
             raise NotLowerable(f"it returns {self.narrow} values")
 
@@ -83,7 +91,10 @@ class TorchSource(Source):
         return dict(first.values())
 
     def weight_readers(self) -> dict[str, Callable[[], np.ndarray]]:
-        return {name: functools.partial(as_array, x) for name, x in self._real_parameters().items()}
+        parameters = self._real_parameters()
+        if kinds := {dtype_name(x.dtype) for x in parameters.values()}.intersection(HALVES):
+            raise NotLowerable(f"it has {min(kinds)} weights, which only torch can train")
+        return {name: functools.partial(as_array, x) for name, x in parameters.items()}
 
     def pull_back(
         self,
@@ -148,6 +159,7 @@ class TorchSource(Source):
             program(),
             results={key: value.node for key, value in results.items()},
             narrow_results={key: value.narrow for key, value in results.items() if value.narrow},
+            half_results=frozenset(key for key, value in results.items() if value.is_float16),
             updates=updates,
             slots=attributes.slots,
             checks=tuple(walk.checks),
@@ -157,10 +169,11 @@ class TorchSource(Source):
     def run(self, program: Program, trial: Trial, is_wide: bool = False) -> Outcome:
         with reference.running(program, trial, is_wide):
             returned, state = self.call(program, trial)
-        results = {
-            key: value.detach().resolve_neg().numpy() if isinstance(value, torch.Tensor) else value
-            for key, value in self.results_of(returned).items()
-        }
+        found = self.results_of(returned)
+        halves = {key for key, x in found.items() if dtype_name(x.dtype) == "float16"}
+        if halves != program.half_results and not is_wide:
+            raise Disagreement("its results have other dtypes than those of torch")
+        results = {k: as_result(x) if isinstance(x, torch.Tensor) else x for k, x in found.items()}
         return Outcome(
             results, {name: state_as_array(name, value) for name, value in state.items()}
         )

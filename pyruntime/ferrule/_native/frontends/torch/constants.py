@@ -10,7 +10,8 @@ from typing import Any, Callable, Hashable, Sequence
 import numpy as np
 import torch
 
-from ferrule._native.builders.integers import NARROW
+from ferrule._native.builders.dtypes import HELD, NARROWER, in_graph
+from ferrule._native.builders.halves import HALVES
 from ferrule._native.errors import Misfit, NotLowerable
 from ferrule._native.format import DERIVED
 from ferrule._native.frontends.torch import containers
@@ -18,7 +19,6 @@ from ferrule._native.frontends.torch.tensors import Memory, Tensor
 from ferrule._native.frontends.torch.walk import Walk
 from ferrule._native.ir import Node, in_order
 from ferrule._native.ir.evaluate import evaluate
-from ferrule._native.ir.node import DTYPES
 from ferrule._values.arrays import dtype_name
 
 
@@ -37,8 +37,19 @@ class Foreign:
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
     """In the graph's dtype. It shares the tensor's memory if it can."""
-    array = tensor.detach().resolve_neg().numpy()
-    return array.astype(np.int64) if array.dtype.name in NARROW else array
+    dtype = getattr(torch, in_graph(dtype_name(tensor.dtype)))
+    return tensor.detach().resolve_neg().to(dtype).numpy()
+
+
+def as_tensor(array: np.ndarray, dtype: str) -> torch.Tensor:
+    """A copy of a node's value, in the model's dtype."""
+    return torch.from_numpy(np.array(array)).to(getattr(torch, dtype))
+
+
+def as_result(tensor: torch.Tensor) -> np.ndarray:
+    """In the dtype that a plan gives it in."""
+    tensor = tensor.detach().resolve_neg()
+    return (tensor.float() if dtype_name(tensor.dtype) in HALVES else tensor).numpy()
 
 
 def identity_of(tensor: torch.Tensor) -> Hashable:
@@ -49,11 +60,11 @@ def identity_of(tensor: torch.Tensor) -> Hashable:
 
 
 def narrow_dtype(tensor: torch.Tensor) -> str | None:
-    return name if (name := dtype_name(tensor.dtype)) in NARROW else None
+    return name if (name := dtype_name(tensor.dtype)) in NARROWER else None
 
 
 def is_foreign(tensor: torch.Tensor) -> bool:
-    return dtype_name(tensor.dtype) not in (*DTYPES, *NARROW) or tensor.layout != torch.strided
+    return dtype_name(tensor.dtype) not in HELD or tensor.layout != torch.strided
 
 
 def held(
@@ -95,7 +106,7 @@ def _in_torch(value: Any) -> Any:
         weights = (node for node in in_order([value.node]) if node.op == "weight")
         values = {node: node["read"]() for node in weights}
         evaluate([value.node], values, {})
-        return torch.from_numpy(np.array(values[value.node], value.dtype))
+        return as_tensor(values[value.node], value.dtype)
     return value.read().detach() if isinstance(value, Foreign) else value
 
 

@@ -7,6 +7,7 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 import torch
 
+from ferrule._native.frontends.torch.constants import as_result
 from ferrule._native.requests import Request
 from ferrule._torch import differentiation
 
@@ -32,9 +33,10 @@ def by_autograd(
         for line in wanted:
             y, x = ys[line.result], leaves[line.input]
             row_axes = x.ndim - line.inner_axes
-            matrix = differentiation.jacobian(y, x, row_axes).to(y.dtype)
+            kind = torch.promote_types(y.dtype, torch.float32)
+            matrix = differentiation.jacobian(y, x, row_axes).to(kind)
             is_matrix = line.word == "matrix"
             found.append(matrix if is_matrix else matrix.reshape(y.shape + x.shape[row_axes:]))
     values = dict(zip(wanted, found))
     outputs = (values[line] if line in values else ys[line.result] for line in request.outputs)
-    return [value.detach().resolve_neg().numpy() for value in outputs]
+    return list(map(as_result, outputs))

@@ -15,6 +15,8 @@ import numpy as np
 import torch
 
 from ferrule._base.errors import describe
+from ferrule._native.builders import dtypes, halves
+from ferrule._native.builders.halves import HALVES
 from ferrule._native.builders.integers import NARROW, range_check
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.source import Trial, sample_of
@@ -29,13 +31,12 @@ from ferrule._native.frontends.torch import (
 )
 from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.base import TorchSource
-from ferrule._native.frontends.torch.reference import in_width, tensor_of
+from ferrule._native.frontends.torch.reference import tensor_of
 from ferrule._native.frontends.torch.rules import Number
 from ferrule._native.frontends.torch.tensors import Memory, Tensor
 from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk
 from ferrule._native.ir import Input, Program
 from ferrule._native.ir import primitives as p
-from ferrule._native.ir.node import DTYPES
 from ferrule._native.ir.scans import MOST_TURNS_IN_A_TRIAL
 from ferrule._torch.operators import schema_of
 from ferrule._torch.script_code import first_of_the_users
@@ -106,14 +107,16 @@ class ExportSource(TorchSource):
                 arguments.append(declared)
                 continue
             dtype = dtype_name(declared.dtype) if isinstance(declared, torch.Tensor) else ""
-            if dtype not in (*DTYPES, *NARROW):
+            if dtype not in dtypes.HELD:
                 raise NotLowerable(f'its input "{key}" is {dtype or "no tensor"}')
             shape = [extent if isinstance(extent, int) else None for extent in declared.shape]
             node = walk.call.array(key, dtype, shape)
             symbols.bind(declared.shape, node.shape)
-            inputs.append(Input(key, node))
-            memory = Memory(lambda node=node: node, is_input=True)  # type: ignore[misc]
-            arguments.append(Tensor(memory, dtype if dtype in NARROW else None))
+            half = dtype if dtype in HALVES else None
+            inputs.append(Input(key, node, half=half))
+            value = halves.rounded(node, half) if half else node
+            memory = Memory(lambda value=value: value, is_input=True)  # type: ignore[misc]
+            arguments.append(Tensor(memory, dtype if dtype in dtypes.NARROWER else None))
             if dtype in NARROW:
                 walk.check(*range_check(node, dtype))
         symbols.require_guards(arguments)
@@ -126,7 +129,8 @@ class ExportSource(TorchSource):
             raise walk.obstacles[0]
         returned, changed = self._returned(outputs)
         for name, value in changed.items():
-            attributes.set(name, functools.partial(self._weight, name), Tensor.of(value.node))
+            kept = Tensor.of(value.node, value.narrow)
+            attributes.set(name, functools.partial(self._weight, name), kept)
         keys = self._ignores_other_keys
         return returned, lambda: Program(walk.graph, tuple(inputs), {}, ignores_other_keys=keys)
 
@@ -150,7 +154,7 @@ class ExportSource(TorchSource):
         def argument(key: str, declared: Any) -> Any:
             if not isinstance(declared, torch.Tensor):
                 return declared
-            return tensor_of(in_width(trial.inputs[key], dtype_name(declared.dtype)))
+            return tensor_of(trial.inputs[key], dtype_name(declared.dtype))
 
         state = {name: from_slot(trial.state[name], self._weight(name)) for name in program.slots}
         values = self._placeholders(
@@ -224,8 +228,8 @@ def _call(walk: Walk, target: Any, positional: Sequence[Any], named: Mapping[str
             return _run(walk, positional[1], positional[2:])
         finally:
             walk.is_grad_enabled = before
-    if name == "wrap_with_autocast" and not positional[2]:
-        return _run(walk, positional[4], positional[5:])
+    if name == "wrap_with_autocast":
+        return _in_autocast(walk, *positional)
     if name == "cond":
         return _choose(walk, *positional)
     if name in ("while_loop", "scan"):
@@ -242,6 +246,19 @@ def _call(walk: Walk, target: Any, positional: Sequence[Any], named: Mapping[str
     if any(map(scalars.is_symbolic, positional)):
         return scalars.calculate(walk, name, *positional)
     return target(*positional)
+
+
+def _in_autocast(
+    walk: Walk, device: str, dtype: Any, is_on: bool, is_cached: bool, body: Any, *arguments: Any
+) -> Any:
+    before = walk.autocast
+    if device == "cpu":
+        kind = dtype_name(dtype or torch.bfloat16)
+        walk.autocast = kind if is_on and kind in HALVES else ""
+    try:
+        return _run(walk, body, arguments)
+    finally:
+        walk.autocast = before
 
 
 def _choose(walk: Walk, condition: Any, first: Any, second: Any, operands: Sequence[Any]) -> Any:

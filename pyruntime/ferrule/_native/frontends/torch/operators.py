@@ -8,10 +8,11 @@ from typing import Any, Sequence
 
 import torch
 
-from ferrule._native.builders import integers
+from ferrule._native.builders import dtypes
 from ferrule._native.errors import BeyondRule, NotLowerable, WrongDtype
 from ferrule._native.frontends.torch import (
     aliasing,
+    autocast,
     complexes,
     constants,
     containers,
@@ -23,12 +24,11 @@ from ferrule._native.frontends.torch import (
 )
 from ferrule._native.frontends.torch.constants import Foreign
 from ferrule._native.frontends.torch.containers import CONTAINERS, Message
-from ferrule._native.frontends.torch.rules import Narrow, Number, promotion
+from ferrule._native.frontends.torch.rules import Narrow, Number
 from ferrule._native.frontends.torch.rules.table import named_dtype
 from ferrule._native.frontends.torch.tensors import Tensor
 from ferrule._native.frontends.torch.walk import Unknown, Walk
 from ferrule._native.ir import Formula, Node, in_order
-from ferrule._native.ir.node import DTYPES
 from ferrule._torch import randomness
 from ferrule._torch.operators import schema_of
 
@@ -38,7 +38,6 @@ _INDICES = {
     **dict.fromkeys(["mask", "condition"], "bool"),
 }
 _TAKE_REAL_MASKS = ("_native_multi_head_attention", "_transformer_encoder_layer_fwd")
-_HELD = (*DTYPES, *integers.NARROW)
 #: What a trace does to sizes, which it holds as tensors.
 _ON_TRACED_SIZES = {"floor_divide": "floordiv", "remainder": "mod", "div": "floordiv"}
 
@@ -102,6 +101,9 @@ def apply(walk: Walk, operator: Operator, arguments: Sequence[Any]) -> Any:
             raise operator.unsupported()
         takes_number = not operator.is_plain and name in ("Bool", "Float", "Int", "item")
         return Unknown(takes_number or (operator.is_plain and any(u.is_data for u in unknown)))
+    if walk.autocast and not operator.written:
+        arguments = autocast.for_operator(walk, name, arguments)
+        first, leaves = next(iter(arguments), None), list(containers.leaves(arguments))
     if name not in queries.ON_ANYTHING and complexes.concern(operator, arguments, leaves):
         return complexes.Operation(walk, operator, functools.partial(_on_parts, walk)).on(arguments)
     own = queries.ON_ANYTHING.get(name)
@@ -159,7 +161,7 @@ def _on_tensors(walk: Walk, operator: Operator, arguments: Sequence[Any], leaves
     containers.require_plain(leaves)
     if operator.rule is None or any(isinstance(leaf, Foreign) for leaf in leaves):
         return _fold(walk, operator, arguments)
-    if named.get("dtype") is not None and (dtype := named_dtype(named["dtype"])) not in _HELD:
+    if named.get("dtype") is not None and (dtype := named_dtype(named["dtype"])) not in dtypes.HELD:
         if not all(map(constants.is_constant, leaves)):
             raise NotLowerable(f"it converts values to {dtype}")
         return _fold(walk, operator, arguments)
@@ -233,7 +235,7 @@ def _write(walk: Walk, operator: Operator, arguments: Sequence[Any], result: Any
         )
     node = result.node if isinstance(result, Narrow) else result
     if target.narrow and result.dtype != target.narrow:
-        node = integers.wrapped(promotion.as_node(walk.graph, node, "int64"), target.narrow)
+        node = dtypes.narrowed(node, target.narrow)
     walk.write(target, node)
     for source in sources:
         source.memory.read()  # It may share memory with the target.

@@ -6,12 +6,14 @@ from typing import Any, Callable, Mapping, Sequence
 
 import numpy as np
 
-from ferrule._native.builders.integers import NARROW
+from ferrule._native.builders import halves
+from ferrule._native.builders.dtypes import NARROWER
+from ferrule._native.builders.halves import HALVES
 from ferrule._native.errors import Misfit, NeedsExamples, NotLowerable
 from ferrule._native.frontends.torch import queries, scalars
 from ferrule._native.frontends.torch.attributes import Attributes
 from ferrule._native.frontends.torch.containers import InputDict
-from ferrule._native.frontends.torch.reference import in_width, tensor_of
+from ferrule._native.frontends.torch.reference import tensor_of
 from ferrule._native.frontends.torch.rules import Number
 from ferrule._native.frontends.torch.tensors import BEFORE_THE_CALL, Memory, Tensor
 from ferrule._native.frontends.torch.walk import Walk
@@ -54,6 +56,7 @@ class Arguments:
         self._places: dict[str, Callable[[], Node | None] | None] = {}
         self._entries: dict[str, Callable[[], Node | None]] = {}
         self._flags: dict[str, bool] = {}
+        self._halves: dict[str, str] = {}
         self._after_list: set[str] = set()
         self._has_list = False
         self.dict: InputDict | None = None
@@ -106,21 +109,24 @@ class Arguments:
         if key in self._places or key in self._entries:
             raise NotLowerable(f'two of its inputs have the key "{key}"')
         made: list[Node] = []
+        dtype, _ = self._walk.call.example(key) or ("", 0)
 
         def make() -> Node:
             made.append(self._walk.call.array(key))
-            return made[0]
+            if dtype not in HALVES:
+                return made[0]
+            self._halves[key] = dtype
+            return halves.rounded(made[0], dtype)
 
         places[key] = lambda: made[0] if made else None
-        dtype, _ = self._walk.call.example(key) or ("", 0)
-        narrow = dtype if dtype in NARROW else None
+        narrow = dtype if dtype in NARROWER else None
         return Tensor(Memory(make, is_input=True, birth=BEFORE_THE_CALL), narrow)
 
     def _given(self, key: str, kind: ParameterKind) -> tuple[str, int]:
         """The dtype in the graph, and the rank, of what the call passes for numbers."""
         dtype, others = _NUMBERS[kind]
         given, rank = self._walk.call.example(key) or (dtype, 0)
-        given = "float64" if given in REALS else given
+        given = "float64" if given in (*REALS, *HALVES) else given
         if given not in (dtype, *others):
             raise Misfit(f'"{key}" is {kind.value}, but it got {given}')
         return given, rank
@@ -168,7 +174,7 @@ class Arguments:
         if place is not None and node is None:
             node = self._walk.graph.input(key, "bool" if key in self._flags else "float32", ())
             return Input(key, node, needs_key, is_unread=True, truth=self._flags.get(key))
-        return Input(key, node, needs_key)
+        return Input(key, node, needs_key, half=self._halves.get(key))
 
 
 def trial_arguments(
@@ -176,6 +182,6 @@ def trial_arguments(
 ) -> list[Any]:
     """What torch gets for the same call."""
     given = [
-        (e.key, tensor_of(in_width(inputs[e.key], e.narrow))) for e in program.inputs if e.node
+        (e.key, tensor_of(inputs[e.key], e.narrow or e.half)) for e in program.inputs if e.node
     ]
     return Signature(parameters).bind(list(given))

@@ -6,16 +6,15 @@ from typing import Any, Callable
 
 import torch
 
-from ferrule._native.builders import integers, shapes
+from ferrule._native.builders import dtypes, shapes
 from ferrule._native.errors import NotLowerable
-from ferrule._native.frontends.torch import autograd, containers, scalars, strides
+from ferrule._native.frontends.torch import autocast, autograd, containers, scalars, strides
 from ferrule._native.frontends.torch.rules import promotion
 from ferrule._native.frontends.torch.rules.table import DtypeOf, named_dtype
 from ferrule._native.frontends.torch.tensors import Tensor
 from ferrule._native.frontends.torch.walk import Raised, Walk
 from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
-from ferrule._native.ir.node import DTYPES
 
 
 def _size(walk: Walk, tensor: Tensor, dim: int | None = None) -> Any:
@@ -51,14 +50,14 @@ def _tensor(walk: Walk, data: Any, dtype: Any = None, device: Any = None, grad: 
     if (dtype is None and not numbers) or str(device or "cpu") != "cpu":
         return NotImplemented
     name = promotion.result_dtype(*numbers) if dtype is None else named_dtype(dtype)
-    if name not in (*DTYPES, *integers.NARROW):
+    if name not in dtypes.HELD:
         return NotImplemented
-    narrow = name if name in integers.NARROW else None
-    held = "int64" if narrow else name
+    narrow = name if name in dtypes.NARROWER else None
+    held = dtypes.in_graph(name)
     # TorchScript makes a tensor of the numbers' own dtype first, so 0.1 passes through float32.
     own = promotion.result_dtype(*numbers) if numbers else held
     node = p.cast(_stacked(walk, data, own if own == "float32" else held), held)
-    made = walk.made(Tensor.of(integers.wrapped(node, narrow) if narrow else node, narrow))
+    made = walk.made(Tensor.of(dtypes.narrowed(node, narrow) if narrow else node, narrow))
     return autograd.set_requires_grad(walk, made) if grad else made
 
 
@@ -124,6 +123,8 @@ ON_TENSORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["Float", "FloatImplicit"], _item("float64")),
     **dict.fromkeys(["Bool", "is_nonzero"], _item("bool")),
     **dict.fromkeys(["detach", "data"], _detached),
+    "_autocast_to_reduced_precision": autocast.to_half,
+    "_autocast_to_full_precision": autocast.to_full,
     "detach_": autograd.detach_in_place,
     "requires_grad": autograd.requires_grad,
     "requires_grad_": autograd.set_requires_grad,

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ferrule._native.builders import eigen, integers
+from ferrule._native.builders.halves import HALVES
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.source import Refusal, Trial
 from ferrule._native.frontends.torch import constants, containers, rules
@@ -48,12 +49,14 @@ class _Noise(Graph):
         given = [*args, *(kwargs.get(formal.name, formal.default_value) for formal in omitted)]
 
         def as_node(value: Any) -> Any:
-            is_tensor = isinstance(value, torch.Tensor)
-            return self.constant(constants.as_array(value)) if is_tensor else value
+            if not isinstance(value, torch.Tensor):
+                return value
+            node, narrow = self.constant(constants.as_array(value)), constants.narrow_dtype(value)
+            return rules.Narrow(node, narrow) if narrow else node
 
         def as_tensor(value: Any) -> Any:
             node = value.node if isinstance(value, rules.Narrow) else value
-            return torch.from_numpy(np.array(self.value(node), value.dtype))
+            return constants.as_tensor(self.value(node), value.dtype)
 
         result = rules.call(self, schema, containers.mapped(as_node, given))
         result = containers.mapped(as_tensor, result)
@@ -100,18 +103,19 @@ def drawing(noise: Mapping[int, np.ndarray]) -> ContextManager[Any]:
     return _Mode(Trial({}, noise), is_wide=False)
 
 
-def in_width(values: np.ndarray, dtype: str | None) -> np.ndarray:
-    """A trial's input in the dtype that the model gets, if that is a narrow integer."""
-    if dtype is None or dtype not in integers.NARROW:
-        return values
-    if not integers.fit(values, dtype):
-        raise Refusal(f"its integers are beyond {dtype}")
-    return values.astype(dtype)
-
-
-def tensor_of(value: Any) -> torch.Tensor:
-    """A copy of a trial's input, which stays in the graph if it is a leaf of autograd."""
-    return value.clone() if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(value))
+def tensor_of(value: Any, dtype: str | None = None) -> torch.Tensor:
+    """A copy of a trial's input, which stays in the graph if it is a leaf of autograd. `dtype` is
+    the one that the model gets, which matters if it is narrower than the graph's."""
+    if dtype in integers.NARROW:
+        if not integers.fit(value, dtype):
+            raise Refusal(f"its integers are beyond {dtype}")
+        value = value.astype(dtype)
+    tensor = value.clone() if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(value))
+    if dtype in HALVES and tensor.dtype == torch.float32:  # A trial in float64 stays so.
+        tensor = tensor.to(getattr(torch, dtype))
+        if not tensor.isfinite().all():
+            raise Refusal(f"its reals are beyond {dtype}")
+    return tensor
 
 
 @contextlib.contextmanager

@@ -176,6 +176,9 @@ class GraphFrame(Frame):
         name = str(instruction.node.input().type()).rpartition("torch.autograd.grad_mode.")[2]
         if name.endswith(".record_function"):  # A label for the profiler.
             return [manager]
+        if name.endswith(".autocast"):  # The next walk reads code that spells its conversions out.
+            self.walk.lessons.has_autocast = True
+            return [manager]
         if name.rpartition(".")[2] not in ("no_grad", "enable_grad"):
             raise NotLowerable("it has a `with` block other than torch.no_grad()")
         manager.prev, self.walk.is_grad_enabled = self.walk.is_grad_enabled, "enable" in name

@@ -95,7 +95,7 @@ class Tensor:
         self._is_view: IsView | None = None
         self._strides: list[Strides] = []
         self.has_views = False
-        #: Its dtype, if that is an integer narrower than the node's.
+        #: Its dtype, if that is narrower than the node's.
         self.narrow = narrow
         #: The operation that gave it its value.
         self.site: Hashable = None

@@ -8,6 +8,7 @@ import functools
 from typing import Any, Callable, Iterable, Sequence
 
 from ferrule._base.errors import Error
+from ferrule._native.builders.halves import HALVES
 from ferrule._native.errors import NeedsExamples, NotLowerable
 from ferrule._native.frontends.call import Call
 from ferrule._native.frontends.source import Trial
@@ -19,7 +20,9 @@ from ferrule._native.frontends.torch.walk import Walk
 from ferrule._native.ir import Program, in_order
 from ferrule._native.ir.scans import MOST_TURNS_IN_A_TRIAL, has_open_loops
 from ferrule._torch import graphs, jit, walking
+from ferrule._torch.script_code import Block
 from ferrule._torch.signatures import parameters_of
+from ferrule._values.arrays import dtype_name
 from ferrule._values.binding import ParameterKind, Signature
 from ferrule._values.slots import from_slot
 
@@ -33,6 +36,8 @@ class ScriptSource(TorchSource):
         self._root = Module(jit.compiled(module))
         self.parameters = parameters_of(jit.method(module, method))
         self.kind = kind_of(list(module.parameters()) or module.buffers())
+        kinds = {dtype_name(x.dtype) for x in (*module.parameters(), *module.buffers())}
+        self.halves = [kind for kind in HALVES if kind in kinds]
         self.keys = [key for each in self.parameters for key in flat_keys(each, each.name)]
         #: The only entry that it reads from its dict, which may come without a key.
         self._lone_entry = ""
@@ -76,9 +81,12 @@ class ScriptSource(TorchSource):
         )
 
     def forward(self, walk: Walk, attributes: Attributes, arguments: Sequence[Any]) -> Any:
-        return GraphFrame(walk, attributes).run(
-            self._root.method(self._method), [self._root, *arguments]
-        )[0]
+        code = self._autocast if walk.lessons.has_autocast else self._root.method(self._method)
+        return GraphFrame(walk, attributes).run(code, [self._root, *arguments])[0]
+
+    @functools.cached_property
+    def _autocast(self) -> Block:
+        return Block(walking.with_autocast_conversions(self._graph))
 
     @functools.cached_property
     def _graph(self) -> Any:

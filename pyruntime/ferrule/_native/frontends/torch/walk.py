@@ -43,10 +43,12 @@ class Lessons:
     variables: set[Hashable] = field(default_factory=set)
     #: The loops that cannot be scans.
     unrolled: set[Hashable] = field(default_factory=set)
+    #: It is TorchScript with a region of `torch.autocast`.
+    has_autocast: bool = False
 
     @property
     def count(self) -> int:
-        return len(self.state) + len(self.variables) + len(self.unrolled)
+        return len(self.state) + len(self.variables) + len(self.unrolled) + self.has_autocast
 
 
 class Guard(NamedTuple):
@@ -65,6 +67,8 @@ class Walk:
         self.obstacles: list[NotLowerable] = []
         self.is_grad_enabled = True
         self.is_training = False
+        #: Within a region of `torch.autocast`, its 16-bit kind.
+        self.autocast = ""
         #: The tensors that were given `requires_grad`.
         self.leaves: list[Tensor] = []
         self.guard: Guard | None = None

@@ -125,6 +125,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "at_least": (lambda t, y, a, b: where(a >= b, t, 0), lambda t, y, a, b: where(a < b, t, 0)),
     "at_most": (lambda t, y, a, b: where(a <= b, t, 0), lambda t, y, a, b: where(a > b, t, 0)),
     "guided": (None, _same),
+    **dict.fromkeys(functions.ROUNDINGS, (_same,)),
     "round": (None,),
     "floor": (None,),
     "pow": (_by_base, _by_exponent),

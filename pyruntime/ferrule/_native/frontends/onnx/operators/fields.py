@@ -189,7 +189,7 @@ def layer_norm(
 ) -> tuple[Node, ...]:
     axes = range(shapes.axis_of(x, axis), x.rank)
     values, *statistics = norms.standardise(x, axes, weight, bias, epsilon)
-    return (values, *(p.cast(each, tensors.dtype_of(stash_type)) for each in statistics))
+    return (values, *(p.cast(each, tensors.held_dtype(stash_type)) for each in statistics))
 
 
 @operator("RMSNormalization")

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any, Iterable, Sequence
 
 from ferrule._native.builders import shapes
+from ferrule._native.builders.halves import HALVES
 from ferrule._native.builders.integers import NARROW
 from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import REALS, Formula, Graph, Node
 from ferrule._native.ir import primitives as p
 
-_ORDER = ("bool", *NARROW, "int64", *REALS)
+_ORDER = ("bool", *NARROW, "int64", *HALVES, *REALS)
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,14 @@ class Number:
 
 @dataclass(frozen=True)
 class Narrow:
-    """A tensor of a narrower integer, as an int64 node. No rule sees one: `call` unwraps it."""
+    """A tensor of a narrower dtype than its node's. No rule sees one: `call` unwraps it."""
 
     node: Node
     dtype: str
 
 
 def _category(dtype: str) -> int:
-    return 0 if dtype == "bool" else 2 if dtype in REALS else 1
+    return 0 if dtype == "bool" else 2 if dtype in (*HALVES, *REALS) else 1
 
 
 def _standing(value: Any) -> tuple[int, str]:
@@ -46,7 +47,11 @@ def _standing(value: Any) -> tuple[int, str]:
 
 def widest(dtypes: Iterable[str]) -> str:
     dtypes = set(dtypes)
-    return max(dtypes | {"int16"} if {"uint8", "int8"} <= dtypes else dtypes, key=_ORDER.index)
+    if dtypes >= {"uint8", "int8"}:
+        dtypes.add("int16")
+    if dtypes >= {*HALVES}:
+        dtypes.add("float32")
+    return max(dtypes, key=_ORDER.index)
 
 
 def result_dtype(*values: Any) -> str:

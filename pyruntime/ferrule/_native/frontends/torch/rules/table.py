@@ -14,14 +14,14 @@ from typing import Any, Callable, Dict, Iterator, Protocol, Sequence, TypeVar
 
 import numpy as np
 
-from ferrule._native.builders import integers
+from ferrule._native.builders import dtypes, halves, integers
+from ferrule._native.builders.halves import HALVES
 from ferrule._native.builders.integers import NARROW
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch.rules import promotion
 from ferrule._native.frontends.torch.rules.promotion import Narrow, Number
 from ferrule._native.ir import Formula, Graph, Node
 from ferrule._native.ir import primitives as p
-from ferrule._native.ir.node import DTYPES
 
 __all__ = ["Context", "Narrow", "Number", "call", "is_view", "name_of", "rule", "view"]
 
@@ -31,7 +31,7 @@ _R = TypeVar("_R", bound=Rule)
 #: TorchScript's codes for dtypes.
 SCALAR_TYPES = {
     **{"uint8": 0, "int8": 1, "int16": 2, "int32": 3, "int64": 4, "uint16": 27, "uint32": 28},
-    **{"float16": 5, "float32": 6, "float64": 7, "bool": 11},
+    **{"float16": 5, "float32": 6, "float64": 7, "bool": 11, "bfloat16": 15},
     **{"complex32": 8, "complex64": 9, "complex128": 10},
 }
 
@@ -57,6 +57,7 @@ _INDICES = frozenset(["index", "indices", "mask", "condition", "repeats", "sorte
 _IN_RANGE = frozenset(
     ["index", "index_select", "gather", "take", "cat", "stack", "clone", "flip", "roll", "repeat"]
 )
+_TYPED_BY_FIRST = frozenset(["copy", "fill", "index_put", "masked_fill"])
 #: Arguments that torch converts to their common dtype, in which a number may wrap around.
 _PROMOTED = frozenset(["self", "other", "min", "max", "element", "test_element", "value"])
 #: torch makes them of several steps, of which only some wrap around.
@@ -158,7 +159,7 @@ def named_dtype(dtype: Any) -> str:
 
 def call(context: Context, schema: Any, arguments: Sequence[Any]) -> Any:
     """What an operator gives for all its arguments, in the schema's order. For a form in place or
-    with `out`, that is what the pure form gives. Narrower integers come and go as `Narrow`."""
+    with `out`, that is what the pure form gives. Narrower dtypes come and go as `Narrow`."""
     name = name_of(schema)
     if name is None:
         raise NotLowerable(f"it uses {schema.name}, which the native engine lacks")
@@ -168,6 +169,8 @@ def call(context: Context, schema: Any, arguments: Sequence[Any]) -> Any:
         if not (formal.kwarg_only and formal.alias_info and formal.alias_info.is_write)
     }
     narrow = _narrow_dtype(name, given)
+    if narrow in HALVES:
+        return _in_half(context, schema, name, given, narrow)
     if narrow and name in _LACK_NARROW:
         raise NotLowerable(f"it gives {narrow} values to {schema.name}; make them int64")
     result = _call(context, schema, name, given)
@@ -177,19 +180,46 @@ def call(context: Context, schema: Any, arguments: Sequence[Any]) -> Any:
         result = integers.as_wide_as(result, lender)
     if name in ("any", "all") and getattr(arguments[0], "dtype", None) == "uint8":
         return Narrow(p.cast(result, "int64"), "uint8")
-    if narrow and name in ("to", "_to_copy", "type_as") and _unwrapped(arguments[0]).is_real:
-        return Narrow(integers.from_reals(result, narrow), narrow)
+    if narrow and name in ("to", "_to_copy", "type_as") and arguments[0].dtype != narrow:
+        convert = integers.from_reals if _unwrapped(arguments[0]).is_real else integers.wrapped
+        return Narrow(convert(result, narrow), narrow)
     if narrow and name == "aminmax":
         return tuple(Narrow(each, narrow) for each in result)
     return _narrowed(result, narrow, is_view(name) or name in _IN_RANGE) if narrow else result
 
 
+def _in_half(context: Context, schema: Any, name: str, given: dict[str, Any], dtype: str) -> Any:
+    """As torch does it: in float32, with each real result rounded."""
+    operands = [x for x in _leaves(list(given.values())) if isinstance(x, Narrow)]
+    exact = {x.node for x in operands if x.dtype == dtype}
+    if name == "nan_to_num":
+        most = halves.LARGEST[dtype]
+        ends = {"posinf": most, "neginf": -most}
+        given = {**given, **{key: end for key, end in ends.items() if given[key] is None}}
+    result = _call(context, schema, name, given)
+    if isinstance(result, Node) and result.dtype == "bool":
+        # A number that is compared, such as a fill value, is rounded first.
+        others = {key: given[key] for key in _PROMOTED.intersection(given)}
+        nodes = {
+            k: promotion.as_node(result.graph, _unwrapped(x), "float32") for k, x in others.items()
+        }
+        common = {key: halves.rounded(x, dtype, exact) for key, x in nodes.items()}
+        return _call(context, schema, name, {**given, **common})
+
+    def rounded(value: Any) -> Any:
+        if isinstance(value, (list, tuple)):
+            return (list if isinstance(value, list) else tuple)(map(rounded, value))
+        if isinstance(value, Node) and value.is_real:
+            return Narrow(halves.rounded(value, dtype, exact), dtype)
+        return value
+
+    return rounded(result)
+
+
 def _lender(name: str, given: dict[str, Any], arguments: Sequence[Any]) -> Node | None:
     """The tensor from which the result has its dtype, but not its values."""
     if given.get("dtype") is not None:
-        # Other rules know a range by its node, and one that overflows is no use as an index.
-        found = (x.source for x in arguments if isinstance(x, DtypeOf) and name != "arange")
-        return next(found, None)
+        return next((x.source for x in arguments if isinstance(x, DtypeOf)), None)
     takes_own = (
         name.endswith("_like") or name.startswith("new_") or name in ("copy", "fill", "zero")
     )
@@ -199,8 +229,8 @@ def _lender(name: str, given: dict[str, Any], arguments: Sequence[Any]) -> Node 
 
 def _call(context: Context, schema: Any, name: str, given: dict[str, Any]) -> Any:
     given = {key: _unwrapped(value) for key, value in given.items()}
-    if given.get("dtype") in NARROW:
-        given["dtype"] = "int64"
+    if given.get("dtype") is not None:
+        given["dtype"] = dtypes.in_graph(given["dtype"])
     first = given.pop(schema.arguments[0].name)
     taken, takes_others = _parameters(rule[name])
     for key in given.keys() - taken:
@@ -237,7 +267,7 @@ def _converted(context: Context, formal: Any, value: Any) -> Any:
     if value is None:
         return None
     if formal.name == "dtype":
-        if (dtype := named_dtype(value)) not in (*DTYPES, *NARROW):
+        if (dtype := named_dtype(value)) not in dtypes.HELD:
             raise NotLowerable(f"it converts values to {dtype}")
         return dtype
     if formal.name == "device" and str(value).partition(":")[0] != "cpu":
@@ -246,6 +276,8 @@ def _converted(context: Context, formal: Any, value: Any) -> Any:
         raise NotLowerable("it uses sparse tensors")
     if isinstance(value, (list, tuple)):
         return [_converted(context, formal, item) for item in value]
+    if formal.name in _INDICES and isinstance(value, Node) and integers.is_width_mark(value):
+        return p.expand(value.inputs[0], value.shape)  # Rules know a range by its node.
     if isinstance(value, Number) and "int" in str(formal.type) and formal.name not in _INDICES:
         if not value.node.is_constant:
             context.check(value.node >= 0, "a size that the model computes is negative")
@@ -260,21 +292,23 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _narrow_dtype(name: str, given: dict[str, Any]) -> str | None:
-    """The dtype that torch gives integer results, if it is narrower than int64."""
+    """The dtype that torch gives the results, if it is narrower than their nodes'."""
     for key in _INDICES.intersection(given) - {"index", "repeats"}:
         if any(isinstance(x, Narrow) and x.dtype == "uint8" for x in _leaves(given[key])):
             raise NotLowerable("it uses a mask of uint8; make it a bool")
     dtype = "int32" if given.get("out_int32") else given.get("dtype")
     values = [value for key, value in given.items() if key not in _INDICES]
-    if dtype is None and name not in _WIDENING:
+    if dtype is None:
         if name in ("to", "type_as") and "other" in given:
             values = [given["other"]]
-        elif is_view(name) or name in ("copy", "fill", "index_put", "masked_fill"):
+        elif is_view(name) or name in _TYPED_BY_FIRST or name.endswith("_norm"):
             values = values[:1]
         tensors = [x for x in _leaves(values) if isinstance(x, (Node, Narrow))]
         if any(isinstance(x, Narrow) for x in tensors):
             dtype = promotion.result_dtype(*tensors)
-    return dtype if dtype in NARROW else None
+        if name in _WIDENING and dtype in NARROW:
+            return None
+    return dtype if dtype in dtypes.NARROWER else None
 
 
 def _in_common_dtype(given: dict[str, Any]) -> dict[str, Any]:

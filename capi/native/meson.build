@@ -79,7 +79,6 @@ native_dep = declare_dependency(
     'state.c',
     'tensors/bind.c',
     'tensors/division.c',
-    'tensors/forest.c',
     'tensors/indexing.c',
     'tensors/move.c',
     'tensors/patches.c',

@@ -22,13 +22,13 @@ def rows(count, dtype="float32"):
 
 def grow(draw, depth, modes):
     """A leaf is None."""
-    if depth == 0 or (depth < 5 and draw.random() < 0.2):
+    if depth == 0 or (depth != 5 and draw.random() < 0.2 + 0.2 * (depth > 5)):
         return None
     test = draw.choice(modes), int(draw.integers(WIDTH)), float(draw.choice(EDGES))
     return (*test, int(draw.integers(2)), *(grow(draw, depth - 1, modes) for _ in "ab"))
 
 
-def listed(prefix, targets, modes=MODES[:6], trees=11, least_weight=-1.0):
+def listed(prefix, targets, modes=MODES[:6], trees=11, least_weight=-1.0, depth=5):
     draw, nodes, weights = np.random.default_rng(1), [], []
 
     def add(tree, first, node):
@@ -42,7 +42,7 @@ def listed(prefix, targets, modes=MODES[:6], trees=11, least_weight=-1.0):
         return own - first
 
     for tree in range(trees):
-        add(tree, len(nodes), grow(draw, 0 if tree == 3 else 5, modes))
+        add(tree, len(nodes), grow(draw, 0 if tree == 3 else depth, modes))
     of_nodes = "treeids nodeids modes featureids values missing_value_tracks_true truenodeids"
     names = [f"nodes_{name}" for name in f"{of_nodes} falsenodeids".split()]
     names += [f"{prefix}_{name}" for name in ("treeids", "nodeids", "ids", "weights")]
@@ -74,14 +74,14 @@ def linked(dtype):
     return found
 
 
-def saved(folder, operator, attributes, dtype="float32"):
+def saved(folder, operator, attributes, dtype="float32", width=WIDTH):
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     is_new = operator == "TreeEnsemble"
     results = {"label": TensorProto.INT64} if "Classifier" in operator else {}
     results["y"] = kind if is_new else TensorProto.FLOAT
     node = helper.make_node(operator, ["x"], list(results), domain="ai.onnx.ml", **attributes)
     outputs = [helper.make_tensor_value_info(*each, None) for each in results.items()]
-    inputs = [helper.make_tensor_value_info("x", kind, ["N", WIDTH])]
+    inputs = [helper.make_tensor_value_info("x", kind, ["N", width])]
     imports = [helper.make_opsetid("", 18), helper.make_opsetid("ai.onnx.ml", 5 if is_new else 3)]
     graph = helper.make_graph([node], "trees", inputs, outputs)
     model = helper.make_model(graph, opset_imports=imports, ir_version=10)
@@ -105,6 +105,24 @@ def assert_agrees(path, dtype="float32", engine="native"):
 def test_each_kind_of_test_with_ties_and_missing_values(modes, dtype, tmp_path):
     attributes = {**listed("target", [0], modes), "n_targets": 1, "base_values": [0.5]}
     assert_agrees(saved(tmp_path, "TreeEnsembleRegressor", attributes, dtype), dtype)
+
+
+@pytest.mark.parametrize("width", [3, 25, 90])
+def test_many_deep_trees_with_many_thresholds_and_features(width, tmp_path):
+    draw = np.random.default_rng(width)
+    attributes = {**listed("target", [0], MODES[:2], trees=300, depth=11), "n_targets": 1}
+    count = len(attributes["nodes_values"])
+    attributes["nodes_values"] = draw.normal(size=count).tolist()
+    attributes["nodes_featureids"] = draw.integers(width, size=count).tolist()
+    path = saved(tmp_path, "TreeEnsembleRegressor", attributes, width=width)
+    x = draw.choice(np.float32([*attributes["nodes_values"][:999], *[np.nan] * 99]), (200, width))
+    (expected,) = session(str(path)).run(None, {"x": x})
+    assert_close(ferrule.load(path, engine="native")(x), expected, 1e-5)
+
+
+def test_trees_that_are_all_leaves(tmp_path):
+    attributes = {**listed("target", [0], trees=3, depth=0), "n_targets": 1}
+    assert_agrees(saved(tmp_path, "TreeEnsembleRegressor", attributes))
 
 
 def test_an_average_of_several_targets(tmp_path):

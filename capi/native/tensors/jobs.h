@@ -229,7 +229,7 @@ struct tensor_kernels {
   /* By whether they convert from the other real kind, and whether they make NaNs plain. */
   plane_kernel *planes[2][2];
   plane_kernel *(*conversion_for)(int32_t to_dtype, int32_t from_dtype); /* or NULL */
-  job_kernel *contract, *dots, *conv, *ranking;
+  job_kernel *contract, *dots, *conv, *ranking, *forest;
   job_kernel *(*running_for)(int64_t code); /* NULL if this size lacks the code */
   job_kernel *lone_row;                     /* for a product that is one register tile of one row */
   job_kernel *rounded_contract, *rounded_conv; /* NULL unless the CPU has bfloat16 */

@@ -65,3 +65,20 @@ STAND_IN unsigned _mm512_test_epi32_mask(__m512i a, __m512i b) {
   for (int i = 0; i < 16; i++) mask |= (both[i] != 0) << i;
   return mask;
 }
+
+STAND_IN __m512i _mm512_permutex2var_epi32(__m512i a, __m512i order, __m512i b) {
+  return (__m512i)_mm512_permutex2var_ps((vector_ps)a, order, (vector_ps)b);
+}
+
+STAND_IN unsigned _mm512_cmpgt_epu32_mask(__m512i a, __m512i b) {
+  typedef uint32_t words __attribute__((vector_size(64)));
+  unsigned mask = 0;
+  for (int i = 0; i < 16; i++) mask |= (((words)a)[i] > ((words)b)[i]) << i;
+  return mask;
+}
+
+STAND_IN unsigned _mm512_cmplt_pd_mask(vector_pd a, vector_pd b) {
+  unsigned mask = 0;
+  for (int i = 0; i < 8; i++) mask |= (a[i] < b[i]) << i;
+  return mask;
+}

@@ -7,6 +7,7 @@
 #include "planes.h"
 #include "ranking.h"
 #include "running.h"
+#include "trees.h"
 
 const tensor_kernels TABLE_NAME = {
     .lanes = LANES,
@@ -17,6 +18,7 @@ const tensor_kernels TABLE_NAME = {
     .lone_row = lone_row_run,
     .dots = dots_run,
     .conv = conv_run,
+    .forest = forest_run,
     .ranking = ranking_run,
     .running_for = running_for,
 };

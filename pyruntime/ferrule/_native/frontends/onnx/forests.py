@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, NamedTuple, Sequence
+from typing import Any, Callable, Mapping, NamedTuple
 
 import numpy as np
 
 from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
-from ferrule._native.ir.definitions.forests import LEAF_BITS, NODE, forest
+from ferrule._native.ir.definitions.forests import BLOCK_LEVELS, NODE_CUTS, column_bits, forest
 
 #: In the order of `TreeEnsemble`'s codes.
 MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
@@ -41,19 +41,14 @@ def _below(thresholds: Any) -> Any:
 
 def _comparisons(trees: Trees) -> list[np.ndarray]:
     """For each test, a feature, a threshold, and the links for "at most" and for anything else.
-    Feature `~n` is the negative of feature n, which sends a missing value the other way."""
+    Feature `~n` is feature n with a missing value as the least, where it is else the greatest."""
     modes, is_above = trees.modes, np.isin(trees.modes, (GTE, GT))
     if np.isnan(trees.thresholds[modes < EQ]).any():
         raise NotLowerable("one of its trees has a threshold that is NaN")
     bounds = np.where(np.isin(modes, (LT, GTE)), _below(trees.thresholds), trees.thresholds)
     low, high = np.where(is_above, [trees.if_false, trees.if_true], [trees.if_true, trees.if_false])
-    is_mirrored = trees.is_true_if_missing != is_above
-    mirrored = np.where(np.isnan(bounds), np.inf, _below(-bounds))
-    columns = [
-        np.where(is_mirrored, ~trees.features, trees.features),
-        np.where(is_mirrored, mirrored, bounds),
-        *np.where(is_mirrored, [high, low], [low, high]),
-    ]
+    features = np.where(trees.is_true_if_missing != is_above, ~trees.features, trees.features)
+    columns = [features, bounds, low, high]
     added: list[tuple[int, float, int, int]] = []
 
     def search(feature: int, values: np.ndarray, found: int, lacking: int) -> int:
@@ -77,17 +72,74 @@ def _comparisons(trees: Trees) -> list[np.ndarray]:
     return [np.append(old, new) for old, new in zip(columns, zip(*added))] if added else columns
 
 
-def _table(columns: Sequence[np.ndarray], roots: np.ndarray, width: int) -> np.ndarray:
-    features, thresholds, first, second = columns
-    links = np.append(roots, np.stack([first, second], 1))
-    is_leaf, tests = links < 0, links[links >= 0]
-    table = np.zeros(len(links), NODE)
-    table["threshold"][is_leaf] = (LEAF_BITS + ~links[is_leaf]).view("float64")
-    table["first_child"][is_leaf] = np.flatnonzero(is_leaf) - 1
-    table["threshold"][~is_leaf] = thresholds[tests]
-    table["first_child"][~is_leaf] = len(roots) + 2 * tests
-    table["feature"][~is_leaf] = np.where(features < 0, width + ~features, features)[tests]
-    return table.view("int64").reshape(-1, 2)
+def _search_levels(thresholds: np.ndarray) -> list[np.ndarray]:
+    """The levels of one column's nodes, from the top."""
+    levels: list[np.ndarray] = []
+    values = np.append(thresholds, np.inf)
+    while not levels or len(levels[0]) > 1:
+        values = np.pad(values, (0, -len(values) % NODE_CUTS), constant_values=np.inf)
+        levels.insert(0, values.reshape(-1, NODE_CUTS))
+        values = levels[0][:, -1]
+    upper = [
+        np.pad(nodes, [(0, NODE_CUTS**level - len(nodes)), (0, 0)])
+        for level, nodes in enumerate(levels[:-1])
+    ]
+    return [*upper, levels[-1]]
+
+
+def _ranked(features: np.ndarray, thresholds: np.ndarray) -> tuple[Any, Any, np.ndarray]:
+    """The columns and the cuts, and each test as an integer."""
+    distinct, own = np.unique(features, return_inverse=True)
+    bits, ranks = column_bits(len(distinct)), np.zeros(len(own), "int64")
+    columns, cuts, count = [], [], 0
+    groups = np.split(np.argsort(own), np.cumsum(np.bincount(own))[:-1])
+    for feature, tests in zip(distinct.tolist(), groups):
+        tests = tests[~np.isnan(thresholds[tests])]  # Every value is beyond these.
+        values, places = np.unique(thresholds[tests], return_inverse=True)
+        ranks[tests], levels = places + 1, _search_levels(values)
+        columns.append((max(feature, ~feature), feature < 0, count, len(levels)))
+        cuts += levels
+        count += sum(map(len, levels))
+    if (ranks.max() + 2) << bits >= 2**32:
+        raise NotLowerable("its trees have too many thresholds for so many features")
+    return columns, np.concatenate(cuts), ranks << bits | own
+
+
+class _Blocks(NamedTuple):
+    """Four levels below each of some links."""
+
+    tests: np.ndarray
+    exits: np.ndarray
+    #: Of the exits, up to the last that a row can take.
+    counts: np.ndarray
+
+
+def _blocks_below(links: np.ndarray, tests: np.ndarray, children: np.ndarray, bits: int) -> _Blocks:
+    """A leaf stands for a test that no row passes."""
+    at, is_reached, found = links[:, None], np.ones((len(links), 1), bool), []
+    for _ in range(BLOCK_LEVELS):
+        is_test, own = at >= 0, np.maximum(at, 0)
+        found.append(np.where(is_test, tests[own], 2**32 - 2**bits))
+        at = np.hstack([np.where(is_test, side[own], at) for side in children])
+        is_reached = np.hstack([is_reached, is_reached & is_test])
+    return _Blocks(np.hstack(found), at, at.shape[1] - is_reached[:, ::-1].argmax(1))
+
+
+def _tables(roots: np.ndarray, below: Callable[[np.ndarray], _Blocks]) -> tuple[Any, Any]:
+    """The blocks, and the leaves that they lead to. What many tests lead to is laid out once."""
+    starts = fresh = np.unique(roots)
+    while len(fresh):
+        exits = below(fresh).exits
+        fresh = np.setdiff1d(exits[(exits >= 0).any(1)], starts)
+        starts = np.union1d(starts, fresh)
+    tests, exits, counts = below(starts)
+    is_inner, is_kept = (exits >= 0).any(1), np.arange(exits.shape[1]) < counts[:, None]
+    blocks = np.append(roots, exits[is_inner][is_kept[is_inner]])
+    links = np.zeros(len(starts), "int64")
+    for chosen, first in ((is_inner, len(roots)), (~is_inner, len(blocks))):
+        links[chosen] = first + np.cumsum(counts[chosen]) - counts[chosen]
+    table = np.column_stack([tests, links]).astype("uint32")[np.searchsorted(starts, blocks)]
+    return table.view("int64"), ~exits[~is_inner][is_kept[~is_inner]]
 
 
 def sums(x: Node, trees: Trees, dtype: str) -> Node:
@@ -96,8 +148,18 @@ def sums(x: Node, trees: Trees, dtype: str) -> Node:
     width = int(trees.features.max(initial=0)) + 1
     if trees.features.min(initial=0) < 0 or not graph.conditions.decide_at_least(x.shape[1], width):
         raise NotLowerable("its trees test a feature that its input lacks")
-    columns = _comparisons(trees)
-    x = p.cast(p.narrow(x, 1, 0, width), "float64")
-    x = p.concat([x, -x], 1) if (columns[0] < 0).any() else x
-    nodes = graph.constant(_table(columns, trees.roots, width), "int64")
-    return forest(x, nodes, graph.constant(trees.leaves, dtype), len(trees.roots))
+    # Trees that are all leaves get one test, which nothing leads to.
+    features, thresholds, *children = (
+        _comparisons(trees) if len(trees.modes) else np.zeros((4, 1), int)
+    )
+    columns, cuts, tests = _ranked(features, thresholds)
+    sides, bits = np.array(children), column_bits(len(columns))
+    blocks, leaves = _tables(trees.roots, lambda links: _blocks_below(links, tests, sides, bits))
+    return forest(
+        x,
+        graph.constant(columns, "int64"),
+        graph.constant(cuts),
+        graph.constant(blocks),
+        graph.constant(trees.leaves[leaves], dtype),
+        len(trees.roots),
+    )

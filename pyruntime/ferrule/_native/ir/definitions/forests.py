@@ -1,9 +1,17 @@
 """The `forest` primitive: for each row, the sum of the leaves that it reaches in some trees.
 
-Its inputs are the rows in float64, a table of `NODE`s as pairs of int64, and a row of values for
-each leaf. The table starts with the roots. A row goes from a node to its first child if its feature
-is at most the threshold, and else to the node after that one. A leaf leads to itself in this way:
-its threshold is a NaN, whose low half is the leaf's number.
+Its inputs are the rows and four tables. A row first gets a *key* for each *column*, which is a
+feature with the thresholds that it is compared with. All tests are then on integers of 32 bits.
+
+- `columns`: the feature, whether a missing value counts as the least or as the greatest, and the
+  first node and the number of levels of its thresholds in `cuts`.
+- `cuts`: nodes of 8 ascending thresholds. Level n of a column has room for 8**n nodes, and each
+  threshold of an upper level is the last of a node below. The last of all is infinite.
+- `blocks`: four levels of a tree, as 15 tests and a link. The trees' own come first. A test holds
+  the rank of its threshold, counted from 1, above the bits of its column. It is *passed* if the
+  feature is greater. The tests that a row has passed so far, the first as the lowest bit, count its
+  place in the next level, and in the end its *exit*. Link plus exit is the row's next block.
+- `leaves`: a row of values for each number beyond the blocks.
 """
 
 from __future__ import annotations
@@ -15,38 +23,60 @@ from ferrule._native.ir.node import Node
 from ferrule._native.ir.sizes import Shape
 from ferrule._native.ir.table import define
 
-NODE = np.dtype([("threshold", "<f8"), ("first_child", "<u4"), ("feature", "<u4")])
-LEAF_BITS = 0x7FF8 << 48
+BLOCK_LEVELS, NODE_CUTS = 4, 8
 
 
-def forest(x: Node, nodes: Node, leaves: Node, trees: int) -> Node:
-    shape = (x.shape[0], leaves.shape[1])
-    return x.graph.node("forest", [x, nodes, leaves], leaves.dtype, shape, trees=trees)
+def column_bits(columns: int) -> int:
+    return max((columns - 1).bit_length(), 5)
 
 
-def _shape(node: Node, x: Node, nodes: Node, leaves: Node) -> Shape:
-    assert (x.dtype, nodes.dtype, nodes.shape[1:]) == ("float64", "int64", (2,)), "it has no table"
+def forest(x: Node, columns: Node, cuts: Node, blocks: Node, leaves: Node, trees: int) -> Node:
+    shape, inputs = (x.shape[0], leaves.shape[1]), [x, columns, cuts, blocks, leaves]
+    return x.graph.node("forest", inputs, leaves.dtype, shape, trees=trees)
+
+
+def _shape(node: Node, x: Node, columns: Node, cuts: Node, blocks: Node, leaves: Node) -> Shape:
+    found = [(each.dtype, *each.shape[1:]) for each in (columns, cuts, blocks)]
+    assert found == [("int64", 4), ("float64", NODE_CUTS), ("int64", 8)], "it has no tables"
     return (x.shape[0], leaves.shape[1])
 
 
-def _sum(call: Call, x: np.ndarray, nodes: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-    table = np.ascontiguousarray(nodes).view(NODE)[:, 0]
+def _ranks(x: np.ndarray, column: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    feature, is_missing_least, first, levels = column
+    values, ranks = x[:, feature], np.zeros(len(x), "int64")
+    for level in range(levels):
+        ranks = ranks * NODE_CUTS + (cuts[first + ranks] < values[:, None]).sum(1)
+        first += NODE_CUTS**level
+    return np.where(np.isnan(values), 0 if is_missing_least else -1, ranks + 1)
+
+
+def _sum(
+    call: Call,
+    x: np.ndarray,
+    columns: np.ndarray,
+    cuts: np.ndarray,
+    blocks: np.ndarray,
+    leaves: np.ndarray,
+) -> np.ndarray:
+    bits, blocks = column_bits(len(columns)), np.ascontiguousarray(blocks).view("uint32")
+    keys = (np.stack([_ranks(x, each, cuts) for each in columns], 1) << bits).astype("uint32")
     at = np.tile(np.arange(call.node["trees"]), (len(x), 1))
-    while True:
-        node = table[at]
-        is_first = np.take_along_axis(x, node["feature"].astype("int64"), 1) <= node["threshold"]
-        at, before = node["first_child"] + (~is_first).astype("uint32"), at
-        if np.array_equal(at, before):
-            return leaves[nodes[at, 0] - LEAF_BITS].sum(1, "float64")
+    while (is_open := at < len(blocks)).any():
+        own, exits = at * is_open, np.zeros_like(at)
+        for level in range(BLOCK_LEVELS):
+            tests = blocks[own, 2**level - 1 + exits]
+            exits += (np.take_along_axis(keys, tests % 2**bits, 1) > tests) * 2**level
+        at = np.where(is_open, blocks[own, -1] + exits, at)
+    return leaves[at - len(blocks)].sum(1, "float64")
 
 
 # fmt: off
 define(
     "forest", "lookup", "trees",
-    dtype=lambda node, x, nodes, leaves: leaves.dtype,
+    dtype=lambda node, *inputs: inputs[-1].dtype,
     shape=_shape,
     meaning=_sum,
-    build=lambda node, x, nodes, leaves: forest(x, nodes, leaves, node["trees"]),
+    build=lambda node, *inputs: forest(*inputs, trees=node["trees"]),
     tangent=lambda node, changes: None,  # It is flat between its steps.
     adjoint=lambda node, adjoint, _: None,
     stacked=None,

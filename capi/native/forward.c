@@ -11,6 +11,7 @@
 #include "fpguard.h"
 #include "narrowing.h"
 #include "rows/single.h"
+#include "stand_ins.h"
 
 static ferrule_status refuse_outputs(const call *call, const char *name, const char *key,
                                      int32_t count) {
@@ -235,6 +236,10 @@ ferrule_status native_forward(const native_plan *first, const native_settings *s
       output_count == plan->result_count &&
       forward_single_row(plan, settings->reversed, inputs, outputs)) {
     return FERRULE_OK;
+  }
+  if (has_real16(inputs, input_count) || has_real16(outputs, output_count)) {
+    return forward_on_stand_ins(forward_batch, first, settings, inputs, input_count, outputs,
+                                output_count);
   }
   return forward_batch(first, settings, inputs, input_count, outputs, output_count);
 }

@@ -155,11 +155,5 @@ def sums(x: Node, trees: Trees, dtype: str) -> Node:
     columns, cuts, tests = _ranked(features, thresholds)
     sides, bits = np.array(children), column_bits(len(columns))
     blocks, leaves = _tables(trees.roots, lambda links: _blocks_below(links, tests, sides, bits))
-    return forest(
-        x,
-        graph.constant(columns, "int64"),
-        graph.constant(cuts),
-        graph.constant(blocks),
-        graph.constant(trees.leaves[leaves], dtype),
-        len(trees.roots),
-    )
+    tables = np.array(columns, "int64"), cuts, blocks, trees.leaves[leaves].astype(dtype)
+    return forest(x, list(map(graph.constant, tables)), len(trees.roots))

@@ -16,6 +16,8 @@ feature with the thresholds that it is compared with. All tests are then on inte
 
 from __future__ import annotations
 
+from typing import Sequence
+
 import numpy as np
 
 from ferrule._native.ir.evaluate import Call
@@ -30,9 +32,10 @@ def column_bits(columns: int) -> int:
     return max((columns - 1).bit_length(), 5)
 
 
-def forest(x: Node, columns: Node, cuts: Node, blocks: Node, leaves: Node, trees: int) -> Node:
-    shape, inputs = (x.shape[0], leaves.shape[1]), [x, columns, cuts, blocks, leaves]
-    return x.graph.node("forest", inputs, leaves.dtype, shape, trees=trees)
+def forest(x: Node, tables: Sequence[Node], trees: int) -> Node:
+    leaves = tables[-1]
+    shape = (x.shape[0], leaves.shape[1])
+    return x.graph.node("forest", [x, *tables], leaves.dtype, shape, trees=trees)
 
 
 def _shape(node: Node, x: Node, columns: Node, cuts: Node, blocks: Node, leaves: Node) -> Shape:
@@ -76,7 +79,7 @@ define(
     dtype=lambda node, *inputs: inputs[-1].dtype,
     shape=_shape,
     meaning=_sum,
-    build=lambda node, *inputs: forest(*inputs, trees=node["trees"]),
+    build=lambda node, x, *tables: forest(x, tables, node["trees"]),
     tangent=lambda node, changes: None,  # It is flat between its steps.
     adjoint=lambda node, adjoint, _: None,
     stacked=None,

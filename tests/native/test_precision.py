@@ -3,6 +3,7 @@
 import re
 import sys
 from pathlib import Path
+from typing import Dict
 
 import numpy as np
 import pytest
@@ -10,8 +11,11 @@ import torch
 from torch import nn
 
 import ferrule
+from ferrule._native import packing
+from ferrule._native.ir import Graph
 from native.calls import assert_same_bits
-from support.programs import run
+from native.test_kernels import sets_of_this_cpu
+from support.programs import ROOT, run
 
 CPU = set(Path("/proc/cpuinfo").read_text().split())
 HAS_BFLOAT16 = {"avx512_bf16", "avx512bw"} <= CPU
@@ -101,6 +105,15 @@ class Long(nn.Module):
         return self.layers(x.cumsum(1))
 
 
+class Keyed(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, data: Dict[str, torch.Tensor]) -> Dict[str, torch.Tensor]:
+        return {"y": self.inner(data["x"])}
+
+
 def field(channels=(3, 70, 21), **options):
     first, second = (nn.Conv2d(*pair, 3, **options) for pair in zip(channels, channels[1:]))
     return nn.Sequential(first, nn.ReLU(), second)
@@ -109,6 +122,17 @@ def field(channels=(3, 70, 21), **options):
 def levels():
     layers = nn.Conv1d(2, 12, 3), nn.ReLU(), nn.Conv1d(12, 19, 3), nn.Flatten()
     return nn.Sequential(*layers, nn.Linear(19 * 6, 3))
+
+
+def run_bundle(folder, x, kernels):
+    """The result and the provenance of net.fpef, in a process with that kernel set."""
+    np.save(folder / "x.npy", x)
+    code = (
+        "import numpy, ferrule; net = ferrule.load('net.fpef');"
+        "numpy.save('y', net(numpy.load('x.npy'))); print(net.provenance)"
+    )
+    done = run([sys.executable, "-c", code], env={"FERRULE_KERNELS": kernels}, cwd=folder)
+    return np.load(folder / "y.npy"), done.stdout
 
 
 def load(path, precision, **options):
@@ -126,6 +150,7 @@ def load(path, precision, **options):
         (Long, (15, 7, 3)),
         (field, (3, 3, 41, 37)),
         (lambda: field((2, 10, 9), stride=2, padding=1), (3, 2, 41, 150)),
+        (lambda: field((2, 12, 1), stride=(1, 3), padding=2), (9, 2, 5, 70)),
     ],
 )
 def test_bfloat16_is_close_to_torch_with_the_same_bits_in_any_batch(tmp_path, make, shape):
@@ -150,6 +175,20 @@ def test_bfloat16_rounds_the_factors_and_nothing_else(tmp_path):
     assert np.median(gaps.max(1)) < 1e-6  # An ulp of tanh may tip a factor the other way.
 
 
+@pytest.mark.parametrize("taps", [1, 3])
+def test_weights_are_paired_as_torch_rounds_them(taps):
+    ties = 1 + np.arange(8) / 256
+    edges = [0, 2.0**-126, 2.0**-130, 1e-45, 2 - 2.0**-23, 3e38, np.inf, *ties]
+    drawn = normal(180) * 10.0 ** np.linspace(-30, 30, 180)
+    weights = np.concatenate([edges, np.negative(edges[1:]), [np.nan], drawn]).astype("float32")
+    weights = weights.reshape(30, 7)
+    form = packing.paired(Graph().constant(weights, "float32"), taps)
+    bits = torch.from_numpy(form.graph.value(form).copy()).view(torch.bfloat16)
+    found = bits.reshape(-1, taps, 8, 2).permute(0, 3, 1, 2).reshape(30, 8)[:, :7]
+    expected = torch.from_numpy(weights).bfloat16()
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
 @needs_bfloat16
 def test_a_tile_of_a_field_has_the_same_bits_in_bfloat16(tmp_path):
     net, x = load(saved(field(), tmp_path), "bfloat16"), normal(1, 3, 90, 140)
@@ -159,15 +198,9 @@ def test_a_tile_of_a_field_has_the_same_bits_in_bfloat16(tmp_path):
 def test_a_cpu_without_bfloat16_keeps_float32_from_the_same_bundle(tmp_path):
     module, x = perceptron(7, 66, 150, 17), normal(30, 7)
     ferrule.compile(saved(module, tmp_path), x, tmp_path / "net.fpef", precision="bfloat16")
-    np.save(tmp_path / "x.npy", x)
-    code = (
-        "import sys, numpy, ferrule; net = ferrule.load(sys.argv[1] + '/net.fpef');"
-        "numpy.save(sys.argv[1] + '/y', net(numpy.load(sys.argv[1] + '/x.npy')));"
-        "print(net.provenance)"
-    )
-    done = run([sys.executable, "-c", code, tmp_path], env={"FERRULE_KERNELS": "portable"})
-    assert "precision=model" in done.stdout
-    assert error(np.load(tmp_path / "y.npy"), in_torch(module, x)) < 1e-5
+    found, provenance = run_bundle(tmp_path, x, "portable")
+    assert "precision=model" in provenance
+    assert error(found, in_torch(module, x)) < 1e-5
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -219,6 +252,25 @@ def test_neither_the_cache_nor_a_bundle_gives_a_plan_of_another_precision(
     assert precision_of(ferrule.load(path, engine="torch")) == "model"
 
 
+def test_compiled_programs_and_the_drop_ins_take_a_precision(tmp_path, build, cache):
+    module, x = perceptron(7, 64, 64, 16).double(), normal(9, 7, dtype="float64")
+    saved(Keyed(module), tmp_path).rename(tmp_path / "keyed.pt")
+    saved(module, tmp_path)
+    x.tofile(tmp_path / "x.raw")
+    ranges = {"model": (0, 1e-13), "float32": (1e-9, 1e-5)}
+    default = (1e-4, 2e-2) if HAS_BFLOAT16 else ranges["float32"]
+    for source, others in [
+        ("fortran/precision.f90", ["default", "ftorch", "torch_api"]),
+        ("c/precision.c", ["default"]),
+    ]:
+        build(ROOT / "tests" / source).run(cwd=tmp_path, env={"FERRULE_PRECISION": "bfloat16"})
+        for name in [*ranges, *others]:
+            (least, most), result = ranges.get(name, default), tmp_path / f"{name}.raw"
+            found = np.fromfile(result).reshape(9, 16)
+            assert least <= error(found, in_torch(module, x)) < most, (source, name)
+            result.unlink()
+
+
 def test_an_unknown_precision_is_refused_with_the_known_ones(tmp_path):
     path = saved(perceptron(2, 2), tmp_path)
     with pytest.raises(ferrule.Error, match=r'"half".*model, float32, bfloat16'):
@@ -256,6 +308,17 @@ def test_skipping_dead_units_keeps_the_bits_of_a_lone_row(tmp_path, dtype):
     assert error(alone, in_torch(module, x)) < 1e-5
     for count in (16, 30, 107):
         assert_same_bits(net(x[:count]), alone[:count])
+
+
+@pytest.mark.parametrize("kernels", sets_of_this_cpu())
+def test_a_unit_that_lives_in_one_row_is_not_skipped(tmp_path, kernels):
+    """Its value is 2, which has but one bit set."""
+    module, x = perceptron(64, 64, 64), np.zeros((48, 64), "float32")
+    module[0].weight.data, module[0].bias.data = torch.eye(64), torch.zeros(64)
+    x[range(48), range(48)] = 2
+    x[::2] = 0
+    ferrule.compile(saved(module, tmp_path), x, tmp_path / "net.fpef")
+    assert error(run_bundle(tmp_path, x, kernels)[0], in_torch(module, x)) < 1e-6
 
 
 def test_an_infinite_weight_of_a_dead_unit_still_gives_nan(tmp_path):

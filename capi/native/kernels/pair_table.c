@@ -2,7 +2,7 @@
 #define PAIRED 1
 
 #include "rounding.h"
-#include "rows/kernels/dense_pairs.h"
+#include "rows/kernels/dense.h"
 #include "tensors/kernels/contract.h"
 #include "tensors/kernels/conv.h"
 

@@ -19,12 +19,18 @@ static bool valid_operand(const step_bounds *bounds, const plan_step *step, plan
                                           : in_scratch(bounds, operand.offset, count, size);
 }
 
+static bool has_panels(const step_bounds *bounds, const plan_step *step, plan_operand operand,
+                       uint64_t depth) {
+  uint64_t panels =
+      ((uint64_t)step->count * real_size(step->dtype) + PANEL_BYTES - 1) / PANEL_BYTES;
+  return is_constant(bounds, operand, panels * panel_rows(depth), PANEL_BYTES);
+}
+
 static bool valid_dense(const step_bounds *bounds, const plan_step *step) {
   uint64_t size = real_size(step->dtype);
-  uint64_t panels = (step->count * size + PANEL_BYTES - 1) / PANEL_BYTES;
   uint64_t span = (step->repeats - (uint64_t)1) * step->stride + step->depth;
   return step->op < DENSE_OPS && in_scratch(bounds, step->a.offset, span, size) &&
-         is_constant(bounds, step->b, panels * panel_rows(step), PANEL_BYTES) &&
+         has_panels(bounds, step, step->b, step->depth) &&
          is_constant(bounds, step->c, step->count, size) && is_constant(bounds, step->d, 1, size);
 }
 
@@ -52,8 +58,8 @@ bool step_is_valid(const step_bounds *bounds, const plan_step *step) {
       return valid_dense(bounds, step);
     case STEP_ROUNDED:
       return step->dtype == FERRULE_REAL32 && step->depth % 2 == 0 && valid_dense(bounds, step) &&
-             in_scratch(bounds, pairs_offset(step),
-                        (step->repeats + (uint64_t)1) * pairs_pitch(step), 1);
+             has_panels(bounds, step, step->pairs, step->depth / 2) &&
+             in_scratch(bounds, pairs_offset(step), step->repeats * pairs_pitch(step), 1);
     case STEP_MAP:
       return step->op < MAP_OPS && valid_operand(bounds, step, step->a) &&
              valid_operand(bounds, step, step->b) && valid_operand(bounds, step, step->c);

@@ -31,7 +31,7 @@ static inline plan_constant constant_of(plan_operand operand) {
  *         `b` is panels of `depth` rows of weights, `c` the biases and `d` the leaky slope.
  *         If `a` is sparse, `d` is the sum of the weights: a zero term is none if that is finite.
  * rounded: a dense step of real32 and of even depth, which may round its factors to bfloat16.
- *         It has room for them after its target.
+ *         `pairs` is its panels in that kind. It has room for its inputs after its target.
  * map:    target[i] = op(a[i], b[i], c[i]).
  * reduce: target[i] = op over k < depth of the element at offset b[i][k]. At depth 1 it gathers.
  *         `b` is in the data section, since its values are checked only once.
@@ -40,16 +40,16 @@ static inline plan_constant constant_of(plan_operand operand) {
 typedef struct {
   uint32_t kind, op, dtype, target;
   uint32_t count, depth, repeats, stride;
-  plan_operand a, b, c, d;
+  plan_operand a, b, c, d, pairs;
 } plan_step;
 
 /* A panel of whole pages has a spare row, or else those that are read together would meet in the
  * same sets of the cache. */
-static inline uint64_t panel_rows(const plan_step *step) {
-  return step->depth + (uint64_t)(step->depth % (4096 / PANEL_BYTES) == 0);
+static inline uint64_t panel_rows(uint64_t depth) {
+  return depth + (depth % (4096 / PANEL_BYTES) == 0);
 }
 
-/* The room of a rounded step has one pitch for each repeat, and one for a panel of weights. */
+/* The room of a rounded step has one pitch for each repeat. */
 static inline uint64_t pairs_pitch(const plan_step *step) {
   return (step->depth * (uint64_t)2 + PLAN_ALIGNMENT - 1) / PLAN_ALIGNMENT * PLAN_ALIGNMENT;
 }

@@ -173,6 +173,7 @@ typedef struct {
   int64_t m, n, k, row_blocks, column_blocks, block_columns;
   ptrdiff_t panel_stride, b_stride;
   ptrdiff_t b_step; /* between b's columns if those are not adjacent, and otherwise 0 */
+  plane_kernel *copy;
 } contract_job;
 
 enum {
@@ -180,8 +181,7 @@ enum {
   MAX_DOT_COLUMNS = 5,
   LONE_COLUMNS = 8, /* vectors in a register tile of one row */
   RUN_TERMS = 512,
-  /* For the rows of a task and for one strip, in bfloat16. */
-  PAIRED_RUN_BYTES = CONTRACT_ROWS * (2 * RUN_TERMS + 64) + 4 * (RUN_TERMS / 2 + 1) * PANEL_BYTES
+  PAIRED_RUN_BYTES = CONTRACT_ROWS * (2 * RUN_TERMS + 64) /* for a task's rows in bfloat16 */
 };
 
 /* An axis of a convolution, the batch among them. A tile's inputs are copied to a patch, in which
@@ -204,13 +204,16 @@ typedef struct conv_job {
   int64_t tiles, runs, run_outputs; /* a task is a tile, a group and a run of outputs */
   int64_t phase_bytes, sums_bytes;  /* of one channel, and of one output */
   int64_t patch_bytes;
+  int32_t gapless_axes; /* so many last axes give each tap a phase, and so have no reach */
   bool relu, rescales, owns_gaps;
-  bool rounds;                /* its factors, to pairs of bfloat16 from two channels */
-  bool fetches_ahead;         /* x is too large to be in the second cache */
-  bool fetches_result;        /* and so is y */
-  bool by_rows;               /* each row of a tile is a line, not the whole tile */
-  bool by_stacks;             /* and several rows at once share the inputs that they load */
-  bool is_direct;             /* a line lies in y as in the patch, so sums go straight there */
+  bool rounds;          /* its factors, to pairs of bfloat16 from two channels */
+  bool fetches_ahead;   /* x is too large to be in the second cache */
+  bool fetches_result;  /* and so is y */
+  bool fetches_weights; /* and so are the weights */
+  bool by_rows;         /* each row of a tile is a line, not the whole tile */
+  bool by_stacks;       /* and several rows at once share the inputs that they load */
+  bool is_abreast; /* each lane has a group, and the counts above are of whole vectors of groups */
+  bool is_direct;  /* a line lies in y as in the patch, so sums go straight there */
   bool reads_in_place;        /* x itself serves as the patch */
   map_instruction activation; /* any other than ReLU */
   plane_kernel *copy;
@@ -229,9 +232,9 @@ struct tensor_kernels {
   /* By whether they convert from the other real kind, and whether they make NaNs plain. */
   plane_kernel *planes[2][2];
   plane_kernel *(*conversion_for)(int32_t to_dtype, int32_t from_dtype); /* or NULL */
-  job_kernel *contract, *dots, *conv, *ranking, *forest;
-  job_kernel *(*running_for)(int64_t code); /* NULL if this size lacks the code */
-  job_kernel *lone_row;                     /* for a product that is one register tile of one row */
+  job_kernel *contract, *dots, *conv, *stacks, *abreast, *ranking, *forest;
+  job_kernel *(*running_for)(int64_t code);    /* NULL if this size lacks the code */
+  job_kernel *lone_row;                        /* for a product that is one task of one row */
   job_kernel *rounded_contract, *rounded_conv; /* NULL unless the CPU has bfloat16 */
 };
 

@@ -9,9 +9,11 @@ enum {
   LEAST_TILE_BYTES = 2 << 10,
   PATCH_BYTES = 128 << 10, /* these two together stay well within the second cache */
   SUMS_BYTES = 128 << 10,
+  ABREAST_BYTES = 32 << 10,
   ENOUGH_TASKS = 16,
-  COPY_COST = 8,   /* of an element, in multiply-adds */
-  GATHER_COST = 32 /* the same, where it is seldom in the cache */
+  COPY_COST = 8,      /* of an element, in multiply-adds */
+  TRANSPOSE_COST = 5, /* of an element, where vectors are full */
+  GATHER_COST = 32    /* the same, where it is seldom in the cache */
 };
 
 static const double ABSURD_BYTES = 0x1p40;
@@ -24,16 +26,19 @@ static int32_t view_axis(int32_t axis) { return axis ? axis + 1 : 0; }
 
 static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
 
-/* Taps `phases` apart read the same phase. Where the reach would dwarf the tile, or the tile is
- * the narrow end of the rows, each has its own. */
-static void set_tile(conv_axis *axis, int64_t most) {
+static void cut_axis(conv_axis *axis, int64_t most) {
   axis->tiles = parts_of(axis->extent, most_of(most, 1));
   axis->tile = parts_of(axis->extent, axis->tiles);
   axis->tiles = parts_of(axis->extent, axis->tile);
+}
+
+/* Taps `phases` apart read the same phase. Where the reach would dwarf the tile, or the tile is
+ * the narrow end of the rows, each has its own. */
+static void set_phases(conv_axis *axis, bool is_gapless) {
   axis->phases = least_of(axis->stride / common_divisor(axis->stride, axis->dilation), axis->taps);
   axis->shift = axis->phases * axis->dilation / axis->stride;
   axis->reach = (axis->taps - 1) / axis->phases * axis->shift;
-  if (axis->reach > axis->tile || axis->first) {
+  if (axis->reach > axis->tile || axis->first || is_gapless) {
     axis->phases = axis->taps;
     axis->reach = 0;
   }
@@ -71,11 +76,17 @@ static bool can_read_in_place(const conv_job *job) {
   return !job->rounds && job->x->strides[CONV_AXES] == (int64_t)dtype_size(job->x->dtype);
 }
 
+static bool is_depthwise(const conv_job *job) { return job->outputs == 1 && job->channels == 1; }
+
+static double in_whole_vectors(int64_t cells, int32_t lanes) {
+  return parts_of(cells, lanes) * lanes;
+}
+
 /* With one output, as in a depthwise layer, each multiply-add would need a load of its own. */
 static bool suits_stacks(const conv_job *job) {
   const conv_axis *down = &job->axes[CONV_AXES - 2];
-  return job->outputs == 1 && job->channels == 1 && down->taps > 1 && down->stride == 1 &&
-         down->dilation == 1 && down->phases == 1 && down->tile > 1;
+  return is_depthwise(job) && down->taps > 1 && down->stride == 1 && down->dilation == 1 &&
+         down->phases == 1 && down->tile > 1;
 }
 
 /* Rows waste the rest of their last vector, and a flat line the cells between its rows. But rows go
@@ -84,17 +95,24 @@ static void choose_lines(conv_job *job, int32_t lanes, double span, int64_t flat
   const conv_axis *row = &job->axes[CONV_AXES - 1];
   double cells = 1;
   for (int32_t i = 0; i < CONV_AXES; i++) cells *= job->axes[i].tile;
-  const double terms = (double)job->channels * job->taps;
-  const double copy = COPY_COST * job->channels * span / cells;
+  const double terms = (double)job->channels * job->taps / (1 + job->rounds);
+  const int64_t width = row->tile + row->reach;
+  const double copy =
+      COPY_COST * job->channels * span / width * in_whole_vectors(width, lanes) / cells;
+  const double row_waste = in_whole_vectors(row->tile, lanes) / row->tile;
   const bool is_direct = lies_as_patch(job), needs_patch = !can_read_in_place(job);
-  const double flat = job->outputs * (terms * flat_length / cells + COPY_COST * !is_direct) + copy;
-  const double rows =
-      job->outputs * terms * parts_of(row->tile, lanes) * lanes / row->tile + copy * needs_patch;
+  const double delivery = is_direct ? 0 : COPY_COST * row_waste;
+  const double flat =
+      job->outputs * (terms * in_whole_vectors(flat_length, lanes) / cells + delivery) + copy;
+  const double rows = job->outputs * terms * row_waste + copy * needs_patch;
   /* Few outputs need many vectors to keep the multipliers busy. */
   const int64_t shortest = row->extent - (row->tiles - 1) * row->tile;
-  job->by_stacks = suits_stacks(job) && rows * STACKED_SHARE < flat;
+  const double stacks =
+      STACKED_SHARE * terms * in_whole_vectors(most_of(row->tile, 3 * lanes), lanes) / row->tile +
+      copy * needs_patch;
+  job->by_stacks = suits_stacks(job) && stacks < flat;
   job->by_rows = job->by_stacks || (shortest >= (job->outputs < 4 ? 6 : 2) * lanes && rows < flat);
-  job->cell_cost = job->by_stacks ? rows * STACKED_SHARE : job->by_rows ? rows : flat;
+  job->cell_cost = job->by_stacks ? stacks : job->by_rows ? rows : flat;
   job->is_direct = job->by_rows || is_direct;
   job->reads_in_place = job->by_rows && !needs_patch;
 }
@@ -109,10 +127,11 @@ static void take_input_as_patch(conv_job *job) {
   job->patch_bytes = 0;
 }
 
-static size_t plan_part(conv_job *job, int32_t lanes) {
+static size_t plan_tiles(conv_job *job, int32_t lanes) {
   const int64_t size = dtype_size(job->y->dtype), panels = parts_of(job->outputs, CONV_PANEL);
   const int64_t fitting = most_of(PATCH_BYTES / job->channels * 2 / 3, SUMS_BYTES / job->outputs);
-  const int64_t cells = most_of(least_of(TILE_BYTES, fitting), LEAST_TILE_BYTES) / size;
+  const int64_t cells =
+      most_of(least_of(TILE_BYTES * (is_depthwise(job) ? 3 : 1), fitting), LEAST_TILE_BYTES) / size;
   double span = 1, phases = 1;
   int64_t flat_length = 1;
   job->tiles = 1;
@@ -123,7 +142,8 @@ static size_t plan_part(conv_job *job, int32_t lanes) {
     if (i == CONV_AXES - 1 && job->axes[i - 1].extent > 1 && axis->extent > cells / 2 &&
         !can_read_in_place(job))
       most = cells / 4;
-    set_tile(axis, most);
+    cut_axis(axis, most);
+    set_phases(axis, i >= CONV_AXES - job->gapless_axes);
     axis->pitch = span;
     flat_length += (axis->tile - 1) * axis->pitch;
     span *= axis->tile + axis->reach;
@@ -135,28 +155,73 @@ static size_t plan_part(conv_job *job, int32_t lanes) {
   job->fetches_ahead = job->x->strides[CONV_AXES] == size &&
                        (double)job->x->strides[1] * job->x->shape[1] > 2 * PATCH_BYTES;
   job->fetches_result = (double)job->y->strides[1] * job->y->shape[1] > 4 * PATCH_BYTES;
+  job->fetches_weights = (double)job->weights->strides[1] * panels > 2 * PATCH_BYTES;
   choose_lines(job, lanes, span * phases, flat_length);
-  job->phase_bytes = staggered((int64_t)span * size);
+  job->phase_bytes = staggered(((int64_t)span + lanes) * size);
   if (job->by_rows) {
     const int64_t rows = job->axes[0].tile * job->axes[1].tile * job->axes[2].tile;
     flat_length = rows * parts_of(job->axes[3].tile, lanes) * lanes;
   }
   job->sums_bytes = staggered(flat_length * size + CONV_MARGIN);
+  /* In bfloat16 two channels take the room of one. */
+  const int64_t layers = job->channels >> job->rounds, layer_bytes = job->phase_bytes * job->phases;
   const int64_t patches =
-      job->reads_in_place
-          ? 1
-          : parts_of(job->channels, most_of(PATCH_BYTES / (job->phase_bytes * job->phases), 1));
-  job->patch_channels = parts_of(job->channels, patches);
-  if (job->rounds) job->patch_channels += job->patch_channels % 2;
-  job->patch_bytes = job->phase_bytes * job->phases * job->patch_channels + CONV_MARGIN;
+      job->reads_in_place ? 1 : parts_of(layers, most_of(PATCH_BYTES / layer_bytes, 1));
+  job->patch_channels = parts_of(layers, patches) << job->rounds;
+  job->patch_bytes = layer_bytes * parts_of(layers, patches) + CONV_MARGIN;
   if (job->reads_in_place) take_input_as_patch(job);
   /* The sums of a whole run wait while the patch takes further channels. */
   const int64_t runs = patches > 1 ? parts_of(job->outputs * job->sums_bytes, 2 * SUMS_BYTES)
                                    : ENOUGH_TASKS / (job->tiles * job->groups) + 1;
   job->run_outputs = parts_of(panels, runs) * CONV_PANEL;
   job->runs = parts_of(job->outputs, job->run_outputs);
-  return job->patch_bytes + shifts_bytes(job) + pairs_bytes(job) +
+  return job->patch_bytes + shifts_bytes(job) +
          (patches > 1 ? job->run_outputs : CONV_PANEL) * job->sums_bytes;
+}
+
+/* On a small grid the gaps between rows may cost more than a copy for each tap does. */
+static size_t plan_part(conv_job *job, int32_t lanes) {
+  const conv_job given = *job;
+  size_t bytes = plan_tiles(job, lanes);
+  for (int32_t count = 1; bytes && count < CONV_AXES; count++) {
+    conv_job other = given;
+    other.gapless_axes = count;
+    const size_t other_bytes = plan_tiles(&other, lanes);
+    if (other_bytes && other.cell_cost < job->cell_cost) *job = other, bytes = other_bytes;
+  }
+  return bytes;
+}
+
+/* Each cell of the patch is a vector of groups, so strides and padding cost nothing. */
+static size_t plan_abreast(conv_job *job, int32_t lanes) {
+  const int64_t size = dtype_size(job->y->dtype), most = ABREAST_BYTES / size / lanes;
+  double span = 1, cells = 1;
+  job->tiles = 1;
+  for (int32_t i = CONV_AXES - 1; i >= 0; i--) {
+    conv_axis *axis = &job->axes[i];
+    axis->phases = 1;
+    axis->shift = axis->dilation;
+    axis->reach = (axis->taps - 1) * axis->dilation;
+    /* A tile much thinner than its reach would copy its halo too often. */
+    cut_axis(axis, most_of(most / (int64_t)span, 2 * axis->reach) / axis->stride);
+    axis->pitch = span * lanes;
+    span *= (axis->tile - 1) * axis->stride + 1 + axis->reach;
+    cells *= axis->tile;
+    job->tiles *= axis->tiles;
+    if (span * lanes * size > 4 * PATCH_BYTES) return 0;
+  }
+  const conv_axis *row = &job->axes[CONV_AXES - 1];
+  const int64_t width = row->tile * row->stride;
+  const double copies = span / cells * in_whole_vectors(width, lanes) / width + 1;
+  job->cell_cost =
+      (job->taps + TRANSPOSE_COST * copies) * in_whole_vectors(job->groups, lanes) / job->groups;
+  job->is_abreast = true;
+  job->groups = parts_of(job->groups, lanes);
+  job->channels = job->outputs = job->run_outputs = lanes;
+  job->patch_channels = job->phases = job->runs = 1;
+  job->phase_bytes = size;
+  job->patch_bytes = span * lanes * size;
+  return job->patch_bytes + shifts_bytes(job) + (job->taps + 3 + (size_t)cells) * lanes * size;
 }
 
 /* Rows that end in a part of a vector waste the rest of it. If that costs more than gathering their
@@ -165,6 +230,12 @@ size_t plan_patches(conv_job *job, conv_job *ends, int32_t lanes) {
   conv_job front = *ends = *job;
   const int64_t width = job->axes[CONV_AXES - 1].extent, left = width % lanes;
   const size_t bytes = plan_part(job, lanes);
+  if (bytes && is_depthwise(job)) {
+    const size_t abreast_bytes = plan_abreast(&front, lanes);
+    if (!abreast_bytes || front.cell_cost >= job->cell_cost) return bytes;
+    *job = front;
+    return abreast_bytes;
+  }
   if (!bytes || !left || width < 2 * lanes) return bytes;
   front.owns_gaps = ends->owns_gaps = false;
   front.axes[CONV_AXES - 1].extent = ends->axes[CONV_AXES - 1].first = width - left;
@@ -192,7 +263,7 @@ void list_shifts(const conv_job *job, ptrdiff_t *shifts) {
     count *= axis->taps;
     phase_bytes *= axis->phases;
   }
-  for (int64_t term = count; term < job->patch_channels * job->taps; term++) {
+  for (int64_t term = count; term < (job->patch_channels >> job->rounds) * job->taps; term++) {
     shifts[term] = shifts[term - count] + phase_bytes;
   }
 }
@@ -235,51 +306,67 @@ uintptr_t newest_input(const conv_job *job, int64_t task) {
   return start;
 }
 
-/* The part of one phase of the patch that lies within the input. False if that is not all of it. */
-static bool clip_phase(const conv_job *job, const conv_tile *tile, int64_t phase, view *to,
-                       view *from) {
-  const int64_t size = dtype_size(job->x->dtype);
-  bool is_whole = true;
-  to->at.offset = phase * job->phase_bytes;
+void find_box(const conv_job *job, const conv_tile *tile, int64_t channel, int64_t phase,
+              patch_box *box) {
+  const view *x = job->x;
+  ptrdiff_t offset = (tile->group * job->channels + channel) * x->strides[1];
   for (int32_t i = CONV_AXES - 1; i >= 0; i--) {
     const conv_axis *axis = &job->axes[i];
     const int32_t own = view_axis(i);
-    int64_t count = tile->extents[i] + axis->reach;
-    int64_t start =
+    const int64_t step = job->is_abreast ? 1 : axis->stride;
+    const int64_t count =
+        (tile->extents[i] - 1) * (job->is_abreast ? axis->stride : 1) + 1 + axis->reach;
+    const int64_t start =
         tile->starts[i] * axis->stride + phase % axis->phases * axis->dilation - axis->padding;
-    int64_t first = start < 0 ? parts_of(-start, axis->stride) : 0;
-    int64_t end = least_of(count, parts_of(most_of(job->x->shape[own] - start, 0), axis->stride));
-    is_whole &= first == 0 && end == count;
-    to->shape[own] = most_of(end - first, 0);
-    to->strides[own] = axis->pitch * size;
-    to->at.offset += first * to->strides[own];
-    from->strides[own] = job->x->strides[own] * axis->stride;
-    from->at.offset += (start + first * axis->stride) * job->x->strides[own];
+    const int64_t first = start < 0 ? least_of(count, parts_of(-start, step)) : 0;
+    const int64_t end = least_of(count, parts_of(most_of(x->shape[own] - start, 0), step));
+    box->sides[i] = (patch_side){count, first, most_of(end - first, 0), x->strides[own] * step};
+    offset += (start + first * step) * x->strides[own];
     phase /= axis->phases;
   }
-  return is_whole;
+  box->first_inside = address_of(x->at) + offset;
 }
 
-void fill_patch(const conv_job *job, const conv_tile *tile, int64_t first, char *patch) {
-  view to, from;
-  to.at.base = &patch;
-  from.at.base = job->x->at.base;
-  to.dtype = from.dtype = job->x->dtype;
-  to.rank = CONV_AXES + 1;
-  to.shape[1] = least_of(job->patch_channels, job->channels - first);
+static void copy_view(const conv_job *job, const view *to, const view *from) {
+  move_job move;
+  const int64_t tasks = move_prepare(&move, to, from, job->copy);
+  if (tasks) move_run(&move, 0, tasks, NULL);
+}
+
+void move_to_patch(const conv_job *job, const patch_box *box, int64_t channels, char *phase) {
+  char *const source = (char *)box->first_inside;
+  view to = {{&phase, 0}, job->x->dtype, CONV_AXES + 1, {0, channels}, {0}}, from = to;
+  from.at.base = &source;
   to.strides[1] = job->phase_bytes * job->phases;
   from.strides[1] = job->x->strides[1];
-  for (int64_t phase = 0; phase < job->phases; phase++) {
-    from.at.offset = job->x->at.offset + (tile->group * job->channels + first) * from.strides[1];
-    if (!clip_phase(job, tile, phase, &to, &from)) {
-      for (int64_t channel = 0; channel < to.shape[1]; channel++) {
-        memset(patch + channel * to.strides[1] + phase * job->phase_bytes, 0, job->phase_bytes);
-      }
-    }
-    move_job move;
-    const int64_t tasks = move_prepare(&move, &to, &from, job->copy);
-    if (tasks) move_run(&move, 0, tasks, NULL);
+  bool is_padded = false;
+  for (int32_t i = 0; i < CONV_AXES; i++) {
+    const patch_side *side = &box->sides[i];
+    const int32_t own = view_axis(i);
+    is_padded |= side->inside < side->count;
+    to.shape[own] = side->inside;
+    to.strides[own] = job->axes[i].pitch * dtype_size(to.dtype);
+    to.at.offset += side->first * to.strides[own];
+    from.strides[own] = side->step;
   }
+  if (is_padded && job->is_abreast) {
+    memset(phase, 0, job->patch_bytes);
+  } else if (is_padded) {
+    for (int64_t i = 0; i < channels; i++) memset(phase + i * to.strides[1], 0, job->phase_bytes);
+  }
+  copy_view(job, &to, &from);
+}
+
+void deliver_lanes(const conv_job *job, const conv_tile *tile, int64_t groups, char *sums) {
+  view to = *job->y, from = {{&sums, 0}, to.dtype, to.rank, {0}, {0, dtype_size(to.dtype)}};
+  to.at = (place){&tile->y, 0};
+  to.shape[1] = groups;
+  ptrdiff_t stride = job->outputs * dtype_size(to.dtype);
+  for (int32_t i = CONV_AXES - 1; i >= 0; stride *= tile->extents[i--]) {
+    to.shape[view_axis(i)] = tile->extents[i];
+    from.strides[view_axis(i)] = stride;
+  }
+  copy_view(job, &to, &from);
 }
 
 void deliver_sums(const conv_job *job, const conv_tile *tile, char *start, int64_t count,

@@ -246,8 +246,33 @@ static bool prepare_reduce(step_draft *draft) {
 
 /* ---- Products ---- */
 
+enum { FIRST_CACHE_BYTES = 48 << 10 };
+
+/* Takes the last operand off a product that may round: its weights in pairs of bfloat16, two pairs
+ * to an int64. Returns a view of them with a pair to an element, or NULL if they do not fit. */
+static const view *take_pairs(step_draft *draft) {
+  if (draft->operand_count < 4 || draft->dtype != FERRULE_REAL32) return NULL;
+  const view *weights = draft->operands + 2, *words = draft->operands + --draft->operand_count;
+  view *pairs = take(draft->memory, 1, sizeof *pairs);
+  const int32_t last = words->rank - 1;
+  if (!pairs || last < 1 || words->dtype != FERRULE_INT64 || !has_adjacent_last_axis(words) ||
+      weights->rank != words->rank || !same_extents(words, weights, last - 1) ||
+      2 * words->shape[last - 1] != weights->shape[last - 1] ||
+      2 * words->shape[last] != weights->shape[last]) {
+    return NULL;
+  }
+  *pairs = *words;
+  pairs->dtype = FERRULE_REAL32;
+  pairs->shape[last] *= 2;
+  pairs->strides[last] /= 2;
+  return pairs;
+}
+
 static bool prepare_contract(step_draft *draft) {
-  if (!(takes(draft, 3, 1) || takes(draft, 4, 1)) || !is_real(draft->dtype) ||
+  const view *pairs = NULL;
+  if (draft->parameter_count != 1 ||
+      (draft->parameters[0] & CONTRACT_ROUNDS && !(pairs = take_pairs(draft))) ||
+      !(takes(draft, 3, 1) || takes(draft, 4, 1)) || !is_real(draft->dtype) ||
       !all_of_dtype(draft)) {
     return false;
   }
@@ -283,21 +308,26 @@ static bool prepare_contract(step_draft *draft) {
                         .block_columns = 32 * panel,
                         .panel_stride = is_packed ? b->strides[rank] : PANEL_BYTES,
                         .b_stride = b->strides[rank + is_packed],
-                        .b_step = packs_b ? b->strides[rank + 1] : 0};
+                        .b_step = packs_b ? b->strides[rank + 1] : 0,
+                        .copy = mover(draft, draft->dtype, draft->dtype)};
   draft->overread = packs_b ? NULL : b;
   draft->scratch_bytes = packs_b ? least_of(k, RUN_TERMS) * LONE_COLUMNS * PANEL_BYTES : 0;
   job->column_blocks = parts_of(n, job->block_columns);
   const tensor_kernels *kernels = kernels_of(draft);
   const int64_t tasks = elements_of(c, rank) * job->row_blocks * job->column_blocks;
-  if (draft->parameters[0] & CONTRACT_ROUNDS && kernels->rounded_contract) {
-    if (!is_packed || k % 2 || !has_adjacent_last_axis(a) || job->b_stride != PANEL_BYTES)
-      return false;
+  if (pairs && kernels->rounded_contract) {
+    if (!is_packed || packs_b || !has_adjacent_last_axis(a)) return false;
+    job->b = pairs;
+    job->k /= 2;
+    job->panel_stride = pairs->strides[rank];
+    job->b_stride = pairs->strides[rank + 1];
     draft->scratch_bytes = PAIRED_RUN_BYTES;
     return finish(draft, kernels->rounded_contract, tasks, elements_of(c, c->rank),
                   k / 2 + ELEMENT_COST);
   }
-  const bool is_lone =
-      !packs_b && tasks == 1 && m == 1 && n <= LONE_COLUMNS * kernels->lanes && k <= RUN_TERMS;
+  const bool outgrows_cache = (double)n * k * real_size(draft->dtype) > FIRST_CACHE_BYTES;
+  const bool is_lone = !packs_b && tasks == 1 && m == 1 && k <= RUN_TERMS &&
+                       (n <= LONE_COLUMNS * kernels->lanes || outgrows_cache);
   return finish(draft,
                 as_dots   ? kernels->dots
                 : is_lone ? kernels->lone_row
@@ -382,7 +412,12 @@ static bool is_conv_panels(const view *of) {
 }
 
 static bool prepare_conv(step_draft *draft) {
-  if (!takes(draft, 5, 14) || !is_real(draft->dtype) || !all_of_dtype(draft)) return false;
+  const view *pairs = NULL;
+  if (draft->parameter_count != 14 ||
+      (draft->parameters[1] & CONV_ROUNDS && !(pairs = take_pairs(draft))) ||
+      !takes(draft, 5, 14) || !is_real(draft->dtype) || !all_of_dtype(draft)) {
+    return false;
+  }
   const view *y = draft->operands, *x = y + 1, *weights = y + 2, *last = y + 3, *slope = y + 4;
   const int64_t flags = draft->parameters[1];
   const bool relu = draft->parameters[0] == MAP_relu;
@@ -415,13 +450,20 @@ static bool prepare_conv(step_draft *draft) {
   const int64_t count = job->outputs ? elements_of(y, 5) : 0;
   const tensor_kernels *kernels = kernels_of(draft);
   if (!count) return finish(draft, kernels->conv, 0, 0, 0);
-  job->rounds = flags & CONV_ROUNDS && kernels->rounded_conv && job->channels % 2 == 0;
+  if (pairs && kernels->rounded_conv) {
+    if (job->channels % 2 || !is_conv_panels(pairs) || !has_adjacent_last_axis(x)) return false;
+    job->rounds = true;
+    job->weights = pairs;
+  }
   conv_job *ends = take(draft->memory, 1, sizeof *ends);
   if (!ends || !(draft->scratch_bytes = plan_patches(job, ends, kernels->lanes))) return false;
   if (job->reads_in_place || (job->ends && ends->reads_in_place)) draft->overread = x;
   const int64_t tasks = own_tasks(job) + (job->ends ? own_tasks(ends) : 0);
-  return finish(draft, job->rounds ? kernels->rounded_conv : kernels->conv, tasks, count,
-                weights->shape[2] + 3);
+  job_kernel *kernel = job->rounds       ? kernels->rounded_conv
+                       : job->is_abreast ? kernels->abreast
+                       : job->by_stacks  ? kernels->stacks
+                                         : kernels->conv;
+  return finish(draft, kernel, tasks, count, weights->shape[2] + 3);
 }
 
 /* ---- Indices ---- */

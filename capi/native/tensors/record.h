@@ -144,13 +144,13 @@ enum {
 enum {
   CONTRACT_RELU = 1,    /* follows the sum */
   CONTRACT_AS_DOTS = 2, /* b is [..., n, k] with few columns, and a is adjacent along k */
-  CONTRACT_ROUNDS = 4   /* it may round its factors to bfloat16 */
+  CONTRACT_ROUNDS = 4   /* it may round to bfloat16: a last operand is b in pairs, as int64 */
 };
 
 enum {
   CONV_RESCALES = 1,  /* the factor and the addend apply */
   CONV_OWNS_GAPS = 2, /* what lies between the rows of y may be overwritten */
-  CONV_ROUNDS = 4     /* it may round its factors to bfloat16 */
+  CONV_ROUNDS = 4     /* it may round to bfloat16: a last operand is the weights in pairs */
 };
 
 enum {

@@ -18,6 +18,7 @@ from ferrule._native.ir.sizes import numbers
 from ferrule._native.views import Buffer, View, itemsize, merge_axes, packed, view_through
 
 _PAGE_BYTES = 4096
+_BFLOAT16_INFINITY, _BFLOAT16_SIGN = 0x7F80, 0x8000
 
 
 def stored(node: Node) -> View:
@@ -162,3 +163,31 @@ def dense_panels(matrices: Node) -> Node:
     """For dense steps and products alike: see `panel_rows` in capi/native/rows/steps.h."""
     fills_pages = numbers(matrices.shape)[-2] * PANEL_BYTES % _PAGE_BYTES == 0
     return panels(matrices, PANEL_BYTES // itemsize(matrices.dtype), spare_rows=int(fills_pages))
+
+
+def _bfloat16_bits(x: Node) -> Node:
+    """Of the nearest value, as integers. A finite one stays finite."""
+    size = p.cast(p.apply("abs", x), "float64")
+    exponent = p.apply(
+        "minimum", p.apply("maximum", p.apply("floor", p.apply("log2", size)), -126), 127
+    )
+    # The leading one of the fraction counts into the exponent's field, and so does a carry.
+    fraction = p.apply("round", size * p.apply("pow", 2, 7 - exponent))
+    finite = p.apply("minimum", (exponent + 126) * 128 + fraction, _BFLOAT16_INFINITY - 1)
+    beyond = p.cast(p.apply("not_equal", x, x), "float64") * 64 + _BFLOAT16_INFINITY
+    sign = p.cast(x < 0, "float64") * _BFLOAT16_SIGN
+    return p.cast(p.apply("where", size < math.inf, finite, beyond) + sign, "int64")
+
+
+def paired(matrices: Node, taps: int = 1) -> Node:
+    """[..., terms, columns] in bfloat16, with half of each. Two terms that lie `taps` apart make a
+    pair, and the pairs of two columns an int64: see capi/native/kernels/tile.h."""
+    *batch, depth, count = numbers(matrices.shape)
+    words = -(-count // 2)
+    bits = _bfloat16_bits(padded(canonical(matrices), 2 * words))
+    bits = p.reshape(bits, (math.prod(batch) * depth // (2 * taps), 2, taps * words, 2))
+    first, *others = (
+        p.narrow(p.narrow(bits, 1, place % 2, 1), 3, place // 2, 1) * (1 << 16 * place)
+        for place in range(4)
+    )
+    return p.reshape(sum(others, first), (*batch, depth // 2, words))

@@ -5,6 +5,7 @@
 #include <float.h>
 
 #include "contract.h"
+#include "planes.h"
 #include "tensors/attention.h"
 
 enum { BLOCK_QUERIES = QUERY_BYTES / SIZE };
@@ -28,10 +29,10 @@ static void multiply_lines(const query_block *block, product_tile t, ptrdiff_t r
   t.b_stride = t.c_row = QUERY_BYTES;
   t.panel_stride = PANEL_BYTES;
   t.last_lanes = LANES;
-  for (ptrdiff_t v = 0; v < block->vectors; v += TILE_COLUMNS) {
-    multiply_strip(t, rows, least_of(block->vectors - v, TILE_COLUMNS));
-    t.b += TILE_COLUMNS * VECTOR_BYTES;
-    t.c += TILE_COLUMNS * VECTOR_BYTES;
+  for (ptrdiff_t v = 0; v < block->vectors; v += ALONG_OUTPUTS.vectors) {
+    multiply_strip(t, rows, least_of(block->vectors - v, ALONG_OUTPUTS.vectors));
+    t.b += ALONG_OUTPUTS.vectors * VECTOR_BYTES;
+    t.c += ALONG_OUTPUTS.vectors * VECTOR_BYTES;
   }
 }
 

@@ -3,19 +3,10 @@
 #pragma once
 
 #include "kernels/map.h"
-#include "kernels/terms.h"
+#include "kernels/tile.h"
 #include "vectors.h"
 
-#if !PAIRED
-#include "planes.h"
-#endif
-
-enum {
-  PER_PANEL = PANEL_BYTES / VECTOR_BYTES,
-  TILE_ROWS = 6,
-  TILE_COLUMNS = REGISTERS / 8, /* in vectors */
-  TALL_ROWS = 12                /* of a tile with one column */
-};
+enum { TALL_ROWS = 12 }; /* of a tile with few vectors */
 
 typedef struct {
   const char *a, *b, *addend;
@@ -25,46 +16,29 @@ typedef struct {
   bool continues, relu; /* c holds the sum of earlier runs */
 } product_tile;
 
-INLINE void multiply_tile(const product_tile *t, const int rows, const int columns) {
-  vec sums[TALL_ROWS][LONE_COLUMNS];
-  UNROLLED for (int r = 0; r < rows; r++) {
-    UNROLLED for (int v = 0; v < columns; v++) sums[r][v] = splat(0);
-  }
-  const char *a = t->a, *b = t->b;
-  const ptrdiff_t a_row = t->a_row, panel_stride = t->panel_stride;
-  for (ptrdiff_t k = t->terms; k > 0; k--, a += t->a_stride, b += t->b_stride) {
-    vec right[LONE_COLUMNS];
-    UNROLLED for (int v = 0; v < columns; v++) {
-      const char *from = b + v / PER_PANEL * panel_stride + v % PER_PANEL * VECTOR_BYTES;
-#if PAIRED
-      right[v] = rows == 1 ? load_paired(from, PANEL_BYTES) : load(from);
-#else
-      right[v] = load(from);
-#endif
-    }
-    UNROLLED for (int r = 0; r < rows; r++) {
-      vec left = splat(load_real(a + r * a_row));
-      UNROLLED for (int v = 0; v < columns; v++) sums[r][v] = add_term(left, right[v], sums[r][v]);
-    }
-  }
+INLINE void multiply_tile(const product_tile *t, const int rows, const int vectors) {
+  const factors f = {.a = t->a,
+                     .b = t->b,
+                     .terms = t->terms,
+                     .a_row = t->a_row,
+                     .a_term = t->a_stride,
+                     .b_term = t->b_stride,
+                     .b_panel = t->panel_stride};
+  tile_sums sums;
+  EACH_SUM(sums[r][v] = splat(0))
+  sum_terms(sums, f, ONE_CHAIN, rows, vectors);
   const ptrdiff_t last_lanes = t->last_lanes;
-#define EACH_SUM(start, pitch, ...) EACH_VECTOR(rows, columns, start, pitch, __VA_ARGS__)
-#define FETCH(from) (v + 1 < columns ? load(from) : load_part(from, last_lanes))
-  if (t->continues) EACH_SUM(t->c, t->c_row, sums[r][v] += FETCH(at))
-  if (t->addend) EACH_SUM(t->addend, t->addend_row, sums[r][v] += FETCH(at))
-  if (t->relu) {
-    UNROLLED for (int i = 0; i < rows * columns; i++) {
-      sums[i / columns][i % columns] = at_least(sums[i / columns][i % columns], splat(0));
-    }
-  }
-  if (last_lanes == LANES) {
-    EACH_SUM(t->c, t->c_row, store(at, sums[r][v]))
-  } else {
-    EACH_SUM(t->c, t->c_row,
-             v + 1 < columns ? store(at, sums[r][v]) : store_part(at, sums[r][v], last_lanes))
-  }
+#define FETCH(from) (v + 1 < vectors ? load(from) : load_part(from, last_lanes))
+  if (t->continues) EACH_VECTOR(t->c, t->c_row, sums[r][v] += FETCH(at))
+  if (t->addend) EACH_VECTOR(t->addend, t->addend_row, sums[r][v] += FETCH(at))
 #undef FETCH
-#undef EACH_SUM
+  if (t->relu) EACH_SUM(sums[r][v] = at_least(sums[r][v], splat(0)))
+  if (last_lanes == LANES) {
+    EACH_VECTOR(t->c, t->c_row, store(at, sums[r][v]))
+  } else {
+    EACH_VECTOR(t->c, t->c_row,
+                v + 1 < vectors ? store(at, sums[r][v]) : store_part(at, sums[r][v], last_lanes))
+  }
 }
 
 /* clang-format off */
@@ -91,11 +65,11 @@ static void (*const product_tiles[TALL_ROWS + 1][LONE_COLUMNS + 1])(const produc
 
 /* One strip of columns, down all the rows, so that its part of b stays in the first cache. */
 INLINE void multiply_strip(product_tile t, ptrdiff_t rows, ptrdiff_t columns) {
-  const ptrdiff_t most = product_tiles[TALL_ROWS][columns] ? TALL_ROWS : TILE_ROWS;
+  const ptrdiff_t most = product_tiles[TALL_ROWS][columns] ? TALL_ROWS : ALONG_OUTPUTS.rows;
   for (ptrdiff_t count; rows > 0; rows -= count) {
     count = rows >= most && rows != most + 1 && rows != most + 2 ? most
-            : rows <= TILE_ROWS                                  ? rows
-                                                                 : least_of(rows / 2, TILE_ROWS);
+            : rows <= ALONG_OUTPUTS.rows ? rows
+                                         : least_of(rows / 2, ALONG_OUTPUTS.rows);
     product_tiles[count][columns](&t);
     t.a += count * t.a_row;
     t.c += count * t.c_row;
@@ -108,66 +82,46 @@ INLINE ptrdiff_t column_offset(const contract_job *job, size_t column) {
   return column * SIZE / PANEL_BYTES * job->panel_stride + column * SIZE % PANEL_BYTES;
 }
 
-#if PAIRED
-/* Makes `t` a tile of pairs. A run's first strip pairs a, and a lone row pairs b as it reads. */
-INLINE void pair_strip(product_tile *t, ptrdiff_t rows, ptrdiff_t columns, bool is_first,
-                       char *scratch) {
-  t->terms /= 2;
-  const ptrdiff_t pitch = (parts_of(t->terms, LANES) | 1) * VECTOR_BYTES;
-  for (ptrdiff_t r = 0; is_first && r < rows; r++) {
-    pair_neighbours(scratch + r * pitch, t->a + r * t->a_row, t->terms);
-  }
-  t->a = scratch;
-  t->a_row = pitch;
-  t->b_stride = 2 * PANEL_BYTES;
-  if (rows == 1) return;
-  char *const panels = scratch + rows * pitch;
-  const ptrdiff_t panel_stride = (t->terms | 1) * PANEL_BYTES;
-  for (ptrdiff_t v = 0; v < columns; v++) {
-    pair_lines(panels + v * panel_stride, t->b + v * t->panel_stride, PANEL_BYTES, t->terms, 1);
-  }
-  t->b = panels;
-  t->b_stride = PANEL_BYTES;
-  t->panel_stride = panel_stride;
-}
-#else
 /* Makes the columns of a strip of b adjacent, in scratch memory that stays in the cache. */
 INLINE void pack_strip(const contract_job *job, product_tile *t, ptrdiff_t columns, char *scratch) {
   const ptrdiff_t pitch = columns * VECTOR_BYTES, length = (columns - 1) * LANES + t->last_lanes;
-  plane_0_0(&(plane){scratch, t->b, t->terms, pitch, t->b_stride, length, SIZE, job->b_step, 0, 0});
+  job->copy(&(plane){scratch, t->b, t->terms, pitch, t->b_stride, length, SIZE, job->b_step, 0, 0});
   t->b = scratch;
   t->b_stride = pitch;
 }
-#endif
 
 INLINE void multiply_block(const contract_job *job, product_tile block, ptrdiff_t rows,
                            ptrdiff_t length, char *scratch) {
   const ptrdiff_t vectors = (size_t)(length + LANES - 1) / LANES;
-  const ptrdiff_t most = rows == 1 ? LONE_COLUMNS : TILE_COLUMNS;
+  const ptrdiff_t most = rows == 1 ? LONE_COLUMNS : ALONG_OUTPUTS.vectors;
+  const ptrdiff_t run = RUN_TERMS >> PAIRED;
   ptrdiff_t done = 0;
   do {
-    const bool is_last = job->k - done <= RUN_TERMS;
+    const bool is_last = job->k - done <= run;
+    product_tile whole = block;
+    whole.a += (done << PAIRED) * block.a_stride;
+    whole.terms = least_of(job->k - done, run);
+    if (ALONG_OUTPUTS.pack) {
+      whole.a_row = (parts_of(whole.terms, LANES) | 1) * VECTOR_BYTES;
+      ALONG_OUTPUTS.pack(scratch, whole.a_row, whole.a, block.a_row, rows, whole.terms);
+      whole.a = scratch;
+    }
     for (ptrdiff_t v = 0, columns; v < vectors; v += columns) {
       const ptrdiff_t left = vectors - v;
       /* A narrow last strip would wait on its sums, so the last two share evenly. */
-      columns = PER_PANEL == 1 && left > most && left < 2 * most ? left / 2 : least_of(left, most);
-      product_tile t = block;
-      t.a += done * t.a_stride;
+      columns =
+          PANEL_VECTORS == 1 && left > most && left < 2 * most ? left / 2 : least_of(left, most);
+      product_tile t = whole;
       t.b += done * t.b_stride + column_offset(job, v * LANES);
       t.c += v * VECTOR_BYTES;
       t.addend = is_last && t.addend ? t.addend + v * VECTOR_BYTES : NULL;
-      t.terms = least_of(job->k - done, RUN_TERMS);
       t.last_lanes = least_of(length - (v + columns - 1) * LANES, LANES);
       t.continues = done > 0;
       t.relu = is_last && job->relu;
-#if PAIRED
-      pair_strip(&t, rows, columns, v == 0, scratch);
-#else
       if (job->b_step) pack_strip(job, &t, columns, scratch);
-#endif
       multiply_strip(t, rows, columns);
     }
-  } while ((done += RUN_TERMS) < job->k);
+  } while ((done += run) < job->k);
 }
 
 INLINE char *matrix_of(const contract_job *job, const view *of, int64_t index) {
@@ -207,14 +161,12 @@ INLINE bool run_blocks(block_product *multiply, const contract_job *job, int64_t
 }
 
 #if !PAIRED
-static bool lone_row_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
-  (void)first, (void)end, (void)scratch;
-  const contract_job *job = untyped;
-  const size_t last = job->n - 1;
+INLINE void multiply_lone_strip(const contract_job *job, size_t first, size_t length) {
+  const size_t last = length - 1;
   product_tile t = {.a = address_of(job->a->at),
-                    .b = address_of(job->b->at),
-                    .addend = job->addend ? address_of(job->addend->at) : NULL,
-                    .c = address_of(job->c->at),
+                    .b = address_of(job->b->at) + column_offset(job, first),
+                    .addend = job->addend ? address_of(job->addend->at) + first * SIZE : NULL,
+                    .c = address_of(job->c->at) + first * SIZE,
                     .a_stride = job->a->strides[job->rank + 1],
                     .b_stride = job->b_stride,
                     .panel_stride = job->panel_stride,
@@ -222,6 +174,24 @@ static bool lone_row_run(const void *untyped, int64_t first, int64_t end, char *
                     .last_lanes = last % LANES + 1,
                     .relu = job->relu};
   product_tiles[1][last / LANES + 1](&t);
+}
+
+/* A wide row goes through b one way and the next time the other, so that each turn of a recurrent
+ * layer starts with the strip that is still in the first cache. */
+static bool lone_row_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
+  (void)first, (void)end, (void)scratch;
+  enum { STRIP = LANES * (PANEL_VECTORS > 1 ? LONE_COLUMNS : LONE_COLUMNS / 2) };
+  static _Thread_local bool goes_back;
+  const contract_job *job = untyped;
+  if (job->n <= LONE_COLUMNS * LANES) {
+    multiply_lone_strip(job, 0, job->n);
+    return true;
+  }
+  const bool is_back = goes_back = !goes_back;
+  for (ptrdiff_t strips = parts_of(job->n, STRIP), i = 0; i < strips; i++) {
+    const ptrdiff_t column = (is_back ? strips - 1 - i : i) * STRIP;
+    multiply_lone_strip(job, column, least_of(job->n - column, STRIP));
+  }
   return true;
 }
 #endif

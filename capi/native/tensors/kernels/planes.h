@@ -3,18 +3,6 @@
 
 #include "vectors.h"
 
-/* The even elements of two vectors. */
-INLINE vec evens(vec a, vec b) {
-#if defined(SIMD_AVX512)
-  return X86(permutex2var)(a, (__m512i)(lane_numbers() * 2), b);
-#else
-  vec x;
-  UNROLLED for (int i = 0; i < LANES; i++) x[i] =
-      2 * i < LANES ? a[2 * i % LANES] : b[2 * i % LANES];
-  return x;
-#endif
-}
-
 /* Each body is written once, for constant values of these two. */
 typedef struct {
   int converting, plain_nans;

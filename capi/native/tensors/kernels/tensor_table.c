@@ -3,6 +3,7 @@
 #include "contract.h"
 #include "conv.h"
 #include "conversions.h"
+#include "depthwise.h"
 #include "dots.h"
 #include "planes.h"
 #include "ranking.h"
@@ -19,6 +20,8 @@ const tensor_kernels TABLE_NAME = {
     .dots = dots_run,
     .conv = conv_run,
     .forest = forest_run,
+    .stacks = stacks_run,
+    .abreast = abreast_run,
     .ranking = ranking_run,
     .running_for = running_for,
 };

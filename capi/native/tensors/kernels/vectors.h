@@ -80,20 +80,17 @@ INLINE bits lane_numbers(void) {
   return numbers;
 }
 
-/* Visits vector `v` of row `r` of a register tile, which lies at `at`. Left to itself, GCC would
- * work out all the addresses first, and spill them. */
-#define EACH_VECTOR(rows, vectors, start, pitch, ...)           \
-  {                                                             \
-    __typeof__(&*(start)) row = (start);                        \
-    const ptrdiff_t row_pitch = (pitch);                        \
-    UNROLLED for (int r = 0; r < rows; r++, row += row_pitch) { \
-      __asm__ volatile("" : "+r"(row));                         \
-      UNROLLED for (int v = 0; v < vectors; v++) {              \
-        __typeof__(row) const at = row + v * VECTOR_BYTES;      \
-        __VA_ARGS__;                                            \
-      }                                                         \
-    }                                                           \
-  }
+/* The even elements of two vectors. */
+INLINE vec evens(vec a, vec b) {
+#if defined(SIMD_AVX512)
+  return X86(permutex2var)(a, (__m512i)(lane_numbers() * 2), b);
+#else
+  vec x;
+  UNROLLED for (int i = 0; i < LANES; i++) x[i] =
+      2 * i < LANES ? a[2 * i % LANES] : b[2 * i % LANES];
+  return x;
+#endif
+}
 
 /* A sum along a line takes the order that the widest vectors give it, so that all kernel sets
  * agree. A narrower set holds such a vector in parts. */

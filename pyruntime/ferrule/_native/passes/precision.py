@@ -57,7 +57,11 @@ def _with_raw_terms_apart(program: Program) -> Program:
     """A layer on hidden values that are joined with raw ones, as an LSTM's is, becomes two."""
     raw = _raw(_sources(program))
 
+    parts: dict[Node, tuple[Node, Node]] = {}
+
     def rule(old: Node, inputs: Sequence[Any]) -> Node | None:
+        if old.attributes.get("function") == "add":
+            return _with_bias_first(inputs, parts)
         if old.op != "contract" or old.dtype != "float32" or not _is_wide(old, *_WIDE_FOR_BFLOAT16):
             return None
         (x, weights), (axis, *more) = sorted(inputs, key=lambda e: e.is_constant), old["axes"]
@@ -77,9 +81,19 @@ def _with_raw_terms_apart(program: Program) -> Program:
             )
             for part, start, n in zip(joined.inputs, (0, count), (count, rest))
         )
+        parts[hidden + physical] = hidden, physical
         return hidden + physical
 
     return program.rewritten(rule)
+
+
+def _with_bias_first(terms: Sequence[Node], parts: dict[Node, tuple[Node, Node]]) -> Node | None:
+    """Each of the two products then has one addend, which its step takes along."""
+    total, bias = sorted(terms, key=lambda each: each.is_constant)
+    if not bias.is_constant or _unshaped(total) not in parts:
+        return None
+    hidden, physical = (p.reshape(each, total.shape) for each in parts[_unshaped(total)])
+    return hidden + (physical + bias)
 
 
 def _unshaped(x: Node) -> Node:
@@ -151,10 +165,9 @@ def _is_wide(node: Node, least_terms: int, least_outputs: int) -> bool:
     if weights is None:
         return False
     shape = weights.shape
-    if node.op == "conv":  # Its vectors run along the grid, so fewer outputs fill them.
-        return (
-            math.prod(shape[1:]) >= least_terms and 2 * shape[0] // node["groups"] >= least_outputs
-        )
+    if node.op == "conv":  # Its vectors run along the grid, and each tap uses an input again.
+        uses = shape[0] // node["groups"] * math.prod(shape[2:])
+        return math.prod(shape[1:]) >= least_terms and 2 * uses >= least_outputs
     (other,) = set(node.inputs) - {weights}
     terms = math.prod(shape[axis] for axis in node["axes"])
     outputs = math.prod(n for n, beside in zip(shape, other.shape) if beside == 1)

@@ -51,9 +51,9 @@ class Step(NamedTuple):
     def pack(self) -> bytes:
         codes = list(OPS).index(self.kind), OPS[self.kind].index(self.op), dtype_code(self.dtype)
         sizes = self.target, self.length, self.depth, self.repeats, self.stride
-        operands = (*self.operands, *[Operand()] * 3)[:4]
+        operands = (*self.operands, *[Operand()] * 4)[:5]
         words = [word for each in operands for word in (each.flags, each.form, each.offset)]
-        return struct.pack("<20I", *codes, *sizes, *words)
+        return struct.pack("<23I", *codes, *sizes, *words)
 
 
 class Gaps:

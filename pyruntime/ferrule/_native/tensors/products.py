@@ -131,6 +131,12 @@ def _matrices(
     return p.reshape(node, (*batch, product(inner[: len(rows)]), product(inner[len(rows) :])))
 
 
+def _panels_of(matrices: Node, batch: Sequence[Size]) -> View:
+    form = packing.dense_panels(matrices)
+    shape = (*batch, form.shape[-3], matrices.shape[-2], form.shape[-1])
+    return packing.stored(form).expanded(shape)
+
+
 def _varying_factor(steps: Steps, view: View, groups: Sequence[Sequence[int]]) -> View:
     """The step itself transposes one whose terms are adjacent, a strip at a time."""
     grouped = _grouped(view, *groups)
@@ -190,27 +196,30 @@ def emit_contract(
         result = steps.fresh(node.dtype, node.shape, [*terms, *outer, *columns])
         c = _arranged(steps, result, [*each, columns], adjacent=True)
     operands = [c, _arranged(steps, a, [*each, [], terms], adjacent=as_dots or rounds)]
-    if is_packed:
-        if as_dots:
-            form = _matrices(b, outer, columns, terms)
-            inner = form.shape[-2:]
-        else:
-            matrices = _matrices(b, outer, terms, columns)
-            form = packing.dense_panels(matrices)
-            inner = form.shape[-3], matrices.shape[-2], form.shape[-1]
-        operands.append(packing.stored(form).expanded((*(b.shape[i] for i in outer), *inner)))
+    batch = [b.shape[axis] for axis in outer]
+    if as_dots:
+        form = _matrices(b, outer, columns, terms)
+        operands.append(packing.stored(form).expanded((*batch, *form.shape[-2:])))
+    elif is_packed:
+        operands.append(_panels_of(_matrices(b, outer, terms, columns), batch))
     else:
         operands.append(_varying_factor(steps, b, [*each, terms, columns]))
     if addend is not None:
         operands.append(_arranged(steps, addend, [*each, [], columns], adjacent=True))
+    if rounds:
+        operands.append(_panels_of(packing.paired(_matrices(b, outer, terms, columns)), batch))
+    forms_of_b = {2, len(operands) - 1} if rounds else {2}
 
     # The last of the outer axes gives the rows, unless b differs along it.
     heads = merge_axes([view.permuted(range(len(outer))) for view in operands])
     if heads[2].strides[-1] != 0:
         heads = [v._replace(shape=(*v.shape, 1), strides=(*v.strides, 0)) for v in heads]
-    heads[2] = heads[2].permuted(range(len(heads[2].shape) - 1))
+    for i in forms_of_b:
+        heads[i] = heads[i].permuted(range(len(heads[i].shape) - 1))
     tails = [
-        view.permuted(range(len(outer) if i == 2 else len(view.shape) - 1, len(view.shape)))
+        view.permuted(
+            range(len(outer) if i in forms_of_b else len(view.shape) - 1, len(view.shape))
+        )
         for i, view in enumerate(operands)
     ]
     c, *read = (
@@ -226,11 +235,10 @@ def emit_contract(
 # ---- Convolutions ----
 
 
-def _conv_panels(rows: Node, groups: int) -> View:
-    """Of a constant whose first axis has the outputs."""
+def _by_groups(rows: Node, groups: int) -> Node:
+    """A constant whose first axis has the outputs, as [groups, terms, outputs]."""
     count, *inner = numbers(rows.shape)
-    matrices = p.reshape(rows, (groups, count // groups, math.prod(inner)))
-    return packing.stored(packing.panels(p.permute(matrices, (0, 2, 1)), _CONV_PANEL))
+    return p.permute(p.reshape(rows, (groups, count // groups, math.prod(inner))), (0, 2, 1))
 
 
 def _finish(found: Product) -> Node:
@@ -273,8 +281,14 @@ def emit_conv(steps: Steps, found: Product, x: View, slope: View, hint: View | N
         parameters += [*geometry[:3], geometry[3][0]]
     if any(isinstance(each, int) and each > _MAX_GEOMETRY for each in parameters):
         raise NotLowerable(f"a convolution reaches over more than {_MAX_GEOMETRY} cells")
-    constants = [_conv_panels(rows, node["groups"]) for rows in (weight, _finish(found))]
-    read = [_on_three_axes(x), *constants, slope]
+    matrices, finish = (_by_groups(rows, node["groups"]) for rows in (weight, _finish(found)))
+    constants = [packing.stored(packing.panels(each, _CONV_PANEL)) for each in (matrices, finish)]
+    constants.append(slope)
+    if flags & _ROUNDS:
+        x = x if x.is_adjacent(-1) else steps.copy(x)
+        pairs = packing.paired(matrices, math.prod(numbers(weight.shape[2:])))
+        constants.append(packing.stored(packing.panels(pairs, _CONV_PANEL // 2)))
+    read = [_on_three_axes(x), *constants]
     cost = node.count * product(weight.shape[1:])
     steps.add(Step("conv", [_on_three_axes(y)], read, parameters, node.dtype, cost))
     return y

@@ -83,7 +83,7 @@ class Scheduler:
         # The last vector of a repeat starts anywhere, so it may run over the usual padding.
         margin = ALIGNMENT if task.repeats > 1 else 0
         if task.kind == "rounded":  # See `pairs_offset` in capi/native/rows/steps.h.
-            margin = 2 * ALIGNMENT + (task.repeats + 1) * aligned(2 * task.depth)
+            margin = 2 * ALIGNMENT + task.repeats * aligned(2 * task.depth)
         start = self.buffers[number] = self.row.allocate(task.size * item_size(task.dtype) + margin)
         self.locate(task, start)
         return start
@@ -138,17 +138,26 @@ class Scheduler:
             return Operand(OperandFlag.REPEATED, self.contiguous(elements[:1], dtype))
         return Operand(0, self.contiguous(elements, dtype))
 
-    def layer(self, layer: Layer) -> Iterator[Operand]:
-        """Its panels and its biases. All groups lie in one form of each."""
-        weights, biases, group, _ = layer
-        biases = biases or p.expand(weights.graph.constant(0, weights.dtype), weights.shape[:2])
-        for node in (
-            packing.dense_panels(p.permute(weights, (0, 2, 1))),
-            packing.canonical(biases),
-        ):
-            form, start = self.data.address(node)
-            offset = start + group * bytes_of(p.narrow(node, 0, 0, 1))
-            yield Operand(OperandFlag.CONSTANT, offset, form)
+    def group_of(self, node: Node, layer: Layer) -> Operand:
+        """All groups of a layer lie in one form."""
+        form, start = self.data.address(node)
+        offset = start + layer.group * bytes_of(p.narrow(node, 0, 0, 1))
+        return Operand(OperandFlag.CONSTANT, offset, form)
+
+    def dense_operands(self, task: Task, layer: Layer) -> Iterator[Operand]:
+        inputs, *slope = task.operands
+        weights, is_sparse = layer.weights, self.is_sparse(task)
+        matrices = p.permute(weights, (0, 2, 1))
+        zeros = p.expand(weights.graph.constant(0, weights.dtype), weights.shape[:2])
+        yield Operand(OperandFlag.SPARSE * is_sparse, self.contiguous(inputs, task.dtype))
+        yield self.group_of(packing.dense_panels(matrices), layer)
+        yield self.group_of(packing.canonical(layer.biases or zeros), layer)
+        if is_sparse:
+            yield self.sum_of(weights)
+        else:
+            yield self.operand(slope[0], task.dtype) if slope else Operand()
+        if layer.rounds:
+            yield self.group_of(packing.dense_panels(packing.paired(matrices)), layer)
 
     def is_sparse(self, dense: Task) -> bool:
         """Whether a layer follows ReLU, and is large enough to gain from looking for zeros."""
@@ -162,17 +171,13 @@ class Scheduler:
         return Operand(OperandFlag.CONSTANT, offset, form)
 
     def operands(self, task: Task) -> tuple[Operand, ...]:
-        first, *others = task.operands
+        first = task.operands[0]
         if task.kind == "reduce":
             return self.table(self.addresses(first))
         if task.kind == "cast":
             return (Operand(0, self.contiguous(first, _OTHER_KIND[task.dtype])),)
         if task.layer is not None:
-            line = Operand(0, self.contiguous(first, task.dtype))
-            if self.is_sparse(task):
-                total = self.sum_of(task.layer.weights)
-                return line._replace(flags=OperandFlag.SPARSE), *self.layer(task.layer), total
-            return line, *self.layer(task.layer), *(self.operand(s, task.dtype) for s in others)
+            return tuple(self.dense_operands(task, task.layer))
         return tuple(self.operand(elements, task.dtype) for elements in task.operands)
 
     def run(self, results: Sequence[Elements]) -> None:

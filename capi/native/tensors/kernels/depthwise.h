@@ -1,0 +1,164 @@
+/* Convolutions with one channel and one output in each group, where a register tile of outputs
+ * would have a single row. They sum in the order of conv.h. */
+#pragma once
+
+#include "conv.h"
+
+/* ---- Stacks: vectors run along the rows of one group. ---- */
+
+enum { STACK_ROWS = 4, STACK_VECTORS = REGISTERS / 8 };
+
+INLINE vec of_only_output(const char *start, ptrdiff_t row, int output) {
+  (void)output;
+  return of_output(start, row, 0);
+}
+
+/* A vector of the input serves each of the rows that it reaches. */
+INLINE void convolve_stack(const conv_job *job, const conv_line *line, ptrdiff_t used_rows,
+                           ptrdiff_t last_lanes, const int vectors) {
+  const int rows = STACK_ROWS;
+  const ptrdiff_t tall = job->axes[2].taps, wide = job->axes[3].taps, *shifts = line->shifts;
+  tile_sums sums;
+  vec x[STACK_VECTORS];
+  EACH_SUM(sums[r][v] = splat(0))
+  if (job->fetches_result) {
+    const ptrdiff_t pitch = job->y->strides[3];
+    EACH_VECTOR(line->target + 2 * rows * pitch, pitch, __builtin_prefetch(at, 0, 2))
+  }
+  for (ptrdiff_t first = 0; first < line->terms; first += tall * wide) {
+    for (ptrdiff_t j = 0; j < used_rows + tall - 1; j++) {
+      const char *input = line->patch + j * job->axes[2].pitch * SIZE;
+      for (ptrdiff_t term = first; term < first + wide; term++) {
+        UNROLLED for (int v = 0; v < vectors; v++) x[v] =
+            load_once(input + shifts[term] + v * VECTOR_BYTES);
+        UNROLLED for (int r = 0; r < rows; r++) {
+          if ((size_t)(j - r) >= (size_t)tall) continue;
+          const vec weight = of_output(line->weights, term + (j - r) * wide, 0);
+          UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] =
+              multiply_add(weight, x[v], sums[r][v]);
+        }
+      }
+    }
+  }
+  finish_sums(sums, line, of_only_output, rows, vectors);
+  EACH_VECTOR(line->target, job->y->strides[3],
+              if (r < used_rows) store_some(at, sums[r][v], v + 1 < vectors ? LANES : last_lanes))
+}
+
+APART void convolve_stacks(const conv_job *job, conv_line line, ptrdiff_t rows, ptrdiff_t length) {
+  for (ptrdiff_t vectors; length > 0; length -= vectors * LANES) {
+    const ptrdiff_t left = (size_t)(length + LANES - 1) / LANES;
+    /* A last strip of one vector would wait on its sums. */
+    vectors = left == STACK_VECTORS + 1 ? (left + 1) / 2 : least_of(left, STACK_VECTORS);
+    const ptrdiff_t last_lanes = least_of(length - (vectors - 1) * LANES, LANES);
+    WITH_CONSTANT(vectors, STACK_VECTORS, convolve_stack, job, &line, rows, last_lanes)
+    line.patch += vectors * VECTOR_BYTES, line.target += vectors * VECTOR_BYTES;
+  }
+}
+
+static bool stacks_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
+  const conv_job *job = untyped;
+  const conv_axis *axes = job->axes;
+  const int64_t *strides = job->y->strides;
+  char slope[VECTOR_BYTES];
+  conv_line line = start_lines(job, scratch, slope);
+  for (int64_t task = first; task < end; task++) {
+    conv_tile tile;
+    find_tile(job, task, &tile);
+    if (!job->reads_in_place) fill_patch(job, &tile, 0, scratch);
+    const char *const patch = job->reads_in_place ? tile.x : scratch;
+    const int64_t rows = tile.extents[2], length = tile.extents[3];
+    line.weights = in_panels(job->weights, tile.group, 0);
+    line.finish = in_panels(job->finish, tile.group, 0);
+    for (int64_t b = 0; b < tile.extents[0]; b++) {
+      for (int64_t k = 0; k < tile.extents[1]; k++) {
+        char *const y = tile.y + b * strides[0] + k * strides[2];
+        for (int64_t j = 0; j < rows; j += STACK_ROWS) {
+          line.patch = patch + (b * axes[0].pitch + k * axes[1].pitch + j * axes[2].pitch) * SIZE;
+          line.target = y + j * strides[3];
+          convolve_stacks(job, line, least_of(rows - j, STACK_ROWS), length);
+        }
+        activate_lines(job, y, strides[3], rows, length, slope);
+      }
+    }
+  }
+  return true;
+}
+
+/* ---- Abreast: each lane has a group, so that no lane is wasted however short the rows are. ----
+ */
+
+INLINE vec of_lanes(const char *start, ptrdiff_t row, int output) {
+  (void)output;
+  return load(start + row * VECTOR_BYTES);
+}
+
+/* So many cells of a row, whose inputs are `step` bytes apart. */
+INLINE void convolve_cells(const conv_line *line, const char *patch, ptrdiff_t step, char *target,
+                           const int rows) {
+  const int vectors = 1;
+  tile_sums sums;
+  EACH_SUM(sums[r][v] = splat(0))
+  for (ptrdiff_t term = 0; term < line->terms; term++) {
+    const vec weight = load_once(line->weights + term * VECTOR_BYTES);
+    const char *inputs = patch + line->shifts[term];
+    __asm__("" : "+r"(inputs)); /* or else GCC keeps an index for each cell */
+    EACH_SUM(sums[r][v] = multiply_add(weight, load(inputs + r * step), sums[r][v]))
+  }
+  finish_sums(sums, line, of_lanes, rows, vectors);
+  EACH_SUM(store(target + r * VECTOR_BYTES, sums[r][v]))
+}
+
+INLINE char *convolve_abreast(const conv_job *job, const conv_tile *tile, const conv_line *line,
+                              char *sums) {
+  ptrdiff_t steps[CONV_AXES];
+  for (int i = 0; i < CONV_AXES; i++) steps[i] = job->axes[i].pitch * job->axes[i].stride * SIZE;
+  const int64_t length = tile->extents[3], most = parts_of(length, parts_of(length, 8));
+  for (int64_t b = 0; b < tile->extents[0]; b++) {
+    for (int64_t k = 0; k < tile->extents[1]; k++) {
+      for (int64_t j = 0; j < tile->extents[2]; j++) {
+        const char *row = line->patch + b * steps[0] + k * steps[1] + j * steps[2];
+        for (int64_t i = 0, count; i < length; i += count, sums += count * VECTOR_BYTES) {
+          count = least_of(length - i, most);
+          if (steps[3] == VECTOR_BYTES) {
+            WITH_CONSTANT(count, 8, convolve_cells, line, row + i * VECTOR_BYTES, VECTOR_BYTES,
+                          sums)
+          } else {
+            WITH_CONSTANT(count, 8, convolve_cells, line, row + i * steps[3], steps[3], sums)
+          }
+        }
+      }
+    }
+  }
+  return sums;
+}
+
+/* Makes a vector of each of the `rows` rows that so many groups have in their panels. */
+INLINE void gather_lanes(const conv_job *job, char *to, const view *panels, int64_t first,
+                         int64_t groups) {
+  job->copy(&(plane){to, in_panels(panels, first, 0), panels->shape[2], VECTOR_BYTES,
+                     CONV_PANEL * SIZE, groups, SIZE, panels->strides[0], 0, 0});
+}
+
+static bool abreast_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
+  const conv_job *job = untyped;
+  char slope[VECTOR_BYTES];
+  conv_line line = start_lines(job, scratch, slope);
+  char *const weights = scratch + job->patch_bytes + shifts_bytes(job);
+  char *const finish = weights + job->taps * VECTOR_BYTES, *const sums = finish + 3 * VECTOR_BYTES;
+  line.weights = weights, line.finish = finish;
+  for (int64_t task = first; task < end; task++) {
+    conv_tile tile;
+    patch_box box;
+    find_tile(job, task, &tile);
+    find_box(job, &tile, 0, 0, &box);
+    const int64_t group = tile.group * LANES, groups = least_of(job->x->shape[1] - group, LANES);
+    gather_lanes(job, weights, job->weights, group, groups);
+    gather_lanes(job, finish, job->finish, group, groups);
+    move_to_patch(job, &box, groups, scratch);
+    activate_lines(job, sums, 0, 1, (convolve_abreast(job, &tile, &line, sums) - sums) / SIZE,
+                   slope);
+    deliver_lanes(job, &tile, groups, sums);
+  }
+  return true;
+}

@@ -34,14 +34,15 @@ class Headline:
 
     case: str
     ferrule: float
-    libtorch: float
+    libtorch: float | None
     #: The other runtimes that can run the case, by name. The README shows the fastest.
     others: Mapping[str, float] = field(default_factory=dict)
 
     def cells(self) -> list[str]:
         best = min(self.others, key=self.others.__getitem__, default=None)
         beside = f"{figure(self.others[best] / self.ferrule)} ({best})" if best else ""
-        return [self.case, duration(self.ferrule), figure(self.libtorch / self.ferrule), beside]
+        gain = figure(self.libtorch / self.ferrule) if self.libtorch else ""
+        return [self.case, duration(self.ferrule), gain, beside]
 
 
 @dataclass(frozen=True)

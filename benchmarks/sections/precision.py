@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-from typing import Any, Iterator
-
 import numpy as np
-from harness import programs
-from harness.callers import Caller, Contender, race
-from harness.peers import OPENVINO, peer_programs
-from harness.report import Report, Table, at_least, figure
+from harness.beside_openvino import Result, prepare_races, races
+from harness.peers import OPENVINO
+from harness.report import Headline, Report, Table, at_least, figure
 from harness.settings import Settings
 
 #: Times faster than OpenVINO.
@@ -24,59 +20,42 @@ GOALS = {
     "transformer": {384: 1.8},
 }
 EXACT, ROUNDED = "Ferrule", "with bfloat16"
+ENVIRONMENTS = {
+    EXACT: {"FERRULE_PRECISION": "model"},
+    ROUNDED: {"FERRULE_PRECISION": "bfloat16"},
+    OPENVINO: {"BASELINE_ROUNDS": "1"},
+}
 MOST_ERROR = 0.05
 
 
-def _cases(settings: Settings) -> Iterator[tuple[Any, int, Any]]:
-    """Each workload with a size, and the ONNX file for that."""
-    for workload in (*settings.dense, *settings.layered):
-        for size in sorted(GOALS.get(workload.name, {}).keys() & settings.batches(workload)):
-            yield workload, size, workload.onnx(*[size] if workload in settings.layered else [])
-
-
 def prepare(settings: Settings) -> None:
-    for workload, _, _ in _cases(settings):
-        programs.ferrule_program(), peer_programs(), workload.torchscript()
+    prepare_races(settings, GOALS)
 
 
 def measure(settings: Settings) -> Report:
-    cases, rows = list(_cases(settings)), []
-    if not cases:
-        return Report()
-    with contextlib.ExitStack() as stack:
-        callers = {
-            name: stack.enter_context(Caller(programs.ferrule_program(), env=env))
-            for name, env in (
-                (EXACT, {"FERRULE_PRECISION": "model"}),
-                (ROUNDED, {"FERRULE_PRECISION": "bfloat16"}),
-            )
-        }
-        if peer := peer_programs().get(OPENVINO):
-            callers[OPENVINO] = stack.enter_context(Caller(peer, env={"BASELINE_ROUNDS": "1"}))
-        for workload, size, onnx in cases:
-            contenders = {
-                name: caller.open(onnx if name == OPENVINO else workload.torchscript())
-                for name, caller in callers.items()
-            }
-            for contender in contenders.values():
-                contender.bind(*workload.arrays(size))
-            rows.append(_row(workload.name, size, contenders, settings.rounds))
+    rows, headlines = [], []
+    for result in races(settings, GOALS, ENVIRONMENTS):
+        rows.append(_row(result))
+        if OPENVINO in result.seconds:
+            case, seconds = f"The worst with both in bfloat16: {result.label}", result.seconds
+            headlines.append(Headline(case, seconds[ROUNDED], None, {OPENVINO: seconds[OPENVINO]}))
+    headlines.sort(key=lambda each: each.others[OPENVINO] / each.ferrule)
     errors = [f"Error {name}" for name in (ROUNDED, "of OpenVINO")]
-    columns = ["µs a call", EXACT, ROUNDED, OPENVINO, *errors, "Times faster than OpenVINO"]
-    return Report([Table(columns, rows)])
+    columns = ["µs a call", *ENVIRONMENTS, *errors, "Times faster than OpenVINO"]
+    return Report([Table(columns, rows)], headlines[:1])
 
 
-def _row(name: str, size: int, contenders: dict[str, Contender], rounds: int) -> list[str]:
-    best = race(contenders, rounds)
+def _row(result: Result) -> list[str]:
+    label, goal, contenders, best = result
     found = {key: each.outputs()["output"] for key, each in contenders.items()}
     errors = {
         k: np.abs(x - found[EXACT]).max() / np.abs(found[EXACT]).max() for k, x in found.items()
     }
     if not errors[ROUNDED] <= MOST_ERROR:
-        raise SystemExit(f"{name} {size}: bfloat16 is off by {errors[ROUNDED]:.1e}")
+        raise SystemExit(f"{label}: bfloat16 is off by {errors[ROUNDED]:.1e}")
     return [
-        f"{name} {size}",
-        *(figure(1e6 * best[key]) if key in best else "" for key in (EXACT, ROUNDED, OPENVINO)),
+        label,
+        *(figure(1e6 * best[key]) if key in best else "" for key in ENVIRONMENTS),
         *(f"{errors[key]:.0e}" if key in best else "" for key in (ROUNDED, OPENVINO)),
-        at_least(best[OPENVINO] / best[ROUNDED], GOALS[name][size]) if OPENVINO in best else "",
+        at_least(best[OPENVINO] / best[ROUNDED], goal) if OPENVINO in best else "",
     ]

@@ -2,23 +2,16 @@
 #pragma once
 
 #include "kernels/map.h"
+#include "kernels/tile.h"
 #include "rows/sweep_kernels.h"
 
-enum {
-  THIRD = LINE_BYTES / 3 / VECTOR_BYTES, /* of a line, in vectors */
-  /* The register tile of a dense step: so many vectors of so many outputs. */
-  STRIP = 3,
-  STRIP_OUTPUTS = REGISTERS / 4
-};
+enum { THIRD = LINE_BYTES / 3 / VECTOR_BYTES }; /* of a line, in vectors */
 
 INLINE int vectors_of(const block *block) { return (block->rows + LANES - 1) / LANES; }
 
 INLINE const uint32_t *table_of(const sweep_step *step, const block *block) {
   return (const uint32_t *)(block->data + step->table);
 }
-
-/* A kernel in a function of its own keeps its sums in registers. */
-#define APART static __attribute__((noinline))
 
 /* Defines `name`, which calls `body(step, block, lines, n)` with a constant n of 1, 2 or 3. */
 #define DEFINE_THREE_WAYS(name, body)                                                \
@@ -37,27 +30,19 @@ INLINE const uint32_t *table_of(const sweep_step *step, const block *block) {
 
 INLINE void dense_tile(char *lines, const uint32_t *inputs, const uint32_t *targets,
                        const char *weights, const char *biases, ptrdiff_t depth, const int vectors,
-                       const int outputs) {
-  vec sums[STRIP_OUTPUTS][STRIP];
-  UNROLLED for (int o = 0; o < outputs; o++) {
-    UNROLLED for (int v = 0; v < vectors; v++) sums[o][v] = splat(load_real(biases + o * SIZE));
-  }
+                       const int rows) {
+  const factors f = {.a_row = SIZE, .b_panel = PANEL_BYTES};
+  tile_sums sums;
+  EACH_SUM(sums[r][v] = splat(load_real(biases + r * SIZE)))
   const uint32_t *end = inputs + depth;
   do {
-    const char *input = lines + *inputs;
     __builtin_prefetch(weights + 1024);
-    vec x[STRIP];
-    UNROLLED for (int v = 0; v < vectors; v++) x[v] = load_once(input + v * VECTOR_BYTES);
-    UNROLLED for (int o = 0; o < outputs; o++) {
-      vec weight = splat(load_real(weights + o * SIZE));
-      UNROLLED for (int v = 0; v < vectors; v++) sums[o][v] =
-          multiply_add(weight, x[v], sums[o][v]);
-    }
+    add_term(sums, &f, weights, lines + *inputs, rows, vectors);
     weights += SWEEP_PANEL * SIZE;
   } while (++inputs < end);
-  UNROLLED for (int o = 0; o < outputs; o++) {
-    char *target = lines + targets[o];
-    UNROLLED for (int v = 0; v < vectors; v++) store(target + v * VECTOR_BYTES, sums[o][v]);
+  UNROLLED for (int r = 0; r < rows; r++) {
+    char *target = lines + targets[r];
+    UNROLLED for (int v = 0; v < vectors; v++) store(target + v * VECTOR_BYTES, sums[r][v]);
   }
 }
 
@@ -73,9 +58,9 @@ INLINE void dense_strip(const sweep_step *step, const block *block, char *lines,
           panels + (first / SWEEP_PANEL * depth * SWEEP_PANEL + first % SWEEP_PANEL) * SIZE;
       const char *biases = all_biases + first * SIZE;
       const uint32_t *targets = inputs + depth + first;
-      if (first + STRIP_OUTPUTS <= count) {
-        dense_tile(lines, inputs, targets, weights, biases, depth, vectors, STRIP_OUTPUTS);
-        first += STRIP_OUTPUTS;
+      if (first + ALONG_ITEMS.rows <= count) {
+        dense_tile(lines, inputs, targets, weights, biases, depth, vectors, ALONG_ITEMS.rows);
+        first += ALONG_ITEMS.rows;
       } else if (first + 2 <= count) {
         dense_tile(lines, inputs, targets, weights, biases, depth, vectors, 2);
         first += 2;
@@ -89,7 +74,7 @@ INLINE void dense_strip(const sweep_step *step, const block *block, char *lines,
 DEFINE_THREE_WAYS(dense_by_vectors, dense_strip)
 
 static void sweep_dense(const sweep_step *step, const block *block) {
-  for (int done = 0; done < vectors_of(block); done += STRIP) {
+  for (int done = 0; done < vectors_of(block); done += ALONG_ITEMS.vectors) {
     dense_by_vectors(step, block, block->lines + done * VECTOR_BYTES, vectors_of(block) - done);
   }
 }

@@ -15,6 +15,8 @@ def check_convolution(seed, groups, channels, outputs):
     random, graph = np.random.default_rng(seed), Graph()
     rank, dtype = seed % 3 + 1, ["float32", "float64"][seed % 2]
     taps, stride, dilation = (random.integers(1, most, rank).tolist() for most in (5, 4, 3))
+    if seed % 4 == 1:
+        stride = dilation = [1] * rank
     padding = [(pad, pad) for pad in random.integers(0, 4, rank).tolist()]
     symbols = [graph.conditions.symbol(f"axis{i}") for i in range(rank + 1)]
     x = graph.input("x", dtype, (*symbols, groups * channels))

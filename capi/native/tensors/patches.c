@@ -130,8 +130,10 @@ static void take_input_as_patch(conv_job *job) {
 static size_t plan_tiles(conv_job *job, int32_t lanes) {
   const int64_t size = dtype_size(job->y->dtype), panels = parts_of(job->outputs, CONV_PANEL);
   const int64_t fitting = most_of(PATCH_BYTES / job->channels * 2 / 3, SUMS_BYTES / job->outputs);
+  const bool may_stack = is_depthwise(job) && job->axes[CONV_AXES - 2].taps > 1;
+  const int64_t most_bytes = may_stack ? 3 * TILE_BYTES : TILE_BYTES;
   const int64_t cells =
-      most_of(least_of(TILE_BYTES * (is_depthwise(job) ? 3 : 1), fitting), LEAST_TILE_BYTES) / size;
+      (most_of(least_of(most_bytes, fitting), LEAST_TILE_BYTES) << job->rounds) / size;
   double span = 1, phases = 1;
   int64_t flat_length = 1;
   job->tiles = 1;

@@ -457,7 +457,7 @@ static bool prepare_conv(step_draft *draft) {
   }
   conv_job *ends = take(draft->memory, 1, sizeof *ends);
   if (!ends || !(draft->scratch_bytes = plan_patches(job, ends, kernels->lanes))) return false;
-  if (job->reads_in_place || (job->ends && ends->reads_in_place)) draft->overread = x;
+  if (job->reads_in_place && job->by_stacks) draft->overread = x;
   const int64_t tasks = own_tasks(job) + (job->ends ? own_tasks(ends) : 0);
   job_kernel *kernel = job->rounds       ? kernels->rounded_conv
                        : job->is_abreast ? kernels->abreast

@@ -93,39 +93,73 @@ INLINE vec of_lanes(const char *start, ptrdiff_t row, int output) {
   return load(start + row * VECTOR_BYTES);
 }
 
-/* So many cells of a row, whose inputs are `step` bytes apart. */
-INLINE void convolve_cells(const conv_line *line, const char *patch, ptrdiff_t step, char *target,
-                           const int rows) {
+/* Where cells and `wide` taps are adjacent, each input passes from cell to cell. */
+INLINE void slide_along_taps(tile_sums sums, const char *inputs, const char *weights,
+                             ptrdiff_t wide, const int cells) {
+  vec window[MOST_ROWS];
+  UNROLLED for (int i = 1; i < cells; i++, inputs += VECTOR_BYTES) window[i] = load_once(inputs);
+  do {
+    const vec weight = load_once(weights);
+    UNROLLED for (int i = 1; i < cells; i++) window[i - 1] = window[i];
+    window[cells - 1] = load_once(inputs);
+    UNROLLED for (int i = 0; i < cells; i++) sums[i][0] =
+        multiply_add(weight, window[i], sums[i][0]);
+    inputs += VECTOR_BYTES, weights += VECTOR_BYTES;
+  } while (--wide);
+}
+
+/* So many cells of a row. */
+INLINE void convolve_cells(const conv_axis *row, const conv_line *line, const char *patch,
+                           char *target, const int rows) {
   const int vectors = 1;
+  const ptrdiff_t step = row->stride * VECTOR_BYTES;
   tile_sums sums;
   EACH_SUM(sums[r][v] = splat(0))
-  for (ptrdiff_t term = 0; term < line->terms; term++) {
-    const vec weight = load_once(line->weights + term * VECTOR_BYTES);
-    const char *inputs = patch + line->shifts[term];
-    __asm__("" : "+r"(inputs)); /* or else GCC keeps an index for each cell */
-    EACH_SUM(sums[r][v] = multiply_add(weight, load(inputs + r * step), sums[r][v]))
+  /* With 16 registers, a window would leave too few for the sums. */
+  if (REGISTERS == 32 && row->stride == 1 && row->dilation == 1) {
+    for (ptrdiff_t term = 0; term < line->terms; term += row->taps) {
+      slide_along_taps(sums, patch + line->shifts[term], line->weights + term * VECTOR_BYTES,
+                       row->taps, rows);
+    }
+  } else {
+    for (ptrdiff_t term = 0; term < line->terms; term++) {
+      const vec weight = load_once(line->weights + term * VECTOR_BYTES);
+      const char *inputs = patch + line->shifts[term];
+      __asm__("" : "+r"(inputs)); /* or else GCC keeps an index for each cell */
+      EACH_SUM(sums[r][v] = multiply_add(weight, load(inputs + r * step), sums[r][v]))
+    }
   }
   finish_sums(sums, line, of_lanes, rows, vectors);
   EACH_SUM(store(target + r * VECTOR_BYTES, sums[r][v]))
 }
 
+/* Fetches a row of each group into the second cache. */
+INLINE void fetch_rows(uintptr_t start, const view *of, ptrdiff_t cells) {
+  for (int group = 0; group < LANES; group++, start += of->strides[1]) {
+    for (ptrdiff_t at = 0; at < cells * SIZE; at += 64) {
+      __builtin_prefetch((const char *)(start + at), 0, 2);
+    }
+  }
+}
+
+/* Returns the end of the sums. It fetches the next tile's input meanwhile. */
 INLINE char *convolve_abreast(const conv_job *job, const conv_tile *tile, const conv_line *line,
                               char *sums) {
-  ptrdiff_t steps[CONV_AXES];
-  for (int i = 0; i < CONV_AXES; i++) steps[i] = job->axes[i].pitch * job->axes[i].stride * SIZE;
+  ptrdiff_t steps[CONV_AXES], in_x[CONV_AXES];
+  for (int i = 0; i < CONV_AXES; i++) {
+    steps[i] = job->axes[i].pitch * job->axes[i].stride * SIZE;
+    in_x[i] = job->x->strides[i ? i + 1 : 0] * job->axes[i].stride;
+  }
   const int64_t length = tile->extents[3], most = parts_of(length, parts_of(length, 8));
   for (int64_t b = 0; b < tile->extents[0]; b++) {
     for (int64_t k = 0; k < tile->extents[1]; k++) {
-      for (int64_t j = 0; j < tile->extents[2]; j++) {
+      for (int64_t j = 0; j < tile->extents[2]; j++, sums += length * VECTOR_BYTES) {
+        if (line->ahead)
+          fetch_rows(line->ahead + b * in_x[0] + k * in_x[1] + j * in_x[2], job->x, length);
         const char *row = line->patch + b * steps[0] + k * steps[1] + j * steps[2];
-        for (int64_t i = 0, count; i < length; i += count, sums += count * VECTOR_BYTES) {
-          count = least_of(length - i, most);
-          if (steps[3] == VECTOR_BYTES) {
-            WITH_CONSTANT(count, 8, convolve_cells, line, row + i * VECTOR_BYTES, VECTOR_BYTES,
-                          sums)
-          } else {
-            WITH_CONSTANT(count, 8, convolve_cells, line, row + i * steps[3], steps[3], sums)
-          }
+        for (int64_t i = 0; i < length; i += most) {
+          WITH_CONSTANT(least_of(length - i, most), 8, convolve_cells, &job->axes[3], line,
+                        row + i * steps[3], sums + i * VECTOR_BYTES)
         }
       }
     }
@@ -156,6 +190,7 @@ static bool abreast_run(const void *untyped, int64_t first, int64_t end, char *s
     gather_lanes(job, weights, job->weights, group, groups);
     gather_lanes(job, finish, job->finish, group, groups);
     move_to_patch(job, &box, groups, scratch);
+    line.ahead = task + 1 < end ? newest_input(job, task + 1) : 0;
     activate_lines(job, sums, 0, 1, (convolve_abreast(job, &tile, &line, sums) - sums) / SIZE,
                    slope);
     deliver_lanes(job, &tile, groups, sums);

@@ -59,11 +59,15 @@ INLINE void fill_phase(const conv_job *job, const patch_box *box, int64_t channe
                        ptrdiff_t stride) {
   const conv_axis *axes = job->axes;
   const patch_side *sides = box->sides;
-  const ptrdiff_t next = job->x->strides[1], pitch = axes[2].pitch * SIZE;
-  for (int64_t b = 0; b < sides[0].count; b++) {
+  /* On a grid of one row, the items of the batch serve as the rows. */
+  const bool has_one_row =
+      sides[1].count * sides[2].count == 1 && sides[1].inside && sides[2].inside;
+  const int down = has_one_row ? 0 : 2;
+  const ptrdiff_t next = job->x->strides[1], pitch = axes[down].pitch * SIZE;
+  for (int64_t b = 0; b < (has_one_row ? 1 : sides[0].count); b++) {
     for (int64_t k = 0; k < sides[1].count; k++) {
       const int64_t level = k - sides[1].first;
-      patch_side rows = sides[2];
+      patch_side rows = sides[down];
       if (level < 0 || level >= sides[1].inside) rows.inside = 0;
       const char *from = box->first_inside + b * sides[0].step + level * sides[1].step;
       char *to = patch + (b * axes[0].pitch + k * axes[1].pitch) * SIZE;

@@ -105,6 +105,19 @@ class Long(nn.Module):
         return self.layers(x.cumsum(1))
 
 
+class Ensemble(nn.Module):
+    """Each member has its own matrix. A grouped convolution reads the members as a field."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.matrices = nn.Linear(3, 34), nn.Parameter(torch.randn(5, 34, 24) / 6)
+        self.smooth = nn.Conv1d(24, 6, 3, groups=2)
+
+    def forward(self, x):
+        members = torch.einsum("bmi,mio->bmo", self.first(x.cumsum(1)).tanh(), self.matrices)
+        return self.smooth(members.transpose(1, 2))
+
+
 class Keyed(nn.Module):
     def __init__(self, inner):
         super().__init__()
@@ -148,6 +161,7 @@ def load(path, precision, **options):
         (Recurrent, (21, 6, 5)),
         (Direct, (21, 6, 5)),
         (Long, (15, 7, 3)),
+        (Ensemble, (40, 5, 3)),
         (field, (3, 3, 41, 37)),
         (lambda: field((2, 10, 9), stride=2, padding=1), (3, 2, 41, 150)),
         (lambda: field((2, 12, 1), stride=(1, 3), padding=2), (9, 2, 5, 70)),

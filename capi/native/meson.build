@@ -15,10 +15,14 @@ kernel_families = {
   'sweeps': 'rows/kernels/sweep_table.c',
   'tensors': 'tensors/kernels/tensor_table.c',
   'maps': 'tensors/kernels/map_table.c',
+  'matrices': 'matrices/matrix_table.c',
+  'abreast': 'matrices/abreast_table.c',
 }
 # With these GCC interleaves the long chains of a map's vectors. They slow the products down.
 family_flags = {
   'maps': meson.get_compiler('c').get_supported_arguments('-fschedule-insns', '-fsched-pressure'),
+  'matrices': ['-O2'], # as fast, and quicker to build
+  'abreast': ['-O2'],
 }
 
 # A compiler that fused or reordered arithmetic would break the bit-for-bit promise.
@@ -65,6 +69,7 @@ native_dep = declare_dependency(
     'forward.c',
     'halo.c',
     'match.c',
+    'matrices/matrices.c',
     'narrowing.c',
     'plan.c',
     'pool.c',

@@ -23,18 +23,22 @@
 #define KERNEL_SETS(X) X(portable, true)
 #endif
 
-#define DEFINE_SET(name, supported)                                                   \
-  extern const kernels kernels_##name##_32, kernels_##name##_64;                      \
-  extern const row_kernels rows_##name##_32, rows_##name##_64;                        \
-  extern const sweep_kernels sweeps_##name##_32, sweeps_##name##_64;                  \
-  extern const tensor_kernels tensors_##name##_32, tensors_##name##_64;               \
-  extern const map_kernels maps_##name##_32, maps_##name##_64;                        \
-  static const kernel_set name##_set = {#name,                                        \
-                                        {&kernels_##name##_32, &kernels_##name##_64}, \
-                                        {&rows_##name##_32, &rows_##name##_64},       \
-                                        {&sweeps_##name##_32, &sweeps_##name##_64},   \
-                                        {&tensors_##name##_32, &tensors_##name##_64}, \
-                                        {&maps_##name##_32, &maps_##name##_64}};
+#define DEFINE_SET(name, supported)                                                      \
+  extern const kernels kernels_##name##_32, kernels_##name##_64;                         \
+  extern const row_kernels rows_##name##_32, rows_##name##_64;                           \
+  extern const sweep_kernels sweeps_##name##_32, sweeps_##name##_64;                     \
+  extern const tensor_kernels tensors_##name##_32, tensors_##name##_64;                  \
+  extern const map_kernels maps_##name##_32, maps_##name##_64;                           \
+  extern const matrix_kernels matrices_##name##_32, matrices_##name##_64;                \
+  extern const matrix_kernels abreast_##name##_32, abreast_##name##_64;                  \
+  static const kernel_set name##_set = {#name,                                           \
+                                        {&kernels_##name##_32, &kernels_##name##_64},    \
+                                        {&rows_##name##_32, &rows_##name##_64},          \
+                                        {&sweeps_##name##_32, &sweeps_##name##_64},      \
+                                        {&tensors_##name##_32, &tensors_##name##_64},    \
+                                        {&maps_##name##_32, &maps_##name##_64},          \
+                                        {{&matrices_##name##_32, &matrices_##name##_64}, \
+                                         {&abreast_##name##_32, &abreast_##name##_64}}};
 KERNEL_SETS(DEFINE_SET)
 
 static const kernel_set *chosen;

@@ -4,8 +4,10 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
+from ferrule._native.builders import eigen
 from ferrule._native.ir import Graph, Input, Program
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.definitions import matrices
 from ferrule._native.ir.scans import scan
 
 WIDTH = 6
@@ -120,8 +122,61 @@ def attention_in_torch(a, b):
     return (a @ b.mT @ a).flatten(1) * 0.2
 
 
+def on_matrices(in_graph, in_torch):
+    """Both take a matrix of 3 by 2 and a definite one of order 2, and give six values a row."""
+    base, unit = np.array([[4.0, 0], [0, 9], [1, 1]]), np.diag([5.0, 9])
+
+    def of_graph(a, b):
+        tall = p.apply("tanh", p.reshape(a, (a.shape[0], 3, 2))) + a.graph.constant(base)
+        square = p.apply("tanh", p.reshape(columns(b, 0, 4), (a.shape[0], 2, 2)))
+        square = square + matrices.transposed(square) + a.graph.constant(unit)
+        return p.reshape(in_graph(tall, square), a.shape)
+
+    def of_torch(a, b):
+        tall, square = (
+            a.reshape(-1, 3, 2).tanh() + torch.tensor(base),
+            b[:, :4].reshape(-1, 2, 2).tanh(),
+        )
+        return in_torch(tall, square + square.mT + torch.tensor(unit)).flatten(1)
+
+    return of_graph, of_torch
+
+
+def spectra(tall, square):
+    u, s, v = (matrices.factor(tall, "svd", name) for name in ("left", "singular_values", "right"))
+    w, e = (matrices.factor(square, "eigen", name) for name in ("eigenvalues", "eigenvectors"))
+    return u * u * s + columns(v * v + e * e * w, 0, 1)
+
+
+def spectra_in_torch(tall, square):
+    (u, s, v), (w, e) = torch.linalg.svd(tall, False), torch.linalg.eigh(square)
+    return u * u * s[:, None] + (v.mT * v.mT + e * e * w[:, None])[:, :1]
+
+
+def systems(tall, square):
+    lower = matrices.factor(square, "cholesky", "factor")
+    x = matrices.solve(lower, matrices.transposed(tall), form=matrices.Form(lower=True))
+    whole, logarithm = (matrices.factor(square, "lu", f"{n}determinant") for n in ("", "log_"))
+    return matrices.solve_by_lu(square + lower, x) * (whole * 0.1 + logarithm)
+
+
+def systems_in_torch(tall, square):
+    lower = torch.linalg.cholesky(square)
+    x = torch.linalg.solve(
+        square + lower, torch.linalg.solve_triangular(lower, tall.mT, upper=False)
+    )
+    return x * (square.det() * 0.1 + square.logdet())[:, None, None]
+
+
+def pseudo_inverse(tall, square):
+    return eigen.generalised_inverse(tall, None, None, False, lambda holds, message: None)
+
+
 #: Each takes two arrays of shape (rows, WIDTH) and gives a third.
 STEPS = {
+    "spectra": on_matrices(spectra, spectra_in_torch),
+    "systems": on_matrices(systems, systems_in_torch),
+    "pseudo-inverse": on_matrices(pseudo_inverse, lambda tall, square: tall.pinverse()),
     "product": (lambda a, b: a * b, lambda a, b: a * b),
     "difference": (lambda a, b: -a - (b * 1 + 0), lambda a, b: -a - b),
     "tanh": (lambda a, b: p.apply("tanh", a), lambda a, b: a.tanh()),

@@ -59,16 +59,10 @@ def assert_matches(found, expected):
     assert error <= tolerance * np.abs(expected).max()
 
 
-@pytest.mark.parametrize("name", [*POTENTIALS, "deepmd_molecule", "mima_drag"])
+@pytest.mark.parametrize("name", [*POTENTIALS, "deepmd_molecule", "mima_drag", "pao_hydrogen"])
 def test_outputs_are_those_of_plain_torch(result, shared_models, name):
     for key, expected in np.load(shared_models / name / "outputs.npz").items():
         assert_matches(result(name, key), expected)
-
-
-def test_a_basis_of_eigenvectors_is_that_of_plain_torch_up_to_signs(result, shared_models):
-    expected = np.load(shared_models / "pao_hydrogen" / "outputs.npz")["xblock"]
-    found = result("pao_hydrogen", "xblock").reshape(-1, *expected.shape)
-    assert_matches(found * np.sign((found * expected).sum(-1, keepdims=True)), expected)
 
 
 @pytest.mark.parametrize("name", [*PUBLISHED_POTENTIALS, "mace_water"])

@@ -23,7 +23,7 @@ def cofactors(matrix):
     return np.array([[(-1) ** (i + j) * minor(i, j) for j in places] for i in places])
 
 
-@pytest.mark.parametrize("order", [2, 3, 4, 6])
+@pytest.mark.parametrize("order", [2, 3, 4, 6, 13])
 def test_the_gradient_of_a_singular_determinant_is_its_cofactors(order, tmp_path):
     matrices = np.random.default_rng(0).integers(-3, 4, (order + 3, order, order)).astype(float)
     for column in range(order):

@@ -35,6 +35,8 @@ KERNEL_FAMILIES = {
     "sweeps": NATIVE / "rows" / "kernels" / "sweep_table.c",
     "tensors": NATIVE / "tensors" / "kernels" / "tensor_table.c",
     "maps": NATIVE / "tensors" / "kernels" / "map_table.c",
+    "matrices": NATIVE / "matrices" / "matrix_table.c",
+    "abreast": NATIVE / "matrices" / "abreast_table.c",
 }
 IS_ARM = platform.machine() == "aarch64"
 ROWS = 75

@@ -61,7 +61,7 @@ def test_an_operator_matches_torch_for_any_number_of_rows(tmp_path, code):
 LOST = {
     "scripted": ["17 // (i + 1)"],
     "exported": ["F.one_hot(i)"],
-    "decomposed": ["F.one_hot(i)", "fill_diagonal_", "inverse()", "linalg.solve", "_power(-1)"],
+    "decomposed": ["F.one_hot(i)", "fill_diagonal_"],
 }
 
 

@@ -282,14 +282,14 @@ class Obstacles(nn.Module):
         y = torch.i0(x)
         if y.sum() > 0:
             y = y * 2
-        return torch.linalg.pinv(y)
+        return torch.linalg.eigvals(y)
 
 
 def test_every_obstacle_is_listed_with_its_line():
     first = Obstacles.forward.__code__.co_firstlineno
     with pytest.raises(NotLowerable) as refusal:
         read(torch.jit.script(Obstacles()), random(2, 2, 2, 2))
-    causes = {1: "it prints", 2: "aten::i0", 3: "control flow", 5: "aten::linalg_pinv"}
+    causes = {1: "it prints", 2: "aten::i0", 3: "control flow", 5: "aten::linalg_eigvals"}
     assert len(refusal.value.obstacles) == len(causes)
     for obstacle, (line, cause) in zip(refusal.value.obstacles, causes.items()):
         assert cause in obstacle and obstacle.endswith(f"test_walker.py:{first + line})")

@@ -9,6 +9,7 @@
 #include "format.h"
 #include "halo.h"
 #include "indexing.h"
+#include "matrices/matrices.h"
 #include "patches.h"
 #include "rows/region.h"
 #include "sorting.h"
@@ -559,6 +560,18 @@ static bool prepare_forest(step_draft *draft) {
                 2.0 * INDEXED_COST * trees);
 }
 
+static bool prepare_matrices(step_draft *draft) {
+  const bool solves = draft->step->kind == TENSOR_SOLVE;
+  NEW_JOB(matrix_job, job);
+  if (draft->parameter_count != 1 ||
+      !matrix_prepare(job, draft->stage->kernels, solves, draft->parameters[0], draft->operands,
+                      draft->operand_count))
+    return false;
+  draft->written_count = solves ? 1 : draft->operand_count - 1;
+  draft->scratch_bytes = job->tasks ? job->kernels->scratch_bytes(job) : 0;
+  return finish(draft, job->kernels->run, job->tasks, job->tasks, job->cost);
+}
+
 static bool prepare_running(step_draft *draft) {
   const view *to = draft->operands, *from = to + 1, *start = to + 2;
   if (!takes(draft, 3, 1) || !same_shape(to, from) || start->rank + 1 != to->rank ||
@@ -642,6 +655,8 @@ bool prepare_step(step_draft *draft) {
       [TENSOR_CHECK] = prepare_check,
       [TENSOR_ROWS] = prepare_rows,
       [TENSOR_FOREST] = prepare_forest,
+      [TENSOR_FACTOR] = prepare_matrices,
+      [TENSOR_SOLVE] = prepare_matrices,
       [TENSOR_RUNNING] = prepare_running,
       [TENSOR_EXCHANGE] = prepare_exchange,
       [TENSOR_ATTENTION] = prepare_attention};

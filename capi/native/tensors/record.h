@@ -120,6 +120,13 @@ typedef struct {
  * attention to [..., n, width], query [..., n, depth], key [..., m, depth], value [..., m, width],
  *           and terms [..., n, m]. Parameters: ATTENTION_ flags, and instructions of four that
  *           change the scores before their softmax: code, a, b, c. Slot 0 has the scores.
+ * factor    results, from [..., m, n]. Parameter: a FACTOR_ kind of matrices/matrices.h. Cholesky:
+ *           the upper factor. LU: both triangles, the pivots [..., 1, n], the determinant and its
+ *           logarithm [..., 1, 1]. Eigen, of the lower triangle: the values [..., 1, n], and the
+ *           vectors as rows. SVD, for m >= n: the values, and the left and right vectors as rows.
+ *           A result that is not wanted has no rows.
+ * solve     to [..., n, k], triangles [..., n, n], sides [..., n, k], and perhaps the pivots.
+ *           Parameter: SOLVE_ flags.
  */
 enum {
   TENSOR_MOVE,
@@ -138,6 +145,8 @@ enum {
   TENSOR_RUNNING,
   TENSOR_EXCHANGE,
   TENSOR_ATTENTION,
+  TENSOR_FACTOR,
+  TENSOR_SOLVE,
   TENSOR_KINDS
 };
 

@@ -1,11 +1,12 @@
-"""Determinants, factors and linear systems of small matrices, which lie in the last two axes."""
+"""Determinants, factors and linear systems of matrices, which lie in the last two axes."""
 
 from __future__ import annotations
 
 import functools
-from typing import Iterator, Sequence
+import math
+from typing import Sequence
 
-from ferrule._native.builders import reductions, shapes
+from ferrule._native.builders import shapes
 from ferrule._native.builders.elementwise import (
     ceil,
     clamp,
@@ -18,27 +19,39 @@ from ferrule._native.builders.elementwise import (
     where,
 )
 from ferrule._native.builders.products import matmul
-from ferrule._native.errors import NotLowerable
+from ferrule._native.errors import NotLowerable, WrongKind
 from ferrule._native.ir import Graph, Node, Size, scans
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.definitions import matrices as steps
+from ferrule._native.ir.definitions.matrices import Form, factor
 
-#: Each step of an elimination is written out, and so is each of the last rows within a step.
-_LARGEST_ORDER, _LARGEST_BY_ROWS = 160, 12
-_DEGREE_OF_SERIES = 12
+#: Up to these orders the elimination is written out, so that it joins the arithmetic around it.
+_LARGEST_WRITTEN_SYSTEM, _LARGEST_WRITTEN_DETERMINANT = 4, 6
 _LARGEST_CLOSED_FORM = 3
+#: The series of the exponential is a polynomial in this power, with as many terms.
+_STRIDE_OF_SERIES = 4
+#: The binary logarithm of the norm up to which that series is exact.
+_REACH_OF_SERIES = {"float32": 1, "float64": -0.5}
 
 
 def identity(graph: Graph, rows: Size, columns: Size, dtype: str) -> Node:
     return p.cast(equal(shapes.unsqueeze(graph.iota(rows), 1), graph.iota(columns)), dtype)
 
 
-def order_of(matrix: Node, largest: int = _LARGEST_ORDER) -> int:
-    conditions = matrix.graph.conditions
-    conditions.require_equal(matrix.shape[shapes.axis_of(matrix, -2)], matrix.shape[-1])
-    order = conditions.fix(matrix.shape[-1])
-    if not 0 < order <= largest:
-        raise NotLowerable(f"it factors a matrix of order {order}, outside 1 to {largest}")
-    return order
+def require_real(matrix: Node) -> None:
+    shapes.axis_of(matrix, -2)
+    if not matrix.is_real:
+        raise NotLowerable(f"it factors a matrix of {matrix.dtype} values")
+
+
+def require_square(matrix: Node) -> None:
+    require_real(matrix)
+    matrix.graph.conditions.require_equal(matrix.shape[-2], matrix.shape[-1])
+
+
+def _is_written_out(matrix: Node, largest: int) -> bool:
+    require_square(matrix)
+    return isinstance(order := matrix.shape[-1], int) and 0 < order <= largest
 
 
 def _head(row: Node) -> Node:
@@ -81,11 +94,10 @@ def _by_cofactors(rows: list[list[Node]]) -> Node:
 
 
 def determinant(matrix: Node) -> Node:
-    """Up to order 12, two derivatives are right at a singular matrix too. It works in float64,
+    """Written out, it has two derivatives at a singular matrix too. That works in float64,
     since the terms of the closed form cancel more than those of the elimination."""
-    if order_of(matrix) > _LARGEST_BY_ROWS:
-        signs, logarithm = sign_and_log_determinant(p.cast(matrix, "float64"))
-        return p.cast(signs * p.apply("exp", logarithm), matrix.dtype)
+    if not _is_written_out(matrix, _LARGEST_WRITTEN_DETERMINANT):
+        return shapes.squeeze(factor(matrix, "lu", "determinant"), [-2, -1])
     rows, factors = shapes.unbind(p.cast(matrix, "float64"), -2), []
     while len(rows) > _LARGEST_CLOSED_FORM:
         top, rows, is_odd = _eliminated(_with_zero_column_last(_with_zero_column_last(rows)))
@@ -94,128 +106,123 @@ def determinant(matrix: Node) -> Node:
     return p.cast(shapes.squeeze(functools.reduce(Node.__mul__, factors, rest), -1), matrix.dtype)
 
 
-def _step(block: Node) -> tuple[Node, Node, Node]:
-    """As `_eliminated`, for rows that lie in one array."""
-    axis = block.rank - 2
-    place = reductions.place_of_extreme("max", magnitude(p.detach(_head(block))), axis)
-    top, others = p.gather(block, place, axis), shapes.sliced(block, -2, 1)
-    others = where(
-        equal(shapes.positions(others, -2) + 1, place), p.narrow(block, axis, 0, 1), others
-    )
-    rest = _tail(others) - _head(others) / where(equal(_head(top), 0), 1, _head(top)) * _tail(top)
-    return shapes.squeeze(top, -2), rest, shapes.squeeze(place > 0, -2)
-
-
-def _triangle(block: Node, order: int) -> Iterator[tuple[Node, Node]]:
+def _triangle(block: Node) -> tuple[list[Node], list[Node]]:
     """Each pivot's row from the pivot on, and whether it took an odd number of exchanges."""
-    for _ in range(order - _LARGEST_BY_ROWS):
-        top, block, is_odd = _step(block)
-        yield top, is_odd
-    rows = shapes.unbind(block, -2)
+    rows, tops, parities = shapes.unbind(block, -2), [], []
     while rows:
         top, rows, is_odd = _eliminated(rows)
-        yield top, is_odd
+        tops.append(top)
+        parities.append(is_odd)
+    return tops, parities
 
 
 def sign_and_log_determinant(matrix: Node) -> tuple[Node, Node]:
-    steps = _triangle(matrix, order_of(matrix))
-    pivots = shapes.concat([where(odd, -_head(top), _head(top)) for top, odd in steps], -1)
-    last = [pivots.rank - 1]
+    last = [matrix.rank - 2]
+    if _is_written_out(matrix, _LARGEST_WRITTEN_SYSTEM):
+        signed = [where(odd, -_head(top), _head(top)) for top, odd in zip(*_triangle(matrix))]
+        pivots = shapes.concat(signed, -1)
+        logarithm = p.reduce("sum", p.apply("log", magnitude(pivots)), last)
+    else:
+        pivots = shapes.diagonal(factor(matrix, "lu", "triangles"))
+        places = shapes.squeeze(factor(matrix, "lu", "pivots"), -2)
+        stays = equal(places, p.cast(shapes.positions(places, -1), places.dtype))
+        pivots = where(stays, pivots, -pivots)
+        logarithm = shapes.squeeze(factor(matrix, "lu", "log_determinant"), -2)
     signs = p.reduce("product", sign(p.detach(pivots)), last)
-    logarithm = p.reduce("sum", p.apply("log", magnitude(pivots)), last)
     return shapes.squeeze(signs, -1), shapes.squeeze(logarithm, -1)
 
 
-def _first_failure(fails: list[Node]) -> Node:
-    """LAPACK's `info`: the step that failed, counted from 1, or else 0."""
-    info = fails[0].graph.constant(0)
-    for step, has_failed in reversed(list(enumerate(fails, 1))):
-        info = where(has_failed, step, info)
-    return shapes.squeeze(info, -1)
+def first_failure(holds: Node) -> Node:
+    """LAPACK's `info`: the first step along the last axis that failed, counted from 1, or 0."""
+    count = holds.shape[-1]
+    places = where(holds, count, shapes.positions(holds, -1))
+    first = shapes.squeeze(p.reduce("min", places, [holds.rank - 1]), -1)
+    return where(first < count, first + 1, 0)
 
 
-def _with_common_lead(matrix: Node, sides: Node) -> list[Node]:
+def _of_one_rank(matrix: Node, sides: Node) -> list[Node]:
+    require_square(matrix)
+    if matrix.dtype != sides.dtype:
+        raise WrongKind(matrix.dtype, sides.dtype)
     matrix.graph.conditions.require_equal(matrix.shape[-1], sides.shape[shapes.axis_of(sides, -2)])
-    rank = max(matrix.rank, sides.rank)
-    pair = [p.with_rank(x, rank) for x in (matrix, sides)]
-    lead = p.broadcast_shape([p.take_region(x, [0] * rank, (*x.shape[:-2], 1, 1)) for x in pair])
-    return [p.expand(x, (*lead[:-2], *x.shape[-2:])) for x in pair]
+    return [p.with_rank(x, max(matrix.rank, sides.rank)) for x in (matrix, sides)]
+
+
+def _by_elimination(matrix: Node, sides: Node) -> tuple[Node, Node]:
+    """The solution and the pivots."""
+    corners = [p.take_region(x, [0] * x.rank, (*x.shape[:-2], 1, 1)) for x in (matrix, sides)]
+    lead = p.broadcast_shape(corners)[:-2]
+    both = shapes.concat([p.expand(x, (*lead, *x.shape[-2:])) for x in (matrix, sides)], -1)
+    tops = _triangle(both)[0]
+    solved: list[Node] = []
+    for row in reversed(tops):
+        rest = shapes.sliced(row, -1, len(solved) + 1)
+        for column, known in enumerate(solved, 1):
+            rest = rest - shapes.narrow(row, -1, column, 1) * known
+        solved.insert(0, rest / _head(row))
+    pivots = shapes.concat(list(map(_head, tops)), -1)
+    return shapes.stack(solved, -2), p.take_region(pivots, [0] * pivots.rank, matrix.shape[:-1])
 
 
 def solve(matrix: Node, sides: Node) -> tuple[Node, Node]:
-    """x, for which `matrix @ x` is `sides`, and `info`. The leading axes broadcast."""
-    order = order_of(matrix)
-    both = shapes.concat(_with_common_lead(matrix, sides), -1)
-    triangle = [top for top, _ in _triangle(both, order)]
-    solved: list[Node] = []
-    for row in reversed(triangle):
-        rest = shapes.sliced(row, -1, len(solved) + 1)
-        if order > _LARGEST_BY_ROWS and solved:
-            factors = shapes.unsqueeze(shapes.narrow(row, -1, 1, len(solved)), -2)
-            rest = rest - shapes.squeeze(matmul(factors, shapes.stack(solved, -2)), -2)
-        else:
-            for column, known in enumerate(solved, 1):
-                rest = rest - shapes.narrow(row, -1, column, 1) * known
-        solved.insert(0, rest / _head(row))
-    return shapes.stack(solved, -2), _first_failure([equal(_head(row), 0) for row in triangle])
+    """x, for which `matrix @ x` is `sides`, and for each step whether its pivot is not zero. The
+    leading axes broadcast."""
+    lead, pair = matrix.shape[:-2], _of_one_rank(matrix, sides)
+    if _is_written_out(matrix, _LARGEST_WRITTEN_SYSTEM):
+        x, pivots = _by_elimination(*pair)
+    else:
+        x, pivots = steps.solve_by_lu(*pair), shapes.diagonal(factor(pair[0], "lu", "triangles"))
+    return x, not_equal(p.reshape(pivots, (*lead, matrix.shape[-1])), 0)
 
 
 def identity_like(matrix: Node) -> Node:
-    order = order_of(matrix)
-    return identity(matrix.graph, order, order, matrix.dtype)
+    require_square(matrix)
+    return identity(matrix.graph, matrix.shape[-1], matrix.shape[-1], matrix.dtype)
 
 
-def solve_triangular(
-    matrix: Node, sides: Node, upper: bool, has_unit_diagonal: bool = False
-) -> Node:
-    """By substitution, which reads one triangle."""
-    order = order_of(matrix)
-    matrix, rest = _with_common_lead(matrix, sides)
-    solved = []
-    for count in reversed(range(order)):
-        step = count if upper else order - 1 - count
-        column = shapes.narrow(matrix, -1, step, 1)
-        known = shapes.narrow(rest, -2, count if upper else 0, 1)
-        solved.append(known if has_unit_diagonal else known / shapes.narrow(column, -2, step, 1))
-        factors = shapes.narrow(column, -2, 0 if upper else step + 1, count)
-        rest = shapes.narrow(rest, -2, 0 if upper else 1, count) - factors * solved[-1]
-    return shapes.concat(solved[::-1] if upper else solved, -2)
+def solve_triangular(matrix: Node, sides: Node, upper: bool, is_unit: bool = False) -> Node:
+    """It reads one triangle, and not even its diagonal if that `is_unit`."""
+    form = Form(lower=True, unit_lower=is_unit)
+    return steps.solve(*_of_one_rank(matrix, sides), form=form.transposed if upper else form)
 
 
-def symmetric(matrix: Node, upper: bool) -> Node:
-    """The values of one triangle in both. As in torch, the two share the derivative."""
-    mirrored, rows, columns = (
-        shapes.transpose(matrix),
-        *(shapes.positions(matrix, i) for i in (-2, -1)),
+def cholesky(matrix: Node) -> tuple[Node, Node]:
+    """The lower factor, and for each step whether its pivot is positive."""
+    require_square(matrix)
+    lower = factor(matrix, "cholesky", "factor")
+    return lower, shapes.diagonal(lower) > 0
+
+
+def solve_by_cholesky(lower: Node, sides: Node) -> Node:
+    """As in torch, the result reads one triangle, and the derivative is by all of `lower`."""
+    lower, sides = _of_one_rank(lower, sides)
+    upper, is_read = (
+        shapes.transpose(lower),
+        shapes.positions(lower, -2) >= shapes.positions(lower, -1),
     )
-    is_read = rows <= columns if upper else rows >= columns
-    return guided(where(is_read, matrix, mirrored), (matrix + mirrored) * 0.5)
+    triangles = guided(where(is_read, lower, upper), matmul(lower, upper))
+    return steps.solve(triangles, sides, form=Form(lower=True, upper=True))
 
 
-def cholesky(matrix: Node, upper: bool) -> tuple[Node, Node]:
-    """The factor, and `info`."""
-    order, rest = order_of(matrix), symmetric(matrix, upper)
-    rows, fails = [], []
-    for step in range(order):
-        top = shapes.select(rest, -2, 0)
-        fails.append(~(_head(top) > 0))
-        row = top / p.apply("sqrt", _head(top))
-        zeros = shapes.full(row.graph, (*row.shape[:-1], step), 0, row.dtype)
-        rows.append(shapes.concat([zeros, row], -1))
-        outer = shapes.unsqueeze(_tail(row), -1) * shapes.unsqueeze(_tail(row), -2)
-        rest = _tail(shapes.sliced(rest, -2, 1)) - outer
-    return shapes.stack(rows, -2 if upper else -1), _first_failure(fails)
+def _norm(matrix: Node) -> Node:
+    sums = p.reduce("sum", magnitude(p.detach(matrix)), [matrix.rank - 1])
+    return p.reduce("max", sums, [matrix.rank - 2])
 
 
-def exponential(given: Node) -> Node:
-    """Taylor's series of a matrix that is halved to a norm of 1/4, squared as often. In float64."""
-    matrix = p.cast(given, "float64")
-    unit, last = identity_like(matrix), matrix.rank - 1
-    norm = p.reduce("max", p.reduce("sum", magnitude(p.detach(matrix)), [last]), [last - 1])
-    halvings = where(is_finite(norm), clamp(ceil(p.apply("log2", norm)) + 2, 0), 0)
-    small, series = matrix * p.apply("pow", 0.5, halvings), unit
-    for degree in range(_DEGREE_OF_SERIES, 0, -1):
-        series = unit + matmul(small, series) * (1 / degree)
+def exponential(matrix: Node) -> Node:
+    """Taylor's series of a matrix that is halved until it is small, squared as often."""
+    unit, norm, stride = identity_like(matrix), _norm(matrix), _STRIDE_OF_SERIES
+    needed = ceil(p.apply("log2", norm) - _REACH_OF_SERIES[matrix.dtype])
+    halvings = where(is_finite(norm), clamp(needed, 0), 0)
+    powers = [unit, matrix * p.apply("pow", 0.5, halvings)]
+    while len(powers) <= stride:
+        powers.append(matmul(powers[-1], powers[1]))
+    # Paterson and Stockmeyer's order takes the fewest products.
+    series = powers[stride] * (1 / math.factorial(stride * stride))
+    for start in reversed(range(0, stride * stride, stride)):
+        for degree in reversed(range(stride)):
+            series = series + powers[degree] * (1 / math.factorial(start + degree))
+        series = matmul(series, powers[stride]) if start else series
 
     def square(carried: Sequence[Node]) -> list[Node]:
         _, left, power = carried
@@ -224,4 +231,4 @@ def exponential(given: Node) -> Node:
         return [~scans.all_of(left <= 1), left - 1, matmul(power, factor)]
 
     first = [~scans.all_of(halvings <= 0), halvings, series]
-    return p.cast(scans.loop(square, first, scans.MOST_TURNS)[2], given.dtype)
+    return scans.loop(square, first, scans.MOST_TURNS)[2]

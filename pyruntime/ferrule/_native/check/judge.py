@@ -13,6 +13,7 @@ from ferrule._native import probe
 from ferrule._native.check import float64
 from ferrule._native.check.bounds import Arrays, Bounds, Leeway, difference, together, tolerances
 from ferrule._native.check.integers import Samples
+from ferrule._native.check.signs import oriented
 from ferrule._native.check.trials import BOTH_SIGNS, LARGE, POSITIVE, SMALL, Recipe, Scale, Trials
 from ferrule._native.errors import Disagreement, NoTrial
 from ferrule._native.frontends.source import Outcome, Refusal, Source, Trial
@@ -75,8 +76,10 @@ class Judge:
             self._leeway = Leeway(narrow, rounds_factors=precision == "bfloat16")
             if narrow is not self._program:
                 self._epsilon = max(self._epsilon, agreement.SINGLE_PRECISION)
-        is_guarded = self._first.recipe.is_guarded
-        with opened(self.compiled if is_guarded else replace(self.compiled, checks=())) as handle:
+        compiled = oriented(self.compiled)
+        if not self._first.recipe.is_guarded:
+            compiled = replace(compiled, checks=())
+        with opened(compiled) as handle:
             for case in self._cases():
                 self._judge(handle, case)
             # A plan may refuse the negative indices that torch takes by chance.

@@ -21,6 +21,7 @@ _OF_A_RESULT, _OF_A_TERM = 8, 2
 _SHORT = 16
 #: In least normal numbers: a result this small may be 0, since a factor of it has underflowed.
 _NEAR_UNDERFLOW = 1024
+_ROUNDING = families.ELEMENTWISE | families.PRODUCTS | families.MATRICES
 #: torch and ONNX Runtime compute these from a sum in which one term is 1.
 _BESIDE_ONE = (
     *("sigmoid", "tanh", "erf", "erfc", "expm1", "log1p"),
@@ -43,9 +44,12 @@ class Rounding:
         self._generator, self._sign = np.random.default_rng(seed), sign
         self._of_source, self._coarsest = of_source, coarsest
         self._rounds_factors = rounds_factors
+        self._of_matrices: dict[Node, np.ndarray] = {}
 
     def before(self, node: Node, operands: list[np.ndarray]) -> list[np.ndarray]:
         """The operands of a real node, with the errors of summing them."""
+        if node.op in ("factor", "solve"):
+            return [self._nearby_matrix(node, operands[0]), *operands[1:]]
         if node.op in families.PRODUCTS:
             place = int(node.op == "contract" and operands[1].size < operands[0].size)
             shape = operands[1].shape
@@ -63,13 +67,23 @@ class Rounding:
             moved = np.where(_is_short(x), x, moved)
         return [*operands[:place], moved, *operands[place + 1 :]]
 
+    def _nearby_matrix(self, node: Node, x: np.ndarray) -> np.ndarray:
+        """One for which the computed result is exact. All results of one matrix get the same."""
+        errors = self._of_matrices.get(node.inputs[0])
+        if errors is None or errors.shape != x.shape:
+            errors = self._of_matrices[node.inputs[0]] = self._errors(node, x)
+        # Reflections spread the errors of the largest elements to all.
+        reflects = node.attributes.get("method") in ("eigen", "upper_eigen", "svd")
+        sizes = np.linalg.norm(x, axis=(-2, -1), keepdims=True) if reflects else x
+        return x + sizes * errors * _OF_A_TERM * math.sqrt(x.shape[-2])
+
     def after(self, node: Node, operands: list[np.ndarray], value: np.ndarray) -> np.ndarray:
         """The value of a real node, with its own error and within the range of its dtype."""
         if node.op in families.LEAVES:
             # A number in the model's code is rounded in the graph, but not in a float64 source.
             rounds = value.size == 1 or not node.is_constant
         else:
-            rounds = node.op in families.ELEMENTWISE | families.PRODUCTS or _accumulates(node)
+            rounds = node.op in _ROUNDING or _accumulates(node)
         if not rounds:
             return value
         is_exact = _is_short(value)

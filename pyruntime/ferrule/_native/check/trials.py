@@ -29,10 +29,19 @@ def _around(size: float) -> Draw:
     return lambda generator, shape: size * generator.uniform(0.7, 1.3, shape)
 
 
+def _definite(generator: np.random.Generator, shape: tuple) -> np.ndarray:
+    """Where the last two axes are alike, either triangle is that of a positive definite matrix."""
+    values = generator.uniform(-1, 1, shape)
+    if len(shape) > 1 and shape[-1] == shape[-2]:
+        values = values + np.eye(shape[-1]) * (shape[-1] + 1)
+    return values
+
+
 BOTH_SIGNS = Scale("of both signs", lambda generator, shape: generator.normal(size=shape), True)
 POSITIVE = Scale("from 0.1 to 1", lambda generator, shape: generator.uniform(0.1, 1, shape), True)
 LARGE = Scale("from 10 to 1e5", lambda generator, shape: 10 ** generator.uniform(1, 5, shape))
 SMALL = Scale("near 1e-4", lambda generator, shape: 1e-4 * generator.normal(size=shape))
+DEFINITE = Scale("with dominant diagonals", _definite, True)
 #: What a model that checks the range of its inputs may want.
 PHYSICAL = Scale("near 300", _around(300), True), Scale("near 1e5", _around(1e5), True)
 
@@ -68,6 +77,8 @@ class Trials:
         has_checks = bool(self._program.checks)
         for is_guarded in (True, False) if has_checks else (True,):
             scales = [BOTH_SIGNS, POSITIVE]
+            if self._program.graph.has("factor"):
+                scales.insert(1, DEFINITE)
             if has_checks and is_guarded:
                 scales += [*PHYSICAL, SMALL]
             for recipe in self._recipes(samples):

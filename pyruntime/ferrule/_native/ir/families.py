@@ -7,6 +7,7 @@ from ferrule._native.ir.definitions import (  # noqa: F401
     forests,
     groups,
     leaves,
+    matrices,
     moves,
     products,
     ranks,
@@ -36,3 +37,5 @@ PRODUCTS = _names("product")
 INDEXED = _names("indexed")
 #: They hold a computation of their own, and `part` takes each of their results.
 COMPOUNDS = _names("compound")
+#: They work on whole matrices in the last two axes.
+MATRICES = _names("matrix")

@@ -70,9 +70,10 @@ class Graph:
             self.count += 1
         return self._nodes[key]
 
-    def has(self, op: str) -> bool:
+    def has(self, op: str, **attributes: Any) -> bool:
         """Whether such a node has been made, whatever needs it."""
-        return any(node.op == op for node in self._nodes.values())
+        made = (node for node in self._nodes.values() if node.op == op)
+        return any(all(node[name] == each for name, each in attributes.items()) for node in made)
 
     # ---- Leaves ----
 

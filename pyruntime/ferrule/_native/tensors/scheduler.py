@@ -11,7 +11,7 @@ from ferrule._native.ir.functions import identity_of
 from ferrule._native.ir.rewrite import split_inputs
 from ferrule._native.ir.sides import sides_of
 from ferrule._native.ir.sizes import Size, product
-from ferrule._native.tensors import attention, exchanges, indexing, products, running
+from ferrule._native.tensors import attention, exchanges, indexing, matrices, products, running
 from ferrule._native.tensors.fusion import Values, view_of_constant
 from ferrule._native.tensors.placement import Placement, part_views, stored_dtype
 from ferrule._native.tensors.steps import Step, Steps
@@ -151,6 +151,14 @@ class Scheduler:
             return indexing.emit_sort(steps, node, values.view(node.inputs[0]), self._users[node])
         elif op == "forest":
             return indexing.emit_forest(steps, node, list(map(values.view, node.inputs)))
+        elif op == "factor":
+            found = matrices.emit_factors(steps, node, values.view(node.inputs[0]), self._nodes)
+            values.views.update(found)
+            self._done.update(found)
+        elif op == "solve":
+            return matrices.emit_solve(steps, node, list(map(values.view, node.inputs)))
+        elif op == "pseudo_inverse":
+            return values.view(node.inputs[0])
         elif op == "exchange":
             return exchanges.emit_exchange(steps, node, values.view(node.inputs[0]))
         elif op == "scan":

@@ -44,7 +44,9 @@ from ferrule._torch.trees import tree_flatten, tree_unflatten
 from ferrule._values.arrays import dtype_name
 from ferrule._values.slots import from_slot
 
-_KNOWN_OUTPUTS = ("USER_OUTPUT", "USER_INPUT_MUTATION", "BUFFER_MUTATION", "PARAMETER_MUTATION")
+_MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION")
+#: A token only keeps in their order the operators that have effects, such as checks.
+_KNOWN_OUTPUTS = ("USER_OUTPUT", "USER_INPUT_MUTATION", *_MUTATIONS, "TOKEN")
 
 
 class ExportSource(TorchSource):
@@ -65,8 +67,6 @@ class ExportSource(TorchSource):
         self.keys = list(keys or [node.name for node in given])
         #: What the program says of each of its caller's arguments.
         self._declared = {key: node.meta.get("val") for key, node in zip(self.keys, given)}
-        #: For each placeholder, the name of its weight, or None for an argument.
-        self._names = [None if spec.kind.name == "USER_INPUT" else spec.target for spec in specs]
 
     def name_inputs(self, keys: Sequence[str | None]) -> list[str]:
         return list(self.keys) if len(keys) == len(self.keys) == 1 else super().name_inputs(keys)
@@ -88,13 +88,17 @@ class ExportSource(TorchSource):
 
     def _placeholders(self, arguments: Sequence[Any], weight: Callable[[str], Any]) -> list[Any]:
         given = iter(arguments)
-        return [next(given) if name is None else weight(name) for name in self._names]
+        others = {"USER_INPUT": lambda: next(given), "TOKEN": lambda: torch.empty(0)}
+        return [
+            others[spec.kind.name]() if spec.kind.name in others else weight(spec.target)
+            for spec in self._program.graph_signature.input_specs
+        ]
 
     def _returned(self, outputs: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
         """What the caller gets, and the new values of buffers."""
         pairs = list(zip(self._outputs, outputs))
         returned = [value for spec, value in pairs if spec.kind.name == "USER_OUTPUT"]
-        changed = {spec.target: x for spec, x in pairs if not spec.kind.name.startswith("USER")}
+        changed = {spec.target: x for spec, x in pairs if spec.kind.name in _MUTATIONS}
         return tree_unflatten(returned, self._program.call_spec.out_spec), changed
 
     def walk(self, walk: Walk, attributes: Attributes) -> tuple[Any, Callable[[], Program]]:
@@ -230,6 +234,8 @@ def _call(walk: Walk, target: Any, positional: Sequence[Any], named: Mapping[str
             walk.is_grad_enabled = before
     if name == "wrap_with_autocast":
         return _in_autocast(walk, *positional)
+    if name == "with_effects":
+        return positional[0], _call(walk, positional[1], positional[2:], named)
     if name == "cond":
         return _choose(walk, *positional)
     if name in ("while_loop", "scan"):

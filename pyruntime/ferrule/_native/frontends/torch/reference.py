@@ -5,19 +5,20 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
-from typing import Any, ContextManager, Iterator, Mapping, Sequence
+from typing import Any, Callable, Collection, ContextManager, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 
-from ferrule._native.builders import eigen, integers
+from ferrule._native.builders import integers
 from ferrule._native.builders.halves import HALVES
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.source import Refusal, Trial
 from ferrule._native.frontends.torch import constants, containers, rules
 from ferrule._native.ir import Graph, Node, Program, Size
+from ferrule._native.ir.definitions import factors
 from ferrule._torch import randomness
-from ferrule._torch.operators import DispatchMode, schema_of
+from ferrule._torch.operators import DispatchMode, runs_subgraphs, schema_of
 from ferrule._torch.widening import call_widened
 
 
@@ -63,19 +64,63 @@ class _Noise(Graph):
         return args[0].copy_(result) if schema.is_mutable else result
 
 
-def _with_our_signs(eigh: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Either sign of an eigenvector is right, so the rest of the model must get the plan's."""
-    values, vectors = eigh(*args, **kwargs)
-    if vectors.numel() and not vectors.is_complex():
-        along = torch.from_numpy(eigen.bearing(vectors.shape[-1])) @ vectors.double()
-        vectors = torch.where(along[..., None, :] < 0, -vectors, vectors)
-    return values, vectors
+def _signs_of(columns: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(factors.signs_of(columns.detach().numpy()))
+
+
+def _oriented_eigh(values: torch.Tensor, vectors: torch.Tensor, *given: Any, **named: Any) -> Any:
+    return values, vectors * _signs_of(vectors) if vectors.numel() else vectors
+
+
+def _oriented_svd(
+    left: torch.Tensor, values: torch.Tensor, rows: torch.Tensor, *given: Any, **named: Any
+) -> Any:
+    """A pair goes by its shorter vector, and the complement by itself."""
+    if not left.numel() or not rows.numel():
+        return left, values, rows
+    right, count = rows.mT, values.shape[-1]
+    shared = _signs_of((right if left.shape[-2] >= right.shape[-2] else left)[..., :count])
+    left, right = (x * torch.cat([shared, _signs_of(x[..., count:])], -1) for x in (left, right))
+    return left, values, right.mT
+
+
+def _continued_cholesky(
+    factor: torch.Tensor, info: torch.Tensor, x: torch.Tensor, upper: bool = False, **named: Any
+) -> Any:
+    ours = torch.from_numpy(factors.cholesky((x.mT if upper else x).detach().numpy()))
+    return torch.where(info[..., None, None] > 0, ours.mT if upper else ours, factor), info
+
+
+#: What torch leaves open: the signs of vectors, and the factor of a matrix that has none. Each of
+#: these takes an operator's results and arguments, and settles that as the graph does.
+_SETTLING: dict[str, Callable[..., Any]] = {
+    "aten::_linalg_eigh": _oriented_eigh,
+    "aten::_linalg_svd": _oriented_svd,
+    "aten::linalg_cholesky_ex": _continued_cholesky,
+}
+#: The operator for each of these methods of `factor`.
+_OPEN = {
+    "eigen": "aten::_linalg_eigh",
+    "upper_eigen": "aten::_linalg_eigh",
+    "svd": "aten::_linalg_svd",
+    "cholesky": "aten::linalg_cholesky_ex",
+}
+
+
+def _settled(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    results = operator(*args, **kwargs)
+    if args[0].is_complex():
+        return results
+    with np.errstate(all="ignore"):
+        return _SETTLING[schema_of(operator).name](*results, *args, **kwargs)
 
 
 class _Mode(DispatchMode):
-    def __init__(self, trial: Trial, is_wide: bool, orients: bool = False) -> None:
+    supports_higher_order_operators = True
+
+    def __init__(self, trial: Trial, is_wide: bool, settled: Collection[str] = ()) -> None:
         super().__init__()
-        self._orients = orients
+        self._settled = settled
         self._noise, self._is_guarded, self._is_wide = (
             _Noise(trial.noise),
             trial.is_guarded,
@@ -86,16 +131,31 @@ class _Mode(DispatchMode):
         self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if not self._is_guarded and "::_assert" in schema_of(operator).name:
+        if runs_subgraphs(operator) and operator.name() == "with_effects":
+            token, inner, *rest = args
+            return token, self.__torch_dispatch__(inner, types, rest, kwargs)
+        if runs_subgraphs(operator):
+            return operator(*map(self._within, args), **kwargs)
+        name = schema_of(operator).name
+        if not self._is_guarded and ("::_assert" in name or name == "aten::_linalg_check_errors"):
             return None
         call = operator
         if randomness.call_draws(operator, args, kwargs):
             call = functools.partial(self._noise.draw, operator)
-        if self._orients and schema_of(operator).name == "aten::_linalg_eigh":
-            call = functools.partial(_with_our_signs, operator)
+        if name in self._settled:
+            call = functools.partial(_settled, operator)
         if self._is_wide:
             return call_widened(operator, args, kwargs, call)
         return call(*args, **kwargs)
+
+    def _within(self, argument: Any) -> Any:
+        """A branch or a body, for which torch has left the mode, enters it again."""
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return argument(*args, **kwargs)
+
+        return run if callable(argument) else argument
 
 
 def drawing(noise: Mapping[int, np.ndarray]) -> ContextManager[Any]:
@@ -121,9 +181,9 @@ def tensor_of(value: Any, dtype: str | None = None) -> torch.Tensor:
 @contextlib.contextmanager
 def running(program: Program, trial: Trial, is_wide: bool) -> Iterator[None]:
     """Raises `Refusal` for whatever goes wrong inside. torch's generator is never drawn from."""
-    orients = any(check.message == eigen.UNSETTLED for check in program.checks)
-    needs_mode = is_wide or orients or not trial.is_guarded or program.graph.has("random")
-    mode = _Mode(trial, is_wide, orients) if needs_mode else contextlib.nullcontext()
+    settled = {name for key, name in _OPEN.items() if program.graph.has("factor", method=key)}
+    needs_mode = is_wide or settled or not trial.is_guarded or program.graph.has("random")
+    mode = _Mode(trial, is_wide, settled) if needs_mode else contextlib.nullcontext()
     try:
         with torch.enable_grad(), warnings.catch_warnings(), mode:
             warnings.simplefilter("ignore")

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from weakref import WeakSet
+from typing import Any
 
 from ferrule._native.builders import eigen, matrices, products, shapes
-from ferrule._native.builders.elementwise import equal
 from ferrule._native.errors import NotLowerable
+from ferrule._native.frontends.torch.rules.promotion import as_node
 from ferrule._native.frontends.torch.rules.table import Context, Narrow, rule
 from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
 
 _SINGULAR = "the model solves with a singular matrix"
 _INDEFINITE = "the model takes the Cholesky factor of a matrix that is not positive definite"
-#: The results of `cholesky`, whose other triangle is zero whatever the inputs are.
-_factors: WeakSet[Node] = WeakSet()
 
 
 def _with_info(
     found: tuple[Node, Node], context: Context, check_errors: bool, message: str
 ) -> tuple[Node, Narrow]:
+    """From a result, and whether each of its steps has succeeded."""
     if check_errors:
-        context.check(equal(found[1], 0), message)
-    return found[0], Narrow(found[1], "int32")
+        context.check(found[1], message)
+    return found[0], Narrow(matrices.first_failure(found[1]), "int32")
 
 
 def _leave_constants_to_torch(*operands: Node) -> None:
-    """Its LAPACK takes any order, and keeps the signs that the model was made with."""
+    """Its LAPACK keeps the bits and the signs that the model was made with."""
     if all(x.is_constant for x in operands):
         raise NotLowerable("it factors a constant matrix")
 
@@ -55,14 +54,21 @@ def _solve_with_info(
     _leave_constants_to_torch(A, B)
     decide = A.graph.conditions.decide_equal
     if not left:
-        x, info = matrices.solve(shapes.transpose(A), shapes.transpose(B))
+        x, holds = matrices.solve(shapes.transpose(A), shapes.transpose(B))
         x = shapes.transpose(x)
     elif B.rank == 1 or (B.rank == A.rank - 1 and all(map(decide, B.shape, A.shape))):
-        x, info = matrices.solve(A, shapes.unsqueeze(B, -1))
+        x, holds = matrices.solve(A, shapes.unsqueeze(B, -1))
         x = shapes.squeeze(x, -1)
     else:
-        x, info = matrices.solve(A, B)
-    return _with_info((x, info), context, check_errors, _SINGULAR)
+        x, holds = matrices.solve(A, B)
+    return _with_info((x, holds), context, check_errors, _SINGULAR)
+
+
+def _solve_with_factors(
+    A: Node, B: Node, context: Context, left: bool = True, check_errors: bool = False
+) -> tuple[Node, None, None, Narrow]:
+    x, info = _solve_with_info(A, B, context, left, check_errors)
+    return x, None, None, info
 
 
 @rule("linalg_solve")
@@ -100,8 +106,8 @@ def _cholesky_with_info(
     x: Node, context: Context, upper: bool = False, check_errors: bool = False
 ) -> tuple[Node, Narrow]:
     _leave_constants_to_torch(x)
-    found = matrices.cholesky(x, upper)
-    _factors.add(found[0])
+    lower, holds = matrices.cholesky(shapes.transpose(x) if upper else x)
+    found = shapes.transpose(lower) if upper else lower, holds
     return _with_info(found, context, check_errors, _INDEFINITE)
 
 
@@ -112,11 +118,18 @@ def _cholesky(x: Node, context: Context, upper: bool = False) -> Node:
 
 @rule("cholesky_solve")
 def _cholesky_solve(x: Node, input2: Node, upper: bool = False) -> Node:
-    if not input2.is_constant and input2 not in _factors:
-        # torch's derivative reads and fills the triangle that its result ignores.
-        raise NotLowerable("the factor of its cholesky_solve is no result of cholesky")
-    lower = shapes.transpose(input2) if upper else input2
-    return _solve_triangular(shapes.transpose(lower), _solve_triangular(lower, x, False), True)
+    _leave_constants_to_torch(x, input2)
+    return matrices.solve_by_cholesky(shapes.transpose(input2) if upper else input2, x)
+
+
+@rule("cholesky_inverse")
+def _cholesky_inverse(x: Node, upper: bool = False) -> Node:
+    return _cholesky_solve(matrices.identity_like(x), x, upper)
+
+
+@rule("_linalg_check_errors")
+def _check_info(info: Node, api_name: str, is_matrix: bool, context: Context) -> None:
+    context.check(p.apply("equal", info, 0), _INDEFINITE if "cholesky" in api_name else _SINGULAR)
 
 
 @rule("linalg_eigh", "_linalg_eigh")
@@ -125,10 +138,40 @@ def _eigh(x: Node, context: Context, UPLO: str = "L", compute_v: bool = True) ->
     return eigen.decomposed(x, UPLO.upper() == "U", context.check)
 
 
-@rule("linalg_svdvals")
-def _singular_values(x: Node, context: Context) -> Node:
+@rule("linalg_svd", "_linalg_svd")
+def _svd(
+    x: Node, context: Context, full_matrices: bool = True, compute_uv: bool = True
+) -> tuple[Node, Node, Node]:
     _leave_constants_to_torch(x)
-    return eigen.singular_values(x, context.check)
+    left, values, right = eigen.singular(x, full_matrices, context.check)
+    return left, values, shapes.transpose(right)
+
+
+@rule("svd")
+def _svd_in_columns(
+    x: Node, context: Context, some: bool = True, compute_uv: bool = True
+) -> tuple[Node, Node, Node]:
+    left, values, right = _svd(x, context, not (some and compute_uv))
+    if not compute_uv:
+        left, right = shapes.full_like(left, 0), shapes.full_like(right, 0)
+    return left, values, shapes.transpose(right)
+
+
+@rule("linalg_pinv")
+def _pseudo_inverse(
+    x: Node,
+    context: Context,
+    rcond: Any = None,
+    atol: Any = None,
+    rtol: Any = None,
+    hermitian: bool = False,
+) -> Node:
+    _leave_constants_to_torch(x)
+    absolute, relative = (
+        None if each is None else as_node(x.graph, each, x.dtype)
+        for each in (atol, rtol if rcond is None else rcond)
+    )
+    return eigen.generalised_inverse(x, absolute, relative, hermitian, context.check)
 
 
 @rule("linalg_matrix_exp", "matrix_exp")
@@ -142,11 +185,8 @@ def _matrix_power(x: Node, n: int, context: Context) -> Node:
     if n < 0:
         return _matrix_power(_inverse(x, context), -n, context)
     if n < 2:
-        return (
-            x
-            if n
-            else p.expand(matrices.identity(x.graph, x.shape[-1], x.shape[-1], x.dtype), x.shape)
-        )
+        order = x.shape[-1]
+        return x if n else p.expand(matrices.identity(x.graph, order, order, x.dtype), x.shape)
     half = _matrix_power(x, n // 2, context)
     square = products.matmul(half, half)
     return products.matmul(square, x) if n % 2 else square
@@ -154,7 +194,10 @@ def _matrix_power(x: Node, n: int, context: Context) -> Node:
 
 rule.update(
     linalg_eigvalsh=lambda x, context, UPLO="L": _eigh(x, context, UPLO)[0],
+    linalg_svdvals=lambda x, context: _svd(x, context, False)[1],
+    pinverse=lambda x, context, rcond=1e-15: _pseudo_inverse(x, context, rcond),
     # What a decomposition makes. The factors that they also give serve only torch's derivatives.
     _linalg_det=lambda x: (_determinant(x), None, None),
     _linalg_slogdet=lambda x: (*_sign_and_logarithm(x), None, None),
+    _linalg_solve_ex=_solve_with_factors,
 )

@@ -9,7 +9,7 @@ enum {
   LEAST_TILE_BYTES = 2 << 10,
   PATCH_BYTES = 128 << 10, /* these two together stay well within the second cache */
   SUMS_BYTES = 128 << 10,
-  ABREAST_BYTES = 32 << 10,
+  ABREAST_BYTES = 64 << 10, /* of a patch with a group in each lane */
   ENOUGH_TASKS = 16,
   COPY_COST = 8,      /* of an element, in multiply-adds */
   TRANSPOSE_COST = 5, /* of an element, where vectors are full */
@@ -351,9 +351,7 @@ void move_to_patch(const conv_job *job, const patch_box *box, int64_t channels, 
     to.at.offset += side->first * to.strides[own];
     from.strides[own] = side->step;
   }
-  if (is_padded && job->is_abreast) {
-    memset(phase, 0, job->patch_bytes);
-  } else if (is_padded) {
+  if (is_padded && !job->is_abreast) {
     for (int64_t i = 0; i < channels; i++) memset(phase + i * to.strides[1], 0, job->phase_bytes);
   }
   copy_view(job, &to, &from);

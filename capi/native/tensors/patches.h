@@ -47,7 +47,7 @@ uintptr_t newest_input(const conv_job *job, int64_t task);
 void find_box(const conv_job *job, const conv_tile *tile, int64_t channel, int64_t phase,
               patch_box *box);
 
-/* Copies them whatever the strides of x and of the patch are. */
+/* Copies them whatever the strides of x are. Groups abreast clear their padding themselves. */
 void move_to_patch(const conv_job *job, const patch_box *box, int64_t channels, char *phase);
 
 /* Writes a tile of so many groups to `y`, from a vector for each cell. */

@@ -133,11 +133,13 @@ INLINE void convolve_cells(const conv_axis *row, const conv_line *line, const ch
   EACH_SUM(store(target + r * VECTOR_BYTES, sums[r][v]))
 }
 
-/* Fetches a row of each group into the second cache. */
-INLINE void fetch_rows(uintptr_t start, const view *of, ptrdiff_t cells) {
-  for (int group = 0; group < LANES; group++, start += of->strides[1]) {
-    for (ptrdiff_t at = 0; at < cells * SIZE; at += 64) {
-      __builtin_prefetch((const char *)(start + at), 0, 2);
+/* Fetches what one row of cells adds to the input of each group, into the second cache. */
+INLINE void fetch_inputs(const conv_job *job, uintptr_t start, ptrdiff_t cells) {
+  const int64_t *strides = job->x->strides, bytes = cells * job->axes[3].stride * SIZE;
+  for (int64_t row = 0; row < least_of(job->axes[2].stride, job->axes[2].taps); row++) {
+    for (int group = 0; group < LANES; group++) {
+      const uintptr_t line = start + group * strides[1] + row * strides[3];
+      for (ptrdiff_t at = 0; at < bytes; at += 64) __builtin_prefetch((char *)(line + at), 0, 2);
     }
   }
 }
@@ -155,7 +157,7 @@ INLINE char *convolve_abreast(const conv_job *job, const conv_tile *tile, const 
     for (int64_t k = 0; k < tile->extents[1]; k++) {
       for (int64_t j = 0; j < tile->extents[2]; j++, sums += length * VECTOR_BYTES) {
         if (line->ahead)
-          fetch_rows(line->ahead + b * in_x[0] + k * in_x[1] + j * in_x[2], job->x, length);
+          fetch_inputs(job, line->ahead + b * in_x[0] + k * in_x[1] + j * in_x[2], length);
         const char *row = line->patch + b * steps[0] + k * steps[1] + j * steps[2];
         for (int64_t i = 0; i < length; i += most) {
           WITH_CONSTANT(least_of(length - i, most), 8, convolve_cells, &job->axes[3], line,
@@ -189,6 +191,8 @@ static bool abreast_run(const void *untyped, int64_t first, int64_t end, char *s
     const int64_t group = tile.group * LANES, groups = least_of(job->x->shape[1] - group, LANES);
     gather_lanes(job, weights, job->weights, group, groups);
     gather_lanes(job, finish, job->finish, group, groups);
+    /* The groups of one tile follow each other, and have the same padding. */
+    if (task == first || tile.group == 0) memset(scratch, 0, job->patch_bytes);
     move_to_patch(job, &box, groups, scratch);
     line.ahead = task + 1 < end ? newest_input(job, task + 1) : 0;
     activate_lines(job, sums, 0, 1, (convolve_abreast(job, &tile, &line, sums) - sums) / SIZE,

@@ -188,7 +188,8 @@ static bool abreast_run(const void *untyped, int64_t first, int64_t end, char *s
     patch_box box;
     find_tile(job, task, &tile);
     find_box(job, &tile, 0, 0, &box);
-    const int64_t group = tile.group * LANES, groups = least_of(job->x->shape[1] - group, LANES);
+    const int64_t group = tile.group * LANES,
+                  groups = least_of(job->weights->shape[0] - group, LANES);
     gather_lanes(job, weights, job->weights, group, groups);
     gather_lanes(job, finish, job->finish, group, groups);
     /* The groups of one tile follow each other, and have the same padding. */

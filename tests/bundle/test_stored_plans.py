@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import ferrule
+from ferrule import _formats
 from ferrule._base.source import Source
 from ferrule._cli import main
 from ferrule._formats import bundle
@@ -163,6 +164,12 @@ def test_an_upgrade_keeps_the_hash_the_metadata_and_the_derivatives(path, tmp_pa
         assert main(["inspect", "--json", str(file)]) == 0
         return json.loads(capsys.readouterr().out)
 
+    # These run in the environments of other Pythons and torches too.
+    origin = _formats.recognise(bundle.original(Source(str(path)))).NAME
+    if origin == "onnx":
+        pytest.importorskip("onnxruntime")
+    elif origin != "torchscript":
+        pytest.importorskip("torch", minversion="2.8")
     examples = {"plan2_mesh": mesh_inputs(7), "masking": models.X}.get(path.stem)
     ferrule.compile(path, examples, first := tmp_path / "first.fpef")
     ferrule.compile(first, None, second := tmp_path / "second.fpef")  # It has recorded its call.

@@ -97,6 +97,7 @@ def test_a_primitive_lacks_only_the_rules_that_no_pass_can_ask_for():
         "scan": {"touched"},
         "part": {"adjoint", "stacked", "touched"},
         "rows": {"meaning", "touched", *for_changes},
+        "tabulated": {"meaning", *for_changes},
         "exchange": {"meaning", "touched", *for_changes},
     }
     for name, row in PRIMITIVES.items():

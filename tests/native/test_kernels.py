@@ -21,6 +21,7 @@ from native.calls import SPECIAL, assert_close, assert_same_bits, dense, formula
 from native.plans import lower_torchscript
 from native.random_graphs import RandomGraph, tensor_plan
 from native.random_networks import RandomNetwork, plan_with_regions
+from native.test_channels import messages, radial
 from native.test_wide_networks import by_class, own_matrix
 from support.programs import ROOT, run
 
@@ -220,7 +221,8 @@ def test_corrupt_plans_stay_in_bounds_under_address_sanitizer(cases, tmp_path):
 
     spans, kinds = [], set()
     networks = [RandomNetwork(seed).program for seed in range(1, 12)]
-    for number, network in enumerate([*networks, by_class(own_matrix, "float32")[1]]):
+    wide = by_class(own_matrix, "float32"), messages("float32", 48), radial()
+    for number, network in enumerate([*networks, *(each[1] for each in wide)]):
         path = tmp_path / f"network{number}.plan"
         plan, found = plan_with_regions(network)
         path.write_bytes(plan)

@@ -26,7 +26,7 @@ class Network:
         self.hot = p.cast(one_hot(self.classes, CLASSES), dtype)
 
     def weight(self, *shape, first=0.5):
-        values = random(*shape, dtype=self.dtype) / 4
+        values = random(*shape).astype(self.dtype) / 4
         values.flat[0] = first
         return self.graph.weight(str(shape), lambda: values)
 

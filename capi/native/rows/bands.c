@@ -12,7 +12,7 @@
 #include "pool.h"
 #include "workspace.h"
 
-enum { THREAD_COST = 1 << 20, RING_PER_THREAD = 3, MAX_RING = 256 };
+enum { THREAD_COST = 1 << 20, RING_PER_THREAD = 3, MAX_RING = 256, KEPT_INDICES = 8 };
 
 typedef struct {
   const region_call *call;
@@ -53,56 +53,79 @@ static moved_rows rows_of(const region_call *call, const sweep_step *step) {
                       NULL};
 }
 
+/* The bytes of a row that a step moves, in all of its tiles. */
+static ptrdiff_t moved_bytes(const region_call *call, const sweep_step *step) {
+  return ((ptrdiff_t)step->count + step->depth) * call->size;
+}
+
 static void clear(const region_call *call, const sweep_step *step, int32_t first, int32_t end) {
   moved_rows table = rows_of(call, step);
   for (int32_t row = first; row < end; row++) {
-    memset(table.start + row * table.stride, 0, step->count * call->size);
+    memset(table.start + row * table.stride, 0, moved_bytes(call, step));
   }
 }
 
-/* One block of a chunk, with the rows that its last step moved. */
+/* One block of a chunk. */
 typedef struct {
   block block;
   const chunk *chunk;
   int32_t number; /* within the chunk */
   char *held, *waiting;
-  int32_t own[MAX_BLOCK_ROWS], named[MAX_BLOCK_ROWS];
-  uint32_t index; /* that gave `named` */
+  /* Its rows' numbers in their domain, and in the chunk. */
+  int32_t own[MAX_BLOCK_ROWS], places[MAX_BLOCK_ROWS];
+  /* The rows that the latest indices name. Any step finds room for its own. */
+  uint32_t index_count, indices[KEPT_INDICES + MAX_TILE_MOVES];
+  int32_t named[KEPT_INDICES + MAX_TILE_MOVES][MAX_BLOCK_ROWS];
 } block_run;
 
 static const int32_t *row_numbers(const region_call *call, const sweep_step *step, block_run *at) {
   static const int32_t zeros[MAX_BLOCK_ROWS];
   if (step->index == OWN_ROWS) return at->own;
   if (step->index == FIRST_ROW) return zeros;
-  if (step->index != at->index) {
-    const int64_t *index = index_of(call, step);
-    for (int32_t r = 0; r < call->block_rows; r++) at->named[r] = (int32_t)index[at->own[r]];
-    at->index = step->index;
+  for (uint32_t i = 0; i < at->index_count; i++) {
+    if (at->indices[i] == step->index) return at->named[i];
   }
-  return at->named;
+  const int64_t *index = index_of(call, step);
+  int32_t *named = at->named[at->index_count];
+  at->indices[at->index_count++] = step->index;
+  for (int32_t r = 0; r < call->block_rows; r++) named[r] = (int32_t)index[at->own[r]];
+  return named;
 }
 
 static size_t waiting_bytes(const band_run *run, const sweep_step *step) {
-  return (size_t)step->count * LINE_BYTES * run->domain->order.most_blocks;
+  return ((size_t)step->count + step->depth) * LINE_BYTES * run->domain->order.most_blocks;
+}
+
+/* A scatter whose rows have to wait becomes a store. */
+static bound_move bind_move(const band_run *run, const sweep_step *step, block_run *at) {
+  if (at->waiting && is_scatter(run, step, false)) {
+    const moved_rows rows = {at->waiting, moved_bytes(run->call, step), at->places};
+    at->waiting += waiting_bytes(run, step);
+    return (bound_move){SWEEP_STORE, rows};
+  }
+  bound_move bound = {step->kind, rows_of(run->call, step)};
+  bound.rows.numbers = row_numbers(run->call, step, at);
+  return bound;
 }
 
 static void move(const band_run *run, const sweep_step *step, block_run *at) {
-  const region_call *call = run->call;
-  if (at->waiting && is_scatter(run, step, false)) {
-    int32_t places[MAX_BLOCK_ROWS];
-    for (int32_t r = 0; r < call->block_rows; r++) places[r] = at->number * call->block_rows + r;
-    call->kernels->store(step, &at->block,
-                         &(moved_rows){at->waiting, step->count * call->size, places});
-    at->waiting += waiting_bytes(run, step);
-    return;
+  const sweep_kernels *kernels = run->call->kernels;
+  const bound_move bound = bind_move(run, step, at);
+  if (!bound.rows.start) return;
+  if (bound.kind == SWEEP_GATHER) kernels->gather(step, &at->block, &bound.rows);
+  if (bound.kind == SWEEP_STORE) kernels->store(step, &at->block, &bound.rows);
+  if (bound.kind == SWEEP_SCATTER) kernels->scatter(step, &at->block, &bound.rows);
+  if (bound.kind == SWEEP_CHOSEN) kernels->chosen(step, &at->block, &bound.rows);
+}
+
+static void run_tiles(const band_run *run, const sweep_step *tiles, block_run *at) {
+  bound_move moves[MAX_TILE_MOVES], *next = moves;
+  for (const sweep_step *step = tiles + 1; step <= tiles + tiles->count; step++) {
+    if (step->kind == SWEEP_ITEMS) continue;
+    *next = bind_move(run, step, at);
+    if (!next++->rows.start) return;
   }
-  moved_rows rows = rows_of(call, step);
-  if (!rows.start) return;
-  rows.numbers = row_numbers(call, step, at);
-  if (step->kind == SWEEP_GATHER) call->kernels->gather(step, &at->block, &rows);
-  if (step->kind == SWEEP_STORE) call->kernels->store(step, &at->block, &rows);
-  if (step->kind == SWEEP_SCATTER) call->kernels->scatter(step, &at->block, &rows);
-  if (step->kind == SWEEP_CHOSEN) call->kernels->chosen(step, &at->block, &rows);
+  run->call->kernels->tiles(tiles, &at->block, moves);
 }
 
 /* Each group of lines that is put aside lies block after block. */
@@ -119,6 +142,7 @@ static const sweep_step *run_phase(const band_run *run, const sweep_step *step, 
   const sweep_kernels *kernels = run->call->kernels;
   for (; step < run->end && step->kind != SWEEP_BARRIER; step++) {
     if (!is_wanted(run->call, step)) continue;
+    if (at->index_count > KEPT_INDICES) at->index_count = 0;
     switch (step->kind) {
       case SWEEP_DENSE:
         kernels->dense(step, &at->block);
@@ -134,6 +158,13 @@ static const sweep_step *run_phase(const band_run *run, const sweep_step *step, 
         break;
       case SWEEP_RESTORE:
         kernels->restore(step, &at->block, aside(run, step, at));
+        break;
+      case SWEEP_PIECES:
+        if (kernels->pieces(step, &at->block)) step += step->repeats;
+        break;
+      case SWEEP_TILES:
+        run_tiles(run, step, at);
+        step += step->count;
         break;
       default:
         move(run, step, at);
@@ -154,9 +185,10 @@ static void run_chunk(const band_run *run, int32_t number, char *lines) {
     if (is_scatter(run, step, true)) clear(call, step, own->first_target, next->first_target);
   }
   if (own->first_row == next->first_row) return;
-  block_run at = {.block = {(const char *)call->forms->data, call->forms, lines, 0},
-                  .chunk = own,
-                  .held = lines + run->line_bytes};
+  block_run at;
+  at.block = (block){(const char *)call->forms->data, call->forms, lines, 0};
+  at.chunk = own;
+  at.held = lines + run->line_bytes;
   char *waiting = waiting_rows(run, number);
   for (const sweep_step *step = run->steps, *barrier = step; step < run->end; step = barrier + 1) {
     for (at.number = 0; at.number < next->first_block - own->first_block; at.number++) {
@@ -165,8 +197,9 @@ static void run_chunk(const band_run *run, int32_t number, char *lines) {
       for (int32_t r = 0; r < call->block_rows; r++) {
         int32_t row = first + (r < left ? r : left - 1);
         at.own[r] = numbers ? numbers[row] : row;
+        at.places[r] = at.number * call->block_rows + r;
       }
-      at.index = OWN_ROWS;
+      at.index_count = 0;
       at.waiting = waiting;
       barrier = run_phase(run, step, &at);
     }
@@ -183,7 +216,7 @@ static void add_waiting_rows(const band_run *run, int32_t number) {
     if (!is_scatter(run, step, false)) continue;
     const moved_rows table = rows_of(call, step);
     const int64_t *index = index_of(call, step);
-    const ptrdiff_t bytes = step->count * call->size;
+    const ptrdiff_t bytes = moved_bytes(call, step);
     for (int32_t row = first; row < end; row++) {
       int64_t target = index[order->numbers ? order->numbers[row] : row];
       call->kernels->add_row(table.start + target * table.stride, waiting + (row - first) * bytes,

@@ -1,4 +1,6 @@
 /* Validates a region's record. Whatever passes runs without leaving its own memory. */
+#include <string.h>
+
 #include "region.h"
 #include "steps.h"
 #include "sweeps.h"
@@ -11,21 +13,30 @@ typedef struct {
   const char *data;
   const bytes *forms;
   uint64_t form_count, size;
+  const sweep_step *tiles; /* that the step belongs to, or NULL */
 } checker;
 
 static bool has_words(const checker *check, uint64_t offset, uint64_t count) {
   return fits(offset, count, sizeof(uint32_t), check->forms->size);
 }
 
-static bool are_lines(const checker *check, uint64_t offset, uint64_t count) {
+/* Whether an offset is that of one of `count` units. */
+static bool is_unit(uint32_t offset, uint32_t unit, uint64_t count) {
+  return offset % unit == 0 && offset / unit < count;
+}
+
+static bool are_units(const checker *check, uint64_t offset, uint64_t count, uint32_t unit,
+                      uint64_t unit_count) {
   if (!has_words(check, offset, count)) return false;
-  const uint32_t *lines = (const uint32_t *)(check->data + offset);
+  const uint32_t *words = (const uint32_t *)(check->data + offset);
   for (uint64_t i = 0; i < count; i++) {
-    if (lines[i] % LINE_BYTES || lines[i] / LINE_BYTES >= check->parts.header->line_count) {
-      return false;
-    }
+    if (!is_unit(words[i], unit, unit_count)) return false;
   }
   return true;
+}
+
+static bool are_lines(const checker *check, uint64_t offset, uint64_t count) {
+  return are_units(check, offset, count, LINE_BYTES, check->parts.header->line_count);
 }
 
 static bool has_values(const checker *check, plan_constant values, uint64_t count) {
@@ -52,6 +63,48 @@ static bool valid_sums(const checker *check, const sweep_step *step) {
   return has_values(check, step->values, terms);
 }
 
+static bool is_slot_or_line(const checker *check, uint32_t offset, bool is_slot) {
+  return is_slot ? is_unit(offset, SLOT_BYTES, check->tiles->depth)
+                 : is_unit(offset, LINE_BYTES, check->parts.header->line_count);
+}
+
+static bool valid_items(const checker *check, const sweep_step *step) {
+  enum { WORDS = sizeof(tile_item) / sizeof(uint32_t) };
+  _Static_assert(sizeof(tile_item) == sizeof(tile_term), "both have WORDS words");
+  const uint64_t channels = (uint64_t)check->tiles->repeats * TILE_CHANNELS;
+  uint64_t at = step->table, terms = 0;
+  for (uint32_t i = 0; i < step->count; i++) {
+    if (!has_words(check, at, WORDS)) return false;
+    const tile_item *item = (const tile_item *)(check->data + at);
+    const bool has_lines = item->kind == TILE_GIVE || item->kind == TILE_TAKE;
+    if (item->kind > TILE_TAKE || (item->kind == TILE_TAKE) != !item->term_count ||
+        !are_lines(check, item->lines, has_lines * channels) ||
+        !is_slot_or_line(check, item->place, item->kind == TILE_SUM || item->kind == TILE_TAKE) ||
+        !has_words(check, at, WORDS * (1 + (uint64_t)item->term_count))) {
+      return false;
+    }
+    const tile_term *term = (const tile_term *)(item + 1);
+    for (const tile_term *end = term + item->term_count; term < end; term++) {
+      for (uint32_t f = 0; f < 3; f++) {
+        if (term->own > 3 || !is_slot_or_line(check, term->factors[f], f < term->own)) return false;
+      }
+    }
+    terms += item->term_count;
+    at = (const char *)term - check->data;
+  }
+  return has_values(check, step->values, terms);
+}
+
+static bool valid_moved_lines(const checker *check, const sweep_step *step) {
+  const uint64_t count = step->count;
+  if (!check->tiles) {
+    return !step->depth && are_lines(check, step->table, rounded_up(count, MOVE_GROUP));
+  }
+  return count % MOVE_GROUP == 0 && count + step->depth == count * check->tiles->repeats &&
+         are_units(check, step->table, count, CELL_BYTES,
+                   (uint64_t)check->tiles->depth * TILE_CHANNELS);
+}
+
 static bool names_rows_of(const checker *check, const region_band *band, const sweep_step *step,
                           const region_array *array) {
   if (step->index >= check->parts.header->index_count) return false;
@@ -63,8 +116,8 @@ static bool valid_move(const checker *check, const region_band *band, const swee
   const region_header *header = check->parts.header;
   if (step->array >= header->array_count) return false;
   const region_array *array = &check->parts.arrays[step->array];
-  if (!fits(step->column, step->count, 1, array->width) ||
-      !are_lines(check, step->table, rounded_up(step->count, MOVE_GROUP))) {
+  if (!fits(step->column, (uint64_t)step->count + step->depth, 1, array->width) ||
+      !valid_moved_lines(check, step)) {
     return false;
   }
   if (step->kind != SWEEP_GATHER && !array->is_table && array->place < header->input_count) {
@@ -90,6 +143,23 @@ static bool valid_chosen(const checker *check, const region_band *band, const sw
          are_lines(check, step->table, step->repeats * (depth + count));
 }
 
+/* What it skips only computes. */
+static bool valid_pieces(const checker *check, const region_band *band, const sweep_step *step) {
+  const uint64_t count = step->count, pieces = step->depth;
+  const sweep_step *end = check->parts.steps + band->first_step + band->step_count;
+  if (!pieces || pieces > MAX_PIECES || count % PIECE_PANEL || step->repeats >= end - step) {
+    return false;
+  }
+  for (const sweep_step *next = step + 1; next <= step + step->repeats; next++) {
+    if (next->kind != SWEEP_DENSE && next->kind != SWEEP_SUMS && next->kind != SWEEP_MAP) {
+      return false;
+    }
+  }
+  return are_lines(check, step->table, 2 + count) &&
+         has_values(check, step->values, pieces * count * PIECE_TERMS) &&
+         has_values(check, step->biases, 4 * pieces);
+}
+
 static bool valid_step(const checker *check, const region_band *band, const sweep_step *step) {
   const uint64_t count = step->count, depth = step->depth;
   if (count > MAX_LINES || depth > MAX_LINES) return false;
@@ -109,6 +179,8 @@ static bool valid_step(const checker *check, const region_band *band, const swee
       return valid_move(check, band, step);
     case SWEEP_CHOSEN:
       return valid_chosen(check, band, step);
+    case SWEEP_PIECES:
+      return valid_pieces(check, band, step);
     case SWEEP_SAVE:
     case SWEEP_RESTORE:
       return are_lines(check, step->table, count) &&
@@ -119,6 +191,28 @@ static bool valid_step(const checker *check, const region_band *band, const swee
   }
 }
 
+/* The steps that it holds are there. They run just when it does. */
+static bool valid_tiles(const checker *outer, const region_band *band, const sweep_step *tiles) {
+  checker check = *outer;
+  check.tiles = tiles;
+  const uint64_t lines = rounded_up((uint64_t)tiles->depth * SLOT_BYTES, LINE_BYTES) / LINE_BYTES;
+  if (!tiles->repeats || tiles->repeats > MAX_LINES ||
+      !fits(tiles->column, lines, 1, check.parts.header->line_count)) {
+    return false;
+  }
+  uint32_t moves = 0;
+  for (const sweep_step *step = tiles + 1; step <= tiles + tiles->count; step++) {
+    const bool is_move = step->kind == SWEEP_GATHER || step->kind == SWEEP_SCATTER;
+    if (memcmp(step->needs, tiles->needs, sizeof step->needs) ||
+        !(is_move ? valid_move(&check, band, step)
+                  : step->kind == SWEEP_ITEMS && valid_items(&check, step))) {
+      return false;
+    }
+    moves += is_move;
+  }
+  return moves <= MAX_TILE_MOVES;
+}
+
 static bool valid_band(const checker *check, const region_band *band) {
   const region_header *header = check->parts.header;
   if (band->domain >= header->domain_count || band->held_lines > MAX_LINES ||
@@ -126,7 +220,13 @@ static bool valid_band(const checker *check, const region_band *band) {
     return false;
   }
   for (uint32_t i = 0; i < band->step_count; i++) {
-    if (!valid_step(check, band, &check->parts.steps[band->first_step + i])) return false;
+    const sweep_step *step = &check->parts.steps[band->first_step + i];
+    if (step->kind == SWEEP_TILES) {
+      if (step->count >= band->step_count - i || !valid_tiles(check, band, step)) return false;
+      i += step->count;
+    } else if (!valid_step(check, band, step)) {
+      return false;
+    }
   }
   return true;
 }
@@ -172,8 +272,8 @@ bool region_is_valid(const char *record, size_t size, const bytes *forms, size_t
                  (uint64_t)header->step_count * sizeof(sweep_step)) {
     return false;
   }
-  const checker check = {parts_of(record), (const char *)forms->data, forms, form_count,
-                         real_size(header->dtype)};
+  const checker check = {parts_of(record), (const char *)forms->data, forms,
+                         form_count,       real_size(header->dtype),  NULL};
   if (!valid_storage(&check.parts)) return false;
   for (uint32_t i = 0; i < header->band_count; i++) {
     if (!valid_band(&check, &check.parts.bands[i])) return false;

@@ -1,6 +1,8 @@
 /* The kernels for the steps of a region, on one block of rows. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "kernels.h"
 #include "sweeps.h"
 
@@ -25,10 +27,19 @@ typedef struct {
 
 typedef void move_kernel(const sweep_step *step, const block *block, const moved_rows *rows);
 
+/* What a step that moves rows does in this block. */
+typedef struct {
+  uint32_t kind;
+  moved_rows rows;
+} bound_move;
+
 /* For one instruction set and one real kind. */
 struct sweep_kernels {
   compute_kernel *dense, *sums, *map;
   move_kernel *gather, *store, *scatter, *chosen;
+  void (*tiles)(const sweep_step *step, const block *block, const bound_move *moves);
+  /* Returns whether all rows lie in a piece. */
+  bool (*pieces)(const sweep_step *step, const block *block);
   void (*save)(const sweep_step *step, const block *block, char *aside);
   void (*restore)(const sweep_step *step, const block *block, const char *aside);
   /* Sets the fixed lines. */

@@ -21,7 +21,17 @@ enum {
   CHOSEN_PANEL_BYTES = 256,
   /* A step that moves rows has a table of a multiple of this many lines. */
   MOVE_GROUP = 16,
-  TERM_COUNT_BITS = 10
+  TERM_COUNT_BITS = 10,
+  /* A *tile* is so many channels of one vector of rows. Each of its values has a *slot*, with a
+   * *cell* for each channel. */
+  TILE_CHANNELS = 16,
+  CELL_BYTES = 64,
+  SLOT_BYTES = TILE_CHANNELS * CELL_BYTES,
+  MAX_TILE_MOVES = 128,
+  /* The polynomials of a table have so many terms, and come in panels of so many outputs. */
+  PIECE_TERMS = 12,
+  PIECE_PANEL = 16,
+  MAX_PIECES = 1 << 10
 };
 
 /* In place of the number of an index: each row's own number, or always the first row. */
@@ -74,6 +84,14 @@ typedef struct {
  * restore: the lines that take them back.
  * barrier: all blocks of a chunk pass the earlier steps before any goes on.
  * chosen:  as for dense, without biases. The panels are the row of the array that the index names.
+ * tiles:   the next `count` steps run for each of `repeats` tiles, on `depth` slots that begin at
+ *          line `column`. They are items, gathers and scatters. Those two name cells in place of
+ *          lines, and go on to the next columns with each tile, over `depth` more in all.
+ * items:   `count` times, a `tile_item` and its terms. Each term has a value, its coefficient.
+ * pieces:  a `pieces_lines` with `count` outputs, which are polynomials on `depth` pieces. The
+ * values are panels of each piece's terms from the constant one up. The biases are four rows: the
+ *          pieces' low ends in order, their high ends, their middles, and the inverses of half
+ *          their widths. If all rows lie in a piece, the next `repeats` steps are skipped.
  */
 enum {
   SWEEP_DENSE,
@@ -85,8 +103,36 @@ enum {
   SWEEP_SAVE,
   SWEEP_RESTORE,
   SWEEP_BARRIER,
-  SWEEP_CHOSEN
+  SWEEP_CHOSEN,
+  SWEEP_TILES,
+  SWEEP_ITEMS,
+  SWEEP_PIECES
 };
+
+typedef struct {
+  uint32_t argument;
+  uint32_t is_inside; /* takes 1 for the rows that lie in a piece, and 0 for the others */
+  uint32_t outputs[];
+} pieces_lines;
+
+/* What an item does, for each channel:
+ *
+ * sum:   puts the sum of its terms in the slot at `place`.
+ * give:  puts it in the channel's own line.
+ * total: adds it to those of the other channels, in the line at `place`.
+ * take:  copies the channel's own line to the slot at `place`.
+ */
+enum { TILE_SUM, TILE_GIVE, TILE_TOTAL, TILE_TAKE };
+
+typedef struct {
+  uint32_t kind, place, term_count;
+  uint32_t lines; /* an offset in the data section, where each channel has a line */
+} tile_item;
+
+/* The first `own` factors are slots. The others are lines, which all channels share. */
+typedef struct {
+  uint32_t own, factors[3];
+} tile_term;
 
 typedef struct {
   uint32_t kind, op;

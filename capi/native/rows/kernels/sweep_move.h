@@ -3,95 +3,139 @@
 
 #include "sweep_compute.h"
 
-/* Rows come sorted by an index, so a whole vector of them often names one row. */
-INLINE int are_one_row(const int32_t *numbers) {
-  int32_t differences = 0;
-  UNROLLED for (int lane = 1; lane < LANES; lane++) differences |= numbers[lane] ^ numbers[0];
-  return !differences;
+/* One vector of a block's rows, on its way between an array and scratch memory. */
+typedef struct {
+  char *scratch;
+  const uint32_t *table; /* offsets in it, times `shrink` */
+  int shrink;
+  ptrdiff_t count;
+  moved_rows rows;
+  int left; /* the block's rows from these on */
+} vector_move;
+
+INLINE char *place_of(const vector_move *move, ptrdiff_t column) {
+  return move->scratch + move->table[column] / move->shrink;
 }
 
-static void sweep_gather(const sweep_step *step, const block *block, const moved_rows *moved) {
-  const uint32_t *table = table_of(step, block);
-  const ptrdiff_t count = step->count;
-  for (int first = 0; first < block->rows; first += LANES) {
-    char *lines = block->lines + first * SIZE;
-    const char *rows[LANES];
-    UNROLLED for (int lane = 0; lane < LANES; lane++) {
-      rows[lane] = moved->start + moved->numbers[first + lane] * moved->stride;
-    }
-    if (are_one_row(moved->numbers + first)) {
-      for (ptrdiff_t i = 0; i < count; i++)
-        store(lines + table[i], splat(load_real(rows[0] + i * SIZE)));
-      continue;
-    }
-    for (ptrdiff_t i = 0; i < count; i += LANES) {
-      vec square[LANES];
-      UNROLLED for (int lane = 0; lane < LANES; lane++) square[lane] = load(rows[lane] + i * SIZE);
-      transpose(square);
-      UNROLLED for (int lane = 0; lane < LANES; lane++)
-          store(lines + table[i + lane], square[lane]);
-    }
+INLINE void find_rows(char *rows[LANES], const moved_rows *moved) {
+  UNROLLED for (int lane = 0; lane < LANES; lane++) {
+    rows[lane] = moved->start + moved->numbers[lane] * moved->stride;
   }
 }
 
-INLINE void load_square(vec square[LANES], const char *lines, const uint32_t *table) {
-  UNROLLED for (int lane = 0; lane < LANES; lane++) square[lane] = load(lines + table[lane]);
+/* The lanes that name a row. Rows come sorted by an index, so a vector often names one or two. */
+INLINE bits name_row(const int32_t *numbers, int32_t row) {
+  int32_t lanes __attribute__((vector_size(LANES * sizeof(int32_t))));
+  memcpy(&lanes, numbers, sizeof lanes);
+  return __builtin_convertvector(lanes == row, bits);
+}
+
+INLINE void gather_vector(const vector_move move) {
+  const int32_t *numbers = move.rows.numbers;
+  const char *first = move.rows.start + numbers[0] * move.rows.stride;
+  const char *last = move.rows.start + numbers[LANES - 1] * move.rows.stride;
+  const bits is_first = name_row(numbers, numbers[0]);
+  if (!any_bits(~is_first)) {
+    for (ptrdiff_t i = 0; i < move.count; i += LANES) {
+      UNROLLED for (int lane = 0; lane < LANES; lane++) {
+        store(place_of(&move, i + lane), splat(load_real(first + (i + lane) * SIZE)));
+      }
+    }
+    return;
+  }
+  if (!any_bits(~(is_first | name_row(numbers, numbers[LANES - 1])))) {
+    for (ptrdiff_t i = 0; i < move.count; i += LANES) {
+      UNROLLED for (int lane = 0; lane < LANES; lane++) {
+        const ptrdiff_t at = (i + lane) * SIZE;
+        const vec a = splat(load_real(first + at)), b = splat(load_real(last + at));
+        store(place_of(&move, i + lane), choose_bits(is_first, a, b));
+      }
+    }
+    return;
+  }
+  char *rows[LANES];
+  find_rows(rows, &move.rows);
+  for (ptrdiff_t i = 0; i < move.count; i += LANES) {
+    vec square[LANES];
+    UNROLLED for (int lane = 0; lane < LANES; lane++) {
+      square[lane] = load(rows[lane] + i * SIZE);
+      __builtin_prefetch(rows[lane] + (i + move.count) * SIZE, 0, 2); /* for the next tile */
+    }
+    transpose(square);
+    UNROLLED for (int lane = 0; lane < LANES; lane++)
+        store(place_of(&move, i + lane), square[lane]);
+  }
+}
+
+INLINE void load_square(vec square[LANES], const vector_move *move, ptrdiff_t column) {
+  UNROLLED for (int lane = 0; lane < LANES; lane++) square[lane] =
+      load(place_of(move, column + lane));
   transpose(square);
 }
 
-static void sweep_store(const sweep_step *step, const block *block, const moved_rows *moved) {
-  const uint32_t *table = table_of(step, block);
-  const ptrdiff_t count = step->count, whole = count / LANES * LANES;
-  for (int first = 0; first < block->rows; first += LANES) {
-    const char *lines = block->lines + first * SIZE;
-    char *rows[LANES];
-    /* A spare lane writes the last row's values again. */
+/* A spare lane writes the last row's values again. */
+INLINE void store_vector(const vector_move move) {
+  const ptrdiff_t whole = move.count / LANES * LANES;
+  char *rows[LANES];
+  find_rows(rows, &move.rows);
+  for (ptrdiff_t i = 0; i < whole; i += LANES) {
+    vec square[LANES];
+    load_square(square, &move, i);
+    UNROLLED for (int lane = 0; lane < LANES; lane++) store(rows[lane] + i * SIZE, square[lane]);
+  }
+  for (ptrdiff_t i = whole; i < move.count; i++) {
+    const char *line = place_of(&move, i);
     UNROLLED for (int lane = 0; lane < LANES; lane++) {
-      rows[lane] = moved->start + moved->numbers[first + lane] * moved->stride;
-    }
-    for (ptrdiff_t i = 0; i < whole; i += LANES) {
-      vec square[LANES];
-      load_square(square, lines, table + i);
-      UNROLLED for (int lane = 0; lane < LANES; lane++) store(rows[lane] + i * SIZE, square[lane]);
-    }
-    for (ptrdiff_t i = whole; i < count; i++) {
-      const char *line = lines + table[i];
-      UNROLLED for (int lane = 0; lane < LANES; lane++) {
-        store_real(rows[lane] + i * SIZE, load_real(line + lane * SIZE));
-      }
+      store_real(rows[lane] + i * SIZE, load_real(line + lane * SIZE));
     }
   }
 }
 
 /* Every column takes its rows one by one and in order, however they are grouped. */
-static void sweep_scatter(const sweep_step *step, const block *block, const moved_rows *moved) {
-  const uint32_t *table = table_of(step, block);
-  const ptrdiff_t count = step->count;
-  for (int first = 0; first < block->rows; first += LANES) {
-    const char *lines = block->lines + first * SIZE;
-    const int left = block->rows - first;
+INLINE void scatter_vector(const vector_move move) {
+  const int32_t *numbers = move.rows.numbers;
+  const int is_one_row = move.left >= LANES && !any_bits(~name_row(numbers, numbers[0]));
+  for (ptrdiff_t i = 0; i < move.count; i += LANES) {
     vec square[LANES];
-    char *rows[LANES];
-    UNROLLED for (int lane = 0; lane < LANES; lane++) {
-      rows[lane] = moved->start + moved->numbers[first + lane] * moved->stride;
-    }
-    if (left >= LANES && are_one_row(moved->numbers + first)) {
-      for (ptrdiff_t i = 0; i < count; i += LANES) {
-        load_square(square, lines, table + i);
-        vec sum = load(rows[0] + i * SIZE);
-        UNROLLED for (int lane = 0; lane < LANES; lane++) sum += square[lane];
-        store(rows[0] + i * SIZE, sum);
-      }
-      continue;
-    }
-    for (ptrdiff_t i = 0; i < count; i += LANES) {
-      load_square(square, lines, table + i);
-      UNROLLED for (int lane = 0; lane < LANES; lane++) {
-        if (lane < left) store(rows[lane] + i * SIZE, load(rows[lane] + i * SIZE) + square[lane]);
+    load_square(square, &move, i);
+    char *columns = move.rows.start + i * SIZE, *row = columns + numbers[0] * move.rows.stride;
+    vec sum = load(row) + square[0];
+    if (is_one_row) {
+      UNROLLED for (int lane = 1; lane < LANES; lane++) sum += square[lane];
+    } else {
+      UNROLLED for (int lane = 1; lane < LANES; lane++) {
+        if (lane == move.left) break;
+        if (numbers[lane] != numbers[lane - 1]) {
+          store(row, sum);
+          row = columns + numbers[lane] * move.rows.stride;
+          sum = load(row);
+        }
+        sum += square[lane];
       }
     }
+    store(row, sum);
   }
 }
+
+INLINE vector_move vector_at(const sweep_step *step, const block *block, const moved_rows *moved,
+                             int first) {
+  return (vector_move){.scratch = block->lines + first * SIZE,
+                       .table = table_of(step, block),
+                       .shrink = 1,
+                       .count = step->count,
+                       .rows = {moved->start, moved->stride, moved->numbers + first},
+                       .left = block->rows - first};
+}
+
+#define DEFINE_SWEEP_MOVE(name)                                                                   \
+  static void sweep_##name(const sweep_step *step, const block *block, const moved_rows *moved) { \
+    for (int first = 0; first < block->rows; first += LANES) {                                    \
+      name##_vector(vector_at(step, block, moved, first));                                        \
+    }                                                                                             \
+  }
+DEFINE_SWEEP_MOVE(gather)
+DEFINE_SWEEP_MOVE(store)
+DEFINE_SWEEP_MOVE(scatter)
 
 /* Each row has a matrix of its own, so here vectors run along the outputs. */
 static void sweep_chosen(const sweep_step *step, const block *block, const moved_rows *moved) {

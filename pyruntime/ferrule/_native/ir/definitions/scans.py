@@ -86,6 +86,15 @@ define(
     varies=True,
 )
 define(
+    "tabulated", "lookup", "table",
+    dtype=lambda node, argument: argument.dtype,
+    shape=lambda node, argument: (argument.shape[0], node.shape[1]),
+    build=as_it_was,
+    # A function of each row's one number. It is made after all passes, and a region takes it in.
+    meaning=None, tangent=None, adjoint=None, stacked=None,
+    touched=lambda node: (1,),
+)
+define(
     "part", "part", "index",
     dtype=lambda node, whole: _kind_of_part(node)[0],
     shape=lambda node, whole: _kind_of_part(node)[1],

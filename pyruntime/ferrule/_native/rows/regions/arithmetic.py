@@ -11,7 +11,7 @@ from typing import Collection, Hashable, Sequence
 import numpy as np
 
 from ferrule._native import packing
-from ferrule._native.ir import Graph, Node, facts
+from ferrule._native.ir import Node, facts
 from ferrule._native.ir import primitives as p
 from ferrule._native.rows.numbering import Layer, row_shape
 from ferrule._native.rows.regions.batches import (
@@ -37,8 +37,6 @@ from ferrule._native.rows.regions.coefficients import (
 
 Values = np.ndarray
 
-#: Longer sums go in levels, for accuracy.
-_LONGEST_SUM = 64
 #: A term of a table costs as much as about three of a dense layer.
 _SPARSE_MATRIX, _TINY_MATRIX = 0.6, 16
 _LARGEST_SPARSE_MATRIX = 1 << 23
@@ -65,9 +63,9 @@ def _group_of(constant: Node, group: int) -> Node:
 class Terms:
     computed_zero = _UNIT | NOUGHT
 
-    def __init__(self, graph: Graph, kind: str, exact: Collection[Node]) -> None:
+    def __init__(self, coefficients: Coefficients, exact: Collection[Node]) -> None:
         """The nodes in `exact` round as the model says, since a step function reads them."""
-        self.coefficients = Coefficients(graph, kind)
+        self.coefficients = coefficients
         self.batches: list[Batch] = []
         self.element_count = ONE + 1
         #: That of the batches to come.
@@ -99,11 +97,6 @@ class Terms:
     ) -> Values:
         """`count` sums of the terms `a * b`, which are not zero, with their owners in order."""
         counts = np.bincount(owners, minlength=count)
-        if counts.max(initial=0) > _LONGEST_SUM:
-            places = np.arange(owners.size) - (np.cumsum(counts) - counts)[owners]
-            is_first = places % _LONGEST_SUM == 0
-            partial = self._sums(np.cumsum(is_first) - 1, is_first.sum(), a, b)
-            return self._sums(owners[is_first], count, partial, np.full_like(partial, _UNIT))
         coefficients = self.coefficients.product(_coefficients(a), _coefficients(b))
         a, b = elements_of(a), elements_of(b)
         factors = np.stack([np.maximum(a, b), np.minimum(a, b), np.full_like(a, ONE)], 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Sequence
 
 import numpy as np
@@ -12,7 +13,8 @@ from ferrule._native.ir import Node
 
 #: The elements that are always there.
 ZERO, ONE = 0, 1
-CHOSEN_PANEL_BYTES = 256
+CHOSEN_PANEL_BYTES, TILE_CHANNELS = 256, 16
+PIECE_TERMS, PIECE_PANEL, COST_OF_POLYNOMIAL = 12, 16, 10
 _NOTHING = np.empty(0, np.int64)
 _CHEAP_FUNCTIONS = frozenset(
     [
@@ -72,6 +74,11 @@ class Batch:
     def reads(self) -> tuple[np.ndarray, np.ndarray]:
         """Its inputs in order, each with the number of the next output to be written."""
         return self.inputs, np.full(self.inputs.size, self.outputs.size)
+
+    @property
+    def moves(self) -> Sequence[Read | Write]:
+        """The reads and writes of arrays that it is or holds."""
+        return [self] if isinstance(self, (Read, Write)) else []
 
     @property
     def cost(self) -> float:
@@ -152,6 +159,11 @@ class Sums(Batch):
         return self.factors.ravel(), np.repeat(np.arange(self.outputs.size), 3 * self.counts)
 
     @property
+    def owners(self) -> np.ndarray:
+        """The output of each term."""
+        return np.repeat(self.outputs, self.counts)
+
+    @property
     def cost(self) -> float:
         return 0.5 * self.outputs.size + 0.7 * self.inputs.size
 
@@ -210,6 +222,81 @@ class Chosen(Batch):
         return replace(self, outputs=self.outputs[live.any(1)], terms=self.terms[live.any(1)])
 
 
+@dataclass(eq=False)
+class Pieces(Batch):
+    """A function of one element, from a table of polynomials."""
+
+    argument: int
+    piece_count: int
+    values: Node
+    #: For rows outside the pieces, the function itself. It has elements of its own, starts with a
+    #: read of the argument and ends with a write of all results.
+    exact: Sequence[Batch]
+    exact_element_count: int
+    #: Which of those results the outputs are.
+    columns: np.ndarray
+
+    @property
+    def inputs(self) -> np.ndarray:
+        return np.array([self.argument])
+
+    @property
+    def cost(self) -> float:
+        return COST_OF_POLYNOMIAL * self.outputs.size
+
+    def part(self, live: np.ndarray) -> Batch:
+        return replace(self, outputs=self.outputs[live], columns=self.columns[live])
+
+
+class Item(NamedTuple):
+    """A `tile_item` of capi/native/rows/sweeps.h, with its terms."""
+
+    kind: str
+    slot: int
+    #: The element of a total, or one for each channel to take or give.
+    elements: np.ndarray
+    coefficients: np.ndarray
+    #: [terms, 3]: elements that the channels share, or `~slot`. The slots come first.
+    factors: np.ndarray
+
+
+class TileMove(NamedTuple):
+    batch: Read | Write
+    #: Where the first tile's columns start, and the cell of each.
+    column: int
+    cells: np.ndarray
+
+
+@dataclass(eq=False)
+class Tiles(Batch):
+    """The same sums for each of many channels, with the gathers and scatters around them."""
+
+    channels: int
+    slot_count: int
+    steps: Sequence[Item | TileMove]
+
+    @property
+    def items(self) -> list[Item]:
+        return [step for step in self.steps if isinstance(step, Item)]
+
+    @property
+    def moves(self) -> Sequence[Read | Write]:
+        return list(dict.fromkeys(s.batch for s in self.steps if isinstance(s, TileMove)))
+
+    @cached_property
+    def inputs(self) -> np.ndarray:
+        parts = (each.elements if each.kind == "take" else each.factors for each in self.items)
+        read = np.concatenate([part.ravel() for part in parts])
+        return np.unique(read[read > ONE])
+
+    @property
+    def cost(self) -> float:
+        return self.channels * sum(
+            0.5 + len(step.factors) if isinstance(step, Item) else step.cells.size / 8
+            for step in self.steps
+        )
+
+
 def needed(batches: Sequence[Batch], element_count: int) -> list[Batch]:
     """What the results need of the batches. Tables lose the columns that nobody reads."""
     live = np.zeros(element_count, bool)
@@ -252,6 +339,17 @@ def sources_of(batches: Sequence[Batch], element_count: int) -> list[list[int]]:
         return [number for number in numbers[np.argsort(firsts)].tolist() if number >= 0]
 
     return list(map(sources, batches))
+
+
+def joined(ends: np.ndarray, count: int) -> np.ndarray:
+    """For each of `count` elements, the first that these links, [2, links], connect it with."""
+    labels = np.arange(count)
+    while (ends := ends[:, ends[0] != ends[1]]).size:
+        labels[ends.max(0)] = ends.min(0)
+        while not np.array_equal(labels, jumped := labels[labels]):
+            labels = jumped
+        ends = labels[ends]
+    return labels
 
 
 def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -15,14 +15,17 @@ from ferrule._native.ir.rewrite import Replacements
 from ferrule._native.ir.sizes import of_factor, product
 from ferrule._native.rows.numbering import Numbering, row_shape
 from ferrule._native.rows.regions.arithmetic import Terms
-from ferrule._native.rows.regions.batches import Array, Index
+from ferrule._native.rows.regions.batches import Array, Batch, Index, Pieces, write
+from ferrule._native.rows.regions.channels import in_tiles
+from ferrule._native.rows.regions.coefficients import Coefficients
 from ferrule._native.rows.regions.domains import Domains, target_of
 from ferrule._native.rows.regions.folding import folded
-from ferrule._native.rows.regions.fusion import fused
+from ferrule._native.rows.regions.fusion import fused, in_levels
 from ferrule._native.rows.regions.indices import index_columns, without_needless_wraps
 from ferrule._native.rows.regions.lookups import ChosenLayer, chosen_layer
 from ferrule._native.rows.regions.nans import Places, Watched
 from ferrule._native.rows.regions.ordering import in_cache_order
+from ferrule._native.rows.regions.pieces import Function
 from ferrule._native.rows.regions.record import Recorder
 from ferrule._native.rows.regions.sweeps import plan_sweeps
 
@@ -51,6 +54,25 @@ def _with_views(nodes: Sequence[Node], free: Collection[Node]) -> list[Node]:
     return sorted(found, key=lambda node: node.number)
 
 
+def _finished(batches: Sequence[Batch], terms: Terms) -> list[Batch]:
+    levelled = list(in_levels(batches, terms.new))
+    count = terms.element_count
+    return in_cache_order(fused(levelled, count, terms.coefficients), count)
+
+
+def _exactly(function: Function, coefficients: Coefficients) -> tuple[list[Batch], int]:
+    """The batches of `Pieces.exact`, and the count of their elements."""
+    terms, kind = Terms(coefficients, _feeding_steps(function.nodes, ())), function.result.dtype
+    watched = Watched(terms)
+    numbering = Numbering(watched, function.nodes, [function.result], kind)
+    numbering.give(function.argument, watched.argument(terms.read(Array("held", 0, 1))), kind)
+    for node in function.nodes:
+        numbering.add(node)
+    results = watched.results(numbering.elements(function.result, kind))
+    terms.batches.append(write(0, Array("held", 0, results.size), results))
+    return _finished(folded(terms), terms), terms.element_count
+
+
 class RegionBuilder:
     def __init__(
         self,
@@ -66,7 +88,8 @@ class RegionBuilder:
         Those in `truncated` are cast to integers outside."""
         self._nodes, self._results = _with_views(nodes, free), [n for n in nodes if n in leaving]
         self._kind, self._domains, self._new = kind, domains, new
-        self._terms = Terms(nodes[0].graph, kind, _feeding_steps(self._nodes, truncated))
+        coefficients = Coefficients(nodes[0].graph, kind)
+        self._terms = Terms(coefficients, _feeding_steps(self._nodes, truncated))
         self._watched = Watched(self._terms)
         self._numbering = Numbering(self._watched, self._nodes, self._results, kind)
         self._sizes: dict[Size, int] = {}
@@ -161,11 +184,21 @@ class RegionBuilder:
         shape = row_shape(layer.node.shape, {})
         return found.reshape([shape[a] for a in layer.order]).transpose(np.argsort(layer.order))
 
+    def _tabulated(self, node: Node) -> Places:
+        table, x, width = node["table"], self._values(node.inputs[0]), cast(int, node.shape[1]) + 1
+        self._terms.domain = domain = self._domain_of(node)
+        exact = _exactly(table.function, self._terms.coefficients)
+        outputs, columns = self._terms.new(width), np.arange(width)
+        pieces = Pieces(domain, outputs, 0, table.piece_count, table.values, *exact, columns)
+        return self._watched.pieces(x, pieces)
+
     def _number(self, node: Node) -> None:
         domain = self._domain_of(node)
         if node in self._domains.links:
             values = self._gather(node) if node.op == "gather" else self._scatter(node)
             self._numbering.give(node, values, self._kind)
+        elif node.op == "tabulated":
+            self._numbering.give(node, self._tabulated(node), self._kind)
         elif layer := chosen_layer(node, self._domains):
             self._terms.domain = domain
             self._numbering.give(node, self._chosen(layer), self._kind)
@@ -179,10 +212,10 @@ class RegionBuilder:
     def _record(self, data: Data) -> tuple[bytes, list[Node]]:
         """With its operands."""
         batches = folded(self._terms)
-        count, coefficients = self._terms.element_count, self._terms.coefficients
-        sweeps = plan_sweeps(batches, count)
+        sweeps = plan_sweeps(batches, self._terms.element_count)
         for sweep in sweeps:
-            sweep.batches = in_cache_order(fused(sweep.batches, count, coefficients), count)
+            sweep.batches = _finished(in_tiles(sweep.batches, self._terms), self._terms)
+        count, coefficients = self._terms.element_count, self._terms.coefficients
         recorder = Recorder(self._kind, coefficients, count, len(self._operands), data)
         record = recorder.record(sweeps, len(self._sizes), len(self._results))
         # A table that nothing reads would still take its room in the plan.

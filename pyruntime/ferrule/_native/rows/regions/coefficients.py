@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import operator
+from typing import Any, Callable
 
 import numpy as np
 
@@ -23,7 +24,12 @@ _MODERATE = {"float32": 2.0**10, "float64": 2.0**60}
 
 #: The ways to make a coefficient. One that is fixed depends on no weight, and has its `value`.
 #: An element is at place `right` of constant number `left`. The others have those as operands.
-_FIXED, _ELEMENT, _PRODUCT, _INVERSE = range(4)
+_FIXED, _ELEMENT, _PRODUCT, _SUM, _INVERSE = range(5)
+_OPERATIONS: dict[int, Callable[[Any, Any], Any]] = {
+    _PRODUCT: operator.mul,
+    _SUM: operator.add,
+    _INVERSE: lambda left, _: 1 / left,
+}
 _ROW = np.dtype(
     [
         ("way", np.int8),
@@ -110,7 +116,7 @@ class Coefficients:
         a, b = self._rows[left], self._rows[right]
         is_fixed = (a["way"] == _FIXED) & (b["way"] == _FIXED)
         with np.errstate(all="ignore"):
-            value = a["value"] * b["value"] if way == _PRODUCT else 1 / a["value"]
+            value = _OPERATIONS[way](a["value"], b["value"])
         return self._add(
             left.size,
             way=np.where(is_fixed, _FIXED, way),
@@ -130,6 +136,15 @@ class Coefficients:
             pairs, inverse = np.unique(a[is_new] << 32 | b[is_new], return_inverse=True)
             result[is_new] = self._derive(_PRODUCT, pairs >> 32, pairs & 0xFFFFFFFF)[inverse]
         return result
+
+    def sums(self, numbers: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """One for each owner. Those are in order."""
+        while (is_pair := owners[1:] == owners[:-1]).any():
+            is_even = (np.arange(owners.size) - np.searchsorted(owners, owners)) % 2 == 0
+            left, numbers = np.flatnonzero(is_pair & is_even[:-1]), numbers.copy()
+            numbers[left] = self._derive(_SUM, numbers[left], numbers[left + 1])
+            numbers, owners = numbers[is_even], owners[is_even]
+        return numbers
 
     def inverse(self, numbers: np.ndarray) -> np.ndarray:
         distinct, places = np.unique(numbers.ravel(), return_inverse=True)
@@ -167,10 +182,8 @@ class Coefficients:
                 part = self._graph.constant(run["value"])
             elif way == _ELEMENT:
                 part = packing.taken(self._constants[run["left"][0]], run["right"])
-            elif way == _PRODUCT:
-                part = values_of(run["left"]) * values_of(run["right"])
             else:
-                part = 1 / values_of(run["left"])
+                part = _OPERATIONS[way](values_of(run["left"]), values_of(run["right"]))
             parts.append(part)
         return values_of(numbers)
 

@@ -1,20 +1,31 @@
-"""Within a sweep, writes a sum that is read only once into the term that reads it."""
+"""Gives sums their final lengths: cuts long ones into levels, and writes a short one that is read
+only once into the term that reads it."""
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Callable, Iterator, Sequence
 
 import numpy as np
 
 from ferrule._native.rows.regions.batches import ONE, Batch, Sums, spans
-from ferrule._native.rows.regions.coefficients import MINUS_ONE, Coefficients
+from ferrule._native.rows.regions.coefficients import MINUS_ONE, PLUS_ONE, Coefficients
 
 #: A sum takes in others only while both are short, which bounds its rounding error.
 _SHORT_OUTER, _SHORT_INNER = 8, 48
+#: Longer sums go in levels, for accuracy.
+_LONGEST_SUM = 64
 
 
 def _degrees(factors: np.ndarray) -> np.ndarray:
     return (factors != ONE).sum(1)
+
+
+def are_delicate(sums: Sums, may_be_exact: np.ndarray) -> np.ndarray:
+    """Which have exact terms that may cancel, and so must be added up before anything else."""
+    degrees = _degrees(sums.factors)
+    is_bare = (degrees == 1) & (sums.coefficients <= MINUS_ONE) & may_be_exact[sums.factors[:, 0]]
+    is_exact = (is_bare | (degrees == 0)).astype(np.int64)
+    return np.add.reduceat(is_exact, np.cumsum(sums.counts) - sums.counts) > 1
 
 
 class _Fuser:
@@ -22,8 +33,8 @@ class _Fuser:
         self.is_private, self.table = uses == 1, coefficients
         #: The terms of each sum that may be taken in, in the arrays below.
         self.starts, self.counts = np.zeros_like(uses), np.zeros_like(uses)
-        #: It has exact terms that may cancel, so it must be added up before anything joins it.
         self.is_delicate = np.zeros(uses.size, bool)
+        self.everything = np.ones(uses.size, bool)
         self.is_taken = np.zeros(uses.size, bool)
         self.coefficients, self.factors = np.zeros(1024, np.int64), np.ones((1024, 3), np.int64)
         self.size = 0
@@ -37,10 +48,9 @@ class _Fuser:
             sums.coefficients,
             sums.factors,
         )
-        starts, degrees = np.cumsum(sums.counts) - sums.counts, _degrees(sums.factors)
-        is_exact = (degrees == 0) | ((degrees == 1) & (sums.coefficients <= MINUS_ONE))
+        starts = np.cumsum(sums.counts) - sums.counts
         is_extreme = np.add.reduceat(self.table.are_extreme(sums.coefficients), starts) > 0
-        self.is_delicate[sums.outputs] = np.add.reduceat(is_exact.astype(np.int64), starts) > 1
+        self.is_delicate[sums.outputs] = are_delicate(sums, self.everything)
         self.starts[sums.outputs] = self.size + starts
         self.counts[sums.outputs] = sums.counts * (self.is_private[sums.outputs] & ~is_extreme)
         self.size = end
@@ -83,6 +93,22 @@ class _Fuser:
         return Sums(
             sums.domain, sums.outputs, np.add.reduceat(widths, starts), coefficients, factors
         )
+
+
+def in_levels(batches: Sequence[Batch], new: Callable[[int], np.ndarray]) -> Iterator[Batch]:
+    """`new` gives so many new elements."""
+    for batch in batches:
+        while isinstance(batch, Sums) and batch.counts.max() > _LONGEST_SUM:
+            parts = -(-batch.counts // _LONGEST_SUM)
+            counts = np.full(parts.sum(), _LONGEST_SUM)
+            counts[np.cumsum(parts) - 1] = batch.counts - (parts - 1) * _LONGEST_SUM
+            partial = new(counts.size)
+            yield Sums(batch.domain, partial, counts, batch.coefficients, batch.factors)
+            factors = np.pad(partial[:, None], [(0, 0), (0, 2)], constant_values=ONE)
+            batch = Sums(
+                batch.domain, batch.outputs, parts, np.full_like(counts, PLUS_ONE), factors
+            )
+        yield batch
 
 
 def fused(batches: Sequence[Batch], element_count: int, coefficients: Coefficients) -> list[Batch]:

@@ -13,9 +13,12 @@ WASTE = 2
 
 
 class Lines:
-    def __init__(self, batches: Sequence[Batch], element_count: int) -> None:
+    def __init__(
+        self, batches: Sequence[Batch], element_count: int, first: int = WASTE + 1
+    ) -> None:
+        """It leaves the lines before `first` alone."""
         self.of = np.zeros(element_count, np.int64)
-        self.of[ONE], self.count = ONE, WASTE + 1
+        self.of[ONE], self.count = ONE, first
         self._last_use = np.full(element_count, -1)
         for number, batch in enumerate(batches):
             self._last_use[batch.outputs] = self._last_use[batch.inputs] = number

@@ -17,7 +17,7 @@ from ferrule._native.ir import Node, facts, families
 from ferrule._native.ir import primitives as p
 from ferrule._native.rows.numbering import Layer, row_shape
 from ferrule._native.rows.regions.arithmetic import Terms, Values, elements_of
-from ferrule._native.rows.regions.batches import ONE, Array, Index
+from ferrule._native.rows.regions.batches import ONE, Array, Index, Pieces
 
 #: In the table of `Watched`.
 Places = np.ndarray
@@ -210,6 +210,22 @@ class Watched:
         values, *sets = self._parts(windows)
         origins, spoilers = (self._sets.along_last(each)[:, None] for each in sets)
         return self._new(self._terms.chosen(values, count, matrices, index), origins, spoilers)
+
+    def argument(self, values: Values) -> Places:
+        return self._origin(values)
+
+    def results(self, x: Places) -> np.ndarray:
+        """Its elements, and a last one that is zero if all of them are finite."""
+        elements = self._terms.plain(self._shown(x)).ravel()
+        return np.append(elements, self._terms.times_zero([elements.tolist()]))
+
+    def pieces(self, x: Places, function: Pieces) -> Places:
+        """`function` has such results, and lacks only its argument."""
+        function.argument = int(self._terms.plain(self._shown(x)).item())
+        # Other sweeps may want the last result alone.
+        is_last = function.outputs == function.outputs[-1]
+        self._terms.batches += [function.part(~is_last), function.part(is_last)]
+        return self._new(function.outputs[:-1] << 32, self._sets.of(function.outputs[-1:]))
 
     # ---- Between rows ----
 

@@ -8,7 +8,15 @@ from typing import Sequence
 
 import numpy as np
 
-from ferrule._native.rows.regions.batches import Batch, Map, Sums, Write, owners_of, sources_of
+from ferrule._native.rows.regions.batches import (
+    Batch,
+    Map,
+    Sums,
+    Write,
+    joined,
+    owners_of,
+    sources_of,
+)
 
 #: Sums that make more lines than this decide the order of a whole sweep.
 _MANY_LINES = 3000
@@ -18,7 +26,7 @@ _TILE_LINES, _MOST_TILES, _WIDE = 48, 256, 24
 
 def _depth_first(batches: Sequence[Batch], sources: Sequence[list[int]]) -> list[int]:
     """From the writes, each of which goes as soon as it can."""
-    writes = [number for number, batch in enumerate(batches) if isinstance(batch, Write)]
+    writes = [n for n, b in enumerate(batches) if any(isinstance(move, Write) for move in b.moves)]
     waiting = collections.defaultdict(list)
     for number in writes:
         for source in sources[number]:
@@ -58,13 +66,7 @@ def _components(phase: Sequence[Batch], element_count: int) -> np.ndarray:
     pairs = [(batch.outputs, *batch.reads) for batch in phase]
     readers = np.concatenate([outputs[places] for outputs, _, places in pairs])
     read = np.concatenate([inputs for _, inputs, _ in pairs])
-    ends, labels = np.stack([readers, read])[:, is_inside[read]], np.arange(element_count)
-    while (ends := ends[:, ends[0] != ends[1]]).size:
-        labels[ends.max(0)] = ends.min(0)
-        while not np.array_equal(labels, jumped := labels[labels]):
-            labels = jumped
-        ends = labels[ends]
-    return labels
+    return joined(np.stack([readers, read])[:, is_inside[read]], element_count)
 
 
 def _is_large(phase: Sequence[Batch]) -> bool:

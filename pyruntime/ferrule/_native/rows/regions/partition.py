@@ -13,6 +13,7 @@ from ferrule._native.rows.numbering import can_number, has_valid_index, row_shap
 from ferrule._native.rows.regions.builder import RegionBuilder
 from ferrule._native.rows.regions.domains import Domains
 from ferrule._native.rows.regions.factors import by_factors, row_size
+from ferrule._native.rows.regions.functions import with_tables
 from ferrule._native.rows.regions.lookups import by_lookup
 from ferrule._native.rows.regions.stages import Stages, kind_of_stage
 
@@ -34,6 +35,8 @@ def _is_narrow(node: Node) -> bool:
 def _fits_a_region(node: Node, domains: Domains) -> bool:
     if node.is_constant:
         return False
+    if node.op == "tabulated":
+        return True
     if node.op in families.INDEXED and node in domains.links:
         return row_size(node) <= _MAX_VALUES
     if node not in domains.followed or not node.inputs or not can_number(node):
@@ -72,6 +75,8 @@ def partition(program: Program, data: Data) -> Program:
             return partition(changed, data)
     # A region's sizes must be known before it starts.
     outside = set(in_order(program.measures.values()))
+    if changed := with_tables(program, domains, outside):
+        return partition(changed, data)
     stages = Stages(
         program.roots, lambda node: node not in outside and _fits_a_region(node, domains), domains
     )

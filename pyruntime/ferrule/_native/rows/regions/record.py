@@ -5,24 +5,31 @@ from __future__ import annotations
 import itertools
 import struct
 from dataclasses import dataclass
-from typing import Sequence
+from typing import Iterable, Sequence, cast
 
 import numpy as np
 
 from ferrule._native import packing
-from ferrule._native.format import ALIGNMENT, Address, Data, bytes_of
+from ferrule._native.format import ALIGNMENT, Address, Data, aligned, bytes_of
 from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
 from ferrule._native.rows.regions.batches import (
     ONE,
+    PIECE_PANEL,
+    PIECE_TERMS,
+    TILE_CHANNELS,
     Array,
     Batch,
     Chosen,
     Dense,
     Index,
+    Item,
     Map,
+    Pieces,
     Read,
     Sums,
+    TileMove,
+    Tiles,
     Write,
 )
 from ferrule._native.rows.regions.coefficients import Coefficients
@@ -42,12 +49,20 @@ KINDS = (
     "restore",
     "barrier",
     "chosen",
+    "tiles",
+    "items",
+    "pieces",
 )
 _LINE_BYTES, _PANEL, _MOVE_GROUP, _TERM_COUNT_BITS = 192, 8, 16, 10
+_ITEM_KINDS = "sum", "give", "total", "take"
+_CELL_BYTES = _LINE_BYTES // 3
+_SLOT_BYTES = TILE_CHANNELS * _CELL_BYTES
 _OWN_ROWS, _FIRST_ROW = 0xFFFFFFFF, 0xFFFFFFFE
 #: A cycle for a vector of rows, in real32 multiply-adds for one row.
 _COST_OF_CYCLE = {"float32": 2, "float64": 4}
 _NOWHERE = Address()
+#: The line that says which rows lie in the pieces of a table.
+_IS_INSIDE = WASTE + 1
 
 
 @dataclass
@@ -81,16 +96,22 @@ def _needs(sweeps: Sequence[Sweep], element_count: int) -> dict[tuple[Sweep, Bat
     for sweep in reversed(sweeps):
         of_elements = np.zeros(element_count, np.uint64)
         for batch in reversed(sweep.batches):
-            if isinstance(batch, Write):
-                array = batch.array
-                bits = 1 << min(array.operand, 63) if array.is_result else of_arrays.get(array, 0)
-            else:
-                bits = int(np.bitwise_or.reduce(of_elements[batch.outputs.ravel()]))
-            if isinstance(batch, Read):
-                of_arrays[batch.array] = of_arrays.get(batch.array, 0) | bits
+            bits = int(np.bitwise_or.reduce(of_elements[batch.outputs.ravel()]))
+            for array in (move.array for move in batch.moves if isinstance(move, Write)):
+                bits |= 1 << min(array.operand, 63) if array.is_result else of_arrays.get(array, 0)
+            for array in (move.array for move in batch.moves if isinstance(move, Read)):
+                of_arrays[array] = of_arrays.get(array, 0) | bits
             of_elements[batch.inputs] |= np.uint64(bits)
             found[sweep, batch] = bits
     return found
+
+
+def _lines_of_exact(batch: Pieces) -> Lines:
+    """They come first in a sweep, and all its functions share them."""
+    lines = Lines(batch.exact, batch.exact_element_count, _IS_INSIDE + 1)
+    for number, each in enumerate(batch.exact):
+        lines.assign(each, number)
+    return lines
 
 
 class Recorder:
@@ -168,7 +189,9 @@ class Recorder:
         table = self._table(
             np.insert(words, np.repeat((np.cumsum(degrees) - degrees)[firsts], 2), heads)
         )
-        step = _Step("sums", count, table=table)
+        return self._with_values(_Step("sums", count, table=table), coefficients)
+
+    def _with_values(self, step: _Step, coefficients: np.ndarray) -> _Step:
         if self._coefficients.are_fixed(coefficients):
             step.values = Address(0, self._data.place(self._coefficients.fixed(coefficients)))
         else:
@@ -176,21 +199,28 @@ class Recorder:
         return step
 
     def _map(self, batch: Map, lines: np.ndarray) -> _Step:
-        table = self._table(lines[np.column_stack([batch.outputs, batch.operands])] * _LINE_BYTES)
-        op, (count, arity) = OPS["map"].index(batch.function), batch.operands.shape
-        return _Step("map", count, op, depth=arity, table=table)
+        return self._function(
+            batch.function, lines[np.column_stack([batch.outputs, batch.operands])]
+        )
+
+    def _function(self, name: str, lines: np.ndarray) -> _Step:
+        """Each row of `lines` has an output and its operands."""
+        op, table = OPS["map"].index(name), self._table(lines * _LINE_BYTES)
+        return _Step("map", len(lines), op, depth=lines.shape[1] - 1, table=table)
 
     def _aside(self, kind: str, array: Array, lines: np.ndarray) -> _Step:
         table, is_held = self._table(lines * _LINE_BYTES), array.place == "held"
         return _Step(kind, lines.size, is_held, table=table, column=self._starts[array])
 
-    def _move(self, kind: str, batch: Read | Write, column: int, lines: np.ndarray) -> _Step:
+    def _move(
+        self, batch: Read | Write, column: int, lines: np.ndarray, unit: int = _LINE_BYTES
+    ) -> _Step:
         index = _OWN_ROWS if batch.array.domain == batch.domain else _FIRST_ROW
         spare = np.full(-lines.size % _MOVE_GROUP, WASTE)
         return _Step(
-            kind,
+            "gather" if isinstance(batch, Read) else "scatter" if batch.index else "store",
             lines.size,
-            table=self._table(np.concatenate([lines, spare]) * _LINE_BYTES),
+            table=self._table(np.concatenate([lines, spare]) * unit),
             array=self._array(batch.array),
             index=self._index(batch.index) if batch.index else index,
             column=column,
@@ -203,27 +233,93 @@ class Recorder:
             return [self._aside("restore", batch.array, targets)]
         columns = np.sort(batch.columns)
         runs = np.split(columns, np.flatnonzero(np.diff(columns) > _MOVE_GROUP) + 1)
-        return [self._move("gather", batch, run[0], targets[run[0] : run[-1] + 1]) for run in runs]
+        return [self._move(batch, run[0], targets[run[0] : run[-1] + 1]) for run in runs]
 
     def _write(self, batch: Write, lines: np.ndarray) -> _Step:
         sources = lines[batch.sources]
         if batch.array.place in ("kept", "held"):
             return self._aside("save", batch.array, sources)
         sources = np.pad(sources, (0, self._width(batch.array) - sources.size))
-        return self._move("scatter" if batch.index else "store", batch, 0, sources)
+        return self._move(batch, 0, sources)
+
+    def _items(self, items: Sequence[Item], lines: np.ndarray) -> _Step:
+        rows = []
+        for kind, slot, elements, _, factors in items:
+            offsets = lines[elements] * _LINE_BYTES
+            place = offsets[0] if kind == "total" else slot * _SLOT_BYTES
+            own_lines = self._data.place(offsets.astype(np.uint32)) if offsets.size > 1 else 0
+            rows.append(np.array([[_ITEM_KINDS.index(kind), place, len(factors), own_lines]]))
+            is_own = factors < 0
+            places = np.where(is_own, ~factors * _SLOT_BYTES, lines[factors.clip(0)] * _LINE_BYTES)
+            rows.append(np.column_stack([is_own.sum(1), places]))
+        step = _Step("items", len(items), table=self._table(np.concatenate(rows)))
+        return self._with_values(step, np.concatenate([item.coefficients for item in items]))
+
+    def _tiles(self, batch: Tiles, lines: np.ndarray) -> list[_Step]:
+        steps, repeats = [], batch.channels // TILE_CHANNELS
+        for is_item, run in itertools.groupby(batch.steps, lambda step: isinstance(step, Item)):
+            if is_item:
+                steps.append(self._items(cast("list[Item]", list(run)), lines))
+                continue
+            for move in cast("Iterable[TileMove]", run):
+                steps.append(self._move(*move, _CELL_BYTES))
+                steps[-1].depth = move.cells.size * (repeats - 1)
+        return [_Step("tiles", len(steps), depth=batch.slot_count, repeats=repeats), *steps]
+
+    def _computing(self, batch: Batch, lines: np.ndarray) -> _Step:
+        return getattr(self, f"_{type(batch).__name__.lower()}")(batch, lines)
+
+    def _pieces(self, batch: Pieces, lines: np.ndarray, own: np.ndarray) -> list[_Step]:
+        """`own` has the lines of the exact function."""
+        exact = []
+        for each in batch.exact:
+            if isinstance(each, Read):
+                copy = np.array([[own[each.outputs[0]], ONE, lines[batch.argument], ONE]])
+                exact.append(self._function("where", copy))
+            elif isinstance(each, Write):
+                results, outputs = own[each.sources], lines[batch.outputs]
+                choices = (
+                    outputs,
+                    np.full_like(outputs, _IS_INSIDE),
+                    outputs,
+                    results[batch.columns],
+                )
+                exact.append(self._function("where", np.column_stack(choices)))
+            else:
+                exact.append(self._computing(each, own))
+        targets = np.full(results.size + -results.size % PIECE_PANEL, WASTE)
+        targets[batch.columns] = outputs
+        first, last = batch.columns[[0, -1]] // PIECE_PANEL * PIECE_PANEL
+        targets = targets[first : last + PIECE_PANEL]
+        table = self._table(np.array([lines[batch.argument], _IS_INSIDE, *targets]) * _LINE_BYTES)
+        step = _Step("pieces", targets.size, depth=batch.piece_count, table=table)
+        (form, start), row = self._data.address(batch.values), batch.piece_count * self._size
+        step.repeats, step.biases = len(exact), Address(form, start)
+        step.values = Address(form, start + aligned(4 * row) + int(first) * PIECE_TERMS * row)
+        return [step, *exact]
 
     def _steps(self, sweep: Sweep, needs: dict[tuple[Sweep, Batch], int]) -> list[_Step]:
-        lines, found = Lines(sweep.batches, self._element_count), []
+        functions = {b: _lines_of_exact(b) for b in sweep.batches if isinstance(b, Pieces)}
+        first = max((own.count for own in functions.values()), default=WASTE + 1)
+        lines, found = Lines(sweep.batches, self._element_count, first), []
         for number, batch in enumerate(sweep.batches):
             lines.assign(batch, number)
             if isinstance(batch, Read):
                 steps = self._reads(batch, lines.of)
+            elif isinstance(batch, Tiles):
+                steps = self._tiles(batch, lines.of)
+            elif isinstance(batch, Pieces):
+                steps = self._pieces(batch, lines.of, functions[batch].of)
             else:
-                steps = [getattr(self, f"_{type(batch).__name__.lower()}")(batch, lines.of)]
+                steps = [self._computing(batch, lines.of)]
             for step in steps:
                 step.needs = needs[sweep, batch]
             found += steps
-        self._line_count = max(self._line_count, lines.count)
+        slot_lines = 0
+        for step in (step for step in found if step.kind == "tiles"):
+            step.column = lines.count
+            slot_lines = max(slot_lines, -(-step.depth * _SLOT_BYTES // _LINE_BYTES))
+        self._line_count = max(self._line_count, lines.count + slot_lines)
         return found
 
     def _place_arrays(self, bands: Sequence[Sequence[Sweep]]) -> None:
@@ -234,12 +330,12 @@ class Recorder:
             return self._memory.setdefault((array.place, owner), Gaps())
 
         sweeps = [sweep for band in bands for sweep in band]
-        ends = {b.array: s for s in sweeps for b in s.batches if isinstance(b, (Read, Write))}
+        ends = {move.array: s for s in sweeps for batch in s.batches for move in batch.moves}
         for number, band in enumerate(bands):
             for sweep in band:
-                for batch in sweep.batches:
-                    if isinstance(batch, Write) and batch.array.place != "operand":
-                        array = batch.array
+                moves = (move for batch in sweep.batches for move in batch.moves)
+                for array in dict.fromkeys(move.array for move in moves if isinstance(move, Write)):
+                    if array.place != "operand":
                         self._starts[array] = gaps(array, number).allocate(self._width(array))
                 for array, last in ends.items():
                     is_over = (

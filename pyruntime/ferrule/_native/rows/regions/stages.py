@@ -24,12 +24,14 @@ def kind_of_stage(stage: int) -> str:
     return REALS[1 - stage % 2]
 
 
-def _cost(node: Node) -> float:
+def cost_of(node: Node) -> float:
     """Roughly, like `Batch.cost`."""
     if node.op == "contract":
         return 0.55 * math.prod(row_shape(p.broadcast_shape(node.inputs), {}))
     if node.op == "map":
         return row_size(node) * cost_of_function(node["function"])
+    if node.op == "tabulated":
+        return node["table"].function.cost_as_table
     if node.op in families.MOVES:
         return 0
     return 2.5 * max(row_size(each) for each in (node, *node.inputs) if not each.is_constant)
@@ -110,7 +112,7 @@ class Stages:
             # Work that no earlier stage needs has to be done once, wherever that is.
             if self._home[node] < stage:
                 rows = max(map(self._rows, (node, *node.inputs)))
-                network.connect((node, "computed"), "sink", _cost(node) * rows)
+                network.connect((node, "computed"), "sink", cost_of(node) * rows)
             for each in node.inputs:
                 if self._is_for(each, stage):
                     network.connect((node, "computed"), (each, "needed"), math.inf)

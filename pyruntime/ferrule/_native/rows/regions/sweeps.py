@@ -42,9 +42,9 @@ class Sweep:
 def orders_of(batches: Iterable[Batch]) -> dict[int, Index]:
     """For each domain that scatters, the index that carries most. Its rows are sorted by that."""
     widths: collections.Counter[Index] = collections.Counter()
-    for batch in batches:
-        if isinstance(batch, Write) and batch.index:
-            widths[batch.index] += batch.sources.size
+    for move in dict.fromkeys(move for batch in batches for move in batch.moves):
+        if isinstance(move, Write) and move.index:
+            widths[move.index] += move.sources.size
     return {index.domain: index for index, _ in reversed(widths.most_common())}
 
 

@@ -98,6 +98,18 @@ while bool(h.sum() < 1000):
     h = h * 2 + g
 h
 """,
+    "loops of two kinds in a long one, whose idle turns would make NaN": """
+h = x.abs() + 0.1
+for step in range(130):
+    g = h + 2
+    while bool(g.min() > 1):
+        k = g - 1
+        while bool(k.max() > 4):
+            k = k / 3
+        g = k.sqrt() * 0.7
+    h = 0.9 * h + 0.1 * g
+h
+""",
     "turns that differ": """
 h = x
 for layer in range(4):
@@ -127,7 +139,7 @@ def test_torchscript_takes_the_way_that_torch_does(name, tmp_path):
         assert_native(model, module, x)
 
 
-@pytest.mark.parametrize("name", [name for name in CODE if name != "a loop in a loop"])
+@pytest.mark.parametrize("name", CODE)
 def test_only_the_way_that_is_taken_reaches_derivatives(name, tmp_path):
     module = module_of(name)
     model = load(tmp_path, module)
@@ -135,6 +147,47 @@ def test_only_the_way_that_is_taken_reaches_derivatives(name, tmp_path):
         weights, leaf = random(*x.shape, dtype="float64", seed=1), torch.tensor(x).requires_grad_()
         (expected,) = torch.autograd.grad(module(leaf), leaf, torch.tensor(weights))
         assert_close(model.gradient(x, weights), expected.numpy())
+
+
+def test_a_model_differentiates_itself_through_a_loop(tmp_path):
+    slope = "slope = torch.autograd.grad([h.sum()], [x], create_graph=True)[0]"
+    code = f"x = x.clone().requires_grad_(){NEWTON}{slope}\nassert slope is not None\nslope"
+    model = load(tmp_path, formula(code))
+    x = random(5, 4, dtype="float64")
+    assert_close(model(x), x / np.sqrt(x * x + 1), 1e-7)
+    assert_close(model.gradient(x, np.ones_like(x)), (x * x + 1) ** -1.5, 1e-6)
+
+
+def test_newtons_method_takes_its_slopes_from_autograd(tmp_path):
+    code = """
+h, step = torch.ones_like(x), torch.ones_like(x)
+while bool(step.abs().max() > 1e-12):
+    trial = h.detach().requires_grad_()
+    residual = trial * trial * trial + trial - x
+    slope = torch.autograd.grad([residual.sum()], [trial])[0]
+    assert slope is not None
+    step = residual.detach() / slope
+    h = h - step
+h
+"""
+    x = random(5, 4, dtype="float64") * 9
+    root = load(tmp_path, formula(code))(x)
+    assert_close(root**3 + root, x)
+
+
+@pytest.mark.slow
+def test_a_loop_that_differentiates_through_its_earlier_turns_is_unrolled(tmp_path):
+    code = """
+x = x.clone().requires_grad_()
+h = x
+for _ in range(130):
+    slope = torch.autograd.grad([(h * x).sum()], [x], retain_graph=True)[0]
+    assert slope is not None
+    h = h + slope / 1000
+h
+"""
+    module, x = formula(code), random(2, 3, dtype="float64")
+    assert_close(load(tmp_path, module)(x), module(torch.tensor(x)).detach().numpy())
 
 
 def test_a_shortcut_with_empty_results_leaves_only_its_own_calls_to_torch(tmp_path):

@@ -4,7 +4,10 @@ import math
 
 import numpy as np
 import pytest
+import torch
+from scipy import special
 
+import ferrule
 from native import sources
 from native.statistics import assert_distributed, assert_frequencies, assert_unrelated, normal_share
 
@@ -21,6 +24,13 @@ CONTINUOUS = {
     ),
     "x.clone().log_normal_(0.5, 0.25)": lambda v: normal_share((np.log(v) - 0.5) * 4),
     "x.clone().exponential_(3.0)": lambda v: 1 - np.exp(-3 * v),
+    "torch._standard_gamma(x * 0.15), torch._standard_gamma(x.double() * 0.15)": (
+        lambda v: special.gammainc(0.3, v)
+    ),
+    "torch._standard_gamma(x * 500000)": lambda v: special.gammainc(1e6, v.astype(float)),
+    "torch._sample_dirichlet(torch.stack([x, x / 4, x * 2], -1))[..., 1]": (
+        lambda v: special.betainc(0.5, 6, v)
+    ),
     "x.clone().cauchy_(1.0, 2.0)": lambda v: 0.5 + np.arctan((v - 1) / 2) / math.pi,
 }
 
@@ -76,6 +86,34 @@ def test_a_draw_has_its_distribution_in_every_form(tmp_path, code, form):
             assert_frequencies(values, DISCRETE[code])
         else:
             assert_distributed(values, CONTINUOUS[code])
+
+
+class Sampler(torch.nn.Module):
+    def forward(self, x):
+        kinds = torch.distributions
+        shares = kinds.Dirichlet(x[:, :3]).rsample()
+        return kinds.Gamma(x, 4.0).rsample(), kinds.Beta(x, x / 4).rsample(), shares[:, 0]
+
+
+def test_a_bundle_draws_from_torchs_distributions_by_its_keys(tmp_path):
+    x, keys = np.full((4000, 8), 2, "float32"), np.arange(4000)
+    ferrule.compile(Sampler(), x[:5], tmp_path / "net.fpef")
+    model = sources.load(tmp_path / "net.fpef")
+    rates, shares, firsts = model(x, noise_key=keys)
+    assert_distributed(rates, lambda v: special.gammainc(2, 4 * v))
+    assert_distributed(shares, lambda v: special.betainc(2, 0.5, v))
+    assert_distributed(firsts, lambda v: special.betainc(2, 4, v))
+    assert np.array_equal(model(x[:7], noise_key=keys[100:107])[1], shares[100:107])
+
+
+def test_a_gamma_draw_keeps_its_share_of_the_distribution_as_its_shape_moves(tmp_path):
+    shapes = np.geomspace(0.05, 1e4, 4000).reshape(-1, 8)
+    module = sources.module_of("torch._standard_gamma(x)", "x")
+    model, _ = sources.native(module, "scripted", [], tmp_path)
+    slopes, (draws,) = model.tangent(shapes, np.ones_like(shapes), y=True)
+    shares, step = special.gammainc(shapes, draws), shapes * 1e-6
+    above, below = (special.gammaincinv(shapes + each, shares) for each in (step, -step))
+    np.testing.assert_allclose(slopes[0], (above - below) / (2 * step), 1e-5)
 
 
 def test_alpha_dropout_keeps_the_mean_and_the_variance_of_normal_values(tmp_path):

@@ -150,11 +150,13 @@ def _let_vary(sizes: Any, leaf: Any, any_size: bool) -> None:
 
 def _record(module: Any, call: _Call, sizes: Any) -> Any:
     from ferrule._torch.inner_gradients import with_gradients_spelt_out
+    from ferrule._torch.recording import with_stand_ins
 
     failures = []
     for form in (module, with_gradients_spelt_out(module)):
         try:
-            with contextlib.redirect_stderr(io.StringIO()):  # It prints the graph that failed.
+            # torch prints the graph that failed.
+            with contextlib.redirect_stderr(io.StringIO()), with_stand_ins():
                 return torch.export.export(form, *call, dynamic_shapes=sizes, strict=False)
         except Exception as error:
             failures.append(error)

@@ -7,9 +7,12 @@ from typing import Any, Sequence
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch import tensors
 from ferrule._native.frontends.torch.tensors import Tensor
+from ferrule._native.frontends.torch.turns import NoScan
 from ferrule._native.frontends.torch.walk import Walk
-from ferrule._native.ir import Node
+from ferrule._native.ir import Node, in_order
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.scans import has_open_loops
+from ferrule._native.passes.counting import counted
 from ferrule._native.passes.vjp import vjp
 
 
@@ -17,13 +20,28 @@ def _passes(results: list[Node], variables: set[Node | None]) -> bool:
     return bool(variables) and tensors.reaches(results, variables.__contains__)
 
 
-def requires_grad(walk: Walk, tensor: Tensor) -> bool:
+def _is_tracked(walk: Walk, tensor: Tensor) -> bool:
     return _passes([tensor.node], {leaf.variable for leaf in walk.leaves})
 
 
+def _refuse_scan(walk: Walk) -> None:
+    """The body of a scan does not show how its values follow from those of earlier turns."""
+    if walk.body_start is not None:
+        raise NoScan
+
+
+def requires_grad(walk: Walk, tensor: Tensor) -> bool:
+    if walk.leaves:
+        _refuse_scan(walk)
+    return _is_tracked(walk, tensor)
+
+
 def set_requires_grad(walk: Walk, tensor: Tensor, is_required: bool = True) -> Tensor:
-    walk.require_every_call("sets requires_grad")
-    if is_required and not requires_grad(walk, tensor):
+    if walk.guard and (tensor.birth < walk.guard.start or tensor.memory.owner is not None):
+        walk.require_every_call("sets requires_grad")
+    if tensor.node.op == "parameter":
+        _refuse_scan(walk)
+    if is_required and not _is_tracked(walk, tensor):
         tensor.variable = p.variable(tensor.node)
         tensor.relabel(tensor.variable)
         walk.leaves.append(tensor)
@@ -62,9 +80,13 @@ def grad(
         for result, weight in zip(results, weights or [None] * len(results))
     ]
     variables = [_variable(walk, tensor) for tensor in inputs]
+    if any(variable.number < (walk.body_start or 0) for variable in variables):
+        _refuse_scan(walk)
     if walk.is_learning:
         found: list[Node | None] = list(variables)  # This walk is thrown away.
     else:
+        if has_open_loops(in_order(results)):
+            results = counted(results, walk.measure, kept=in_order(variables))
         found = vjp(results, cotangents, variables)
     gradients: list[Tensor | None] = []
     for node, variable in zip(found, variables):
@@ -79,6 +101,7 @@ def grad(
 
 def backward(walk: Walk, outputs: Any, weights: Any, retain_graph: Any, create_graph: bool) -> None:
     walk.require_every_call("calls backward")
+    _refuse_scan(walk)
     if isinstance(outputs, Tensor):
         outputs, weights = [outputs], [weights]
     leaves = [leaf for leaf in walk.leaves if leaf.variable is leaf.node]

@@ -147,7 +147,7 @@ class _Scan:
         growing = [items for items, how in changed.values() if how <= {"append", "extend"}]
         replaced = [items for items, how in changed.values() if how == {"__setitem__"}]
         is_lists = all(type(items) is list for items in growing + replaced)
-        if not is_lists or len(growing + replaced) < len(changed) or walk.leaves:
+        if not is_lists or len(growing + replaced) < len(changed):
             raise NoScan
         turns = Turns(walk.graph, self._count - 1)
         number: Any = turns.number + 1
@@ -171,14 +171,18 @@ class _Scan:
             items[:] = [self._stand_in(turns, x, None) for x in items]
         members = [list(items) for items in replaced]
         checks, measures = set(walk.checks), len(walk.graph.measures)
-        goes_on, *following = self._watched(number, given)
+        outer_start, walk.body_start, leaves = walk.body_start, walk.graph.count, list(walk.leaves)
+        try:
+            goes_on, *following = self._watched(number, given)
+        finally:
+            walk.body_start, walk.leaves = outer_start, leaves
 
         is_alike = set(self._written) <= set(written) and all(
             key in changed and how <= changed[key][1] for key, (_, how) in self._changed.items()
         )
         is_plain = walk.draws == self._draws and len(walk.graph.measures) == measures
         ends_as_known = going is not None or goes_on is True
-        if not ends_as_known or not is_alike or not is_plain or walk.obstacles or walk.leaves:
+        if not ends_as_known or not is_alike or not is_plain or walk.obstacles:
             raise NoScan
         ends = [self._follow(turns, *pair) for pair in zip(given + members, following + replaced)]
         for memory, array in zip(written, arrays):

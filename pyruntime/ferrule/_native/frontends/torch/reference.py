@@ -140,7 +140,9 @@ class _Mode(DispatchMode):
         if not self._is_guarded and ("::_assert" in name or name == "aten::_linalg_check_errors"):
             return None
         call = operator
-        if randomness.call_draws(operator, args, kwargs):
+        # torch only approximates how a gamma draw moves with its shape, to about 1e-3.
+        is_slope = schema_of(operator).name == "aten::_standard_gamma_grad"
+        if is_slope or randomness.call_draws(operator, args, kwargs):
             call = functools.partial(self._noise.draw, operator)
         if name in self._settled:
             call = functools.partial(_settled, operator)

@@ -95,6 +95,7 @@ class Tensor:
         self._is_view: IsView | None = None
         self._strides: list[Strides] = []
         self.has_views = False
+        self.birth = next(clock)
         #: Its dtype, if that is narrower than the node's.
         self.narrow = narrow
         #: The operation that gave it its value.

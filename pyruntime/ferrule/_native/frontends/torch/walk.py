@@ -71,6 +71,8 @@ class Walk:
         self.autocast = ""
         #: The tensors that were given `requires_grad`.
         self.leaves: list[Tensor] = []
+        #: While it reads the body of a scan: the number of the first node that the body has made.
+        self.body_start: int | None = None
         self.guard: Guard | None = None
         #: The operation that is being read.
         self.site: Hashable = None

@@ -6,7 +6,7 @@ import math
 from typing import Any, Sequence
 
 from ferrule._native.builders import elementwise as e
-from ferrule._native.builders import noise, reductions, running, shapes, sorting
+from ferrule._native.builders import gamma, noise, reductions, running, shapes, sorting
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch.rules.promotion import as_node, result_dtype
 from ferrule._native.frontends.torch.rules.table import Context, Rule, rule
@@ -133,6 +133,9 @@ rule.update(
     randn=_standard("normal"),
     rand_like=_like("rand"),
     randn_like=_like("randn"),
+    _standard_gamma=lambda x, context: gamma.draw(x, context.next_draw),
+    _standard_gamma_grad=lambda x, output: p.detach(gamma.slope(x, output)),
+    _sample_dirichlet=lambda x, context: gamma.shares(x, context.next_draw),
 )
 
 # ---- Dropout ----

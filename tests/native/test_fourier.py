@@ -87,3 +87,33 @@ def test_what_pairs_of_reals_cannot_do_is_left_to_torch(code, tmp_path):
     model = ferrule.load(sources.save(module, "scripted", [], tmp_path))
     np.testing.assert_allclose(model(x)[0], sources.plain_results(module, [x])[0], 1e-5, 1e-6)
     assert model.engine == "torch"
+
+
+class ShareOfModes(nn.Module):
+    """Mixes channels in a share of the modes, as FourCastNet does, beside the points' places."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(3, 3))
+
+    def forward(self, x):
+        _, height, width, _ = x.shape
+        modes = torch.fft.rfft2(x, dim=(1, 2), norm="ortho")
+        middle = height // 2 + 1
+        kept = int(middle * 0.5)
+        chosen = (slice(None), slice(middle - kept, middle + kept), slice(kept))
+        mixed = torch.zeros(modes.shape)
+        mixed[chosen] = torch.einsum("...i,io->...o", modes[chosen].real, self.weight).relu()
+        spectrum = torch.view_as_complex(torch.stack([mixed, modes.imag], -1))
+        y = torch.fft.irfft2(spectrum, s=(height, width), dim=(1, 2), norm="ortho")
+        return y + torch.linspace(0, 1, width + 1)[:-1, None]
+
+
+@pytest.mark.slow
+def test_sizes_that_pass_through_int_and_linspace_stay_open_in_a_bundle(tmp_path):
+    module = ShareOfModes()
+    ferrule.compile(module, torch.randn(1, 10, 20, 3), tmp_path / "net.fpef", any_size=True)
+    model = ferrule.load(tmp_path / "net.fpef", engine="native")
+    for shape in [(1, 10, 20, 3), (3, 13, 21, 3), (1, 16, 16, 3)]:
+        x = torch.randn(shape)
+        assert_close(model(x.numpy()), module(x).detach().numpy())

@@ -6,7 +6,6 @@ import sys
 import numpy as np
 import pytest
 
-import ferrule
 from native.calls import assert_close
 from support.programs import run
 
@@ -26,9 +25,22 @@ else:
     from torch_harmonics.examples.models import SphericalFourierNeuralOperator
 
     model = SphericalFourierNeuralOperator((16, 32), scale_factor=1, embed_dim=8, num_layers=2)
-x = torch.randn(2, 3, 16, 32)
-ferrule.compile(model.eval(), torch.randn(2, 3, 16, 32), "net.fpef")
-np.savez("case.npz", x=x.numpy(), y=model(x).detach().numpy())
+ferrule.compile(model.eval(), torch.randn(2, 3, 16, 32), "net.fpef", any_size=True)
+# A spherical transform has tables for its one grid.
+grids = [(16, 32), (17, 21), (90, 180)] if sys.argv[1] == "FNO" else [(16, 32)] * 3
+for batch, grid in zip((1, 3, 2), grids):
+    x = torch.randn(batch, 3, *grid)
+    np.savez(f"case{batch}.npz", x=x.numpy(), y=model(x).detach().numpy())
+"""
+CALL = """
+import sys
+
+import numpy as np, ferrule
+
+model = ferrule.load("net.fpef", engine="native")
+for batch in (1, 2, 3):
+    np.save(f"y{batch}.npy", model(np.load(f"case{batch}.npz")["x"]))
+assert "torch" not in sys.modules
 """
 #: Without their dependencies, which would bring another torch.
 PACKAGES = [
@@ -50,11 +62,14 @@ def packages(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["FNO", "SFNO"])
-def test_a_bundle_gives_the_makers_results(name, packages, tmp_path):
+def test_one_bundle_gives_the_makers_results_for_any_batch_and_grid(name, packages, tmp_path):
     run(
         [sys.executable, "-c", MAKE, name],
         cwd=tmp_path,
         env={**os.environ, "PYTHONPATH": str(packages)},
     )
-    case = np.load(tmp_path / "case.npz")
-    assert_close(ferrule.load(tmp_path / "net.fpef", engine="native")(case["x"]), case["y"])
+    run([sys.executable, "-c", CALL], cwd=tmp_path)
+    for batch in (1, 2, 3):
+        assert_close(
+            np.load(tmp_path / f"y{batch}.npy"), np.load(tmp_path / f"case{batch}.npz")["y"]
+        )

@@ -15,7 +15,7 @@ from ferrule._base.errors import Error, Status, describe
 from ferrule._export.from_script import as_plain_module
 from ferrule._export.scripting import own_values
 from ferrule._host import imports
-from ferrule._torch import jit
+from ferrule._torch import jit, pt2
 from ferrule._torch.trees import tree_map
 from ferrule._values.agreement import find_disagreement
 from ferrule._values.arrays import to_torch
@@ -39,6 +39,35 @@ def to_program(module: Any, examples: Any = None, any_size: bool = False) -> Any
         tree_map(lambda leaf: _let_vary(sizes, leaf, any_size), call)
         program = _record(plain, call, sizes)
         _require_agreement(program, plain, call)
+        if any_size:
+            program = _for_one_row_too(_with_fewer_fixed(program, plain, call, sizes), plain, call)
+    return program
+
+
+def _with_fewer_fixed(program: Any, module: Any, call: _Call, sizes: Any) -> Any:
+    """Python's `int` fixes the size that it is given. Its stand-in may not suit the model."""
+    from ferrule._torch.recording import with_symbolic_int
+
+    if any("math.trunc" in code for code in pt2.guards_of(program)):
+        with contextlib.suppress(Exception):
+            with with_symbolic_int(module):
+                other = _record(module, call, sizes)
+            _require_agreement(other, module, call)
+            return other
+    return program
+
+
+def _for_one_row_too(program: Any, module: Any, call: _Call) -> Any:
+    from ferrule._torch.recording import admit_one_row
+
+    row = tree_map(lambda x: x[:1] if isinstance(x, torch.Tensor) and x.ndim else x, call)
+    other = copy.copy(program)
+    with contextlib.suppress(Exception):
+        if admit_one_row(
+            other, inspect.signature(module.forward).bind(*row[0], **row[1]).arguments
+        ):
+            _require_agreement(other, module, row)
+            return other
     return program
 
 

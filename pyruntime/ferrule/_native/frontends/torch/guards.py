@@ -8,9 +8,10 @@ from typing import Any, Sequence
 
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch import queries, scalars
+from ferrule._native.frontends.torch.rules import Number
 from ferrule._native.frontends.torch.tensors import Tensor
 from ferrule._native.frontends.torch.walk import Walk
-from ferrule._native.ir import Shape, Size
+from ferrule._native.ir import Formula, Shape, Size
 from ferrule._torch import pt2
 from ferrule._torch.trees import tree_unflatten
 
@@ -65,10 +66,21 @@ class Symbols:
                 for place, name in enumerate(names):
                     if name.endswith("_0"):
                         self._arguments.setdefault(name[:-2], positional[place:])
-                holds = self._value(ast.parse(code, mode="eval").body)
+                guard = ast.parse(code, mode="eval").body
+                holds = self._value(guard)
             except (AttributeError, LookupError, SyntaxError, TypeError) as error:
                 raise NotLowerable(f"it was exported with the condition {code}") from error
             queries.require(self._walk, holds, f"an error unless {code}")
+            if isinstance(guard, ast.Compare) and isinstance(guard.ops[0], ast.Eq):
+                self._settle_extremes(guard)
+
+    def _settle_extremes(self, guard: ast.Compare) -> None:
+        """`min(8, n) == 8` says which is the less, and the model's sizes should then be plain."""
+        for call in (each for each in ast.walk(guard) if isinstance(each, ast.Call)):
+            if getattr(call.func, "id", "") in ("min", "max"):
+                bound, size = map(self._value, call.args[:2])
+                if isinstance(bound, int) and isinstance(size, Formula):
+                    self._walk.graph.conditions.decide_at_least(size, bound)
 
     def _value(self, code: Any) -> Any:
         kind = type(code).__name__
@@ -100,4 +112,5 @@ class Symbols:
             )
         name = _OPERATORS[type(symbol).__name__]
         result = scalars.calculate(self._walk, name, *map(self._value, operands))
-        return scalars.from_sizes(self._walk, result)
+        is_real = isinstance(result, Number) and result.node.is_real  # It may be truncated next.
+        return result if is_real else scalars.from_sizes(self._walk, result)

@@ -532,30 +532,32 @@ static bool prepare_sort(step_draft *draft) {
   return finish(draft, radix_sort_run, count / length, count, 16 * INDEXED_COST);
 }
 
-static bool is_table(const view *of, int32_t dtype, int64_t width) {
-  return of->dtype == dtype && of->shape[1] == width && of->shape[0] <= INT32_MAX &&
-         (of->shape[0] < 2 || of->strides[0] == width * (int64_t)dtype_size(dtype));
+static bool is_table(const view *of, int32_t dtype, int64_t row_bytes) {
+  return of->dtype == dtype && of->shape[1] * (int64_t)dtype_size(dtype) == row_bytes &&
+         of->shape[0] <= INT32_MAX && (of->shape[0] < 2 || of->strides[0] == row_bytes);
 }
 
 static bool prepare_forest(step_draft *draft) {
-  if (!takes(draft, 6, 2) || !set_failure(draft, draft->parameters[1])) return false;
+  if (!takes(draft, 6, 3) || !set_failure(draft, draft->parameters[2])) return false;
   const view *to = draft->operands, *x = to + 1, *columns = to + 2, *cuts = to + 3;
   const view *blocks = to + 4, *leaves = to + 5;
   for (const view *of = to; of <= leaves; of++) {
     if (of->rank != 2 || !has_adjacent_last_axis(of)) return false;
   }
-  const int64_t trees = draft->parameters[0];
+  const int64_t trees = draft->parameters[0], cut_levels = draft->parameters[1];
   if (!is_real(to->dtype) || to->dtype != draft->dtype || !is_real(x->dtype) ||
-      !same_extents(x, to, 1) || !is_table(columns, FERRULE_INT64, sizeof(tree_column) / 8) ||
-      !is_table(cuts, FERRULE_REAL64, NODE_CUTS) ||
-      !is_table(blocks, FERRULE_INT64, sizeof(tree_block) / 8) ||
-      !is_table(leaves, to->dtype, to->shape[1]) || trees < 0 || trees > blocks->shape[0]) {
+      !same_extents(x, to, 1) || !is_table(columns, FERRULE_INT64, sizeof(tree_column)) ||
+      !is_table(cuts, FERRULE_INT64, sizeof(cut_node)) || cuts->shape[0] < columns->shape[0] ||
+      !is_table(blocks, FERRULE_INT64, sizeof(uint32_t[BLOCK_WORDS])) ||
+      !is_table(leaves, to->dtype, to->shape[1] * real_size(to->dtype)) || trees < 0 ||
+      trees > blocks->shape[0] || blocks->shape[0] > UINT32_MAX / BLOCK_WORDS ||
+      cut_levels > MOST_CUT_LEVELS) {
     return false;
   }
   NEW_JOB(forest_job, job);
-  *job = (forest_job){to, x, columns, cuts, blocks, leaves, trees, LEAST_COLUMN_BITS};
+  *job = (forest_job){to, x, columns, cuts, blocks, leaves, trees, cut_levels, LEAST_COLUMN_BITS};
   while (INT64_C(1) << job->column_bits < columns->shape[0]) job->column_bits++;
-  draft->scratch_bytes = (LEAST_KEYS + (INT64_C(1) << job->column_bits)) * sizeof(uint32_t);
+  draft->scratch_bytes = room_for_keys(job->column_bits) * (sizeof(uint32_t) + sizeof(any_real));
   return finish(draft, kernels_of(draft)->forest, parts_of(to->shape[0], FOREST_ROWS), to->shape[0],
                 2.0 * INDEXED_COST * trees);
 }

@@ -49,6 +49,11 @@ typedef long long __m512i __attribute__((vector_size(64)));
     memcpy(&whole, result, sizeof whole);                                                         \
     return whole;                                                                                 \
   }                                                                                               \
+  STAND_IN unsigned _mm512_mask_cmplt_##kind##_mask(unsigned mask, vector_##kind a,               \
+                                                    vector_##kind b) {                            \
+    for (int i = 0; i < lanes; i++) mask &= ~(!(a[i] < b[i]) << i);                               \
+    return mask;                                                                                  \
+  }                                                                                               \
   STAND_IN void _mm512_mask_storeu_##kind(void *to, unsigned mask, vector_##kind a) {             \
     for (int i = 0; i < lanes; i++) {                                                             \
       if (mask >> i & 1) memcpy((char *)to + i * sizeof(type), (type *)&a + i, sizeof(type));     \
@@ -74,11 +79,5 @@ STAND_IN unsigned _mm512_cmpgt_epu32_mask(__m512i a, __m512i b) {
   typedef uint32_t words __attribute__((vector_size(64)));
   unsigned mask = 0;
   for (int i = 0; i < 16; i++) mask |= (((words)a)[i] > ((words)b)[i]) << i;
-  return mask;
-}
-
-STAND_IN unsigned _mm512_cmplt_pd_mask(vector_pd a, vector_pd b) {
-  unsigned mask = 0;
-  for (int i = 0; i < 8; i++) mask |= (a[i] < b[i]) << i;
   return mask;
 }

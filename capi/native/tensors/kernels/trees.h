@@ -5,74 +5,93 @@
 #include "tensors/forest.h"
 #include "vectors.h"
 
-/* So many walks take a step together, and so many of those groups are under way. */
-enum { WALKS = 16, WALK_GROUPS = 16, PARTIAL_SUMS = 4 };
+/* A group of walks fills a vector. So many trees are under way at once. */
+enum { WALKS = VECTOR_BYTES / sizeof(uint32_t), TREES_AT_ONCE = 256, PARTIAL_SUMS = 4 };
+enum { WALK_GROUPS = TREES_AT_ONCE / WALKS };
 
-typedef uint32_t walks __attribute__((vector_size(WALKS * sizeof(uint32_t))));
+typedef uint32_t walks __attribute__((vector_size(VECTOR_BYTES)));
 
-INLINE int cuts_below(const char *node, double x) {
+INLINE uint32_t cuts_below(const cut_node *node, any_real x, bool is_wide) {
 #if defined(SIMD_AVX512)
-  double __attribute__((vector_size(64))) cuts;
-  memcpy(&cuts, node, sizeof cuts);
-  return __builtin_popcount(_mm512_cmplt_pd_mask(cuts, x - (__typeof__(cuts)){0}));
+  float __attribute__((vector_size(sizeof *node))) singles;
+  double __attribute__((vector_size(sizeof *node))) doubles;
+  memcpy(&singles, node, sizeof *node), memcpy(&doubles, node, sizeof *node);
+  return __builtin_popcount(
+      is_wide ? _mm512_mask_cmplt_pd_mask(0x7f, doubles, x.wide - (__typeof__(doubles)){0})
+              : _mm512_mask_cmplt_ps_mask(0x7fff, singles, x.single - (__typeof__(singles)){0}));
 #else
-  int count = 0;
-  UNROLLED for (int i = 0; i < NODE_CUTS; i++) count += ((const double *)node)[i] < x;
+  uint32_t count = 0;
+  UNROLLED for (int half = is_wide ? 4 : 8; half; half /= 2) {
+    const uint32_t at = count + half - 1;
+    count += (is_wide ? node->doubles[at] < x.wide : node->singles[at] < x.single) * half;
+  }
   return count;
 #endif
 }
 
-INLINE bool find_keys(const forest_job *job, const char *row, uint32_t *keys) {
+/* Level by level, so that no search waits for its last step. */
+INLINE bool find_keys(const forest_job *job, const char *row, bool is_wide, uint32_t *keys) {
   const tree_column *columns = (const tree_column *)address_of(job->columns->at);
-  const char *cuts = address_of(job->cuts->at);
-  const uint64_t nodes = job->cuts->shape[0], features = job->x->shape[1];
-  const int64_t count = job->columns->shape[0];
-  const int32_t shift = job->column_bits, dtype = job->x->dtype;
-  for (int64_t c = 0; c < count; c++) {
-    const tree_column column = columns[c];
-    if ((uint64_t)column.feature >= features || column.levels > MOST_CUT_LEVELS) return false;
-    const double x = dtype == FERRULE_REAL32 ? ((const float *)row)[column.feature]
-                                             : ((const double *)row)[column.feature];
-    uint64_t rank = 0, first = column.root;
-    for (int64_t level = 0, width = 1; level < column.levels; level++, width *= NODE_CUTS) {
-      if (first + rank >= nodes) return false;
-      rank = rank * NODE_CUTS + cuts_below(cuts + (first + rank) * sizeof(double[NODE_CUTS]), x);
-      first += width;
+  const cut_node *cuts = (const cut_node *)address_of(job->cuts->at);
+  const uint32_t nodes = job->cuts->shape[0], count = job->columns->shape[0];
+  const uint64_t features = job->x->shape[1];
+  const int32_t shift = job->column_bits;
+  any_real *values = (any_real *)(keys + room_for_keys(shift));
+  const size_t size = is_wide ? sizeof(double) : sizeof(float);
+  for (uint32_t c = 0; c < count; c++) {
+    if ((uint64_t)columns[c].feature >= features) return false;
+    any_real x = {0};
+    memcpy(&x, row + columns[c].feature * size, size);
+    values[c] = x;
+    keys[c] = cuts[c].words[LINK] + cuts_below(&cuts[c], x, is_wide);
+    if (is_wide ? x.wide != x.wide : x.single != x.single)
+      keys[c] = nodes + (columns[c].is_missing_least ? 0 : UINT32_MAX >> shift);
+  }
+  for (int level = 1; level < job->cut_levels; level++) {
+    for (uint32_t c = 0; c < count; c++) {
+      const uint32_t at = keys[c];
+      if (at < nodes) keys[c] = cuts[at].words[LINK] + cuts_below(&cuts[at], values[c], is_wide);
     }
-    keys[c] = (x == x ? (uint32_t)rank + 1 : column.is_missing_least ? 0 : UINT32_MAX) << shift;
+  }
+  for (uint32_t c = 0; c < count; c += WALKS) {
+    walks own;
+    memcpy(&own, keys + c, sizeof own);
+    own = (own - nodes) << shift;
+    memcpy(keys + c, &own, sizeof own);
   }
   return true;
 }
 
-/* Each of these takes groups of walks through the blocks `from`, and gives where they come out. */
+/* Each of these takes groups of walks through the blocks that start at the words `from`, and gives
+ * where they come out. */
 
-static void pass_by_levels(const tree_block *blocks, const uint32_t *keys, int32_t column_bits,
+static void pass_by_levels(const uint32_t *words, const uint32_t *keys, int32_t column_bits,
                            const walks *from, walks *to, int groups) {
   const uint32_t column_mask = (UINT32_C(1) << column_bits) - 1;
-  enum { TOGETHER = 4 };
+  enum { TOGETHER = WALKS < 8 ? WALKS : 8 };
   for (int first = 0; first < groups * WALKS; first += TOGETHER) {
-    const uint32_t *own = (const uint32_t *)from + first;
-    size_t exits[TOGETHER] = {0};
+    size_t at[TOGETHER];
+    UNROLLED for (int k = 0; k < TOGETHER; k++) at[k] = ((const uint32_t *)from)[first + k];
     UNROLLED for (int level = 0; level < BLOCK_LEVELS; level++) {
       UNROLLED for (int k = 0; k < TOGETHER; k++) {
-        const uint32_t test = blocks[own[k]].tests[(1 << level) - 1 + exits[k]];
-        exits[k] += (size_t)(keys[test & column_mask] > test) << level;
+        const uint32_t test = words[at[k] + (1 << level) - 1];
+        at[k] += (size_t)(keys[test & column_mask] > test) << level;
       }
     }
     UNROLLED for (int k = 0; k < TOGETHER; k++)((uint32_t *)to)[first + k] =
-        blocks[own[k]].link + exits[k];
+        words[at[k] | LINK] + at[k] % BLOCK_WORDS;
   }
 }
 
 #if defined(SIMD_AVX512)
 /* Makes all of a block's tests at once. The low bits of each pick its key from the registers. */
-INLINE void pass_by_blocks(const tree_block *blocks, const uint32_t *keys, bool has_64_keys,
+INLINE void pass_by_blocks(const uint32_t *words, const uint32_t *keys, bool has_64_keys,
                            const walks *from, walks *to, int groups) {
   __m512i held[LEAST_KEYS / WALKS];
   memcpy(held, keys, sizeof held);
-  uint16_t outcomes[WALK_GROUPS * WALKS];
-  _Pragma("GCC unroll 4") for (int k = 0; k < groups * WALKS; k++) {
-    const tree_block *block = &blocks[((const uint32_t *)from)[k]];
+  uint16_t outcomes[TREES_AT_ONCE];
+  _Pragma("GCC unroll 2") for (int k = 0; k < groups * WALKS; k++) {
+    const uint32_t *block = words + ((const uint32_t *)from)[k];
     __m512i tests;
     memcpy(&tests, block, sizeof tests);
     walks own = (walks)_mm512_permutex2var_epi32(held[0], tests, held[1]);
@@ -81,7 +100,7 @@ INLINE void pass_by_blocks(const tree_block *blocks, const uint32_t *keys, bool 
       own ^= is_later & (own ^ (walks)_mm512_permutex2var_epi32(held[2], tests, held[3]));
     }
     outcomes[k] = _mm512_cmpgt_epu32_mask((__m512i)own, tests);
-    ((uint32_t *)to)[k] = block->link;
+    ((uint32_t *)to)[k] = block[LINK];
   }
   for (int group = 0; group < groups; group++) {
     uint16_t __attribute__((vector_size(sizeof(walks) / 2))) narrow;
@@ -94,38 +113,31 @@ INLINE void pass_by_blocks(const tree_block *blocks, const uint32_t *keys, bool 
 }
 #endif
 
-INLINE void pass(const tree_block *blocks, const uint32_t *keys, int32_t column_bits,
+INLINE void pass(const uint32_t *words, const uint32_t *keys, int32_t column_bits,
                  const walks *from, walks *to, int groups) {
 #if defined(SIMD_AVX512)
-  if (column_bits == 5) pass_by_blocks(blocks, keys, false, from, to, groups);
-  if (column_bits == 6) pass_by_blocks(blocks, keys, true, from, to, groups);
+  if (column_bits == 5) pass_by_blocks(words, keys, false, from, to, groups);
+  if (column_bits == 6) pass_by_blocks(words, keys, true, from, to, groups);
   if (column_bits <= 6) return;
 #endif
-  pass_by_levels(blocks, keys, column_bits, from, to, groups);
-}
-
-INLINE bool has_any(const walks *mask) {
-  uint32_t found = 0;
-  for (int at = 0; at < WALKS; at += VECTOR_BYTES / sizeof(uint32_t))
-    found |= any(load((const char *)((const uint32_t *)mask + at)));
-  return found;
+  pass_by_levels(words, keys, column_bits, from, to, groups);
 }
 
 /* Leaves each of `at` beyond the blocks. One that has got there goes through block 0 in vain. */
 INLINE bool descend(const forest_job *job, const uint32_t *keys, walks *at, int groups) {
-  const tree_block *blocks = (const tree_block *)address_of(job->blocks->at);
+  const uint32_t *words = (const uint32_t *)address_of(job->blocks->at);
   const uint32_t count = job->blocks->shape[0];
   for (uint32_t depth = 0; depth <= count; depth++) {
     walks from[WALK_GROUPS], to[WALK_GROUPS];
     int open[WALK_GROUPS], open_count = 0;
     for (int group = 0; group < groups; group++) {
       const walks is_open = (walks)(at[group] < count);
-      from[open_count] = at[group] & is_open;
+      from[open_count] = at[group] * BLOCK_WORDS & is_open;
       open[open_count] = group;
-      open_count += has_any(&is_open);
+      open_count += any(is_open);
     }
     if (!open_count) return true;
-    pass(blocks, keys, job->column_bits, from, to, open_count);
+    pass(words, keys, job->column_bits, from, to, open_count);
     for (int i = 0; i < open_count; i++) {
       walks *own = &at[open[i]];
       *own ^= (walks)(*own < count) & (*own ^ to[i]);
@@ -142,7 +154,7 @@ INLINE bool add_leaves(const forest_job *job, walks *at, int trees, real *sums) 
     at[group] -= blocks;
     is_beyond |= (walks)(at[group] >= leaves);
   }
-  if (has_any(&is_beyond)) return false;
+  if (any(is_beyond)) return false;
   const uint32_t *reached = (const uint32_t *)at;
   const real *values = (const real *)address_of(job->leaves->at);
   const int64_t width = job->to->shape[1];
@@ -162,15 +174,18 @@ INLINE bool add_leaves(const forest_job *job, walks *at, int trees, real *sums) 
 
 static bool forest_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   const forest_job *job = untyped;
-  const walks places = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  walks places;
+  UNROLLED for (int k = 0; k < WALKS; k++) places[k] = k;
   uint32_t *keys = (uint32_t *)scratch;
   const int64_t last = least_of(end * FOREST_ROWS, job->to->shape[0]);
   for (int64_t row = first * FOREST_ROWS; row < last; row++) {
     real *sums = (real *)(address_of(job->to->at) + row * job->to->strides[0]);
     for (int64_t i = 0; i < job->to->shape[1]; i++) sums[i] = 0;
-    if (!find_keys(job, address_of(job->x->at) + row * job->x->strides[0], keys)) return false;
-    for (int64_t tree = 0; tree < job->trees; tree += WALK_GROUPS * WALKS) {
-      const int trees = least_of(job->trees - tree, WALK_GROUPS * WALKS);
+    const char *x = address_of(job->x->at) + row * job->x->strides[0];
+    const bool is_wide = job->x->dtype == FERRULE_REAL64;
+    if (!(is_wide ? find_keys(job, x, true, keys) : find_keys(job, x, false, keys))) return false;
+    for (int64_t tree = 0; tree < job->trees; tree += TREES_AT_ONCE) {
+      const int trees = least_of(job->trees - tree, TREES_AT_ONCE);
       const int groups = parts_of(trees, WALKS);
       walks at[WALK_GROUPS];
       for (int group = 0; group < groups; group++) {

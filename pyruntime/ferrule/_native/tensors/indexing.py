@@ -64,7 +64,11 @@ def emit_sort(steps: Steps, node: Node, x: View, users: Sequence[Node | None]) -
 def emit_forest(steps: Steps, node: Node, operands: list[View]) -> View:
     result = steps.fresh(node.dtype, node.shape)
     read = [each if each.is_adjacent(1) else steps.copy(each) for each in operands]
-    parameters: list[Parameter] = [node["trees"], "its table of trees is corrupt"]
+    parameters: list[Parameter] = [
+        node["trees"],
+        node["cut_levels"],
+        "its table of trees is corrupt",
+    ]
     cost = node.shape[0] * node["trees"] * (8 * ELEMENT_COST)
     steps.add(Step("forest", [result], read, parameters, node.dtype, cost))
     return result

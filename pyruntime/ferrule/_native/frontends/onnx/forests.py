@@ -9,7 +9,7 @@ import numpy as np
 from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
-from ferrule._native.ir.definitions.forests import BLOCK_LEVELS, NODE_CUTS, column_bits, forest
+from ferrule._native.ir.definitions.forests import BLOCK_LEVELS, NODE_BYTES, column_bits, forest
 
 #: In the order of `TreeEnsemble`'s codes.
 MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
@@ -73,36 +73,55 @@ def _comparisons(trees: Trees) -> list[np.ndarray]:
 
 
 def _search_levels(thresholds: np.ndarray) -> list[np.ndarray]:
-    """The levels of one column's nodes, from the top."""
+    """The nodes for one column, from the top. The last threshold of each is in the level above."""
     levels: list[np.ndarray] = []
-    values = np.append(thresholds, np.inf)
+    width = NODE_BYTES // thresholds.itemsize
+    values = np.pad(thresholds, (0, 1), constant_values=np.inf)
     while not levels or len(levels[0]) > 1:
-        values = np.pad(values, (0, -len(values) % NODE_CUTS), constant_values=np.inf)
-        levels.insert(0, values.reshape(-1, NODE_CUTS))
+        values = np.pad(values, (0, -len(values) % width), constant_values=np.inf)
+        levels.insert(0, values.reshape(-1, width))
         values = levels[0][:, -1]
-    upper = [
-        np.pad(nodes, [(0, NODE_CUTS**level - len(nodes)), (0, 0)])
-        for level, nodes in enumerate(levels[:-1])
-    ]
-    return [*upper, levels[-1]]
+    return levels
 
 
-def _ranked(features: np.ndarray, thresholds: np.ndarray) -> tuple[Any, Any, np.ndarray]:
-    """The columns and the cuts, and each test as an integer."""
+def _linked(columns: list[list[np.ndarray]]) -> np.ndarray:
+    """The table of cuts, from the levels of each column."""
+    total = sum(len(nodes) for levels in columns for nodes in levels)
+    tops, lower, count = [], [], len(columns)
+    for levels in columns:
+        linked = [nodes.view("uint32").copy() for nodes in levels]
+        for nodes, below in zip(linked, [*levels[1:], None]):
+            first = total + 1 if below is None else count
+            nodes[:, -1] = first + np.arange(len(nodes)) * levels[0].shape[1]
+            count += 0 if below is None else len(below)
+        tops.append(linked[0])
+        lower += linked[1:]
+    return np.concatenate(tops + lower).view("int64")
+
+
+class _Ranked(NamedTuple):
+    columns: np.ndarray
+    #: For each column, what `_search_levels` gives.
+    levels: list[list[np.ndarray]]
+    #: Each as an integer.
+    tests: np.ndarray
+
+
+def _ranked(features: np.ndarray, thresholds: np.ndarray, dtype: str) -> _Ranked:
+    with np.errstate(over="ignore"):
+        nearest = thresholds.astype(dtype)
+        thresholds = np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest)
     distinct, own = np.unique(features, return_inverse=True)
-    bits, ranks = column_bits(len(distinct)), np.zeros(len(own), "int64")
-    columns, cuts, count = [], [], 0
-    groups = np.split(np.argsort(own), np.cumsum(np.bincount(own))[:-1])
-    for feature, tests in zip(distinct.tolist(), groups):
+    bits, ranks, levels = column_bits(len(distinct)), np.zeros(len(own), "int64"), []
+    for tests in np.split(np.argsort(own), np.cumsum(np.bincount(own))[:-1]):
         tests = tests[~np.isnan(thresholds[tests])]  # Every value is beyond these.
         values, places = np.unique(thresholds[tests], return_inverse=True)
-        ranks[tests], levels = places + 1, _search_levels(values)
-        columns.append((max(feature, ~feature), feature < 0, count, len(levels)))
-        cuts += levels
-        count += sum(map(len, levels))
+        ranks[tests] = places + 1
+        levels.append(_search_levels(values))
     if (ranks.max() + 2) << bits >= 2**32:
         raise NotLowerable("its trees have too many thresholds for so many features")
-    return columns, np.concatenate(cuts), ranks << bits | own
+    columns = np.column_stack([np.maximum(distinct, ~distinct), distinct < 0])
+    return _Ranked(columns, levels, ranks << bits | own)
 
 
 class _Blocks(NamedTuple):
@@ -152,8 +171,8 @@ def sums(x: Node, trees: Trees, dtype: str) -> Node:
     features, thresholds, *children = (
         _comparisons(trees) if len(trees.modes) else np.zeros((4, 1), int)
     )
-    columns, cuts, tests = _ranked(features, thresholds)
+    columns, levels, tests = _ranked(features, thresholds, x.dtype)
     sides, bits = np.array(children), column_bits(len(columns))
     blocks, leaves = _tables(trees.roots, lambda links: _blocks_below(links, tests, sides, bits))
-    tables = np.array(columns, "int64"), cuts, blocks, trees.leaves[leaves].astype(dtype)
-    return forest(x, list(map(graph.constant, tables)), len(trees.roots))
+    tables = columns, _linked(levels), blocks, trees.leaves[leaves].astype(dtype)
+    return forest(x, list(map(graph.constant, tables)), len(trees.roots), max(map(len, levels)))

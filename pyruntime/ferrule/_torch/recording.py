@@ -21,7 +21,7 @@ _FIRST_EXTENT = re.compile(r"L(\[[^\]]+\])+\.size\(\)\[0\]")
 def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options: Any) -> Any:
     if not isinstance(steps, torch.SymInt):
         return torch.linspace(start, end, steps, dtype=dtype, **options)
-    places = torch.arange(steps, dtype=torch.float64, **options)
+    places = torch.arange(steps, dtype=torch.float64, **options)  # type: ignore[call-overload]
     shares = places / places[-1].clamp(min=1)
     return (start * (1 - shares) + end * shares).to(dtype or torch.get_default_dtype())
 

@@ -35,6 +35,7 @@ model_sources = files(
   'model/derivative_call.c',
   'model/dispatch.c',
   'model/files.c',
+  'model/learned.c',
   'model/loans.c',
   'model/model.c',
   'model/packed_file.c',
@@ -46,12 +47,18 @@ model_sources = files(
 )
 training_sources = files(
   'training/batch.c',
+  'training/changes.c',
   'training/checkpoint.c',
   'training/gradients.c',
+  'training/joining.c',
+  'training/optimizer.c',
+  'training/outline.c',
+  'training/pieces.c',
   'training/progress.c',
   'training/settings.c',
   'training/team.c',
   'training/trainer.c',
+  'training/twister.c',
   'training/updates.c',
 )
 api_sources = files(

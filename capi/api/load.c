@@ -136,7 +136,7 @@ static ferrule_status open_on_ranks(model *self, const ferrule_load_options *opt
   TRY(ferrule_internal_ranks_open(*options->comm, &group));
   bytes content = {0};
   if (status == FERRULE_OK && !group.rank) status = read_for_ranks(self->settings.name, &content);
-  status = ranks_share(group, "load", status, &content);
+  status = ranks_share(group, "load", status, 0, &content);
   if (status == FERRULE_OK)
     return ranks_settle(group, "load", open_content(self, options, content));
   free((void *)content.data);

@@ -90,8 +90,7 @@ static ferrule_status shared(trainer *self, ferrule_status status) {
 static void note_batching(trainer *self, ferrule_trainer handle) {
   double joins;
   if (runtime_call("trainer_get", "Rs>d", handle, "joins_batches", &joins) != FERRULE_OK) return;
-  self->joins_batches = joins != 0;
-  self->has_rows_apart = joins == 0;
+  self->batches = joins != 0 ? JOINED : APART;
 }
 
 static ferrule_status check_arrays(array_list arrays, const char *name, const char *role) {
@@ -105,7 +104,7 @@ ferrule_status ferrule_trainer_step_masked(ferrule_trainer handle, const ferrule
                                            int32_t input_count, const ferrule_array *targets,
                                            int32_t target_count, const ferrule_array *masks,
                                            double *loss) {
-  const batch given = {{inputs, input_count}, {targets, target_count}, masks, NULL};
+  const batch given = {{inputs, input_count}, {targets, target_count}, masks, NULL, NULL};
   const int32_t mask_count = masks ? target_count : 0;
   ferrule_status status = check_arrays(given.inputs, "inputs", "input");
   if (status == FERRULE_OK) status = check_arrays(given.targets, "targets", "target");
@@ -210,7 +209,7 @@ static ferrule_status get_own(const trainer *self, const char *key, double *valu
   if (!strcmp(key, "steps") || !strcmp(key, "updates")) {
     *value = (double)(*key == 's' ? own->steps : own->updates);
   } else if (!strcmp(key, "joins_batches")) {
-    *value = self->joins_batches;
+    *value = self->batches == JOINED;
   } else if (!strcmp(key, "learning_rate")) {
     const fp_state host = fp_enter();
     *value = settings_learning_rate(&own->settings, own->updates);

@@ -4,10 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/mpi_names.h"
+
+#define MPI_NAMES(X) MPI_FUNCTIONS(X) NAMES_IN_OPEN_MPI(X) NAMES_IN_MPICH(X)
+
 /* All that Ferrule looks for in its host. Each is NULL unless the program has it. */
-__attribute__((weak)) extern int omp_in_parallel(void), omp_get_max_threads(void),
-    MPI_Initialized(int *);
+__attribute__((weak)) extern int omp_in_parallel(void), omp_get_max_threads(void);
 __attribute__((weak)) extern void omp_set_num_threads(int);
+#define DECLARE(symbol) __attribute__((weak)) extern char symbol[];
+MPI_NAMES(DECLARE)
 
 /* A program that is threaded by directives alone links omp_in_parallel but not the other two. Then
  * nothing but the environment can have set its thread count. */
@@ -20,7 +25,9 @@ static void keep_threads(int count) { (void)count; }
 
 void *dlsym(void *library, const char *name) {
   (void)library;
-  if (!strcmp(name, "MPI_Initialized")) return MPI_Initialized;
+#define LOOK_UP(symbol) \
+  if (!strcmp(name, #symbol)) return symbol;
+  MPI_NAMES(LOOK_UP)
   if (!strcmp(name, "omp_in_parallel")) return omp_in_parallel;
   if (!strcmp(name, "omp_get_max_threads")) {
     return omp_get_max_threads ? omp_get_max_threads : threads_from_start;

@@ -127,10 +127,21 @@ static ferrule_status take_weights(model *self, const ferrule_array *weights, in
   return FERRULE_OK;
 }
 
-ferrule_status model_take_learned(model *self, const ferrule_array *weights, int32_t count) {
+static ferrule_status work_on_store(model *self, model_work *work, void *context) {
+  if (self->holds & WEIGHTS_LENT) return NATIVE_NOT_COVERED;
+  pthread_mutex_lock(&self->store.lock);
+  const ferrule_status status = work(context);
+  pthread_mutex_unlock(&self->store.lock);
+  return status;
+}
+
+ferrule_status model_learn(model *self, const ferrule_array *weights, int32_t count,
+                           model_work *work, void *context) {
   pthread_mutex_lock(&self->attach_lock);
   begin_change(self);
-  const ferrule_status status = end_change(self, take_weights(self, weights, count));
+  ferrule_status status = work ? work_on_store(self, work, context) : FERRULE_OK;
+  if (status == FERRULE_OK) status = take_weights(self, weights, count);
+  end_change(self, status);
   pthread_mutex_unlock(&self->attach_lock);
   return status;
 }
@@ -139,7 +150,7 @@ static ferrule_status replace_weights(model *self, const ferrule_array *weights,
   if (open_everything(self) != FERRULE_OK)
     return fail(FERRULE_ERROR_ENGINE, "%s: its plans are not its bundle's.", self->settings.name);
   TRY(store_check_weights(&self->store, weights, count));
-  return model_take_learned(self, weights, count);
+  return model_learn(self, weights, count, NULL, NULL);
 }
 
 ferrule_status ferrule_internal_model_replace_weights(ferrule_model handle,

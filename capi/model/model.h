@@ -122,8 +122,12 @@ ferrule_status model_attach_peer(model *self);
  * parameters. Otherwise NATIVE_NOT_COVERED. */
 ferrule_status model_open_training(model *self, bytes *description);
 
-/* Gives parameters new values, and derives all that follows from them. The store must have the
- * packers of all its forms. The caller is not inside the handle. */
-ferrule_status model_take_learned(model *self, const ferrule_array *weights, int32_t count);
+typedef ferrule_status model_work(void *context);
+
+/* Gives weights new values, and derives all that follows from them. The store must have the packers
+ * of all its forms. The caller is not inside the handle. Unless `work` is NULL it comes first, with
+ * the store locked and no plan running, and may write to those that lie in the store itself. */
+ferrule_status model_learn(model *self, const ferrule_array *weights, int32_t count,
+                           model_work *work, void *context);
 
 void model_profile(model *self, profile_mark start, const char *action, bool is_native);

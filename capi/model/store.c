@@ -5,7 +5,7 @@
 
 #include "base/array.h"
 #include "base/error.h"
-#include "native/workspace.h"
+#include "native/scratch.h"
 
 struct packer {
   packer *next;
@@ -53,6 +53,9 @@ void store_forget(store *self) {
     free(self->slabs);
   }
   state_clear(&self->weights);
+  state_clear(&self->first_weights);
+  scratch_free(&self->scratch);
+  self->has_scratch = false;
   unlock(self, FERRULE_OK);
 }
 
@@ -78,6 +81,12 @@ bool store_find_weight(store *self, const char *name, ferrule_array *weight) {
   if (found) *weight = *found;
   pthread_mutex_unlock(&self->lock);
   return found;
+}
+
+bool store_has_weight_like(store *self, const char *name, const ferrule_array *like) {
+  ferrule_array own;
+  return store_find_weight(self, name, &own) && own.dtype == like->dtype &&
+         array_has_shape(like, own.rank, own.shape, false);
 }
 
 static ferrule_status corrupt(const char *what) {
@@ -134,19 +143,12 @@ static ferrule_status run_packer(const store *self, const packer *maker) {
   return status;
 }
 
-/* Writes every form that has a target. */
-static ferrule_status pack(const store *self) {
-  /* A thread keeps its scratch memory, which here may be several times a large weight. */
-  workspace_enter();
-  const workspace kept = thread_workspace;
-  thread_workspace = (workspace){0};
-  ferrule_status status = FERRULE_OK;
-  for (const packer *each = self->packers; each && status == FERRULE_OK; each = each->next) {
-    status = run_packer(self, each);
-  }
-  workspace_replace(&thread_workspace, &kept);
-  workspace_leave();
-  return status;
+/* Writes every form that has a target. Its scratch memory may be several times a large weight, so
+ * that is never the thread's own, which would stay. */
+static ferrule_status pack(void *context) {
+  const store *self = context;
+  for (const packer *each = self->packers; each; each = each->next) TRY(run_packer(self, each));
+  return FERRULE_OK;
 }
 
 /* ---- Giving a plan its forms ---- */
@@ -213,7 +215,10 @@ static ferrule_status find_forms(void *context, const plan_form *wanted, size_t 
     if (!(next = fresh->memory)) return fail_memory();
   }
   ferrule_status status = place_forms(from, wanted, count, next, found);
-  if (status == FERRULE_OK && room) status = pack(self);
+  workspace scratch = {0};
+  if (status == FERRULE_OK && room) status = on_scratch(&scratch, pack, self);
+  scratch_free(&scratch);
+  self->has_scratch &= !room;
   for (form *each = self->forms; room && each; each = each->next) {
     if (each->target && status == FERRULE_OK)
       each->content = (bytes){each->target, size_of(each->result)};
@@ -280,10 +285,11 @@ ferrule_status store_check_weights(store *self, const ferrule_array *weights, in
   return unlock(self, check_weights(self, weights, count));
 }
 
-/* False if it has those values already. */
+/* False if it had those values already. Those in its own memory are new. */
 static bool take_weight(store *self, const ferrule_array *given) {
   const ferrule_array *own = state_find(&self->weights, given->key);
   const size_t size = size_of(own);
+  if (given->data == own->data) return true;
   if (!size || (array_is_contiguous(given) && !memcmp(own->data, given->data, size))) return false;
   array_copy(own, given);
   return true;
@@ -308,7 +314,7 @@ static bool pack_again(store *self, const char **changed, const char **end) {
       holds &= each->target != NULL;
     }
   }
-  holds = holds && pack(self) == FERRULE_OK;
+  holds = holds && on_scratch(&self->scratch, pack, self) == FERRULE_OK;
   for (form *each = self->forms; each; each = each->next) {
     if (each->target && each->name[0] == ASSUMED_MARK) {
       holds = holds && !memcmp(each->target, each->content.data, each->content.size);
@@ -317,6 +323,27 @@ static bool pack_again(store *self, const char **changed, const char **end) {
     each->target = NULL;
   }
   return holds;
+}
+
+/* Packs each form once more into spare memory, which leaves the scratch as large as it must be. */
+static ferrule_status rehearse_packing(store *self) {
+  size_t most = 1;
+  for (const form *each = self->forms; each; each = each->next)
+    if (each->maker && size_of(each->result) > most) most = size_of(each->result);
+  void *spare = malloc(most);
+  if (!spare) return fail_memory();
+  for (form *each = self->forms; each; each = each->next)
+    each->target = each->maker && each->content.data ? spare : NULL;
+  const ferrule_status status = on_scratch(&self->scratch, pack, self);
+  for (form *each = self->forms; each; each = each->next) each->target = NULL;
+  free(spare);
+  self->has_scratch = status == FERRULE_OK;
+  return status;
+}
+
+ferrule_status store_reserve_packing(store *self) {
+  pthread_mutex_lock(&self->lock);
+  return unlock(self, self->has_scratch ? FERRULE_OK : rehearse_packing(self));
 }
 
 static ferrule_status replace(store *self, const ferrule_array *weights, int32_t count,

@@ -8,6 +8,7 @@
 
 #include "bundle.h"
 #include "native/native.h"
+#include "native/workspace.h"
 
 /* How names start. ferrule/_native/format.py has them too. */
 #define ASSUMED_MARK '?' /* a form that holds such a fact */
@@ -24,6 +25,9 @@ typedef struct {
   form *forms;
   packer *packers;
   slab *slabs;
+  native_state first_weights; /* of those that were replaced while the model had no peer */
+  workspace scratch;          /* for packing again, which a trainer does after every update */
+  bool has_scratch;           /* enough for all the forms */
 } store;
 
 /* Drops the weights and the forms. No plan that uses them may be open. */
@@ -34,6 +38,9 @@ ferrule_status store_add_weight(store *self, const ferrule_array *weight);
 
 /* Its memory lasts until the store next changes. */
 bool store_find_weight(store *self, const char *name, ferrule_array *weight);
+
+/* Whether it has one of that name, in the kind and shape of `like`. */
+bool store_has_weight_like(store *self, const char *name, const ferrule_array *like);
 
 /* After the weights that it reads. It is first run when a plan needs one of its forms. */
 ferrule_status store_add_packer(store *self, bytes content);
@@ -51,6 +58,9 @@ ferrule_status store_read_form(store *self, const char *name, bytes *content);
 
 /* Refuses weights that it lacks, or has in another kind or shape. */
 ferrule_status store_check_weights(store *self, const ferrule_array *weights, int32_t count);
+
+/* Makes sure of the scratch memory for `store_replace`. Plans may be running. */
+ferrule_status store_reserve_packing(store *self);
 
 /* Takes all of these weights or, if one does not fit, none. No plan may be running. `*holds` says
  * whether the plans are still right, and is false if their forms could not be made. */

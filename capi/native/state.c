@@ -1,5 +1,6 @@
 #include "state.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -65,6 +66,21 @@ ferrule_status state_set(native_state *state, const ferrule_array *value) {
   TRY(state_reserve(state, value));
   array_copy(state_replace(state, value), value);
   return FERRULE_OK;
+}
+
+ferrule_status state_set_under(native_state *state, const char *kind, const ferrule_array *value) {
+  ferrule_array entry = *value;
+  char *key;
+  if (asprintf(&key, "%s/%s", kind, value->key) < 0) return fail_memory();
+  entry.key = key;
+  const ferrule_status status = state_set(state, &entry);
+  free(key);
+  return status;
+}
+
+const char *name_under(const char *key, const char *kind) {
+  const size_t length = strlen(kind);
+  return !strncmp(key, kind, length) && key[length] == '/' ? key + length + 1 : NULL;
 }
 
 typedef struct {

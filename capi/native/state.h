@@ -43,6 +43,10 @@ const ferrule_array *state_replace(native_state *state, const ferrule_array *lik
 /* Copies a host array into the entry that has its key. */
 ferrule_status state_set(native_state *state, const ferrule_array *value);
 
+/* The same under the key "KIND/KEY". The second gives the KEY in such a key, or else NULL. */
+ferrule_status state_set_under(native_state *state, const char *kind, const ferrule_array *value);
+const char *name_under(const char *key, const char *kind);
+
 /* Packed, each entry is int64 words and then bytes: the sizes of its name and of its data, its
  * dtype and rank, its extents; its name with a NUL; its data. The caller frees the data of
  * `*packed`. */

@@ -7,30 +7,13 @@
 #include "base/array.h"
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/real16.h"
 #include "native/fpguard.h"
-
-/* MPI has no real16, and not every compiler has. */
-static float from_half(uint16_t bits) {
-  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-  float size = ldexpf((float)(exponent ? 1024 + fraction : 2 * fraction), exponent - 25);
-  if (exponent == 31) size = fraction ? NAN : INFINITY;
-  return bits >> 15 ? -size : size;
-}
-
-static uint16_t to_half(float value) {
-  const float size = fabsf(value);
-  int bits = isnan(size) ? 0x7e00 : 0x7c00;
-  if (size < 65520) {
-    const int exponent = size < 0x1p-14f ? -14 : ilogbf(size);
-    bits = (exponent + 14) * 1024 + (int)rintf(ldexpf(size, 10 - exponent));
-  }
-  return (uint16_t)(bits | (signbit(value) ? 0x8000 : 0));
-}
 
 typedef struct {
   ferrule_array packed; /* the array itself, or a contiguous copy */
   int64_t count;
-  float *wide;   /* for real16 */
+  float *wide;   /* for real16, which MPI lacks */
   uint8_t *lost; /* where a NaN is, since MPI does not say whether one survives min and max */
 } buffers;
 
@@ -40,7 +23,7 @@ static ferrule_status reduce(ranks self, const buffers *in, const char *operatio
   const int32_t dtype = in->wide ? FERRULE_REAL32 : in->packed.dtype;
   float *singles = dtype == FERRULE_REAL32 ? data : NULL;
   double *doubles = data;
-  for (int64_t i = 0; in->wide && i < in->count; i++) in->wide[i] = from_half(halves[i]);
+  for (int64_t i = 0; in->wide && i < in->count; i++) in->wide[i] = from_real16(halves[i]);
   for (int64_t i = 0; in->lost && i < in->count; i++)
     in->lost[i] = singles ? isnan(singles[i]) != 0 : isnan(doubles[i]) != 0;
   TRY(ferrule_internal_ranks_reduce(self, data, in->count, dtype, operation, root));
@@ -51,7 +34,7 @@ static ferrule_status reduce(ranks self, const buffers *in, const char *operatio
     if (in->lost[i] && singles) singles[i] = NAN;
     if (in->lost[i] && !singles) doubles[i] = NAN;
   }
-  for (int64_t i = 0; in->wide && i < in->count; i++) halves[i] = to_half(in->wide[i]);
+  for (int64_t i = 0; in->wide && i < in->count; i++) halves[i] = to_real16(in->wide[i]);
   return FERRULE_OK;
 }
 

@@ -1,6 +1,7 @@
 #include "ballot.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -68,13 +69,47 @@ ferrule_status ranks_settle(ranks self, const char *call, ferrule_status status)
   return settle(self, call, status, (int64_t[FERRULE_INTERNAL_VOTES]){0});
 }
 
-ferrule_status ranks_share(ranks self, const char *call, ferrule_status status, bytes *content) {
-  int64_t votes[FERRULE_INTERNAL_VOTES] = {0, content->data != NULL, (int64_t)content->size};
+ferrule_status ranks_vote(ranks self, const char *call, ferrule_status status, int64_t *vote) {
+  int64_t votes[FERRULE_INTERNAL_VOTES] = {0, *vote};
   TRY(settle(self, call, status, votes));
-  if (!votes[1]) return FERRULE_OK;
-  if (self.rank) *content = (bytes){allocate_with_margin((size_t)votes[2]), (size_t)votes[2]};
+  *vote = votes[1];
+  return FERRULE_OK;
+}
+
+ferrule_status ranks_share(ranks self, const char *call, ferrule_status status, int32_t root,
+                           bytes *content) {
+  int64_t size = content->data ? (int64_t)content->size : -1;
+  TRY(ranks_vote(self, call, status, &size));
+  if (size < 0) return FERRULE_OK;
+  if (self.rank != root) *content = (bytes){allocate_with_margin((size_t)size), (size_t)size};
   TRY(ranks_settle(self, call, content->data ? FERRULE_OK : fail_memory()));
-  return ferrule_internal_ranks_broadcast(self, (void *)content->data, votes[2], 0);
+  return ferrule_internal_ranks_broadcast(self, (void *)content->data, size, root);
+}
+
+/* `sizes` has room for each rank's, and then for its place. The caller frees `*all`. */
+static ferrule_status gather(ranks self, const char *call, bytes own, int32_t *sizes, char **all) {
+  int32_t *const places = sizes + self.size;
+  sizes[self.rank] = own.size < INT32_MAX ? (int32_t)own.size : INT32_MAX;
+  TRY(ranks_sum(self, sizes, self.size, FERRULE_INT32));
+  int64_t total = 0;
+  for (int32_t rank = 0; rank < self.size; total += sizes[rank++]) places[rank] = (int32_t)total;
+  if (total >= INT32_MAX) return NATIVE_NOT_COVERED;
+  *all = malloc(self.rank ? 1 : (size_t)total + 1);
+  TRY(ranks_settle(self, call, *all ? FERRULE_OK : fail_memory()));
+  return ferrule_internal_ranks_gather(self, own.data, *all, sizes, places);
+}
+
+ferrule_status ranks_collect(ranks self, const char *call, ferrule_status status, bytes own,
+                             ferrule_status take(void *, bytes), void *context) {
+  int32_t *sizes = calloc(2 * (size_t)self.size, sizeof *sizes);
+  char *all = NULL;
+  status = ranks_settle(self, call, sizes ? status : fail_memory());
+  if (status == FERRULE_OK) status = gather(self, call, own, sizes, &all);
+  for (int32_t rank = 0; status == FERRULE_OK && !self.rank && rank < self.size; rank++)
+    status = take(context, (bytes){(void *)(all + sizes[self.size + rank]), (size_t)sizes[rank]});
+  free(all);
+  free(sizes);
+  return status;
 }
 
 ferrule_status ranks_unless_unheard(ranks self, ferrule_status status) {

@@ -10,6 +10,7 @@
 
 #include "base/array.h"
 #include "base/error.h"
+#include "base/mpi_names.h"
 #include "base/mpi_state.h"
 #include "native/fpguard.h"
 #include "python/runtime.h"
@@ -87,6 +88,18 @@ static void *find_private_library(void) {
   return found;
 }
 
+/* From an archive, a linker takes only what the program itself calls. */
+static ferrule_status require_names(const char *const *names) {
+  while (*names && symbol(*names)) names++;
+  if (!*names) return FERRULE_OK;
+  return fail(FERRULE_ERROR_RUNTIME,
+              "a communicator was passed, but the program lacks %s. Link MPI as a shared library, "
+              "or its archive whole.",
+              *names);
+}
+
+#define AS_TEXT(name) #name,
+
 static ferrule_status bind_library(void) {
   mpi.library = RTLD_DEFAULT;
   if (!mpi_says(RTLD_DEFAULT, "MPI_Initialized") && !(mpi.library = find_private_library())) {
@@ -99,8 +112,10 @@ static ferrule_status bind_library(void) {
   if (!mpi.is_open_mpi && !symbol("MPIR_Dup_fn")) {
     return fail(FERRULE_ERROR_RUNTIME,
                 "the program's MPI shows neither Open MPI's interface nor MPICH's. Link one that "
-                "does, and Ferrule too, as shared libraries.");
+                "does, as a shared library.");
   }
+  TRY(require_names((const char *[]){MPI_FUNCTIONS(AS_TEXT) NULL}));
+  if (mpi.is_open_mpi) TRY(require_names((const char *[]){NAMES_IN_OPEN_MPI(AS_TEXT) NULL}));
   mpi.in_place = mpi.is_open_mpi ? (void *)1 : (void *)-1;
   for (int each = 0; each < TYPES; each++)
     if (types[each].in_mpich) mpi.types[each] = value_of(types[each]);

@@ -14,11 +14,7 @@ static bool is_readable(const ferrule_array *array) {
   return array->device_type == FERRULE_CPU && array->dtype < FERRULE_REAL16;
 }
 
-/* In row-major order. */
-static double element(const ferrule_array *array, int64_t index) {
-  const char *at = array->data;
-  for (int32_t axis = array->rank; axis--; index /= array->shape[axis])
-    at += index % array->shape[axis] * array->strides[axis];
+static inline double value_at(const ferrule_array *array, const char *at) {
   switch (array->dtype) {
     case FERRULE_REAL32:
       return *(const float *)at;
@@ -46,44 +42,59 @@ bool batch_is_empty(batch given) {
   return is_empty;
 }
 
-static double count_of(const ferrule_array *target, const ferrule_array *mask, const char *loss,
-                       bool reversed) {
-  const int64_t size = array_elements(target);
-  const bool is_entropy = !strcmp(loss, "cross_entropy");
-  const bool has_classes = is_entropy && dtype_is_integer(target->dtype);
-  double total = mask || has_classes ? 0 : (double)size;
-  for (int64_t index = 0; (mask || has_classes) && index < size; index++) {
-    if (!has_classes || element(target, index) != IGNORED_CLASS)
-      total += mask ? element(mask, index) : 1;
+/* The sum of the factors in `mask`, or else of ones, where `classes` is not the ignored one. Either
+ * may be NULL, and their data lies at `at`. */
+static double sum_kept(const ferrule_array *mask, const ferrule_array *classes, int32_t axis,
+                       const char *at[2]) {
+  const ferrule_array *shaped = mask ? mask : classes;
+  const bool is_scalar = !shaped->rank, is_last = axis + 1 >= shaped->rank;
+  const int64_t steps[] = {mask && !is_scalar ? mask->strides[axis] : 0,
+                           classes && !is_scalar ? classes->strides[axis] : 0};
+  double total = 0;
+  for (int64_t index = 0; index < (is_scalar ? 1 : shaped->shape[axis]); index++) {
+    const char *own[] = {at[0] + index * steps[0], at[1] + index * steps[1]};
+    if (!is_last) {
+      total += sum_kept(mask, classes, axis + 1, own);
+    } else if (!classes || value_at(classes, own[1]) != IGNORED_CLASS) {
+      total += mask ? value_at(mask, own[0]) : 1;
+    }
   }
-  if (!is_entropy || has_classes || !size || !target->rank) return total;
-  const int32_t class_axis = target->rank > 1;
-  return total / (double)target->shape[reversed ? target->rank - 1 - class_axis : class_axis];
+  return total;
 }
-
-ferrule_status batch_count(batch given, const native_state *settings, bool reversed,
-                           double *counts) {
-  for (int32_t index = 0; index < given.targets.count; index++) {
-    const ferrule_array *target = &given.targets.at[index];
-    const ferrule_array *mask = given.masks ? &given.masks[index] : NULL;
-    const char *loss = settings_loss(settings, index, given.targets.count);
-    if (!loss || !is_readable(target)) return NATIVE_NOT_COVERED;
-    if (mask && !(is_readable(mask) && array_has_shape(mask, target->rank, target->shape, false)))
-      return NATIVE_NOT_COVERED;
-    counts[index] = count_of(target, mask, loss, reversed);
-  }
-  return given.targets.count ? FERRULE_OK : NATIVE_NOT_COVERED;
-}
-
-/* ---- Trials ---- */
 
 static int64_t rows_of(const ferrule_array *array, bool reversed) {
   return array->rank ? array->shape[reversed ? array->rank - 1 : 0] : -1;
 }
 
-/* The targets' rows, or -1 if the batch is not made of rows. An array of integers without rows may
- * index the others, as a graph's edges do. */
-static int64_t common_rows(batch given, bool reversed) {
+/* `loss` is NULL for a file. The arrays are in the model's axis order. */
+static double count_of(const ferrule_array *target, const ferrule_array *mask, const char *loss) {
+  const int64_t size = array_elements(target);
+  const bool is_entropy = loss && !strcmp(loss, "cross_entropy");
+  const ferrule_array *classes = is_entropy && dtype_is_integer(target->dtype) ? target : NULL;
+  if (!loss && !mask && target->rank) return (double)target->shape[0];
+  const char *data[] = {(mask ? mask : target)->data, target->data};
+  const double total = size && (mask || classes) ? sum_kept(mask, classes, 0, data) : (double)size;
+  if (!is_entropy || classes || !size || !target->rank) return total;
+  return total / (double)target->shape[target->rank > 1];
+}
+
+ferrule_status batch_count(batch given, const progress *of, bool reversed, double *counts) {
+  for (int32_t index = 0; index < given.targets.count; index++) {
+    ferrule_array target, mask;
+    array_reorder(&target, &given.targets.at[index], reversed);
+    array_reorder(&mask, given.masks ? &given.masks[index] : &given.targets.at[index], reversed);
+    const char *loss = settings_loss(&of->settings, index, given.targets.count);
+    if (!(loss || of->loss_name) || !is_readable(&target) || !is_readable(&mask) ||
+        !array_has_shape(&mask, target.rank, target.shape, false)) {
+      return NATIVE_NOT_COVERED;
+    }
+    counts[index] = count_of(&target, given.masks ? &mask : NULL, loss);
+  }
+  return given.targets.count ? FERRULE_OK : NATIVE_NOT_COVERED;
+}
+
+/* An array of integers without rows may index the others, as a graph's edges do. */
+int64_t batch_rows(batch given, bool reversed) {
   const int64_t rows = rows_of(given.targets.at, reversed);
   for (int32_t index = 0; index < given.targets.count; index++)
     if (rows_of(&given.targets.at[index], reversed) != rows) return -1;
@@ -96,6 +107,8 @@ static int64_t common_rows(batch given, bool reversed) {
   }
   return has_any ? rows : -1;
 }
+
+/* ---- Trials ---- */
 
 /* The first rows of a batch, which repeat if there are too few, between `margin` others. */
 typedef struct {
@@ -169,6 +182,11 @@ static ferrule_status make_trial(model_call *call, array_list inputs, int64_t ro
       call, &(native_request){"", &plain, {self->inputs, inputs.count}, {0}, run_trial, self});
 }
 
+/* Of a contiguous array. */
+static double element(const ferrule_array *array, int64_t index) {
+  return value_at(array, (const char *)array->data + (size_t)index * dtype_size(array->dtype));
+}
+
 static bool has_same_rows(const ferrule_array *known, const ferrule_array *found) {
   const int64_t size = array_elements(known), row = size / TRIAL_ROWS;
   if (!is_readable(known) || known->shape[0] != TRIAL_ROWS ||
@@ -197,15 +215,15 @@ static bool agree(const native_description *known, const native_description *fou
   return is_same;
 }
 
-ferrule_status batch_try_apart(model_call *call, batch given) {
-  const int64_t rows = common_rows(given, call->self->settings.reversed);
-  if (rows < 1) return FERRULE_OK;
+ferrule_status batch_try_apart(model_call *call, batch given, bool *is_mixed) {
+  const int64_t rows = batch_rows(given, call->self->settings.reversed);
   trial trials[] = {{.margin = 0}, {.margin = 1}, {.margin = 1, .is_poisoned = true}};
-  bool is_apart = true;
-  for (int each = 0; is_apart && each < 3; each++) {
-    is_apart = make_trial(call, given.inputs, rows, &trials[each]) == FERRULE_OK &&
-               (!each || agree(&trials[0].found, &trials[each].found));
+  bool has_run = true;
+  *is_mixed = false;
+  for (int each = 0; rows > 0 && has_run && !*is_mixed && each < 3; each++) {
+    has_run = make_trial(call, given.inputs, rows, &trials[each]) == FERRULE_OK;
+    *is_mixed = has_run && each && !agree(&trials[0].found, &trials[each].found);
   }
   for (int each = 0; each < 3; each++) trial_clear(&trials[each]);
-  return is_apart ? FERRULE_OK : NATIVE_NOT_COVERED;
+  return has_run ? FERRULE_OK : NATIVE_NOT_COVERED;
 }

@@ -1,10 +1,7 @@
 #include "checkpoint.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/array.h"
 #include "base/error.h"
+#include "changes.h"
 #include "model/packed_file.h"
 
 /* It has no hash, since it also fits an export of its model. */
@@ -17,9 +14,9 @@ static ferrule_status add_weights(model *subject, const progress *of, native_sta
   for (const parameter *each = of->parameters; each < of->parameters + of->count; each++) {
     ferrule_array weight;
     if (!store_find_weight(&subject->store, each->fresh.key, &weight)) return NATIVE_NOT_COVERED;
-    TRY(save_entry(saved, "weight", &weight));
+    TRY(state_set_under(saved, "weight", &weight));
   }
-  return FERRULE_OK;
+  return changes_write_present(subject, of, saved);
 }
 
 static ferrule_status copy_weights(model *subject, const progress *of, native_state *saved) {
@@ -45,53 +42,55 @@ ferrule_status checkpoint_save(model *subject, const progress *of, team *ranks, 
   return settle(ranks, "save", status);
 }
 
-static ferrule_status find_weights(model *subject, const progress *of, const native_state *saved,
-                                   ferrule_array *weights) {
+/* Makes the weights, slots and statistics that were saved the next changes. */
+static ferrule_status find_changes(model *subject, progress *of, const native_state *saved) {
   int32_t count = 0;
   for (int32_t index = 0; index < saved->count; index++)
-    count += !strncmp(saved->entries[index].array.key, "weight/", strlen("weight/"));
-  for (int32_t index = 0; index < of->count; index++) {
-    const char *name = of->parameters[index].fresh.key;
+    count += name_under(saved->entries[index].array.key, "weight") != NULL;
+  if (count != of->count) return NATIVE_NOT_COVERED;
+  for (of->learned_count = 0; of->learned_count < count; of->learned_count++) {
+    const char *name = of->parameters[of->learned_count].fresh.key;
     const ferrule_array *found = saved_entry(saved, "weight", name);
-    ferrule_array own;
-    if (!found || !store_find_weight(&subject->store, name, &own) || own.dtype != found->dtype ||
-        !array_has_shape(found, own.rank, own.shape, false)) {
-      return NATIVE_NOT_COVERED;
-    }
-    weights[index] = *found;
-    weights[index].key = name;
+    if (!found || !store_has_weight_like(&subject->store, name, found)) return NATIVE_NOT_COVERED;
+    of->learned[of->learned_count] = *found;
+    of->learned[of->learned_count].key = name;
   }
-  return count == of->count ? FERRULE_OK : NATIVE_NOT_COVERED;
+  TRY(changes_read(subject, of, saved));
+  return changes_reserve(subject, of);
 }
 
-/* Takes the weights and, unless `next` is NULL, the rest. */
-static ferrule_status take(model *subject, const progress *of, const native_state *saved,
-                           progress *next) {
-  ferrule_array *weights = malloc((size_t)of->count * sizeof *weights);
-  ferrule_status status = weights ? find_weights(subject, of, saved, weights) : fail_memory();
-  if (status == FERRULE_OK && next) status = progress_read(next, saved);
-  if (status == FERRULE_OK) status = model_take_learned(subject, weights, of->count);
-  free(weights);
-  return status;
+static ferrule_status restore(model *subject, progress *of, team *ranks,
+                              const native_state *saved) {
+  ferrule_status status = progress_try(of, saved);
+  if (status == FERRULE_OK) status = find_changes(subject, of, saved);
+  TRY(settle(ranks, "restore", status));
+  status = progress_read(of, saved);
+  return settle(ranks, "restore",
+                status == FERRULE_OK ? changes_make(subject, of, NULL, NULL) : status);
 }
 
 ferrule_status checkpoint_restore(model *subject, progress *of, team *ranks, const char *path) {
   native_state saved = {0};
   ferrule_status status = FERRULE_OK;
   if (is_first(ranks)) status = packed_file_read(file_of(subject), path, &saved);
-  if (ranks) status = team_share(ranks, "restore", status, &saved);
-  if (status == FERRULE_OK) status = settle(ranks, "restore", take(subject, of, &saved, of));
+  if (ranks) status = team_share(ranks, "restore", status, 0, &saved);
+  if (status == FERRULE_OK) status = restore(subject, of, ranks, &saved);
   state_clear(&saved);
   return status;
 }
 
-ferrule_status checkpoint_share_weights(model *subject, const progress *of, team *ranks) {
+static ferrule_status take_weights(model *subject, progress *of, const native_state *saved) {
+  TRY(find_changes(subject, of, saved));
+  return changes_make(subject, of, NULL, NULL);
+}
+
+ferrule_status checkpoint_share_weights(model *subject, progress *of, team *ranks) {
   const char *call = "the first weights";
   native_state saved = {0};
   ferrule_status status = is_first(ranks) ? copy_weights(subject, of, &saved) : FERRULE_OK;
-  status = team_share(ranks, call, status, &saved);
+  status = team_share(ranks, call, status, 0, &saved);
   if (status == FERRULE_OK)
-    status = settle(ranks, call, is_first(ranks) ? FERRULE_OK : take(subject, of, &saved, NULL));
+    status = settle(ranks, call, is_first(ranks) ? FERRULE_OK : take_weights(subject, of, &saved));
   state_clear(&saved);
   return status;
 }

@@ -9,5 +9,5 @@
 ferrule_status checkpoint_save(model *subject, const progress *of, team *ranks, const char *path);
 ferrule_status checkpoint_restore(model *subject, progress *of, team *ranks, const char *path);
 
-/* Gives the other ranks the parameters of rank 0. */
-ferrule_status checkpoint_share_weights(model *subject, const progress *of, team *ranks);
+/* Gives the other ranks the parameters, statistics and state of rank 0. */
+ferrule_status checkpoint_share_weights(model *subject, progress *of, team *ranks);

@@ -1,12 +1,12 @@
 #include "progress.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/array.h"
 #include "base/error.h"
 #include "native/native.h"
+#include "native/scratch.h"
 #include "settings.h"
 
 enum { DTYPE, ELEMENTS, IS_DEFAULT, FACTS_OF_A_PARAMETER };
@@ -15,11 +15,24 @@ size_t parameter_bytes(const parameter *of) {
   return (size_t)of->fresh.shape[0] * dtype_size(of->fresh.dtype);
 }
 
-ferrule_status parameter_reserve(const parameter *self, void **memory) {
-  if (*memory) return FERRULE_OK;
-  if (!(*memory = allocate_aligned(parameter_bytes(self) + 1))) return fail_memory();
-  memset(*memory, 0, parameter_bytes(self));
+ferrule_status progress_reserve(progress *self, int kind) {
+  if (self->arrays[kind]) return FERRULE_OK;
+  if (!(self->arrays[kind] = allocate_aligned(self->array_bytes + 1))) return fail_memory();
+  memset(self->arrays[kind], 0, self->array_bytes);
+  for (int32_t index = 0; kind == FRESH && index < self->count; index++)
+    self->parameters[index].fresh = part_of(self, FRESH, &self->parameters[index]);
   return FERRULE_OK;
+}
+
+void parameter_add(const progress *self, int kind, const parameter *of) {
+  const void *others = self->arrays[kind] + of->offset;
+  void *own = of->fresh.data;
+  const int64_t count = of->fresh.shape[0];
+  if (of->fresh.dtype == FERRULE_REAL32) {
+    for (int64_t i = 0; i < count; i++) ((float *)own)[i] += ((const float *)others)[i];
+  } else {
+    for (int64_t i = 0; i < count; i++) ((double *)own)[i] += ((const double *)others)[i];
+  }
 }
 
 /* Marks the parameter of that name, or those of that layer. False if there is none. */
@@ -37,8 +50,12 @@ static bool choose(progress *self, const char *name, size_t length) {
 ferrule_status progress_begin(progress *self, bytes description) {
   TRY(state_unpack(&self->description, description));
   const char *names = setting_text(&self->settings, "parameters", NULL);
-  if (!(self->parameters = calloc((size_t)self->description.count + 1, sizeof(parameter))))
-    return fail_memory();
+  const size_t room = (size_t)self->description.count + 1;
+  self->parameters = calloc(room, sizeof *self->parameters);
+  self->learned = calloc(room, sizeof *self->learned);
+  self->used = calloc(room, sizeof *self->used);
+  if (!self->parameters || !self->learned || !self->used) return fail_memory();
+  twister_seed(&self->stream, (uint64_t)setting_number(&self->settings, "seed", 0));
   for (int32_t index = 0; index < self->description.count; index++) {
     const ferrule_array *entry = &self->description.entries[index].array;
     if (entry->dtype != FERRULE_INT64 || array_elements(entry) != FACTS_OF_A_PARAMETER) continue;
@@ -53,16 +70,15 @@ ferrule_status progress_begin(progress *self, bytes description) {
   for (size_t length; names; names = names[length] ? names + length + 1 : NULL) {
     if (!choose(self, names, length = strcspn(names, ","))) return NATIVE_NOT_COVERED;
   }
+  for (parameter *each = self->parameters; each < self->parameters + self->count; each++) {
+    if (each->fresh.dtype != self->parameters->fresh.dtype) return NATIVE_NOT_COVERED;
+    each->offset = self->array_bytes;
+    if (each->is_trained) self->array_bytes += parameter_bytes(each);
+  }
   return self->count ? FERRULE_OK : NATIVE_NOT_COVERED;
 }
 
 void progress_drop_parameters(progress *self) {
-  for (parameter *each = self->parameters; each - self->parameters < self->count; each++) {
-    free(each->fresh.data);
-    free(each->pending);
-    free(each->unshared);
-    for (int moment = 0; moment < MOST_MOMENTS; moment++) free(each->moments[moment]);
-  }
   free(self->parameters);
   self->parameters = NULL;
   self->count = 0;
@@ -73,6 +89,14 @@ void progress_clear(progress *self) {
   state_clear(&self->settings);
   state_clear(&self->inputs);
   state_clear(&self->description);
+  state_clear(&self->changes);
+  free(self->loss_name);
+  free(self->learned);
+  free(self->used);
+  free(self->noise.start);
+  free(self->block);
+  scratch_free(&self->scratch);
+  for (int kind = 0; kind < ARRAY_KINDS; kind++) free(self->arrays[kind]);
 }
 
 int progress_moments(const native_state *settings, const char *names[MOST_MOMENTS]) {
@@ -93,102 +117,88 @@ int progress_moments(const native_state *settings, const char *names[MOST_MOMENT
 
 /* ---- As named arrays ---- */
 
-/* The rest of its key, if the entry is of that kind. */
-static const char *name_in(const ferrule_array *entry, const char *kind) {
-  const size_t length = strlen(kind);
-  return !strncmp(entry->key, kind, length) && entry->key[length] == '/' ? entry->key + length + 1
-                                                                         : NULL;
-}
-
 const ferrule_array *saved_entry(const native_state *saved, const char *kind, const char *name) {
   for (int32_t index = 0; index < saved->count; index++) {
-    const char *own = name_in(&saved->entries[index].array, kind);
+    const char *own = name_under(saved->entries[index].array.key, kind);
     if (own && !strcmp(own, name)) return &saved->entries[index].array;
   }
   return NULL;
-}
-
-ferrule_status save_entry(native_state *saved, const char *kind, const ferrule_array *value) {
-  ferrule_array entry = *value;
-  char *key;
-  if (asprintf(&key, "%s/%s", kind, value->key) < 0) return fail_memory();
-  entry.key = key;
-  const ferrule_status status = state_set(saved, &entry);
-  free(key);
-  return status;
 }
 
 static ferrule_array integer(const char *key, const int64_t *value) {
   return (ferrule_array){(void *)value, key, .dtype = FERRULE_INT64};
 }
 
-static ferrule_status write_values(native_state *saved, const char *kind, const parameter *of,
-                                   void *values) {
-  ferrule_array entry = of->fresh;
-  entry.data = values;
-  return save_entry(saved, kind, &entry);
+static ferrule_status write_part(const progress *self, int kind, const parameter *of,
+                                 native_state *saved, const char *name) {
+  const ferrule_array part = part_of(self, kind, of);
+  return state_set_under(saved, name, &part);
 }
 
 ferrule_status progress_write(const progress *self, native_state *saved) {
   for (int32_t index = 0; index < self->settings.count; index++)
-    TRY(save_entry(saved, "setting", &self->settings.entries[index].array));
+    TRY(state_set_under(saved, "setting", &self->settings.entries[index].array));
   for (int32_t index = 0; index < self->inputs.count; index++)
-    TRY(save_entry(saved, "input", &self->inputs.entries[index].array));
-  const ferrule_array counts[] = {integer("steps", &self->steps),
-                                  integer("updates", &self->updates)};
-  TRY(state_set(saved, &counts[0]));
-  TRY(state_set(saved, &counts[1]));
+    TRY(state_set_under(saved, "input", &self->inputs.entries[index].array));
+  const ferrule_array places[] = {integer("steps", &self->steps),
+                                  integer("updates", &self->updates),
+                                  twister_entry(&self->stream, STREAM_KEY)};
+  for (size_t each = 0; each < sizeof places / sizeof *places; each++)
+    TRY(state_set(saved, &places[each]));
   const char *moments[MOST_MOMENTS];
   const int moment_count = progress_moments(&self->settings, moments);
   for (const parameter *each = self->parameters; each < self->parameters + self->count; each++) {
     if (!each->is_trained) continue;
     const ferrule_array updates = integer(each->fresh.key, &each->updates);
-    TRY(save_entry(saved, "step", &updates));
-    if (each->is_pending) TRY(write_values(saved, "pending", each, each->pending));
+    TRY(state_set_under(saved, "step", &updates));
+    if (each->is_pending) TRY(write_part(self, PENDING, each, saved, "pending"));
     for (int moment = 0; each->updates && moment < moment_count; moment++)
-      TRY(write_values(saved, moments[moment], each, each->moments[moment]));
+      TRY(write_part(self, FIRST_MOMENT + moment, each, saved, moments[moment]));
   }
   return FERRULE_OK;
 }
 
-static ferrule_status read_values(const ferrule_array *entry, const parameter *of, void **values,
-                                  bool is_trial) {
+static ferrule_status read_part(progress *self, int kind, const parameter *of,
+                                const ferrule_array *entry, bool is_trial) {
   if (!entry || entry->dtype != of->fresh.dtype || array_elements(entry) != of->fresh.shape[0])
     return NATIVE_NOT_COVERED;
-  TRY(parameter_reserve(of, values));
-  if (!is_trial) memcpy(*values, entry->data, parameter_bytes(of));
+  TRY(progress_reserve(self, kind));
+  if (!is_trial) memcpy(part_of(self, kind, of).data, entry->data, parameter_bytes(of));
   return FERRULE_OK;
 }
 
-static ferrule_status read_parameter(parameter *self, const native_state *saved,
+static ferrule_status read_parameter(progress *self, parameter *of, const native_state *saved,
                                      const native_state *settings, bool is_trial) {
-  const char *name = self->fresh.key, *moments[MOST_MOMENTS];
+  const char *name = of->fresh.key, *moments[MOST_MOMENTS];
   const ferrule_array *updates = saved_entry(saved, "step", name);
-  if (!self->is_trained) return updates ? NATIVE_NOT_COVERED : FERRULE_OK;
+  if (!of->is_trained) return updates ? NATIVE_NOT_COVERED : FERRULE_OK;
   if (!updates || updates->dtype != FERRULE_INT64 || updates->rank) return NATIVE_NOT_COVERED;
   const int64_t count = *(const int64_t *)updates->data;
   const ferrule_array *pending = saved_entry(saved, "pending", name);
-  if (pending) TRY(read_values(pending, self, &self->pending, is_trial));
+  if (pending) TRY(read_part(self, PENDING, of, pending, is_trial));
   for (int moment = 0; moment < progress_moments(settings, moments); moment++) {
-    void **own = &self->moments[moment];
-    if (count) TRY(read_values(saved_entry(saved, moments[moment], name), self, own, is_trial));
-    if (!count && !is_trial && *own) memset(*own, 0, parameter_bytes(self));
+    const int kind = FIRST_MOMENT + moment;
+    if (count) TRY(read_part(self, kind, of, saved_entry(saved, moments[moment], name), is_trial));
+    if (!count && !is_trial && self->arrays[kind])
+      memset(part_of(self, kind, of).data, 0, parameter_bytes(of));
   }
-  if (!is_trial) self->updates = count, self->is_pending = pending;
+  if (!is_trial) of->updates = count, of->is_pending = pending;
   return FERRULE_OK;
 }
 
 static ferrule_status copy_kind(const native_state *saved, const char *kind, native_state *to) {
   for (int32_t index = 0; index < saved->count; index++) {
     ferrule_array entry = saved->entries[index].array;
-    if (!(entry.key = name_in(&entry, kind))) continue;
+    if (!(entry.key = name_under(entry.key, kind))) continue;
     if (strcmp(kind, "setting") != 0 || setting_is_saved(entry.key)) TRY(state_set(to, &entry));
   }
   return FERRULE_OK;
 }
 
-/* `next` gets the settings and the inputs. */
+/* `next` gets the settings, the inputs and the stream. */
 static ferrule_status read_into(progress *self, const native_state *saved, progress *next) {
+  const ferrule_array *stream = state_find(saved, STREAM_KEY);
+  if (stream && !twister_read(&next->stream, stream)) return NATIVE_NOT_COVERED;
   TRY(copy_kind(saved, "setting", &next->settings));
   TRY(copy_kind(saved, "input", &next->inputs));
   for (int32_t index = 0; index < self->settings.count; index++) {
@@ -200,7 +210,7 @@ static ferrule_status read_into(progress *self, const native_state *saved, progr
     return NATIVE_NOT_COVERED;
   }
   for (int32_t index = 0; index < self->count; index++)
-    TRY(read_parameter(&self->parameters[index], saved, &next->settings, true));
+    TRY(read_parameter(self, &self->parameters[index], saved, &next->settings, true));
   return FERRULE_OK;
 }
 
@@ -210,16 +220,24 @@ static void swap(native_state *one, native_state *other) {
   *other = held;
 }
 
-ferrule_status progress_read(progress *self, const native_state *saved) {
+ferrule_status progress_try(progress *self, const native_state *saved) {
   progress next = {0};
+  const ferrule_status status = read_into(self, saved, &next);
+  progress_clear(&next);
+  return status;
+}
+
+ferrule_status progress_read(progress *self, const native_state *saved) {
+  progress next = {.stream = self->stream};
   const ferrule_status status = read_into(self, saved, &next);
   if (status == FERRULE_OK) {
     swap(&self->settings, &next.settings);
     swap(&self->inputs, &next.inputs);
+    self->stream = next.stream;
     self->steps = (int64_t)setting_number(saved, "steps", 0);
     self->updates = (int64_t)setting_number(saved, "updates", 0);
     for (int32_t index = 0; index < self->count; index++)
-      read_parameter(&self->parameters[index], saved, &self->settings, false);
+      read_parameter(self, &self->parameters[index], saved, &self->settings, false);
   }
   progress_clear(&next);
   return status;

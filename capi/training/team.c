@@ -24,6 +24,7 @@ ferrule_status team_begin(team *self, ranks group) {
 void team_release(team *self) {
   if (!self || --self->holders > 0) return;
   if (self->group.size) ranks_free(self->group);
+  free(self->summary);
   free(self);
 }
 
@@ -50,20 +51,8 @@ ferrule_status team_refuse_stale(ferrule_trainer handle, ferrule_status status) 
 }
 
 ferrule_status team_reserve(team *self, progress *of) {
-  size_t size = 1;
-  for (parameter *each = of->parameters; each < of->parameters + of->count; each++) {
-    if (!each->is_trained) continue;
-    TRY(parameter_reserve(each, &each->fresh.data));
-    size += parameter_bytes(each);
-  }
-  if (!self->gradients) self->gradients = allocate_aligned(size);
   if (!self->summary) self->summary = malloc(((size_t)of->count + 1) * sizeof *self->summary);
-  return self->gradients && self->summary ? FERRULE_OK : fail_memory();
-}
-
-void team_drop_room(team *self) {
-  free(self->gradients);
-  free(self->summary);
+  return self->summary ? progress_reserve(of, FRESH) : fail_memory();
 }
 
 ferrule_status team_sum(team *self, progress *of, double *loss) {
@@ -72,32 +61,24 @@ ferrule_status team_sum(team *self, progress *of, double *loss) {
   self->summary[of->count] = *loss;
   TRY(ranks_sum(self->group, self->summary, of->count + 1, FERRULE_REAL64));
   *loss = self->summary[of->count];
-  char *next = self->gradients;
+  bool has_any = false;
   for (parameter *each = all; each < end; each++) {
-    if (self->summary[each - all] == 0) continue;
-    if (!each->is_fresh) memset(each->fresh.data, 0, parameter_bytes(each));
-    each->is_fresh = true;
-    next = mempcpy(next, each->fresh.data, parameter_bytes(each));
+    if (each->is_trained && !each->is_fresh) memset(each->fresh.data, 0, parameter_bytes(each));
+    has_any |= each->is_fresh = self->summary[each - all] != 0;
   }
   const int32_t dtype = all->fresh.dtype;
-  const int64_t count = (next - self->gradients) / (int64_t)dtype_size(dtype);
-  TRY(ranks_sum(self->group, self->gradients, count, dtype));
-  next = self->gradients;
-  for (parameter *each = all; each < end; each++) {
-    if (!each->is_fresh) continue;
-    memcpy(each->fresh.data, next, parameter_bytes(each));
-    next += parameter_bytes(each);
-  }
-  return FERRULE_OK;
+  const int64_t count = has_any ? (int64_t)(of->array_bytes / dtype_size(dtype)) : 0;
+  return ranks_sum(self->group, of->arrays[FRESH], count, dtype);
 }
 
-ferrule_status team_share(team *self, const char *call, ferrule_status status,
+ferrule_status team_share(team *self, const char *call, ferrule_status status, int32_t root,
                           native_state *arrays) {
+  const bool is_root = self->group.rank == root;
   bytes packed = {0};
-  if (status == FERRULE_OK && !self->group.rank) status = state_pack(arrays, &packed);
-  status = ranks_share(self->group, call, status, &packed);
+  if (status == FERRULE_OK && is_root) status = state_pack(arrays, &packed);
+  status = ranks_share(self->group, call, status, root, &packed);
   if (status == FERRULE_OK)
-    status = ranks_settle(self->group, call, self->group.rank ? state_unpack(arrays, packed) : 0);
+    status = ranks_settle(self->group, call, is_root ? FERRULE_OK : state_unpack(arrays, packed));
   free((void *)packed.data);
   return status;
 }

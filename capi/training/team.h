@@ -7,7 +7,6 @@
 typedef struct {
   ranks group;
   atomic_int holders;
-  char *gradients; /* one message carries them all */
   double *summary; /* the loss, and for each parameter how many ranks have a gradient */
 } team;
 
@@ -23,10 +22,9 @@ ferrule_status team_refuse_stale(ferrule_trainer handle, ferrule_status status);
 
 /* Makes room for `team_sum`, by itself. */
 ferrule_status team_reserve(team *self, progress *of);
-void team_drop_room(team *self);
 /* Replaces the fresh gradients and the loss by their sums over the ranks. */
 ferrule_status team_sum(team *self, progress *of, double *loss);
 
-/* Gives the other ranks the arrays of rank 0, after a ballot as in `ranks_settle`. */
-ferrule_status team_share(team *self, const char *call, ferrule_status status,
+/* Gives the other ranks the root's arrays, after a ballot as in `ranks_settle`. */
+ferrule_status team_share(team *self, const char *call, ferrule_status status, int32_t root,
                           native_state *arrays);

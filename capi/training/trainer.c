@@ -8,7 +8,9 @@
 
 #include "base/array.h"
 #include "batch.h"
+#include "changes.h"
 #include "checkpoint.h"
+#include "joining.h"
 #include "native/fpguard.h"
 #include "python/runtime.h"
 #include "settings.h"
@@ -22,7 +24,6 @@ static void clear(object *base) {
   trainer *self = (trainer *)base;
   progress_clear(&self->own);
   free(self->reason);
-  if (self->ranks) team_drop_room(self->ranks);
   team_release(self->ranks);
   ferrule_model_release(&self->adopted);
   object_release(self->subject);
@@ -42,9 +43,14 @@ static void set_reason(trainer *self, const char *lines) {
 
 /* What keeps every step from running natively, or NULL. `backward` may still do so. */
 static const char *obstacle_to_steps(const trainer *self) {
-  if (self->joins_batches) return "the ranks' batches must be joined";
-  const char *found = setting_text(&self->own.description, "ferrule.obstacle", NULL);
-  return found || settings_loss(&self->own.settings, 0, 0) ? found : "its loss is a file";
+  return setting_text(&self->own.description, "ferrule.obstacle", NULL);
+}
+
+static bool has_loss_file(const trainer *self) { return !settings_loss(&self->own.settings, 0, 0); }
+
+/* If torch is to run it, or to read its loss, torch says at once what is wrong. */
+static bool needs_peer(const trainer *self) {
+  return self->is_lent || self->reason || has_loss_file(self);
 }
 
 /* Whether there is nothing to save but `own` and the parameters. */
@@ -74,7 +80,7 @@ ferrule_status trainer_new(ferrule_model handle, const ferrule_setting *settings
   self->is_lent = status != FERRULE_OK;
   if (self->is_lent) progress_drop_parameters(&self->own);
   set_reason(self, obstacle_to_steps(self));
-  return self->is_lent || self->reason ? model_attach_peer(self->subject) : FERRULE_OK;
+  return needs_peer(self) ? model_attach_peer(self->subject) : FERRULE_OK;
 }
 
 /* ---- The peer ---- */
@@ -83,17 +89,20 @@ ferrule_status trainer_new(ferrule_model handle, const ferrule_setting *settings
 static ferrule_status attach_peer(trainer *self, bool is_late) {
   if (object_has_peer(self)) return FERRULE_OK;
   bytes settings = {0};
+  const char *loss_name;
   ferrule_status status = model_attach_peer(self->subject);
   if (status == FERRULE_OK) status = state_pack(&self->own.settings, &settings);
   if (self->ranks && !is_late) status = ranks_settle(self->ranks->group, START, status);
   if (status == FERRULE_OK) {
-    status = runtime_call("trainer_create", "ppbpi#", self, self->subject, settings.data,
+    status = runtime_call("trainer_create", "ppbpi#>s", self, self->subject, settings.data,
                           (int64_t)settings.size, self->ranks ? &self->ranks->group.comm : NULL,
-                          (int64_t)is_late, self->subject->settings.threads);
+                          (int64_t)is_late, self->subject->settings.threads, &loss_name, NULL);
   }
   free((void *)settings.data);
-  if (status == FERRULE_OK) runtime_note_peer(self);
-  return status;
+  TRY(status);
+  runtime_note_peer(self);
+  if (has_loss_file(self)) self->own.loss_name = strdup(loss_name); /* Without it, torch runs. */
+  return FERRULE_OK;
 }
 
 ferrule_status trainer_lend(trainer *self, ferrule_trainer handle) {
@@ -111,6 +120,11 @@ ferrule_status trainer_lend(trainer *self, ferrule_trainer handle) {
   return status;
 }
 
+static void drop_fresh(progress *of) {
+  for (int32_t index = 0; index < of->count; index++) of->parameters[index].is_fresh = false;
+  state_clear(&of->changes);
+}
+
 static void drop_unshared(progress *of) {
   for (int32_t index = 0; index < of->count; index++) of->parameters[index].is_unshared = false;
 }
@@ -121,9 +135,9 @@ static ferrule_status lend_unshared(trainer *self, ferrule_trainer handle) {
   ferrule_status status = FERRULE_OK;
   for (int32_t index = 0; status == FERRULE_OK && index < self->own.count; index++) {
     const parameter *each = &self->own.parameters[index];
-    ferrule_array entry = each->fresh;
-    entry.data = each->unshared;
-    if (each->is_unshared) status = state_set(&gradients, &entry);
+    if (!each->is_unshared) continue;
+    const ferrule_array entry = part_of(&self->own, UNSHARED, each);
+    status = state_set(&gradients, &entry);
   }
   if (status == FERRULE_OK && gradients.count) status = state_pack(&gradients, &packed);
   state_clear(&gradients);
@@ -167,10 +181,11 @@ static ferrule_status begin_together(trainer *self, ranks group) {
   const char *batching = setting_text(&self->own.settings, "batching", "");
   const char *hash = self->subject->facts[FACT_HASH];
   const int64_t digest = hash ? checksum(hash, strlen(hash)) : 0;
-  self->has_rows_apart = !strcmp(batching, "local");
-  self->joins_batches = !strcmp(batching, "joined");
+  if (!strcmp(batching, "local")) self->batches = APART;
+  if (!strcmp(batching, "joined")) self->batches = JOINED;
   int64_t found[FERRULE_INTERNAL_VOTES] = {self->is_lent || obstacle_to_steps(self),
-                                           object_has_peer(self->subject), digest, -digest};
+                                           object_has_peer(self->subject) || has_loss_file(self),
+                                           digest, -digest};
   char call[sizeof(settings_text) + 64];
   sprintf(call, START " with %s", settings_describe(&self->own.settings).text);
   self->ranks = calloc(1, sizeof *self->ranks);
@@ -192,8 +207,7 @@ ferrule_status trainer_begin(trainer *self, const int32_t *comm, ferrule_status 
   if (comm) TRY(ferrule_internal_ranks_open(*comm, &group));
   if (status != FERRULE_OK) return comm ? ranks_settle(group, START, status) : status;
   if (group.size > 1) return begin_together(self, group);
-  /* If torch is to run it, torch says now what is wrong. */
-  return self->is_lent || self->reason ? attach_peer(self, false) : FERRULE_OK;
+  return needs_peer(self) ? attach_peer(self, false) : FERRULE_OK;
 }
 
 /* ---- Native calls ---- */
@@ -232,8 +246,7 @@ static ferrule_status end_natively(trainer *self, model_call *call, const char *
   const char *otherwise = self->ranks ? "a rank's call needs torch" : "no plan takes the call";
   if (status == FERRULE_OK && action) set_reason(self, NULL);
   if (status == NATIVE_NOT_COVERED) set_reason(self, call->refusal ? call->refusal : otherwise);
-  for (int32_t index = 0; index < self->own.count; index++)
-    self->own.parameters[index].is_fresh = false;
+  drop_fresh(&self->own);
   return end(call, status == FERRULE_OK ? action : NULL, status);
 }
 
@@ -292,41 +305,104 @@ static ferrule_status require_gradient(const trainer *self) {
 
 /* ---- Native calls on several ranks ---- */
 
+/* It leaves the progress with the peer if the step of `given`, which may be NULL, will be there. */
+static ferrule_status catch_up(trainer *self, ferrule_trainer handle, model_call *call,
+                               const batch *given) {
+  if (self->is_lent && given && !batch_is_empty(*given)) {
+    const ferrule_status status = gradients_of_loss(call, &self->own, *given, &(double){0});
+    drop_fresh(&self->own);
+    TRY(unless_for_torch(status));
+  }
+  return take_back_inside(self, handle, call);
+}
+
 /* The first ballot of a call. Unless it succeeds, the call has ended. */
-static ferrule_status begin_on_ranks(trainer *self, model_call *call, const char *action,
+static ferrule_status begin_on_ranks(trainer *self, ferrule_trainer handle, model_call *call,
+                                     const char *action, const batch *given,
                                      ferrule_status status) {
   char text[sizeof(settings_text) + 128];
   sprintf(text, "%s (%s)", action, settings_describe(&self->own.settings).text);
   if (status == FERRULE_OK && self->peer_has_unshared) status = NATIVE_NOT_COVERED;
   if (status == FERRULE_OK) status = begin_natively(self, call);
   const bool has_begun = status == FERRULE_OK;
+  if (has_begun) status = catch_up(self, handle, call, given);
   status = ranks_settle(self->ranks->group, text, status);
   return has_begun && status != FERRULE_OK ? end_natively(self, call, NULL, status) : status;
 }
 
-/* Adds up each rank's fresh and unshared gradients, and takes them. Nothing changes until every
- * rank has all that it needs. `status` is how this rank has fared since the first ballot. */
+/* Adds up each rank's fresh and unshared gradients, and takes them with the other changes of the
+ * first rank that has any. Nothing changes until every rank has all that it needs for that.
+ * `status` is how this rank has fared since the last ballot. */
 static ferrule_status take_sum(trainer *self, model_call *call, ferrule_status status, bool is_due,
                                double *loss) {
-  if (status == FERRULE_OK) status = team_reserve(self->ranks, &self->own);
-  if (status == FERRULE_OK) status = updates_prepare(call, &self->own, is_due);
-  TRY(ranks_settle(self->ranks->group, "a sum of gradients", unless_for_torch(status)));
-  TRY(team_sum(self->ranks, &self->own, loss));
+  progress *own = &self->own;
+  const ranks group = self->ranks->group;
+  if (status == FERRULE_OK) status = team_reserve(self->ranks, own);
+  if (status == FERRULE_OK) status = updates_add_unshared(call->self->settings.name, own, false);
+  int64_t lead = own->changes.count ? group.size - group.rank : 0;
+  TRY(ranks_vote(group, "a sum of gradients", unless_for_torch(status), &lead));
+  const int32_t first = group.size - (int32_t)lead;
+  if (lead) TRY(team_share(self->ranks, "a step's changes", FERRULE_OK, first, &own->changes));
+  TRY(team_sum(self->ranks, own, loss));
   if (is_due) TRY(require_gradient(self));
-  status = updates_take(call, &self->own, is_due);
-  if (status == FERRULE_OK) drop_unshared(&self->own);
-  /* Some ranks may have changed by now, so it is too late for torch. */
-  if (status < 0) status = fail(FERRULE_ERROR_ENGINE, "the model was changed during its update.");
-  return ranks_settle(self->ranks->group, "an update", status);
+  optimizer next = {call->self, own, .moment_count = 0};
+  TRY(ranks_settle(group, "an update", unless_for_torch(updates_prepare(&next, call, is_due))));
+  status = updates_make(&next, is_due);
+  if (status == FERRULE_OK) drop_unshared(own);
+  return ranks_settle(group, "an update", status);
+}
+
+/* Each rank draws from a stream of its own. That follows from the one that they share, which is
+ * then all that a checkpoint needs. */
+static ferrule_status differentiate_apart(trainer *self, model_call *call, batch given,
+                                          double *loss) {
+  twister shared = self->own.stream, own;
+  twister_seed(&own, (twister_word(&shared) & INT32_MAX) + (uint64_t)self->ranks->group.rank);
+  given.stream = &own;
+  TRY(differentiate(self, call, given, loss));
+  const bool has_drawn = state_find(&self->own.changes, STREAM_KEY);
+  return has_drawn ? changes_set_stream(&self->own, &shared) : FERRULE_OK;
+}
+
+/* A failure may be rank 0's alone. */
+static ferrule_status differentiate_joined(trainer *self, model_call *call, batch given,
+                                           double *loss) {
+  joined_batch joined = {0};
+  ferrule_status status =
+      joining_gather(self->ranks, given, self->subject->settings.reversed, &joined);
+  if (status == FERRULE_OK && !self->ranks->group.rank)
+    status = differentiate(self, call, joined.whole, loss);
+  joining_clear(&joined);
+  return status;
+}
+
+/* Whether this rank's rows show that a step apart would differ from one on the joined batch. */
+static ferrule_status find_coupling(trainer *self, model_call *call, batch given,
+                                    bool *is_coupled) {
+  progress *own = &self->own;
+  *is_coupled = changes_are_expected(own) ||
+                (own->loss_name && !setting_number(&own->settings, "has_reduction", 0));
+  if (*is_coupled) return FERRULE_OK;
+  TRY(gradients_of_loss(call, own, given, &(double){0}));
+  *is_coupled = own->changes.count;
+  drop_fresh(own);
+  return *is_coupled ? FERRULE_OK : batch_try_apart(call, given, is_coupled);
+}
+
+static ferrule_status decide_batching(trainer *self, model_call *call, batch given) {
+  bool is_coupled = false;
+  const ferrule_status status =
+      batch_is_empty(given) ? FERRULE_OK : find_coupling(self, call, given, &is_coupled);
+  int64_t vote = is_coupled;
+  TRY(ranks_vote(self->ranks->group, "trials of the rows", unless_for_torch(status), &vote));
+  self->batches = vote ? JOINED : APART;
+  return FERRULE_OK;
 }
 
 /* `counts` has one more entry than there are targets, for the ranks that have rows. */
-static ferrule_status step_begun(trainer *self, ferrule_trainer handle, model_call *call,
-                                 batch given, double *counts, double *loss) {
+static ferrule_status require_samples(trainer *self, batch given, double *counts, bool is_mean) {
   const int32_t last = given.targets.count;
-  const bool is_empty = batch_is_empty(given);
-  const bool is_mean = !strcmp(setting_text(&self->own.settings, "reduction", ""), "mean");
-  counts[last] = !is_empty;
+  counts[last] = !batch_is_empty(given);
   TRY(ranks_sum(self->ranks->group, counts, last + 1, FERRULE_REAL64));
   for (int32_t index = is_mean ? 0 : last; index <= last; index++) {
     if (counts[index] != 0) continue;
@@ -334,13 +410,23 @@ static ferrule_status step_begun(trainer *self, ferrule_trainer handle, model_ca
                 "%s: the batch has no samples, so it has no loss. " UNCHANGED " Skip this step.",
                 self->subject->settings.name);
   }
+  return FERRULE_OK;
+}
+
+static ferrule_status step_begun(trainer *self, model_call *call, batch given, double *counts,
+                                 double *loss) {
+  const bool is_empty = batch_is_empty(given);
+  const bool is_mean = !strcmp(setting_text(&self->own.settings, "reduction", ""), "mean");
+  TRY(require_samples(self, given, counts, is_mean));
+  if (self->batches == UNDECIDED) TRY(decide_batching(self, call, given));
   if (is_mean) given.counts = counts;
   ferrule_status status = FERRULE_OK;
-  if (!is_empty && !self->has_rows_apart) status = batch_try_apart(call, given);
-  if (!is_empty && status == FERRULE_OK) status = differentiate(self, call, given, loss);
-  if (status == FERRULE_OK) status = take_back_inside(self, handle, call);
+  if (self->batches == JOINED) {
+    status = differentiate_joined(self, call, given, loss);
+  } else if (!is_empty) {
+    status = differentiate_apart(self, call, given, loss);
+  }
   TRY(take_sum(self, call, status, is_last_step(&self->own), loss));
-  self->has_rows_apart |= !is_empty;
   self->own.steps++;
   /* Only an export would miss them. */
   if (!is_empty || !self->own.inputs.count) note_inputs(self, given.inputs);
@@ -352,20 +438,18 @@ static ferrule_status step_on_ranks(trainer *self, ferrule_trainer handle, batch
   char action[64];
   sprintf(action, "step with %d targets%s", given.targets.count, given.masks ? " and masks" : "");
   double *counts = malloc(((size_t)given.targets.count + 1) * sizeof *counts), found = 0;
-  ferrule_status status = self->joins_batches ? NATIVE_NOT_COVERED : FERRULE_OK;
-  if (!counts) status = fail_memory();
+  ferrule_status status = counts ? FERRULE_OK : fail_memory();
   const fp_state host = fp_enter();
   if (status == FERRULE_OK)
-    status = batch_count(given, &self->own.settings, self->subject->settings.reversed, counts);
+    status = batch_count(given, &self->own, self->subject->settings.reversed, counts);
   fp_leave(host);
   model_call call;
-  status = begin_on_ranks(self, &call, action, status);
+  status = begin_on_ranks(self, handle, &call, action, &given, status);
   if (status == FERRULE_OK) {
-    status = step_begun(self, handle, &call, given, counts, &found);
+    status = step_begun(self, &call, given, counts, &found);
     end_natively(self, &call, "step", status);
   }
   if (status == FERRULE_OK) *loss = found;
-  if (self->joins_batches) set_reason(self, obstacle_to_steps(self));
   free(counts);
   return status;
 }
@@ -374,12 +458,18 @@ static ferrule_status step_on_ranks(trainer *self, ferrule_trainer handle, batch
 static ferrule_status gather(trainer *self, ferrule_trainer handle, const char *action,
                              ferrule_status status, bool is_due) {
   model_call call;
-  TRY(begin_on_ranks(self, &call, action, status));
-  status = take_sum(self, &call, take_back_inside(self, handle, &call), is_due, &(double){0});
+  TRY(begin_on_ranks(self, handle, &call, action, NULL, status));
+  status = take_sum(self, &call, FERRULE_OK, is_due, &(double){0});
   return end_natively(self, &call, is_due ? action : NULL, status);
 }
 
 /* ---- The calls ---- */
+
+static ferrule_status take_gradients(model_call *call, progress *of, bool is_due) {
+  optimizer next = {call->self, of, .moment_count = 0};
+  TRY(updates_prepare(&next, call, is_due));
+  return updates_make(&next, is_due);
+}
 
 ferrule_status trainer_step(trainer *self, ferrule_trainer handle, batch given, double *loss) {
   if (votes(self)) return step_on_ranks(self, handle, given, loss);
@@ -391,8 +481,11 @@ ferrule_status trainer_step(trainer *self, ferrule_trainer handle, batch given, 
   TRY(begin_natively(self, &call));
   double found;
   ferrule_status status = differentiate(self, &call, given, &found);
-  if (status == FERRULE_OK) status = take_back_inside(self, handle, &call);
-  if (status == FERRULE_OK) status = updates_take(&call, &self->own, is_last_step(&self->own));
+  if (status == FERRULE_OK && self->is_lent) { /* The peer has had the stream. */
+    status = take_back_inside(self, handle, &call);
+    if (status == FERRULE_OK) status = differentiate(self, &call, given, &found);
+  }
+  if (status == FERRULE_OK) status = take_gradients(&call, &self->own, is_last_step(&self->own));
   self->own.steps += status == FERRULE_OK;
   if (status == FERRULE_OK) status = note_inputs(self, given.inputs);
   if (status == FERRULE_OK) *loss = found;
@@ -407,7 +500,8 @@ ferrule_status trainer_backward(trainer *self, ferrule_trainer handle, array_lis
   ferrule_status status = gradients_of_sum(&call, own, inputs, weights, gradients);
   if (status == FERRULE_OK) status = take_back_inside(self, handle, &call);
   if (status == FERRULE_OK)
-    status = self->ranks ? updates_keep_unshared(&call, own) : updates_take(&call, own, false);
+    status = self->ranks ? updates_add_unshared(call.self->settings.name, own, true)
+                         : take_gradients(&call, own, false);
   if (status == FERRULE_OK) status = note_inputs(self, inputs);
   return end_natively(self, &call, "backward", unless_for_torch(status));
 }
@@ -418,7 +512,7 @@ ferrule_status trainer_update(trainer *self, ferrule_trainer handle) {
   TRY(require_gradient(self));
   model_call call;
   TRY(begin_natively(self, &call));
-  const ferrule_status status = updates_take(&call, &self->own, true);
+  const ferrule_status status = take_gradients(&call, &self->own, true);
   return end_natively(self, &call, "update", unless_for_torch(status));
 }
 

@@ -17,8 +17,7 @@ typedef struct {
   char *reason; /* why the last call ran on torch, or the first will; or NULL */
 
   /* On several ranks. */
-  bool has_rows_apart;    /* each rank can differentiate its own */
-  bool joins_batches;     /* the peer has found that they cannot */
+  enum { UNDECIDED, APART, JOINED } batches; /* whether rank 0 must differentiate them all */
   bool peer_has_unshared; /* gradients of this rank, which only a collective call takes from it */
 } trainer;
 

@@ -1,5 +1,5 @@
-/* Two ranks learn from the bundle that is the argument, with no Python. Each prints its results as
- * "rank name numbers", which test_native_ranks.py compares with torch's. */
+/* Two ranks learn from the bundles that are the arguments, with no Python. Each prints its results
+ * as "rank name numbers", which test_native_ranks.py compares with torch's. */
 #include <math.h>
 #include <mpi.h>
 
@@ -92,6 +92,32 @@ static void backward_and_restarts(void) {
   show("backward");
 }
 
+/* Its model has batch norm and dropout. It restarts after each step. */
+static void joined_batches(void) {
+  for (int step = 0; step < STEPS; step++) {
+    start("mse");
+    if (step) OK(ferrule_trainer_restore(trainer, "joined.ckpt"));
+    const double last = x[ROWS - 1][0];
+    x[ROWS - 1][0] = NAN;
+    FAILS(masked_step(1), MODEL, "not finite");
+    x[ROWS - 1][0] = last;
+    OK(masked_step(step));
+    OK(ferrule_trainer_save(trainer, "joined.ckpt"));
+  }
+  show("joined");
+}
+
+/* The state file has what was learned, and a reset drops that. */
+static void state_files(void) {
+  const char *path = rank ? "1.state" : "0.state";
+  OK(ferrule_model_save_state(model, path));
+  OK(ferrule_model_reset_state(model));
+  show("reset");
+  OK(ferrule_model_load(bundle, NULL, &model));
+  OK(ferrule_model_restore_state(model, path));
+  show("restored");
+}
+
 static void each_kind_is_reduced(void) {
 #define REDUCES(type, kind, operation, expected)            \
   do {                                                      \
@@ -126,6 +152,9 @@ int main(int count, char **arguments) {
   masks_and_faults();
   ignored_classes();
   backward_and_restarts();
+  bundle = arguments[2];
+  joined_batches();
+  state_files();
   each_kind_is_reduced();
   return MPI_Finalize();
 }

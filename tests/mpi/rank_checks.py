@@ -82,15 +82,16 @@ def check_unequal_and_empty_batches_give_the_joined_result():
     assert trains_like_one_rank(perceptron(), BATCHES, total, loss="l1", reduction="sum") == "split"
 
 
-def check_all_ranks_step_natively_unless_the_rows_mix():
+def check_all_ranks_step_natively_and_join_rows_that_mix():
     hidden = perceptron(training.Centred())
     nn.init.zeros_(hidden[-1].weight)
-    for module, engine in ((perceptron(), "native"), (hidden, "torch")):
+    plain, coupled = perceptron(), perceptron(nn.BatchNorm1d(8), nn.Dropout(0.5))
+    for module in (plain, hidden, coupled):
         model = load(module, "auto")
         trainer = ferrule.Trainer(model, comm=WORLD, optimizer="sgd", learning_rate=0.05)
         losses, trained = train_in_torch(module, BATCHES, torch.optim.SGD, lr=0.05)
         assert_close([trainer.step(x, y) for x, y in own_parts(BATCHES)], losses)
-        assert (trainer.engine, trainer.get("joins_batches")) == (engine, engine == "torch")
+        assert (trainer.engine, trainer.get("joins_batches")) == ("native", module is not plain)
         assert_predicts_like(model, trained), assert_identical(model(PROBE))
 
 

@@ -85,7 +85,10 @@ def follow(trainer, model, module, optimizer, x, truth, loss=functional.mse_loss
 
 @pytest.mark.parametrize(
     ("name", "ending"),
-    [*((name, ".pt") for name in NETWORKS), ("convolutional", ".pt2"), ("dense", ".fpef")],
+    [
+        *((name, ".pt") for name in NETWORKS),
+        *(("convolutional", ".pt2"), ("tied", ".pt2"), ("dense", ".fpef")),
+    ],
 )
 def test_each_kind_of_network_learns_as_in_torch(name, ending, tmp_path):
     module, model, x, truth = made(name, tmp_path, ending)
@@ -229,18 +232,16 @@ def test_a_failed_step_changes_nothing_and_threads_change_no_bit(tmp_path):
     assert_same_bits(*found)
 
 
-@pytest.mark.parametrize(
-    ("layer", "words"), [(nn.Dropout(), "draws random"), (nn.BatchNorm1d(3), "changes its state")]
-)
-def test_a_trainer_says_why_its_steps_are_not_native(layer, words, tmp_path):
-    torch.jit.script(nn.Sequential(nn.Linear(3, 3), layer).eval()).save(str(tmp_path / "net.pt"))
+def test_a_trainer_says_why_its_steps_are_not_native(tmp_path):
+    module = nn.Sequential(nn.Linear(3, 3), nn.RReLU()).eval()
+    torch.jit.script(module).save(str(tmp_path / "net.pt"))
     trainer, x = ferrule.Trainer(ferrule.load(tmp_path / "net.pt")), random(5, 3)
     trainer.step(x, x)
-    assert trainer.engine == "torch" and words in trainer.reason
+    assert trainer.engine == "torch" and "RReLU" in trainer.reason
     trainer.backward(x, x)
     trainer.update()
     assert trainer.engine == "native" and trainer.get("updates") == 2
-    with pytest.raises(ferrule.Error, match=words):
+    with pytest.raises(ferrule.Error, match="RReLU"):
         ferrule.compile(tmp_path / "net.pt", None, tmp_path / "net.fpef", training=True)
 
 

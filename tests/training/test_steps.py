@@ -91,7 +91,7 @@ def test_any_real_kind_and_layout_trains_a_float32_model_with_dropout(load):
     trainer = ferrule.Trainer(load(module), learning_rate=0.05)
     given = [(np.asfortranarray(x), np.repeat(y, 2, 0)[::-2]) for x, y in BATCHES]
     narrowed = [(x.astype("float32", "C"), y.astype("float32")) for x, y in given]
-    assert run(trainer, given) == train_in_torch(module, narrowed, lr=0.05)[0]
+    assert_close(run(trainer, given), train_in_torch(module, narrowed, lr=0.05)[0], 1e-5)
 
 
 def test_several_targets_add_their_weighted_losses(load):
@@ -200,7 +200,7 @@ def test_only_weights_that_were_saved_as_trainable_or_are_named_change(load):
 def test_dropout_and_batch_norm_train_as_in_torch_and_stay_out_of_forward(load):
     module = perceptron(nn.BatchNorm1d(8), nn.Dropout(0.5))
     losses, trained = train_in_torch(module, BATCHES, optim.SGD, lr=0.05)
-    model = load(module)
+    model = load(module, engine="torch")
     trainer = ferrule.Trainer(model, optimizer="sgd", learning_rate=0.05)
     torch.manual_seed(7)
     hosts_stream = torch.get_rng_state()

@@ -30,7 +30,7 @@ class ExportedEngine(TorchEngine):
     declares_dtypes = True
 
     def __init__(self, program: Any, signature: FlatSignature, device: str) -> None:
-        self._as_saved = move_to_device_pass(program, device)
+        self._as_saved = _with_ties(move_to_device_pass(program, device))
         self.program = modes.program_in_mode(self._as_saved, training=False)
         super().__init__(self.program.module(), device)
         self._signature, signature.find_fills = signature, self.fills
@@ -56,9 +56,6 @@ class ExportedEngine(TorchEngine):
 
     def draws(self, is_seeded: bool) -> bool:
         return self._draws or (is_seeded and self._hides_code)
-
-    def draws_in_training(self) -> bool:
-        return _draws(modes.program_in_mode(self._as_saved, training=True).graph_module)
 
     @functools.cached_property
     def _literals(self) -> list[Any] | None:
@@ -144,6 +141,16 @@ class _Memory(ByPath):
 
     def getattr(self, name: str) -> Any:
         return super().getattr(name).detach()
+
+
+def _with_ties(program: Any) -> Any:
+    """A tied weight comes from a file as several parameters on one memory. Autograd needs one."""
+    first: dict[Any, torch.Tensor] = {}
+    for name, x in list(program.named_parameters()):
+        if x.layout == torch.strided and x.numel():
+            place = x.data_ptr(), x.dtype, x.shape, x.stride()
+            program.state_dict[name] = first.setdefault(place, x)
+    return program
 
 
 def _find_origins(module: Any) -> tuple[set[str], set[str]]:

@@ -42,6 +42,7 @@ def training_plans(
     likely = [each for each in forward if len(axes.independent(each.program)) == 1]
     source = forward[0].reading.source
     store.add_parameters(source)
+    state = set(source.state)
     verdicts = [
         lowering.compile(source, request.name, each.reading.signature, store)
         for each in {each.plan: each for each in [*given, *likely[:1]] or forward[:1]}.values()
@@ -50,6 +51,8 @@ def training_plans(
     plans = [(each.name, each.plan) for each in verdicts if each.plan]
     if not any(name.startswith("step") for name, _ in plans):
         raise _refusal(str(verdicts[0].obstacle) if verdicts else "it has no real result")
+    if name := min(source.state - state, default=None):
+        raise _refusal(f'a step changes "{name}", which `forward` takes as fixed')
     kind = next(iter(source.weights().values())).dtype.name.replace("float", "real")
     names = [f"update\n{kind}\n{optimizer}" for optimizer in _OPTIMIZERS]
     plans += [(name, lowering.plan_of_update(name, store)) for name in names]

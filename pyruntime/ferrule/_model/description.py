@@ -8,7 +8,7 @@ from ferrule._model import slots
 from ferrule._model.learner import Learner
 from ferrule._model.loaded import LoadedModel
 from ferrule._native import NotLowerable
-from ferrule._native.training.gradients import CHANGES_STATE, DRAWS
+from ferrule._native.training.gradients import SLOT, STATISTIC
 from ferrule._values.arrays import dtype_code
 
 OBSTACLE = "ferrule.obstacle"
@@ -30,8 +30,10 @@ def describe(model: LoadedModel) -> dict[str, np.ndarray]:
         name: np.array([dtype_code(x.dtype.name), x.size, name in learner.weights], "int64")
         for name, x in weights.items()
     }
-    if learner.has_state:
-        found[OBSTACLE] = slots.from_text(CHANGES_STATE)
-    elif learner.hides_draws:
-        found[OBSTACLE] = slots.from_text(DRAWS)
+    state, buffers = model.get_slots(), learner.module.state_dict().keys() - weights.keys()
+    for name in learner.get_state():
+        if name in state or name in buffers:
+            found[(SLOT if name in state else STATISTIC) + name] = slots.from_text("")
+        else:
+            found[OBSTACLE] = slots.from_text(f'a step changes "{name}", which is no buffer')
     return found

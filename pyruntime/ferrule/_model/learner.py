@@ -52,8 +52,6 @@ class Learner:
         self._method = trainable.engine.method("forward")
         self._function = self._method.function
         self.may_draw = self._touches_inputs = True
-        #: A step draws where the model's own code, which was recorded in one mode, does not.
-        self.hides_draws = False
         #: The owner and name of each attribute that a step may change, by its path, if code shows.
         self._slots: dict[str, tuple[Any, str]] | None = None
         self._switches = [functools.partial(setattr, part) for part in self.module.modules()]
@@ -61,7 +59,6 @@ class Learner:
             self._study_script()
         elif self.program:
             self._function, slots = self._engine.in_training()
-            self.hides_draws = self._engine.draws_in_training()
             self._slots, self._switches = {path: (owner, name) for path, owner, name in slots}, []
         self.has_state = bool(self.get_state())
         #: It has no mode to switch, state to protect or noise to draw.
@@ -69,11 +66,10 @@ class Learner:
 
     def _study_script(self) -> None:
         graph = jit.method(self.module).inlined_graph
-        was_bound = modes.free_graph(graph, jit.compiled(self.module), training=True)
+        modes.free_graph(graph, jit.compiled(self.module), training=True)
         self._function = graphs.private_copy(jit.compiled(self.module), graph)
         effects = find_effects(graph, training=True)
         self.may_draw, self._touches_inputs = effects.may_draw, effects.touches_inputs
-        self.hides_draws = was_bound and self.may_draw
         slots = self._engine.attribute_slots([effects])
         self._slots = {path: (owner, name) for path, owner, name in slots}
         has_modes = 'name="training"' in str(graph) or graph.findNode("prim::CallMethod")

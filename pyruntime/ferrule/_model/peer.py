@@ -94,7 +94,7 @@ class ModelPeer(LoadedModel):
 
     def take_weights(self, weights: Mapping[str, Any], has_forgotten: bool) -> None:
         with self.changing():
-            self.engine.set_weights(weights)
+            self.engine.trainable().engine.set_weights(weights)
             if has_forgotten:
                 self.verdicts.forget()
 

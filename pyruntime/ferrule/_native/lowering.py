@@ -15,7 +15,7 @@ from ferrule._native.errors import Disagreement, Misfit, NotLowerable, NoTrial
 from ferrule._native.format import Data, Plan
 from ferrule._native.frontends.source import Source
 from ferrule._native.ir import Input, Program
-from ferrule._native.passes import axes, fills, halo, noise
+from ferrule._native.passes import fills, halo, noise
 from ferrule._native.passes.simplify import simplify
 from ferrule._native.requests import Request
 from ferrule._native.store import Store
@@ -73,7 +73,7 @@ def plan_of_update(name: str, store: Store) -> Plan:
     """It is the same for every model, so tests take the place of the check."""
     program, data = simplify(optimizers.program_of(name)), Data()
     # A direct variant would work out the numbers again for each element.
-    variant = tensor_variant(program, data, axes.independent(program))
+    variant = tensor_variant(program, data)
     return store.plan_of(variant, data, program.graph)
 
 

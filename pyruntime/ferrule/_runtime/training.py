@@ -34,8 +34,9 @@ def model_describe_training(model: ModelPeer) -> bytes:
 
 
 @entry
-def trainer_create(address: Any, model_address: Any, packed: bytes, comm: Any, late: int) -> None:
-    """A rank makes a `late` one by itself, for a trainer that has started natively."""
+def trainer_create(address: Any, model_address: Any, packed: bytes, comm: Any, late: int) -> str:
+    """A rank makes a `late` one by itself, for a trainer that has started natively. It returns the
+    name by which the compiler knows a loss from a file."""
     model: ModelPeer = peers[model_address]
     ranks = Communicator(ffi.cast("int32_t *", comm)[0]) if comm else Ranks()
     starters = Ranks() if late else ranks
@@ -44,7 +45,8 @@ def trainer_create(address: Any, model_address: Any, packed: bytes, comm: Any, l
         trainable = model.engine.trainable()
         with imports.undisturbed():
             from ferrule._training.trainer import Trainer
-    peers[address] = Trainer(model, trainable, settings, ranks, starters)
+    peers[address] = trainer = Trainer(model, trainable, settings, ranks, starters)
+    return trainer.loss_name
 
 
 @entry

@@ -79,11 +79,13 @@ def _stuck(what: str, training: bool) -> Error:
 
 def program_in_mode(program: Any, training: bool) -> Any:
     """One that shares the tensors of `program`, which is left as it is."""
+    program = getattr(program, "_as_saved", program)  # A switch loses rates and counters.
     calls = _calls_of(program.graph_module)
     _refuse_decomposed(calls, training)
     if not any(_changes(calls, training)):
         return program
     switched = copy.copy(program)
+    switched._as_saved = program
     switched._graph_module = copy.deepcopy(program.graph_module)
     for copied, own in zip(switched.graph.nodes, program.graph.nodes):
         copied.name = own.name  # A copy avoids names such as "input", which the signature has.

@@ -15,6 +15,7 @@ from ferrule._training.objective import Objective
 from ferrule._training.updater import Updater
 from ferrule._values import storage
 from ferrule._values.arrays import dtype_name, is_real
+from ferrule._values.slots import from_slot
 
 #: Version 1 is a tree. Version 2, which a native trainer writes, has its packed progress instead.
 _KIND, _TREE, _NEWEST = "training checkpoint", 1, 2
@@ -30,12 +31,15 @@ def describe_tensors(tensors: dict[str, Any]) -> dict[str, str]:
 
 
 def _from_native(arrays: native_progress.Arrays, objective: Objective) -> dict[str, Any]:
-    """Such a trainer changes nothing of a model but its parameters."""
+    """It has nothing of a model but its parameters, and what a step changes."""
     weights, learner = native_progress.weights_in(arrays), objective.learner
     parameters = dict(learner.module.named_parameters())
     others = {k: x for k, x in learner.tensors().items() if k not in parameters or not is_real(x)}
     tree = native_progress.to_tree(arrays, weights)
-    return {"tensors": {**others, **weights}, **objective.get_state(), **tree}
+    changes, state = native_progress.changes_in(arrays), learner.get_state()
+    model = {name: from_slot(x, state.get(name)) for name, x in changes.items()}
+    random = native_progress.with_stream({"cpu": torch.Generator().get_state()}, arrays)
+    return {"tensors": {**others, **weights}, "model": model, "random": random, **tree}
 
 
 def _regroup(tree: dict[str, Any], objective: Objective) -> None:

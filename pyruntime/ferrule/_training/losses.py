@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from typing import Any, Callable, Sequence
@@ -13,6 +14,9 @@ from ferrule._base.errors import Error, Status, describe, listing
 from ferrule._base.source import Source
 from ferrule._engines.options import Options
 from ferrule._formats import exported, torchscript
+from ferrule._native import NotLowerable
+from ferrule._native.frontends.torch.torchscript import ScriptSource
+from ferrule._native.training.loss_files import KNOWN, LossFile
 from ferrule._torch import graphs, jit, literals
 from ferrule._torch.effects import find_effects
 from ferrule._torch.script_archive import read_module
@@ -46,6 +50,8 @@ class Loss:
     #: Why the ranks' terms might not add up to the loss of the joined batch, or "".
     coupling = ""
     may_draw = False
+    #: By which the compiler knows it, if it is a file.
+    name = ""
 
     def __init__(self, settings: Settings, reversed_axes: bool) -> None:
         self._settings, self._reversed = settings, reversed_axes
@@ -200,6 +206,14 @@ class ScriptLoss(Loss):
                 Status.FILE,
                 f"the loss {source.name} is not TorchScript, nor a program. Use torch.export.save.",
             )
+        takes = {"TensorType TensorType": "pairs", "ListType ListType": "lists"}
+        self._takes = takes.get(" ".join(self._kinds), "all")
+        self.name = f"{self._takes}/{source.sha256()}"
+        with contextlib.suppress(NotLowerable):
+            readable = self._readable()
+            readable.is_fixed = True
+            #: The compiler can read it for as long as this holds it.
+            self._file = KNOWN.setdefault(self.name, LossFile(readable, self._takes))
         if not settings.get("has_reduction"):
             self.coupling = "its loss is a file, and `reduction` does not say how that adds up"
 
@@ -211,14 +225,14 @@ class ScriptLoss(Loss):
             return results.get("output")
 
         self._function: Callable[..., Any] = call
-        self._fills = engine.fills()
+        self._fills, self._readable = engine.fills(), engine.readable
         self._kinds = ["TensorType"] * len(exported.tensor_inputs(source))
         self._defaults: list[Any] = []
         self.may_draw = True
 
     def _open_script(self, source: Source, device: str) -> None:
         self._module = read_module(source, device)
-        method = jit.method(self._module)
+        method, self._readable = jit.method(self._module), lambda: ScriptSource(self._module)
         self._function = graphs.private_copy(jit.compiled(self._module), method.inlined_graph)
         self.may_draw = find_effects(method.inlined_graph, training=True).may_draw
         if (constants := literals.in_script(self._module)) is not None:
@@ -235,7 +249,7 @@ class ScriptLoss(Loss):
         return [target.shape[0] if target.ndim else 1 for _, target in targets]
 
     def __call__(self, results: Results, targets: Targets, shares: Sequence[float]) -> torch.Tensor:
-        is_by_pair = self._kinds == ["TensorType"] * 2
+        is_by_pair = self._takes == "pairs"
         has_keys = any(key is not None for key, _ in targets)
         chosen = select(results, targets, "targets") if is_by_pair or has_keys else results.values()
         outputs = [to_torch(value) for value in chosen]
@@ -252,7 +266,7 @@ class ScriptLoss(Loss):
         calls: list[Sequence[Any]] = [outputs + given]
         if is_by_pair:
             calls = list(zip(outputs, given))
-        elif self._kinds == ["ListType"] * 2:
+        elif self._takes == "lists":
             calls = [(outputs, given)]
         elif len(self._kinds) != len(calls[0]):
             raise Error(

@@ -7,10 +7,40 @@ from typing import Any, Mapping
 import numpy as np
 import torch
 
+from ferrule._native.training.gradients import SLOT, STATISTIC
 from ferrule._training.settings import Settings
 from ferrule._values.arrays import DTYPES, dtype_code
 
 Arrays = Mapping[str, np.ndarray]
+
+_STREAM = "stream"
+#: How the state of torch's generator for the CPU starts. `left` is 1 once its words are used up.
+_GENERATOR = np.dtype(
+    [("seed", "u8"), ("left", "i4"), ("is_seeded", "i4"), ("next", "u8"), ("words", "u8", 624)]
+)
+_OTHER_KINDS = ("setting/", "input/", "step/", "weight/", SLOT, STATISTIC)
+
+
+def stream_of(states: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    (own,) = states["cpu"].numpy()[: _GENERATOR.itemsize].view(_GENERATOR)
+    place = len(own["words"]) + 1 - int(own["left"])
+    return {_STREAM: np.array([*own["words"].tolist(), place], "uint32").view("int32")}
+
+
+def with_stream(states: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    """The states of torch's generators, with that for the CPU where the native stream is."""
+    if _STREAM not in arrays:
+        return states
+    *words, place = arrays[_STREAM].view("uint32").tolist()
+    state = states["cpu"].clone()
+    own = state.numpy()[: _GENERATOR.itemsize].view(_GENERATOR)
+    own["words"], own["next"], own["left"] = words, place, len(words) + 1 - place
+    return {**states, "cpu": state}
+
+
+def changes_in(arrays: Arrays) -> dict[str, np.ndarray]:
+    """The slots and statistics, by name."""
+    return {k.partition("/")[2]: x for k, x in arrays.items() if k.startswith((SLOT, STATISTIC))}
 
 
 def _of_kind(arrays: Arrays, kind: str) -> dict[str, np.ndarray]:
@@ -28,7 +58,7 @@ def to_tree(arrays: Arrays, weights: Mapping[str, torch.Tensor]) -> dict[str, An
     entries: dict[str, dict[str, Any]] = {name: {} for name in counts}
     for key, values in arrays.items():
         kind, _, name = key.partition("/")
-        if kind not in ("setting", "input", "step", "weight") and name:
+        if name and not key.startswith(_OTHER_KINDS):
             entries[name][kind] = torch.tensor(values).reshape(weights[name].shape)
     pending = {name: own.pop("pending", None) for name, own in entries.items()}
     for name, own in entries.items():

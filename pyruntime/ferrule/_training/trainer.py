@@ -62,6 +62,7 @@ class Trainer:
                 loss: Loss = BuiltInLoss(settings, reverse)
                 if loss_source:
                     loss = ScriptLoss(loss_source, learner.device, settings, reverse)
+                self.loss_name = loss.name
                 self._objective = Objective(learner, loss, settings.get("seed", 0))
                 self._updater = Updater(learner.weights, settings)
                 if isinstance(ranks, Communicator):
@@ -158,13 +159,15 @@ class Trainer:
         """Goes on from where the native trainer is."""
         tree = native_progress.to_tree(progress, self._objective.learner.weights)
         self._updater = self._updater.restored(tree)
-        self._layout = tree["inputs"]
+        self._layout, random = tree["inputs"], self._objective.random
+        random.states = native_progress.with_stream(random.states, progress)
 
     def give(self, with_parameters: bool) -> native_progress.Arrays:
         tree = {**self._updater.state(), "inputs": self._layout}
         if not with_parameters:
             tree.update(optimizer={}, inputs=[])
-        return native_progress.from_tree(tree, self._updater.settings)
+        stream = native_progress.stream_of(self._objective.random.states)
+        return {**native_progress.from_tree(tree, self._updater.settings), **stream}
 
     @contextlib.contextmanager
     def _writing(self, call: str, path: str) -> Iterator[bool]:

@@ -27,6 +27,8 @@ class Trial:
     state: Mapping[str, np.ndarray] = field(default_factory=dict)
     #: False to run past the model's own checks, since no trial input meets them.
     is_guarded: bool = True
+    #: A run notes here, by the number of each draw in place, its axes as they lie in memory.
+    noise_orders: dict[int, list[int]] = field(default_factory=dict, compare=False)
 
     def widened(self) -> Trial:
         """With every real as float64."""
@@ -72,6 +74,8 @@ class Source:
     is_coarser = False
     #: It is to be read and run in training mode.
     is_training = False
+    #: Its tensors never change, as those of a loss do not, and so are no weights.
+    is_fixed = False
     #: Whether it has `differentiate`.
     has_autograd = False
     #: The least that its plans may compute in: "model", "float32" or "bfloat16".
@@ -117,6 +121,10 @@ class Source:
     def read_state(self) -> dict[str, np.ndarray]:
         """The present value of every slot that `interpret` has made."""
         return {}
+
+    def state_reader(self, name: str) -> Callable[[], np.ndarray]:
+        """For one of them, and for as long as the model lasts."""
+        raise NotImplementedError
 
     def is_current(self) -> bool:
         """False if more has changed than weights and slots, since `interpret` read the model."""

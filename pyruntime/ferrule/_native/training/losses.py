@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 from ferrule._native.builders import norms, shapes
 from ferrule._native.builders.elementwise import clamp, equal, where
@@ -19,8 +19,23 @@ class Numbers(NamedTuple):
 
     scale: Node
     is_mean: Node
+    #: The batch is a part of one whose count the term's factor has been divided by.
+    is_part: Node
     delta: Node
     smoothing: Node
+
+
+class Target(NamedTuple):
+    values: Node
+    mask: Node | None
+
+
+class Term(NamedTuple):
+    #: In float64.
+    loss: Node
+    #: What that sums up.
+    values: Node
+    checks: Sequence[Check] = ()
 
 
 def _class_axis(y: Node) -> int:
@@ -29,13 +44,21 @@ def _class_axis(y: Node) -> int:
     return min(1, y.rank - 1)
 
 
-def target_shape(name: str, y: Node) -> Shape:
-    axis = _class_axis(y) if name == "classes" else y.rank
-    return (*y.shape[:axis], *y.shape[axis + 1 :])
+def target_of(name: str, y: Node) -> tuple[str, Shape]:
+    """Its dtype and shape."""
+    if name != "classes":
+        return y.dtype, y.shape
+    axis = _class_axis(y)
+    return "int64", (*y.shape[:axis], *y.shape[axis + 1 :])
 
 
-def _total(x: Node) -> Node:
+def total(x: Node) -> Node:
     return p.reshape(p.cast(p.reduce("sum", x, range(x.rank)), "float64"), ())
+
+
+def reduced(values: Node, mask: Node | None, count: Node, numbers: Numbers) -> Node:
+    weighed = values if mask is None else where(equal(mask, 0), 0, values) * mask
+    return total(weighed) / where(numbers.is_mean > numbers.is_part, count, 1.0)
 
 
 def _between(name: str, difference: Node, delta: Node) -> Node:
@@ -47,11 +70,8 @@ def _between(name: str, difference: Node, delta: Node) -> Node:
     return near * (difference - 0.5 * near)
 
 
-def term(
-    name: str, y: Node, target: Node, mask: Node | None, numbers: Numbers
-) -> tuple[Node, list[Check]]:
-    """The loss of one target, in float64."""
-    graph, checks = y.graph, []
+def term(name: str, y: Node, given: Target, numbers: Numbers) -> Term:
+    (target, mask), graph, checks = given, y.graph, []
     delta, smoothing = (p.cast(x, y.dtype) for x in (numbers.delta, numbers.smoothing))
     if name == "classes":
         kept = p.cast(~equal(target, IGNORED_CLASS), y.dtype)
@@ -60,7 +80,7 @@ def term(
     def where_read(x: Node) -> Node:
         return x if mask is None else where(equal(mask, 0), 0, x)
 
-    count = p.cast(graph.size(target.count), "float64") if mask is None else _total(mask)
+    count = p.cast(graph.size(target.count), "float64") if mask is None else total(mask)
     if name in ("classes", "cross_entropy"):
         axis, target = _class_axis(y), where_read(target)
         logarithms, classes = norms.log_softmax(y, axis), graph.size(y.shape[axis])
@@ -77,5 +97,4 @@ def term(
         count = count / p.cast(classes, "float64")
     else:
         values = _between(name, where_read(y - target), delta)
-    total = _total(values if mask is None else where_read(values) * mask)
-    return total / where(numbers.is_mean > 0, count, 1.0), checks
+    return Term(reduced(values, mask, count, numbers), values, checks)

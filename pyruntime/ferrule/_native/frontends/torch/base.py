@@ -123,10 +123,12 @@ class TorchSource(Source):
 
     def interpret(self, call: Call) -> Program:
         self._lessons.unrolled.clear()
+        if self.is_training:  # What only a step changes is no state of other calls.
+            self._lessons.state = set(self._lessons.state)
         names = {identity_of(x): name for name, x in self._real_parameters().items() if x.numel()}
         while True:
             walk = Walk(call, self._lessons)
-            walk.is_training = self.is_training
+            walk.is_training, walk.is_fixed = self.is_training, self.is_fixed
             attributes = Attributes(walk, self._readings, names)
             try:
                 returned, program = self.walk(walk, attributes)
@@ -199,11 +201,12 @@ class TorchSource(Source):
             return by_autograd(request, leaves, self.results_of(returned), seeds)
 
     def read_state(self) -> dict[str, np.ndarray]:
-        readers = self._readings.readers
-        return {
-            name: state_as_array(name, readers[name]())
-            for name in self._lessons.state & readers.keys()
-        }
+        names = self._lessons.state & self._readings.readers.keys()
+        return {name: self.state_reader(name)() for name in names}
+
+    def state_reader(self, name: str) -> Callable[[], np.ndarray]:
+        read = self._readings.readers[name]
+        return lambda: state_as_array(name, read())
 
     def is_current(self) -> bool:
         return set(self._readings.changed()) <= self.state

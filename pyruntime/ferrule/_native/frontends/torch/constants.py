@@ -76,7 +76,7 @@ def held(
         return Foreign(name, read)
 
     def make() -> Node:
-        if is_literal:
+        if is_literal or walk.is_fixed:
             return walk.graph.constant(as_array(tensor))
         return walk.graph.weight(name, lambda: as_array(read()))
 

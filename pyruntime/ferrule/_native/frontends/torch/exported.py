@@ -38,6 +38,7 @@ from ferrule._native.frontends.torch.walk import Raised, Unknown, Walk
 from ferrule._native.ir import Input, Program
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.scans import MOST_TURNS_IN_A_TRIAL
+from ferrule._torch import modes
 from ferrule._torch.operators import schema_of
 from ferrule._torch.script_code import first_of_the_users
 from ferrule._torch.trees import tree_flatten, tree_unflatten
@@ -56,9 +57,8 @@ class ExportSource(TorchSource):
         super().__init__()
         #: It has the weights and the example, whatever is done to its graph.
         self._saved = program
-        self._program = program = _without_vmap(program)
+        self._in_evaluation = program = _without_vmap(program)
         self._ignores_other_keys = ignores_other_keys
-        self._outputs = program.graph_signature.output_specs
         if any(spec.kind.name not in _KNOWN_OUTPUTS for spec in self._outputs):
             raise NotLowerable("it has effects beyond its results and its buffers")
         placeholders = [node for node in program.graph.nodes if node.op == "placeholder"]
@@ -67,6 +67,18 @@ class ExportSource(TorchSource):
         self.keys = list(keys or [node.name for node in given])
         #: What the program says of each of its caller's arguments.
         self._declared = {key: node.meta.get("val") for key, node in zip(self.keys, given)}
+
+    @functools.cached_property
+    def _in_training(self) -> Any:
+        return _without_vmap(modes.program_in_mode(self._saved, training=True))
+
+    @property
+    def _program(self) -> Any:
+        return self._in_training if self.is_training else self._in_evaluation
+
+    @property
+    def _outputs(self) -> Sequence[Any]:
+        return self._program.graph_signature.output_specs
 
     def name_inputs(self, keys: Sequence[str | None]) -> list[str]:
         return list(self.keys) if len(keys) == len(self.keys) == 1 else super().name_inputs(keys)

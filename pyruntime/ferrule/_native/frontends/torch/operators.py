@@ -8,7 +8,7 @@ from typing import Any, Sequence
 
 import torch
 
-from ferrule._native.builders import dtypes
+from ferrule._native.builders import dtypes, running_statistics
 from ferrule._native.errors import BeyondRule, NotLowerable, WrongDtype
 from ferrule._native.frontends.torch import (
     aliasing,
@@ -25,10 +25,12 @@ from ferrule._native.frontends.torch import (
 from ferrule._native.frontends.torch.constants import Foreign
 from ferrule._native.frontends.torch.containers import CONTAINERS, Message
 from ferrule._native.frontends.torch.rules import Narrow, Number
+from ferrule._native.frontends.torch.rules.promotion import as_node
 from ferrule._native.frontends.torch.rules.table import named_dtype
 from ferrule._native.frontends.torch.tensors import Tensor
 from ferrule._native.frontends.torch.walk import Unknown, Walk
 from ferrule._native.ir import Formula, Node, in_order
+from ferrule._native.ir import primitives as p
 from ferrule._torch import randomness
 from ferrule._torch.operators import schema_of
 
@@ -157,7 +159,7 @@ def _on_tensors(walk: Walk, operator: Operator, arguments: Sequence[Any], leaves
     named = dict(zip(operator.parameters, arguments))
     # The schemas of the normalisations do not say that training changes their statistics.
     if named.get("running_mean") and (named.get("training") or named.get("use_input_stats")):
-        raise NotLowerable(f"it changes the running statistics of {operator.schema.name}")
+        return _with_running_statistics(walk, operator, named)
     containers.require_plain(leaves)
     if operator.rule is None or any(isinstance(leaf, Foreign) for leaf in leaves):
         return _fold(walk, operator, arguments)
@@ -180,6 +182,17 @@ def _on_tensors(walk: Walk, operator: Operator, arguments: Sequence[Any], leaves
             with contextlib.suppress(NotLowerable):
                 return _fold(walk, operator, arguments)
         raise
+
+
+def _with_running_statistics(walk: Walk, operator: Operator, named: dict[str, Any]) -> Any:
+    if not walk.is_training or operator.rule not in ("batch_norm", "instance_norm"):
+        raise NotLowerable(f"it changes the running statistics of {operator.schema.name}")
+    x, running = p.detach(named["input"].node), [named["running_mean"], named["running_var"]]
+    momentum = as_node(walk.graph, named["momentum"], x.dtype)
+    for tensor, found in zip(running, running_statistics.of(x, operator.rule != "batch_norm")):
+        walk.write(tensor, tensor.node * (1 - momentum) + found * momentum)
+    without = {**named, "running_mean": None, "running_var": None}
+    return apply(walk, operator, list(without.values()))
 
 
 def _call_rule(walk: Walk, operator: Operator, operands: Sequence[Any]) -> Any:

@@ -25,10 +25,10 @@ from ferrule._torch.widening import call_widened
 class _Noise(Graph):
     """Serves the rules that draw: as their context, and as a graph whose noise is constant."""
 
-    def __init__(self, noise: Mapping[int, np.ndarray]) -> None:
+    def __init__(self, trial: Trial) -> None:
         super().__init__()
         self.graph: Graph = self
-        self._noise, self._draws = noise, 0
+        self._noise, self._orders, self._draws = trial.noise, trial.noise_orders, 0
 
     def check(self, holds: Node, message: str) -> None:
         if not self.value(holds).all():
@@ -59,6 +59,9 @@ class _Noise(Graph):
             node = value.node if isinstance(value, rules.Narrow) else value
             return constants.as_tensor(self.value(node), value.dtype)
 
+        if schema.is_mutable:
+            strides = args[0].stride()
+            self._orders[self._draws] = sorted(range(len(strides)), key=lambda at: -strides[at])
         result = rules.call(self, schema, containers.mapped(as_node, given))
         result = containers.mapped(as_tensor, result)
         return args[0].copy_(result) if schema.is_mutable else result
@@ -122,7 +125,7 @@ class _Mode(DispatchMode):
         super().__init__()
         self._settled = settled
         self._noise, self._is_guarded, self._is_wide = (
-            _Noise(trial.noise),
+            _Noise(trial),
             trial.is_guarded,
             is_wide,
         )

@@ -19,7 +19,7 @@ from ferrule._native.frontends.torch.script_walker import GraphFrame, Module
 from ferrule._native.frontends.torch.walk import Walk
 from ferrule._native.ir import Program, in_order
 from ferrule._native.ir.scans import MOST_TURNS_IN_A_TRIAL, has_open_loops
-from ferrule._torch import graphs, jit, walking
+from ferrule._torch import graphs, jit, modes, walking
 from ferrule._torch.script_code import Block
 from ferrule._torch.signatures import parameters_of
 from ferrule._values.arrays import dtype_name
@@ -82,11 +82,22 @@ class ScriptSource(TorchSource):
 
     def forward(self, walk: Walk, attributes: Attributes, arguments: Sequence[Any]) -> Any:
         code = self._autocast if walk.lessons.has_autocast else self._root.method(self._method)
+        code = self._freed_code if self.is_training and self._freed is not None else code
         return GraphFrame(walk, attributes).run(code, [self._root, *arguments])[0]
 
     @functools.cached_property
     def _autocast(self) -> Block:
         return Block(walking.with_autocast_conversions(self._graph))
+
+    @functools.cached_property
+    def _freed(self) -> Any:
+        """If it is a trace of evaluation mode, a graph that follows the module's mode."""
+        graph = self._graph.copy()
+        return graph if modes.free_graph(graph, jit.compiled(self._module), training=True) else None
+
+    @functools.cached_property
+    def _freed_code(self) -> Block:
+        return Block(self._freed)
 
     @functools.cached_property
     def _graph(self) -> Any:
@@ -121,7 +132,8 @@ class ScriptSource(TorchSource):
             owner = functools.reduce(lambda at, step: at.getattr(step), path, jit.compiled(module))
             owner.setattr(last, from_slot(trial.state[name], owner.getattr(last)))
             places[name] = owner, last
-        graph = self._graph if trial.is_guarded else walking.without_guards(self._graph)
+        graph = (self._freed if self.is_training else None) or self._graph
+        graph = graph if trial.is_guarded else walking.without_guards(graph)
         graph = walking.with_bounded_loops(graph, MOST_TURNS_IN_A_TRIAL) if may_not_end else graph
         returned = graphs.private_copy(jit.compiled(module), graph)(*self.arguments(program, trial))
         return returned, {name: owner.getattr(last) for name, (owner, last) in places.items()}

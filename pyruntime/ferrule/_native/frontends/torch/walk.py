@@ -66,7 +66,7 @@ class Walk:
         self.draws = 0
         self.obstacles: list[NotLowerable] = []
         self.is_grad_enabled = True
-        self.is_training = False
+        self.is_training = self.is_fixed = False
         #: Within a region of `torch.autocast`, its 16-bit kind.
         self.autocast = ""
         #: The tensors that were given `requires_grad`.

@@ -4,6 +4,7 @@ from ferrule._native.frontends.torch.rules import (  # noqa: F401
     activations,
     backward,
     elementwise,
+    entropies,
     factories,
     fields,
     indexing,

@@ -145,10 +145,12 @@ def _dropout(is_by_channel: bool, is_alpha: bool) -> Rule:
     def function(x: Node, p: Any, train: bool, context: Context) -> Node:
         if not train or p == 0:
             return x
+        if p == 1:
+            return x * 0  # torch draws nothing for this.
         shape = x.shape[:2] + (1,) * (x.rank - 2) if is_by_channel else x.shape
         rate = as_node(x.graph, p, "float64")
         result, kept = noise.dropout(x, rate, shape, context.next_draw())
-        return _keeping_moments(x, rate, kept) if is_alpha and p != 1 else result
+        return _keeping_moments(x, rate, kept) if is_alpha else result
 
     return function
 

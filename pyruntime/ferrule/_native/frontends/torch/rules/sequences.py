@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 from ferrule._native.builders import attention, norms, products, recurrent, reductions, shapes
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch.rules import promotion
-from ferrule._native.frontends.torch.rules.table import rule
+from ferrule._native.frontends.torch.rules.table import Context, rule
 from ferrule._native.ir import Node, Size
 from ferrule._native.ir import primitives as p
 
@@ -19,11 +19,6 @@ _CELLS: dict[str, Callable[..., recurrent.Cell]] = {
     "rnn_tanh": recurrent.Elman,
     "rnn_relu": functools.partial(recurrent.Elman, activation=recurrent.relu),
 }
-
-
-def _refuse_dropout(probability: Any) -> None:
-    if probability:
-        raise NotLowerable("it has dropout within a layer; call eval() before tracing it")
 
 
 # ---- Recurrent layers ----
@@ -44,9 +39,9 @@ def _layers(kind: str) -> Callable[..., tuple[Node, ...]]:
         dropout: float,
         train: bool,
         bidirectional: bool,
+        context: Context,
         batch_first: bool = False,
     ) -> tuple[Node, ...]:
-        _refuse_dropout(train and num_layers > 1 and dropout)
         shapes.require_rank(x, 3)
         directions, first = 1 + bidirectional, [hx] if isinstance(hx, Node) else hx
         for state in first:
@@ -54,7 +49,7 @@ def _layers(kind: str) -> Callable[..., tuple[Node, ...]]:
         each = len(params) // (num_layers * directions)
         x, last = shapes.transpose(x, 0, int(batch_first)), []
         for layer in range(num_layers):
-            outputs = []
+            x, outputs = rule["dropout"](x, dropout, train and layer > 0, context), []
             for index in range(layer * directions, (layer + 1) * directions):
                 cell = _cell_of(kind, params[index * each : (index + 1) * each], has_biases)
                 own = [shapes.select(state, 0, index) for state in first]
@@ -99,10 +94,7 @@ def one_lstm_layer(
 # ---- Attention ----
 
 
-def _scores(
-    query: Node, key: Node, attn_mask: Node | None, dropout_p: float, is_causal: bool, scale: Any
-) -> Node:
-    _refuse_dropout(dropout_p)
+def _scores(query: Node, key: Node, attn_mask: Node | None, is_causal: bool, scale: Any) -> Node:
     scale = None if scale is None else promotion.as_node(query.graph, scale, query.dtype)
     scores = attention.scores(query, key, scale)
     scores = attention.causal(scores) if is_causal else scores
@@ -111,21 +103,35 @@ def _scores(
 
 @rule("_scaled_dot_product_attention_math")
 def attention_with_weights(
-    query: Node, key: Node, value: Node, enable_gqa: bool, dropout_mask: None = None, **options: Any
+    query: Node,
+    key: Node,
+    value: Node,
+    enable_gqa: bool,
+    dropout_p: float,
+    context: Context,
+    dropout_mask: Node | None = None,
+    **options: Any,
 ) -> tuple[Node, Node]:
-    _refuse_dropout(dropout_mask)
+    if dropout_mask is not None:
+        raise NotLowerable("its attention is given a mask for its dropout")
     if enable_gqa:
         key, value = (attention.share_heads(each, query.shape[-3]) for each in (key, value))
-    return attention.attend(_scores(query, key, **options), value)
+    scores = _scores(query, key, **options)
+    if not dropout_p:
+        return attention.attend(scores, value)
+    weights = rule["dropout"](norms.softmax(scores, -1, allows_none=True), dropout_p, True, context)
+    return products.matmul(weights, value), weights
 
 
 @rule("scaled_dot_product_attention")
-def scaled_dot_product_attention(query: Node, **options: Any) -> Node:
-    return attention_with_weights(query, **options)[0]
+def scaled_dot_product_attention(query: Node, context: Context, **options: Any) -> Node:
+    return attention_with_weights(query, context=context, **options)[0]
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
 def flash_attention(query: Node, key: Node, value: Node, **options: Any) -> tuple[Node, Node]:
+    if options.pop("dropout_p"):
+        raise NotLowerable("its flash attention has dropout, which torch refuses on the CPU")
     key, value = (attention.share_heads(each, query.shape[-3]) for each in (key, value))
     scores = _scores(query, key, **options)
     return attention.attend(scores, value)[0], shapes.squeeze(

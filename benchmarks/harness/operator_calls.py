@@ -37,6 +37,16 @@ _FUNCTIONS = [
     f"F.max_unpool3d(*F.max_pool3d({_X[3]}, (1, 2, 1), return_indices=True), (1, 2, 1))",
 ]
 
+#: Each runs along each axis of a field `x`.
+ALONG_AN_AXIS = [
+    *(f"x.{name}({{0}})" for name in ("sum", "prod", "amax", "argmin", "var", "logsumexp")),
+    *(f"x.{name}({{0}})" for name in ("cumsum", "softmax", "flip")),
+    *(f"x.{name}({{0}})[0]" for name in ("max", "cummax", "sort", "median")),
+    *("x.norm(2, {0})", "x.topk(2, {0})[0]", "x.roll(1, {0})", "x.diff(1, {0})"),
+    *("torch.cat([x, x], {0})", "x.gather({0}, (x > 0).long())"),
+    "x.index_select({0}, torch.arange(x.size({0})) // 2)",
+]
+
 _OPERATORS = [
     f"_batch_norm_no_update(x, {_CHANNELS}, 0.1, 1e-5)[0]",
     f"_native_batch_norm_legit_no_training(x, {_CHANNELS}, 0.1, 1e-5)[0]",

@@ -5,11 +5,11 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import itertools
+import functools
+import math
 import sys
 import warnings
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Sequence
 
 import torch
@@ -42,6 +42,20 @@ class Case:
     ways: dict[str, Callable[[torch.dtype, int], tuple[Tensor, ...]]]
 
 
+@functools.lru_cache(maxsize=None)
+def _pool(dtype: torch.dtype) -> Tensor:
+    generator, count = torch.Generator().manual_seed(0), 1 << 22
+    if dtype.is_floating_point:
+        return torch.randn(count, dtype=dtype, generator=generator)
+    return torch.randint(WIDTH, (count,), generator=generator)
+
+
+def _random(shape: Sequence[int], dtype: torch.dtype, number: int) -> Tensor:
+    """Input number `number`. Drawing it anew would take longer than timing the operator."""
+    start = number * 1_000_003 % (1 << 21)
+    return _pool(dtype)[start : start + math.prod(shape)].view(tuple(shape)).clone()
+
+
 def _line(code: str) -> Case:
     """Code in the terms of `operator_cases`."""
     used = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
@@ -52,9 +66,8 @@ def _line(code: str) -> Case:
         return sources.module_of(code, ", ".join(names), members)
 
     def inputs(dtype: torch.dtype, rows: int, width: int) -> tuple[Tensor, ...]:
-        x, y = torch.randn(2, rows, width, dtype=dtype)
-        made = {"x": x.clone(), "y": y.clone(), "i": torch.randint(WIDTH, (rows, width * 2 // 3))}
-        return tuple(made[name] for name in names)
+        reals, indices = ((rows, width), dtype), ((rows, width * 2 // 3), torch.int64)
+        return tuple(_random(*(indices if name == "i" else reals), ord(name)) for name in names)
 
     ways = {
         "tall": lambda dtype, times: inputs(dtype, ROWS * times, WIDTH),
@@ -88,7 +101,7 @@ def _layer(name: str, case: layer_cases.Case) -> Case:
         shapes = (
             [n if isinstance(n, int) else n[0] * grown(n) for n in each] for each in case.shapes
         )
-        return tuple(torch.randn(shape, dtype=dtype) for shape in shapes)
+        return tuple(_random(shape, dtype, number) for number, shape in enumerate(shapes))
 
     others = {n for shape in case.shapes for n in shape if isinstance(n, tuple)} - {layer_cases.B}
     ways = {
@@ -147,11 +160,20 @@ def _models() -> list[Case]:
     ]
 
 
+def _along_each_axis() -> Iterator[Case]:
+    field = layer_cases.B, 8, (6,), (5,)
+    for code in operator_calls.ALONG_AN_AXIS:
+        for axis in range(len(field)):
+            call = code.format(axis)
+            module = functools.partial(sources.module_of, call, "x")
+            yield _layer(f"{call} of a field", layer_cases.Case(module, (field,)))
+
+
 def tested_cases() -> list[Case]:
     lines = [*operator_cases.ELEMENTWISE, *operator_cases.ON_ROWS, *operator_calls.LINES]
     codes = dict.fromkeys(code for line in lines for code in _each_result(line))
     layers = (_layer(name, case) for name, case in layer_cases.CASES.items())
-    return [*map(_line, codes), *layers, *_models()]
+    return [*map(_line, codes), *layers, *_models(), *_along_each_axis()]
 
 
 def _traced(module: nn.Module, inputs: Sequence[Tensor]) -> torch.jit.ScriptModule:
@@ -188,18 +210,32 @@ def guessed_case(rule: str) -> Case | None:
     return None
 
 
+class _Fixed(nn.Module):
+    """It takes only these shapes, like a model from `torch.export`, which is far slower to make."""
+
+    def __init__(self, module: nn.Module, inputs: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.module, self.shapes = module, [tuple(each.shape) for each in inputs]
+
+    def forward(self, *inputs: Tensor) -> object:
+        return self.module(*map(Tensor.expand, inputs, self.shapes))
+
+
 class Trial:
     """A case at one size, as plain torch runs it."""
+
+    is_large = False
 
     def __init__(self, case: Case, way: str, dtype: str) -> None:
         torch.manual_seed(0)
         kind = getattr(torch, dtype)
         self._module = case.module(kind).requires_grad_(False)
-        self._sizes = (case.ways[way](kind, 2**power) for power in itertools.count())
-        self.grow()
+        self._inputs_at, self._times = functools.partial(case.ways[way], kind), 1
+        self.grow(1)
 
-    def grow(self) -> None:
-        self.inputs = next(self._sizes)
+    def grow(self, factor: int) -> None:
+        self._times *= factor
+        self.inputs = self._inputs_at(self._times)
 
     def forward(self) -> object:
         return self._module(*self.inputs)
@@ -226,10 +262,5 @@ class Trial:
         take()
         return take
 
-    def save(self, folder: Path, is_fixed: bool) -> Path:
-        path = folder / ("net.pt2" if is_fixed else "net.pt")
-        if is_fixed:
-            torch.export.save(torch.export.export(self._module, self.inputs), path)
-        else:
-            _traced(self._module, self.inputs).save(str(path))
-        return path
+    def traced(self, is_fixed: bool) -> torch.jit.ScriptModule:
+        return _traced(_Fixed(self._module, self.inputs) if is_fixed else self._module, self.inputs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import os
 import re
 import statistics
 import sys
@@ -12,13 +13,16 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, Iterator, NamedTuple
+from unittest import mock
 
 from harness.callers import race
 from harness.report import Report, Table, at_least, figure
 from harness.settings import Settings
 
 import ferrule
+from ferrule._native import NeedsExamples
+from ferrule._native.ahead import Ahead
 
 if TYPE_CHECKING:
     from harness.operators import Case, Trial
@@ -26,8 +30,11 @@ if TYPE_CHECKING:
 GOAL_LEAST, GOAL_MEAN = 0.9, 2
 #: Large inputs take torch this long, or have this many elements.
 LARGE_SECONDS, LARGE_ELEMENTS = 1e-3, 200_000
-#: The most cases in the table of the slowest, and the share of all that a quick run takes.
-LISTED, QUICK_STRIDE = 30, 80
+HEAP_BYTES = 1 << 29
+#: The share of all cases that a quick run takes.
+QUICK_STRIDE = 80
+#: A contender's turn lasts this long. A case that seems slow gets more turns, to be sure.
+TURN_SECONDS, FEW_ROUNDS = 2e-4, 2
 
 
 class Column(NamedTuple):
@@ -78,18 +85,27 @@ def measure(settings: Settings) -> Report:
     unreached = [rule for rule, case in guessed.items() if case is None]
     cases = [case for case in cases if re.search(settings.only_operators, case.name)]
     gains = {}
-    for case in cases[:: QUICK_STRIDE if settings.quick else 1]:
-        found = {name: _gain(case, column, settings) for name, column in COLUMNS.items()}
-        gains[case.name] = {name: gain for name, gain in found.items() if gain is not None}
-        print(*_cells(case.name, gains[case.name]), sep="\t", file=sys.stderr)
-    slowest = sorted(filter(gains.get, gains), key=lambda name: min(gains[name].values()))
+    with _compiling_only_for_calls():
+        for case in cases[:: QUICK_STRIDE if settings.quick else 1]:
+            gains[case.name] = dict(_gains(case, settings))
+            print(*_cells(case.name, gains[case.name]), sep="\t", file=sys.stderr)
+    least = {name: min(found.values()) for name, found in gains.items() if found}
+    slow = sorted((name for name in least if least[name] < GOAL_LEAST), key=least.__getitem__)
     return Report(
         [
             _summary(list(gains.values())),
-            Table(["The slowest", *COLUMNS], [_cells(n, gains[n]) for n in slowest[:LISTED]]),
+            Table([f"Below {GOAL_LEAST}", *COLUMNS], [_cells(name, gains[name]) for name in slow]),
             Table(["Rules that no case reaches"], [[", ".join(unreached)]] if unreached else []),
         ]
     )
+
+
+@contextlib.contextmanager
+def _compiling_only_for_calls() -> Iterator[None]:
+    """A load would compile for ten or so likely calls. A call gets the same plan without that."""
+    unguessed = mock.patch.object(Ahead, "_add_guessed", return_value=NeedsExamples("no guess"))
+    with unguessed, mock.patch.dict(os.environ, FERRULE_PLAN_CACHE="off"):
+        yield
 
 
 def _cells(name: str, gains: dict[str, float]) -> list[str]:
@@ -113,39 +129,75 @@ def _keep_freed_memory() -> None:
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(trim_threshold, 2**31 - 1)
     mallopt(mmap_max, 0)
+    # Freed blocks are not always taken again at once, and new ones must bring no page faults.
+    bytearray(b"x") * HEAP_BYTES
 
 
-def _gain(case: Case, column: Column, settings: Settings) -> float | None:
-    """None if torch or the native engine does not take the case in this form."""
+def _gains(case: Case, settings: Settings) -> Iterator[tuple[str, float]]:
+    """For each column in whose form both torch and the native engine take the case."""
     from harness import operators
 
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        try:
-            trial = operators.Trial(case, column.way, column.dtype)
-            smallest = [each.numpy() for each in trial.inputs]
-            while column.is_large and not settings.quick and not _is_large(trial):
-                trial.grow()
-            path = trial.save(Path(folder), column.is_fixed)
-            plain = trial.gradient() if column.is_gradient else trial.delivery()
-        except Exception:  # torch refuses in many ways
-            return None
-        arrays = tuple(each.numpy() for each in trial.inputs)
-        try:
-            model = stack.enter_context(ferrule.load(path, engine="native", threads=1, seed=1))
-            if column.way == "tall":
-                # The first call's shapes are compiled for, which is quicker if they are small.
-                with contextlib.suppress(ferrule.Error):
-                    model(*smallest)
-            ours = functools.partial(model, *arrays)
-            if column.is_gradient:
-                ours = functools.partial(model.gradient, arrays, ours())
-            best = race({"torch": Timed(plain), "Ferrule": Timed(ours)}, settings.rounds, 1e-3)
-        except ferrule.Error as error:
-            print(f"Leaving out {case.name}: {str(error).splitlines()[0]}", file=sys.stderr)
-            return None
+    trials: dict[tuple[str, str], Trial] = {}
+    with contextlib.ExitStack() as stack:
+        models = Models(stack)
+        for name, column in COLUMNS.items():
+            try:
+                form = column.way, column.dtype
+                trial = trials[form] = trials.get(form) or operators.Trial(case, *form)
+                if column.is_large and not settings.quick:
+                    _enlarge(trial)
+                plain = trial.gradient() if column.is_gradient else trial.delivery()
+                traced = trial.traced(column.is_fixed)
+            except Exception:  # torch refuses in many ways
+                continue
+            try:
+                ours = _call_of(models.load(traced, column.dtype), trial, column)
+                yield name, _gain({"torch": Timed(plain), "Ferrule": Timed(ours)}, settings)
+            except ferrule.Error as error:
+                print(f"Leaving out {case.name}: {str(error).splitlines()[0]}", file=sys.stderr)
+
+
+class Models:
+    """Those of one case. Columns whose traces have the same code share a model."""
+
+    def __init__(self, stack: contextlib.ExitStack) -> None:
+        self._stack, self._folder = stack, Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self._loaded: dict[tuple[str, str], ferrule.Model] = {}
+
+    def load(self, traced: Any, dtype: str) -> ferrule.Model:
+        code, constants = traced.code_with_constants
+        key = f"{code}{constants.const_mapping}", dtype
+        if key not in self._loaded:
+            traced.save(path := str(self._folder / f"{len(self._loaded)}.pt"))
+            model = ferrule.load(path, engine="native", threads=1, seed=1)
+            self._loaded[key] = self._stack.enter_context(model)
+        return self._loaded[key]
+
+
+def _call_of(model: ferrule.Model, trial: Trial, column: Column) -> Callable[[], Any]:
+    arrays = tuple(each.numpy() for each in trial.inputs)
+    if not column.is_gradient:
+        return functools.partial(model, *arrays)
+    return functools.partial(model.gradient, _lone(arrays), _lone(model(*arrays)))
+
+
+def _lone(arrays: Any) -> Any:
+    return arrays[0] if isinstance(arrays, tuple) and len(arrays) == 1 else arrays
+
+
+def _gain(contenders: dict[str, Timed], settings: Settings) -> float:
+    best = race(contenders, min(FEW_ROUNDS, settings.rounds), TURN_SECONDS)
+    if best["torch"] < best["Ferrule"]:
+        again = race(contenders, min(2 * FEW_ROUNDS, settings.rounds), TURN_SECONDS)
+        best = {name: min(best[name], again[name]) for name in best}
     return best["torch"] / best["Ferrule"]
 
 
-def _is_large(trial: Trial) -> bool:
-    seconds = min(Timed(trial.forward).time() for _ in range(3))
-    return seconds > LARGE_SECONDS or max(each.numel() for each in trial.inputs) > LARGE_ELEMENTS
+def _enlarge(trial: Trial) -> None:
+    while not trial.is_large:
+        seconds = min(Timed(trial.forward).time() for _ in range(2))
+        elements = max(each.numel() for each in trial.inputs)
+        share = max(seconds / LARGE_SECONDS, elements / LARGE_ELEMENTS)
+        trial.is_large = share > 1
+        if not trial.is_large:
+            trial.grow(8 if share < 1 / 64 else 2)

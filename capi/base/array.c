@@ -91,8 +91,11 @@ ferrule_status array_validate(const ferrule_array *array, const char *role, int3
 
 static void copy_axis(const ferrule_array *target, const ferrule_array *source, int32_t axis,
                       char *to, const char *from) {
-  if (axis == source->rank) {
-    memcpy(to, from, dtype_size(source->dtype));
+  const int64_t size = dtype_size(source->dtype);
+  const bool is_line =
+      axis + 1 == source->rank && target->strides[axis] == size && source->strides[axis] == size;
+  if (axis == source->rank || is_line) {
+    memcpy(to, from, is_line ? source->shape[axis] * size : size);
     return;
   }
   for (int64_t index = 0; index < source->shape[axis]; index++) {
@@ -101,11 +104,29 @@ static void copy_axis(const ferrule_array *target, const ferrule_array *source, 
   }
 }
 
+static bool is_one_element(const ferrule_array *array) {
+  for (int32_t axis = 0; axis < array->rank; axis++) {
+    if (array->strides[axis] && array->shape[axis] > 1) return false;
+  }
+  return true;
+}
+
+static void fill(char *to, size_t bytes, const void *element, size_t size) {
+  enum { MOST_AT_ONCE = 1 << 14 }; /* so that the pattern stays in the first cache */
+  memcpy(to, element, size);
+  for (size_t done = size, part; done < bytes; done += part) {
+    part = done < MOST_AT_ONCE ? done : MOST_AT_ONCE;
+    memcpy(to + done, to, part < bytes - done ? part : bytes - done);
+  }
+}
+
 void array_copy(const ferrule_array *target, const ferrule_array *source) {
   size_t bytes = (size_t)array_elements(source) * dtype_size(source->dtype);
   if (bytes == 0) return;
   if (array_is_contiguous(target) && array_is_contiguous(source)) {
     memmove(target->data, source->data, bytes);
+  } else if (array_is_contiguous(target) && is_one_element(source)) {
+    fill(target->data, bytes, source->data, dtype_size(source->dtype));
   } else {
     copy_axis(target, source, 0, target->data, source->data);
   }

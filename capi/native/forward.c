@@ -10,6 +10,7 @@
 #include "call.h"
 #include "fpguard.h"
 #include "narrowing.h"
+#include "overlap.h"
 #include "rows/single.h"
 #include "stand_ins.h"
 
@@ -94,19 +95,6 @@ static ferrule_status execute_in_place(call *call, workspace *space, int32_t thr
 
 /* ---- Outputs that cannot be written block by block ---- */
 
-typedef struct {
-  uintptr_t first, end;
-} address_range;
-
-static address_range range_of(const ferrule_array *array) {
-  address_range range = {(uintptr_t)array->data, (uintptr_t)array->data + dtype_size(array->dtype)};
-  for (int32_t i = 0; i < array->rank; i++) {
-    int64_t reach = (array->shape[i] - 1) * array->strides[i];
-    *(reach < 0 ? &range.first : &range.end) += reach;
-  }
-  return range;
-}
-
 /* A later block may fail or overflow, or read what an earlier block would have overwritten. */
 static bool needs_staging(const call *call) {
   const tensor_program *tensors = call->plan->tensors;
@@ -116,10 +104,9 @@ static bool needs_staging(const call *call) {
   for (const binding *output = outputs; output < outputs + call->output_count; output++) {
     if (narrows(output->array, output->port->dtype)) return true;
     if (!tensors && call->rows == 1) continue;
-    address_range written = range_of(output->array);
+    const address_range written = range_of(output->array);
     for (const binding *input = call->bindings; input < outputs; input++) {
-      address_range read = range_of(input->array);
-      if (read.first < written.end && written.first < read.end) return true;
+      if (ranges_meet(written, range_of(input->array))) return true;
     }
   }
   return false;

@@ -83,6 +83,7 @@ native_dep = declare_dependency(
     'stand_ins.c',
     'state.c',
     'tensors/bind.c',
+    'tensors/chains.c',
     'tensors/division.c',
     'tensors/indexing.c',
     'tensors/move.c',

@@ -18,7 +18,7 @@ SETS = kernels.sets_of_this_cpu()
 
 #: What numpy calls each function of torch. It computes them in long double.
 UNARY = {
-    **{name: name for name in ("exp", "expm1", "log", "log1p", "log2", "log10")},
+    **{name: name for name in ("exp", "exp2", "expm1", "log", "log1p", "log2", "log10")},
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
 }

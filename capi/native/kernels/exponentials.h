@@ -74,6 +74,13 @@ INLINE vec vector_exp(vec x) {
   return scaled(fraction, shifted);
 }
 
+/* A whole number gives its power exactly. */
+INLINE vec vector_exp2(vec x) {
+  vec limited = at_most(at_least(x, splat(BY_KIND(-151, -1076))), splat(EXPONENT_BIAS + 1));
+  vec shifted = limited + EXPONENT_ROUNDER, remainder = limited - (shifted - EXPONENT_ROUNDER);
+  return scaled(small_expm1(remainder * (real)M_LN2) + 1, shifted);
+}
+
 /* 1 + exp(x), which is infinite a little early. */
 INLINE vec one_plus_exp(vec x) {
   vec shifted;

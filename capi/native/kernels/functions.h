@@ -31,16 +31,30 @@ INLINE vec polynomial(vec x, const real *coefficients, int count) {
 
 INLINE vec round_small(vec x) { return (x + ROUNDER) - ROUNDER; }
 
+#if defined(SIMD_AVX512) && defined(__AVX512F__)
+#define ROUNDED(x, way) X86(roundscale)(x, way | _MM_FROUND_NO_EXC)
+#elif defined(SIMD_AVX2)
+#define ROUNDED(x, way) X86(round)(x, way | _MM_FROUND_NO_EXC)
+#endif
+
 /* Halves go to the even neighbour. */
 INLINE vec vector_round(vec x) {
+#if defined(ROUNDED)
+  return ROUNDED(x, _MM_FROUND_TO_NEAREST_INT);
+#else
   const real whole = BY_KIND(0x1p23, 0x1p52);
   vec size = magnitude(x);
   return choose(size < whole, with_sign_of(x, (size + whole) - whole), x);
+#endif
 }
 
 INLINE vec vector_floor(vec x) {
+#if defined(ROUNDED)
+  return ROUNDED(x, _MM_FROUND_TO_NEG_INF);
+#else
   vec nearest = vector_round(x);
   return choose(nearest > x, nearest - 1, nearest);
+#endif
 }
 
 /* The greatest power of two that is at most |x|, or 0 if x is subnormal. */

@@ -13,9 +13,6 @@
     return result;                             \
   }
 
-/* Truth values are the reals 1 and 0. */
-#define TRUTH(comparison) choose(comparison, splat(1), splat(0))
-
 INLINE vec over_one_plus_exp(vec numerator, vec x) { return numerator / one_plus_exp(x); }
 
 /* clang-format off */
@@ -23,20 +20,22 @@ MAP(add, a + b)
 MAP(sub, a - b)
 MAP(mul, a * b)
 MAP(div, a / b)
-MAP(maximum, choose(b == b, at_least(a, b), b))
-MAP(minimum, choose(b == b, at_most(a, b), b))
-MAP(less, TRUTH(a < b))
-MAP(less_equal, TRUTH(a <= b))
-MAP(equal, TRUTH(a == b))
-MAP(not_equal, TRUTH(a != b))
+MAP(maximum, if_equal(b, b, at_least(a, b), b))
+MAP(minimum, if_equal(b, b, at_most(a, b), b))
+/* Truth values are the reals 1 and 0. */
+MAP(less, if_less(a, b, splat(1), splat(0)))
+MAP(less_equal, if_at_most(a, b, splat(1), splat(0)))
+MAP(equal, if_equal(a, b, splat(1), splat(0)))
+MAP(not_equal, if_equal(a, b, splat(0), splat(1)))
 MAP(multiply_add, multiply_add(a, b, c))
-MAP(where, choose(a != 0, b, c))
+MAP(where, if_equal(a, splat(0), c, b))
 MAP(neg, -a)
 MAP(abs, magnitude(a))
 MAP(sqrt, square_root(a))
 MAP(floor, vector_floor(a))
 MAP(round, vector_round(a))
 MAP(exp, vector_exp(a))
+MAP(exp2, vector_exp2(a))
 MAP(expm1, vector_expm1(a))
 MAP(log, vector_log(a))
 MAP(log1p, vector_log1p(a))
@@ -47,7 +46,7 @@ MAP(sigmoid, over_one_plus_exp(splat(1), -a))
 MAP(erf, vector_erf(a))
 MAP(erfc, vector_erfc(a))
 MAP(relu, at_least(a, splat(0)))
-MAP(leaky_relu, choose(a > 0, a, a * b))
+MAP(leaky_relu, if_less(splat(0), a, a, a * b))
 MAP(elu, choose(a > 0, a, bounded_expm1(a) * b))
 MAP(silu, over_one_plus_exp(a, -a))
 MAP(gelu, a * normal_distribution(a))

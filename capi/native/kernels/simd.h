@@ -45,6 +45,13 @@ typedef uint64_t real_bits;
 #define REGISTERS 16
 #endif
 
+/* Whether a part of a vector loads in one instruction. */
+#if defined(X86)
+enum { HAS_MASKS = 1 };
+#else
+enum { HAS_MASKS = 0 };
+#endif
+
 enum { SIZE = sizeof(real), LANES = VECTOR_BYTES / SIZE };
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
@@ -80,11 +87,83 @@ INLINE vec load_once(const char *from) {
 
 INLINE void store(char *to, vec x) { memcpy(to, &x, sizeof x); }
 
+/* The first `count` elements of a vector, from 0 to LANES. Other lanes load as 0. */
+#if defined(SIMD_AVX512)
+INLINE vec load_part(const char *from, ptrdiff_t count) {
+  return X86(maskz_loadu)((1u << count) - 1, from);
+}
+INLINE void store_part(char *to, vec x, ptrdiff_t count) {
+  X86(mask_storeu)(to, (1u << count) - 1, x);
+}
+#elif defined(SIMD_AVX2)
+INLINE __m256i first_lanes(ptrdiff_t count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(count * (SIZE / 4)),
+                            _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+INLINE vec load_part(const char *from, ptrdiff_t count) {
+  return X86(maskload)((const real *)from, first_lanes(count));
+}
+/* A masked store takes AMD's cores several times as long as these. */
+INLINE void store_part(char *to, vec x, ptrdiff_t count) {
+  const ptrdiff_t bytes = count * SIZE;
+  if (bytes == VECTOR_BYTES) {
+    store(to, x);
+    return;
+  }
+  __m128i rest = _mm256_castsi256_si128((__m256i)x);
+  if (bytes & 16) {
+    memcpy(to, &rest, 16);
+    rest = _mm256_extracti128_si256((__m256i)x, 1);
+  }
+  if (bytes & 8) {
+    memcpy(to + (bytes & 16), &rest, 8);
+    rest = _mm_srli_si128(rest, 8);
+  }
+  if (bytes & 4) memcpy(to + (bytes & 24), &rest, 4);
+}
+#else
+INLINE vec load_part(const char *from, ptrdiff_t count) {
+  vec x = {0};
+  for (int i = 0; i < LANES; i++) x[i] = i < count ? load_real(from + i * SIZE) : 0;
+  return x;
+}
+INLINE void store_part(char *to, vec x, ptrdiff_t count) {
+  for (int i = 0; i < count && i < LANES; i++) store_real(to + i * SIZE, x[i]);
+}
+#endif
+
+/* The same, but quicker if `count` is known to be LANES. */
+INLINE vec load_some(const char *from, ptrdiff_t count) {
+  return count == LANES ? load(from) : load_part(from, count);
+}
+INLINE void store_some(char *to, vec x, ptrdiff_t count) {
+  count == LANES ? store(to, x) : store_part(to, x, count);
+}
+
 /* `yes` in the lanes where a comparison holds, and `no` in the others. */
 #define choose(comparison, yes, no) choose_bits((bits)(comparison), yes, no)
 INLINE vec choose_bits(bits mask, vec yes, vec no) {
   return (vec)((mask & (bits)yes) | (~mask & (bits)no));
 }
+
+/* `choose` for a comparison of two vectors of reals, from which GCC would first make a vector. */
+#if defined(SIMD_AVX512) && defined(__AVX512F__)
+#define CHOICE(name, operator, predicate)                                                        \
+  INLINE vec name(vec a, vec b, vec yes, vec no) {                                               \
+    return X86(mask_blend)(BY_KIND(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(a, b, predicate), no, \
+                           yes);                                                                 \
+  }
+#else
+#define CHOICE(name, operator, predicate) \
+  INLINE vec name(vec a, vec b, vec yes, vec no) { return choose(a operator b, yes, no); }
+#endif
+CHOICE(if_less, <, _CMP_LT_OQ)
+CHOICE(if_at_most, <=, _CMP_LE_OQ)
+CHOICE(if_equal, ==, _CMP_EQ_OQ)
+
+/* Which NaN an instruction passes on depends on the order of its operands, and that differs between
+ * layouts and CPUs. So all NaNs reach the caller as the same one. */
+INLINE vec with_plain_nans(vec x) { return if_equal(x, x, x, splat(NAN)); }
 
 #define any(comparison) any_bits((bits)(comparison))
 INLINE int any_bits(bits mask) {

@@ -19,7 +19,10 @@ typedef struct {
   uint64_t need;
   int32_t dtype;
   bool is_constant;
-  bool needs_arena; /* it is written, or read beyond its end, or has windows, or is a result */
+  bool needs_arena; /* it is read beyond its end, or has windows */
+  bool is_given, is_result;
+  bool has_any_nans;   /* a step writes it that does not make them plain */
+  int64_t first_write; /* the number of that step, from 1; or 0 */
 } extent;
 
 typedef struct {
@@ -29,7 +32,8 @@ typedef struct {
   const int64_t *next;
   int64_t *values;
   extent *extents;
-  window *windows; /* by the buffer's number */
+  window *windows;                   /* by the buffer's number */
+  int64_t steps_bound, last_failure; /* the number of the last step that may fail */
   bool is_corrupt, is_too_large;
 } binder;
 
@@ -115,8 +119,10 @@ static void bind_buffers(binder *b) {
     const int64_t count = count_of(b, spec->count), where = spec->where;
     const int64_t bytes =
         is_stored_dtype(spec->dtype) ? count * (int64_t)dtype_size(spec->dtype) : refuse(b);
-    b->extents[i] =
-        (extent){count, 0, 0, spec->need, spec->dtype, spec->store == STORE_FORM, false};
+    b->extents[i] = (extent){.count = count,
+                             .need = spec->need,
+                             .dtype = spec->dtype,
+                             .is_constant = spec->store == STORE_FORM};
     b->windows[i].base = NULL;
     starts[i] = -1;
     if (spec->store == STORE_WINDOW) {
@@ -180,7 +186,7 @@ static void bind_ports(binder *b) {
     extent *of = read_view(b, &ports[i], true);
     const bool is_given = i < stage->header.inputs + stage->header.slots;
     if (!of && is_given) continue;
-    if (of && !is_given) of->needs_arena = true;
+    if (of) *(is_given ? &of->is_given : &of->is_result) = true;
     if (!of || (is_given && of->is_constant) || ports[i].rank != port->rank) refuse(b);
     for (int32_t axis = 0; axis < ports[i].rank && !b->is_corrupt; axis++) {
       if (ports[i].shape[axis] != b->values[port->shape[axis]]) refuse(b);
@@ -203,24 +209,38 @@ static bool is_whole_buffer(const binder *b, const view *of) {
   return count > 0 && count == extent_of(b, of)->count;
 }
 
-static void find_borrowers(binder *b) {
-  bool *may_borrow = room(b, b->stage->header.inputs, sizeof *may_borrow);
-  for (int64_t i = 0; i < b->stage->header.inputs && !b->is_corrupt; i++) {
-    const view *port = &b->bound->ports[i];
-    may_borrow[i] = port->at.base && !extent_of(b, port)->needs_arena && is_whole_buffer(b, port);
-  }
-  b->bound->may_borrow = may_borrow;
+static port_loan loan_of(const binder *b, int64_t port) {
+  const view *of = &b->bound->ports[port];
+  if (!of->at.base) return (port_loan){0};
+  const extent *own = extent_of(b, of);
+  const bool is_input = port < b->stage->header.inputs;
+  return (port_loan){
+      .is_possible = !own->needs_arena && is_whole_buffer(b, of) &&
+                     (is_input ? !own->first_write : own->first_write && !own->is_given),
+      .is_in_result = is_input && own->is_result,
+      .precedes_failure = b->stage->header.may_fail && own->first_write <= b->last_failure,
+      .has_plain_nans = !own->has_any_nans || !is_real(of->dtype)};
+}
+
+static void find_loans(binder *b) {
+  port_loan *loans = room(b, port_count(b->stage), sizeof *loans);
+  for (int64_t i = 0; i < port_count(b->stage) && !b->is_corrupt; i++) loans[i] = loan_of(b, i);
+  b->bound->loans = loans;
 }
 
 /* ---- Steps ---- */
 
-static void note_arena_needs(binder *b, const step_draft *draft) {
+/* The body of a scan runs again after its later steps, so it counts as coming first. */
+static void note_uses(binder *b, const step_draft *draft, bool is_in_scan) {
+  const int64_t number = ++b->steps_bound;
+  if (draft->step->failure) b->last_failure = number;
   for (int64_t i = 0; i < draft->operand_count; i++) {
     const view *of = &draft->operands[i];
-    const bool is_written =
-        i >= draft->first_written && i < draft->first_written + draft->written_count;
-    extent_of(b, of)->needs_arena |=
-        is_written || of == draft->overread || draft->step->kind == TENSOR_ROWS;
+    extent *own = extent_of(b, of);
+    own->needs_arena |= of == draft->overread || draft->step->kind == TENSOR_ROWS;
+    if (i < draft->first_written || i >= draft->first_written + draft->written_count) continue;
+    if (!own->first_write) own->first_write = is_in_scan ? 1 : number;
+    own->has_any_nans |= i >= MAX_SLOTS || !(draft->plain_operands >> i & 1);
   }
 }
 
@@ -263,6 +283,7 @@ static void bind_steps(binder *b, bound_step *step, const bound_step *end, bool 
       const extent *of = read_view(b, &operands[i], is_used);
       needs[i] = of ? of->need : (uint64_t)refuse(b);
       is_constant[i] = of && of->is_constant;
+      draft.writes_result |= of && i == 0 && of->is_result;
     }
     for (int64_t i = 0; i < draft.parameter_count && !b->is_corrupt; i++) {
       parameters[i] = value_of(b, word(b));
@@ -275,7 +296,7 @@ static void bind_steps(binder *b, bound_step *step, const bound_step *end, bool 
                memchr(is_constant + draft.first_written, true, draft.written_count)) {
       refuse(b);
     } else {
-      note_arena_needs(b, &draft);
+      note_uses(b, &draft, depth > 0);
       if (draft.scratch_bytes > b->bound->scratch_bytes)
         b->bound->scratch_bytes = draft.scratch_bytes;
     }
@@ -297,7 +318,7 @@ static ferrule_status bind_into(buffer memory, const stage *stage, const int64_t
   if (!b.is_corrupt) bind_buffers(&b);
   if (!b.is_corrupt) bind_ports(&b);
   bind_steps(&b, steps, steps + header->steps, true, 0);
-  if (!b.is_corrupt) find_borrowers(&b);
+  if (!b.is_corrupt) find_loans(&b);
   if (b.is_corrupt) return b.is_too_large ? fail_memory() : fail_corrupt_stage();
   b.bound->steps = steps;
   b.bound->serial = stage->serial;

@@ -5,75 +5,97 @@
 #include "base/array.h"
 #include "format.h"
 
+/* Lines along the last axis that follow each other along the axis before it. */
 typedef struct {
   char *walked, *picked;
   const char *index;
+  ptrdiff_t lines, walked_line, picked_line, index_line;
   ptrdiff_t length, walked_step, picked_step, index_step;
-} indexed_line;
+  uint64_t axis_extent;
+  ptrdiff_t axis_stride;
+} indexed_lines;
 
-/* The line of a task, and where that lies along the outer axes. */
-typedef struct {
-  indexed_line line;
-  int64_t position[FERRULE_MAX_RANK];
-} line_cursor;
-
-static inline void move_along(const indexed_job *job, line_cursor *at, int32_t axis,
-                              int64_t count) {
-  at->position[axis] += count;
-  at->line.walked += count * job->walked->strides[axis];
-  at->line.picked += count * job->picked_strides[axis];
-  at->line.index += count * job->index->strides[axis];
-}
-
-static inline void start_at(const indexed_job *job, line_cursor *at, int64_t task) {
+/* The most that start at task `first`. */
+static inline indexed_lines lines_at(const indexed_job *job, int64_t first, int64_t end) {
   const view *walked = job->walked, *index = job->index;
-  const int32_t last = walked->rank - 1;
-  at->line =
-      (indexed_line){address_of(walked->at), address_of(job->picked->at), address_of(index->at),
-                     walked->shape[last],    walked->strides[last],       job->picked_strides[last],
-                     index->strides[last]};
-  for (int32_t axis = last - 1; axis >= 0; task /= walked->shape[axis--]) {
-    at->position[axis] = 0;
-    move_along(job, at, axis, task % walked->shape[axis]);
+  const int32_t last = walked->rank - 1, before = most_of(last - 1, 0);
+  indexed_lines at = {address_of(walked->at),  address_of(job->picked->at),
+                      address_of(index->at),   1,
+                      walked->strides[before], job->picked_strides[before],
+                      index->strides[before],  walked->shape[last],
+                      walked->strides[last],   job->picked_strides[last],
+                      index->strides[last],    job->axis_extent,
+                      job->axis_stride};
+  int64_t rest = first;
+  for (int32_t axis = last - 1; axis >= 0; rest /= walked->shape[axis--]) {
+    const int64_t position = rest % walked->shape[axis];
+    if (axis == before) at.lines = least_of(walked->shape[axis] - position, end - first);
+    at.walked += position * walked->strides[axis];
+    at.picked += position * job->picked_strides[axis];
+    at.index += position * index->strides[axis];
   }
+  return at;
 }
 
-/* Lines are often so short that a division for each would take longer than their elements. */
-static inline void advance(const indexed_job *job, line_cursor *at) {
-  for (int32_t axis = job->walked->rank - 2; axis >= 0; axis--) {
-    const bool wraps = at->position[axis] + 1 == job->walked->shape[axis];
-    move_along(job, at, axis, wraps ? -at->position[axis] : 1);
-    if (!wraps) return;
+/* Runs the statement for each line of the tasks, which it knows as `at`. */
+#define EACH_LINE(...)                                                                     \
+  while (first < end) {                                                                    \
+    indexed_lines at = lines_at(job, first, end);                                          \
+    for (first += at.lines; at.lines; at.lines--) {                                        \
+      __VA_ARGS__;                                                                         \
+      at.walked += at.walked_line, at.picked += at.picked_line, at.index += at.index_line; \
+    }                                                                                      \
   }
+
+/* Declares `picked` for element `i` of the line, or returns false if its index is out of range. */
+#define PICK(i)                                                               \
+  const uint64_t index = *(const uint64_t *)(at.index + (i) * at.index_step); \
+  if (__builtin_expect(index >= at.axis_extent, 0)) return false;             \
+  char *picked = at.picked + (ptrdiff_t)index * at.axis_stride + (i) * at.picked_step
+
+#define EACH_ELEMENT(...)                               \
+  EACH_LINE(for (ptrdiff_t i = 0; i < at.length; i++) { \
+    PICK(i);                                            \
+    char *walked = at.walked + i * at.walked_step;      \
+    __VA_ARGS__;                                        \
+  })
+
+static bool takes_runs(const indexed_job *job) {
+  const int32_t last = job->walked->rank - 1;
+  const int64_t size = dtype_size(job->walked->dtype);
+  return !job->index->strides[last] && job->walked->strides[last] == size &&
+         job->picked_strides[last] == size;
 }
 
-/* NULL if the index is out of range. */
-static inline char *pick(const indexed_job *job, const indexed_line *line, ptrdiff_t i) {
-  int64_t index = *(const int64_t *)(line->index + i * line->index_step);
-  if ((uint64_t)index >= (uint64_t)job->axis_extent) return NULL;
-  return line->picked + index * job->axis_stride + i * line->picked_step;
+/* A shorter run is copied in two pieces of a fixed size, which may overlap. */
+enum { LONG_RUN_BYTES = 65 };
+
+bool takes_long_runs(const indexed_job *job) {
+  const view *walked = job->walked;
+  return takes_runs(job) &&
+         walked->shape[walked->rank - 1] * dtype_size(walked->dtype) >= LONG_RUN_BYTES;
 }
 
-static inline bool is_one_run(const indexed_line *line, ptrdiff_t size) {
-  return line->index_step == 0 && line->walked_step == size && line->picked_step == size;
+static inline bool gather_short_runs(const indexed_job *job, int64_t first, int64_t end,
+                                     size_t bytes, const size_t piece) {
+  EACH_LINE(PICK(0); memmove(at.walked, picked, piece);
+            memmove(at.walked + bytes - piece, picked + bytes - piece, piece))
+  return true;
 }
 
-/* The job is a copy, which the compiler need not read again after each store. */
-static inline bool gather_lines(const indexed_job job, int64_t first, int64_t end,
-                                const size_t size) {
-  line_cursor at;
-  for (start_at(&job, &at, first); first < end; first++, advance(&job, &at)) {
-    const indexed_line line = at.line;
-    const bool is_run = is_one_run(&line, size);
-    for (ptrdiff_t i = 0; i < line.length; i++) {
-      const char *source = pick(&job, &line, i);
-      if (!source) return false;
-      if (is_run) {
-        memmove(line.walked, source, line.length * size);
-        break;
-      }
-      memmove(line.walked + i * line.walked_step, source, size);
-    }
+static inline bool gather_elements(const indexed_job *job, int64_t first, int64_t end,
+                                   const ptrdiff_t size) {
+  const indexed_lines steps = lines_at(job, first, end);
+  if (steps.walked_step == size && steps.index_step == sizeof(int64_t) && !steps.picked_step &&
+      steps.axis_stride == size) {
+    /* The commonest, along the last axis, with steps that the compiler knows. */
+    EACH_LINE(_Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < at.length; i++) {
+      const uint64_t index = ((const uint64_t *)at.index)[i];
+      if (__builtin_expect(index >= at.axis_extent, 0)) return false;
+      memmove(at.walked + i * size, at.picked + index * size, size);
+    })
+  } else {
+    EACH_ELEMENT(memmove(walked, picked, size))
   }
   return true;
 }
@@ -81,43 +103,50 @@ static inline bool gather_lines(const indexed_job job, int64_t first, int64_t en
 bool gather_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)scratch;
   const indexed_job *job = untyped;
-  return job->walked->dtype == FERRULE_REAL32 ? gather_lines(*job, first, end, 4)
-                                              : gather_lines(*job, first, end, 8);
+  const ptrdiff_t size = dtype_size(job->walked->dtype);
+  const size_t bytes = job->walked->shape[job->walked->rank - 1] * size;
+  if (takes_long_runs(job)) {
+    EACH_LINE(PICK(0); job->copy(&(plane){at.walked, picked, 1, 0, 0, at.length, size, size, 0, 0}))
+  } else if (takes_runs(job)) {
+    return bytes >= 32   ? gather_short_runs(job, first, end, bytes, 32)
+           : bytes >= 16 ? gather_short_runs(job, first, end, bytes, 16)
+                         : gather_short_runs(job, first, end, bytes, 8);
+  } else {
+    return size == 4 ? gather_elements(job, first, end, 4) : gather_elements(job, first, end, 8);
+  }
+  return true;
 }
 
-#define SCATTERS(X)                                               \
-  X(FERRULE_REAL32, MAP_add, float, a + b)                        \
-  X(FERRULE_REAL32, MAP_mul, float, a *b)                         \
-  X(FERRULE_REAL32, MAP_maximum, float, b > a || b != b ? b : a)  \
-  X(FERRULE_REAL32, MAP_minimum, float, b < a || b != b ? b : a)  \
-  X(FERRULE_REAL64, MAP_add, double, a + b)                       \
-  X(FERRULE_REAL64, MAP_mul, double, a *b)                        \
-  X(FERRULE_REAL64, MAP_maximum, double, b > a || b != b ? b : a) \
-  X(FERRULE_REAL64, MAP_minimum, double, b < a || b != b ? b : a) \
-  X(FERRULE_INT64, CODE_INTEGER_add, uint64_t, a + b)             \
-  X(FERRULE_INT64, CODE_INTEGER_mul, uint64_t, a *b)              \
-  X(FERRULE_INT64, CODE_INTEGER_maximum, int64_t, b > a ? b : a)  \
+#define SCATTERS(X)                                                  \
+  X(FERRULE_REAL32, MAP_add, float, a + b)                           \
+  X(FERRULE_REAL32, MAP_mul, float, a *b)                            \
+  X(FERRULE_REAL32, MAP_maximum, float, b != b ? b : b > a ? b : a)  \
+  X(FERRULE_REAL32, MAP_minimum, float, b != b ? b : b < a ? b : a)  \
+  X(FERRULE_REAL64, MAP_add, double, a + b)                          \
+  X(FERRULE_REAL64, MAP_mul, double, a *b)                           \
+  X(FERRULE_REAL64, MAP_maximum, double, b != b ? b : b > a ? b : a) \
+  X(FERRULE_REAL64, MAP_minimum, double, b != b ? b : b < a ? b : a) \
+  X(FERRULE_INT64, CODE_INTEGER_add, uint64_t, a + b)                \
+  X(FERRULE_INT64, CODE_INTEGER_mul, uint64_t, a *b)                 \
+  X(FERRULE_INT64, CODE_INTEGER_maximum, int64_t, b > a ? b : a)     \
   X(FERRULE_INT64, CODE_INTEGER_minimum, int64_t, b < a ? b : a)
 
 typedef bool line_scatter(const indexed_job *job, int64_t first, int64_t end);
 
-#define DEFINE_SCATTER(dtype, code, type, result)                                            \
-  static bool scatter_##dtype##_##code(const indexed_job *job, int64_t first, int64_t end) { \
-    line_cursor at;                                                                          \
-    for (start_at(job, &at, first); first < end; first++, advance(job, &at)) {               \
-      const indexed_line line = at.line;                                                     \
-      const ptrdiff_t run = is_one_run(&line, sizeof(type)) ? line.length : 1;               \
-      for (ptrdiff_t i = 0; i < line.length; i += run) {                                     \
-        type *target = (type *)pick(job, &line, i);                                          \
-        const type *source = (const type *)(line.walked + i * line.walked_step);             \
-        if (!target) return false;                                                           \
-        for (ptrdiff_t k = 0; k < run; k++) {                                                \
-          type a = target[k], b = source[k];                                                 \
-          target[k] = result;                                                                \
-        }                                                                                    \
-      }                                                                                      \
-    }                                                                                        \
-    return true;                                                                             \
+#define DEFINE_SCATTER(dtype, code, type, result)                                                  \
+  static inline void combine_##dtype##_##code(char *target, const char *source, ptrdiff_t count) { \
+    for (ptrdiff_t k = 0; k < count; k++) {                                                        \
+      const type a = ((type *)target)[k], b = ((const type *)source)[k];                           \
+      ((type *)target)[k] = result;                                                                \
+    }                                                                                              \
+  }                                                                                                \
+  static bool scatter_##dtype##_##code(const indexed_job *job, int64_t first, int64_t end) {       \
+    if (takes_runs(job)) {                                                                         \
+      EACH_LINE(PICK(0); combine_##dtype##_##code(picked, at.walked, at.length))                   \
+    } else {                                                                                       \
+      EACH_ELEMENT(combine_##dtype##_##code(picked, walked, 1))                                    \
+    }                                                                                              \
+    return true;                                                                                   \
   }
 SCATTERS(DEFINE_SCATTER)
 

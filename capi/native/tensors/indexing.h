@@ -8,8 +8,12 @@
 typedef struct {
   const view *walked, *picked, *index;
   int64_t picked_strides[FERRULE_MAX_RANK], axis_extent, axis_stride;
-  int32_t code; /* that a scatter combines with */
+  int32_t code;       /* that a scatter combines with */
+  plane_kernel *copy; /* for the runs of a gather */
 } indexed_job;
+
+/* Whether a gather takes whole lines through `copy`. */
+bool takes_long_runs(const indexed_job *job);
 
 typedef struct {
   const view *to;

@@ -39,6 +39,27 @@ static inline ptrdiff_t offset_within(int64_t index, int32_t rank, const int64_t
   return rank ? offset + index * strides[0] : 0;
 }
 
+/* Steps through the elements of the first `rank` axes of two arrays, with few divisions. */
+typedef struct {
+  int64_t index, left; /* before the last axis starts again */
+  ptrdiff_t to, from;
+} pair_cursor;
+
+static inline void advance_pair(pair_cursor *at, int32_t rank, const int64_t *shape,
+                                const int64_t *to_strides, const int64_t *from_strides) {
+  at->index++;
+  if (at->left-- > 0) {
+    at->to += to_strides[rank - 1], at->from += from_strides[rank - 1];
+    return;
+  }
+  at->left = rank ? shape[rank - 1] - 1 - at->index % shape[rank - 1] : 0;
+  at->to = offset_within(at->index, rank, shape, to_strides);
+  at->from = offset_within(at->index, rank, shape, from_strides);
+}
+
+/* `advance_pair` leads from here to element number `index`. */
+static inline pair_cursor pair_before(int64_t index) { return (pair_cursor){.index = index - 1}; }
+
 /* Runs the tasks from `first` up to `end`. False if the values make it fail. */
 typedef bool job_kernel(const void *job, int64_t first, int64_t end, char *scratch);
 
@@ -100,14 +121,25 @@ typedef struct map_instruction map_instruction;
 typedef void map_function(const map_instruction *instruction, const lane *lanes, ptrdiff_t lines,
                           ptrdiff_t length);
 
+/* See chains.h. */
+typedef struct {
+  int32_t length; /* of the chain if this is its first link; 0 if it is in none */
+  uint16_t form;
+  bool loads; /* its first operand into the registers */
+  bool stores, makes_nans_plain;
+} chain_link;
+
 struct map_instruction {
   map_function *function;
   uint8_t target, a, b, c, code;
+  chain_link link;
 };
 
 typedef struct {
   int32_t outputs, operands, slots, instruction_count;
   int32_t dtype, rank;
+  bool has_lines_outermost; /* so that tiles follow memory */
+  int64_t outer_count;
   int64_t lines, length, tile_lines, tile_length, line_tiles, length_tiles;
   map_slot *operand;
   map_instruction *instructions;
@@ -240,6 +272,7 @@ struct tensor_kernels {
 
 struct map_kernels {
   int32_t reduce_length; /* of one task */
+  int32_t chain_length;  /* the shortest line that chains take */
   /* The quickest for tiles of about so many elements. NULL if this size lacks the code. */
   map_function *(*function_for)(int64_t code, int64_t elements);
   job_kernel *map, *reduce;

@@ -153,20 +153,20 @@ bool move_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   const move_job *job = untyped;
   const int64_t parts = job->line_parts * job->length_parts;
   plane part = job->whole;
+  pair_cursor at = pair_before(first / parts);
   for (int64_t task = first; task < end; task++) {
-    int64_t outer = task, line = 0, start = 0;
+    int64_t line = 0, start = 0;
     if (parts > 1) {
-      outer = task / parts;
       line = task % parts / job->length_parts * job->part_lines;
       start = task % job->length_parts * job->part_length;
       part.lines = least_of(job->part_lines, job->whole.lines - line);
       part.length = least_of(job->part_length, job->whole.length - start);
     }
-    part.to = address_of(job->to) + offset_within(outer, job->rank, job->shape, job->to_strides) +
-              line * part.to_line + start * part.to_step;
-    part.from = address_of(job->from) +
-                offset_within(outer, job->rank, job->shape, job->from_strides) +
-                line * part.from_line + start * part.from_step;
+    if (task == first || !(line | start)) {
+      advance_pair(&at, job->rank, job->shape, job->to_strides, job->from_strides);
+    }
+    part.to = address_of(job->to) + at.to + line * part.to_line + start * part.to_step;
+    part.from = address_of(job->from) + at.from + line * part.from_line + start * part.from_step;
     job->kernel(&part);
   }
   return true;

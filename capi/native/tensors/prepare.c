@@ -5,6 +5,7 @@
 
 #include "attention.h"
 #include "base/array.h"
+#include "chains.h"
 #include "forest.h"
 #include "format.h"
 #include "halo.h"
@@ -82,13 +83,19 @@ static bool prepare_move(step_draft *draft) {
   const view *to = draft->operands, *from = to + 1;
   if (!takes(draft, 2, 0) || !same_shape(to, from)) return false;
   NEW_JOB(move_job, job);
-  int64_t tasks = move_prepare(job, to, from, mover(draft, to->dtype, from->dtype));
+  plane_kernel *kernel = plane_kernel_for(draft->stage->kernels->tensors, to->dtype, from->dtype,
+                                          draft->writes_result);
+  draft->plain_operands = draft->writes_result;
+  const int64_t tasks = move_prepare(job, to, from, kernel);
   return finish(draft, move_run, tasks, elements_of(to, to->rank), 4 * ELEMENT_COST);
 }
 
 /* ---- Maps ---- */
 
-enum { TILE_STRIPS = 14 }; /* in all of a tile's slots, if those are few */
+enum {
+  TILE_STRIPS = 14,   /* in all of a tile's slots, if those are few */
+  STREAMED_STRIPS = 8 /* in a line of a tile that keeps nothing in the cache */
+};
 
 static bool read_instructions(step_draft *draft, map_job *job, int64_t elements, bool *folded,
                               bool *folds) {
@@ -103,12 +110,15 @@ static bool read_instructions(step_draft *draft, map_job *job, int64_t elements,
     map_function *function = maps_of(draft)->function_for(code, elements);
     bool is_output = target < job->outputs;
     if (!function || (!is_output && (code >= CODE_FOLD || target < job->operands))) return false;
-    job->instructions[i] = (map_instruction){function, target, words[2], words[3], words[4], code};
+    job->instructions[i] =
+        (map_instruction){function, target, words[2], words[3], words[4], code, {0}};
     if (code >= CODE_FOLD) {
       *folds = folded[target] = true;
     } else {
       mapped |= UINT64_C(1) << target;
     }
+    if (is_output && code != CODE_COPY && code < CODE_FOLD)
+      draft->plain_operands |= UINT64_C(1) << target;
     for (int k = 2; k < 5; k++) mapped |= UINT64_C(1) << words[k];
   }
   for (int32_t i = 0; i < job->outputs; i++) {
@@ -123,13 +133,17 @@ typedef struct {
   bool transposes;
 } map_axes;
 
+/* A tile with fewer of both takes longer to start than to run. */
+enum { FEW_LINES = 32, FEW_ELEMENTS = 512 };
+
 static map_axes choose_axes(const step_draft *draft, const view *shaped, bool folds) {
   int32_t inner = shaped->rank - 1;
   while (!folds && inner > 0 && shaped->shape[inner] == 1) inner--;
   map_axes axes = {inner, inner - 1, false};
   for (int32_t i = inner - 1; i >= 0; i--) {
-    if (shaped->shape[axes.lines] < 4 && shaped->shape[i] > shaped->shape[axes.lines])
-      axes.lines = i;
+    const int64_t lines = shaped->shape[axes.lines];
+    const bool is_small = lines < FEW_LINES && lines * shaped->shape[inner] < FEW_ELEMENTS;
+    if ((lines < 4 || is_small) && shaped->shape[i] > (lines < 4 ? 1 : 2) * lines) axes.lines = i;
   }
   for (const view *of = draft->operands; of < draft->operands + draft->operand_count; of++) {
     const int64_t size = dtype_size(of->dtype);
@@ -206,23 +220,30 @@ static bool prepare_map(step_draft *draft) {
   const map_axes axes = choose_axes(draft, shaped, folds);
   job->length = shaped->shape[axes.inner];
   job->lines = axes.lines < 0 ? 1 : shaped->shape[axes.lines];
-  job->tile_length =
-      least_of(most_of(job->length, 1), axes.transposes && !folds ? strip / lanes : strip);
-  const int64_t pitch = parts_of(job->tile_length, lanes) * lanes;
-  const int64_t strips = most_of(TILE_STRIPS / job->slots, 1);
-  job->tile_lines = least_of(strips * strip / pitch, most_of(job->lines, 1));
-  job->line_tiles = parts_of(job->lines, job->tile_lines);
-  job->length_tiles = most_of(parts_of(job->length, job->tile_length), folds);
-  int64_t tasks = job->line_tiles * job->length_tiles;
-  for (int32_t i = 0; i <= last; i++) {
-    if (i != axes.inner && i != axes.lines) tasks *= shape[job->rank++] = shaped->shape[i];
-  }
-  job->shape = shape;
-  bool is_lone = tasks == 1;
+  bool is_lone = true, is_moved = false;
   for (int32_t i = 0; i < operands; i++) {
     if (!prepare_slot(draft, job, i, axes, folded[i])) return false;
     is_lone &= job->operand[i].mode == SLOT_DIRECT;
+    is_moved |= job->operand[i].mode == SLOT_MOVED;
   }
+  int64_t longest = axes.transposes && !folds ? strip / lanes : strip;
+  const bool has_chains = least_of(job->length, longest) >= maps_of(draft)->chain_length;
+  if (has_chains && find_chains(job) && !is_moved) longest *= STREAMED_STRIPS;
+  job->tile_length = least_of(most_of(job->length, 1), longest);
+  const int64_t pitch = parts_of(job->tile_length, lanes) * lanes;
+  const int64_t strips = most_of(TILE_STRIPS / job->slots, 1);
+  job->tile_lines = least_of(most_of(strips * strip / pitch, 1), most_of(job->lines, 1));
+  job->line_tiles = parts_of(job->lines, job->tile_lines);
+  job->length_tiles = most_of(parts_of(job->length, job->tile_length), folds);
+  job->outer_count = 1;
+  for (int32_t i = 0; i <= last; i++) {
+    if (i != axes.inner && i != axes.lines)
+      job->outer_count *= shape[job->rank++] = shaped->shape[i];
+  }
+  job->has_lines_outermost = axes.lines == 0;
+  const int64_t tasks = job->outer_count * job->line_tiles * job->length_tiles;
+  job->shape = shape;
+  is_lone &= tasks == 1 && !has_chains;
   draft->scratch_bytes =
       job->slots * (size_t)(job->tile_lines * pitch * dtype_size(job->dtype) + SLOT_GAP);
   return finish(draft, is_lone ? maps_of(draft)->lone_map : maps_of(draft)->map, tasks,
@@ -346,7 +367,7 @@ static bool read_score_instructions(step_draft *draft, attention_job *job) {
     }
     map_function *function = maps_of(draft)->function_for(code, INT32_MAX);
     if (!function || code >= CODE_COPY) return false;
-    each[i] = (map_instruction){function, 0, words[1], words[2], words[3], code};
+    each[i] = (map_instruction){function, 0, words[1], words[2], words[3], code, {0}};
   }
   return true;
 }
@@ -442,7 +463,7 @@ static bool prepare_conv(step_draft *draft) {
       .relu = relu,
       .rescales = flags & CONV_RESCALES,
       .owns_gaps = flags & CONV_OWNS_GAPS,
-      .activation = {maps_of(draft)->function_for(code, INT64_MAX), 0, 1, 2, 2, (uint8_t)code},
+      .activation = {maps_of(draft)->function_for(code, INT64_MAX), 0, 1, 2, 2, (uint8_t)code, {0}},
       .copy = mover(draft, draft->dtype, draft->dtype)};
   if (!job->activation.function || !read_geometry(draft, job) ||
       weights->shape[1] != parts_of(job->outputs, CONV_PANEL)) {
@@ -481,12 +502,16 @@ static bool prepare_indexed(step_draft *draft) {
     return false;
   }
   NEW_JOB(indexed_job, job);
-  *job = (indexed_job){walked,       picked, index, {0}, picked->shape[axis], picked->strides[axis],
-                       (int32_t)code};
+  *job = (indexed_job){
+      walked, picked, index, {0}, picked->shape[axis], picked->strides[axis], (int32_t)code, NULL};
+  if (!scatters)
+    job->copy = plane_kernel_for(draft->stage->kernels->tensors, walked->dtype, walked->dtype,
+                                 draft->writes_result);
   for (int32_t i = 0; i < walked->rank; i++) {
     if (i != axis && picked->shape[i] != walked->shape[i]) return false;
     if (i != axis) job->picked_strides[i] = picked->strides[i];
   }
+  draft->plain_operands = !scatters && draft->writes_result && takes_long_runs(job);
   const int64_t count = elements_of(walked, walked->rank);
   /* A cost of nothing keeps a scatter on one thread. */
   return finish(draft, scatters ? scatter_run : gather_run,
@@ -519,7 +544,7 @@ static bool prepare_sort(step_draft *draft) {
   if (first_rank < 0 || first_rank > length - to->shape[to->rank - 1]) return false;
   const int64_t end_rank = first_rank + to->shape[to->rank - 1], lanes = kernels_of(draft)->lanes;
   *job = (sort_job){to, from, draft->parameters[0], first_rank, .kept = length};
-  if (end_rank <= MOST_INSERTED && 4 * end_rank <= length) job->kept = end_rank;
+  if (end_rank == 1 || (end_rank <= MOST_INSERTED && 4 * end_rank <= length)) job->kept = end_rank;
   const int64_t tasks = group_lines(&job->lines, to, from, lanes);
   /* A network's work on each element grows with the square of its depth. */
   const int64_t depth = 64 - __builtin_clzll(job->kept);

@@ -25,13 +25,15 @@ typedef struct {
   const uint64_t *needs; /* of each operand's buffer */
   int64_t operand_count, parameter_count;
   const int64_t *parameters;
+  bool writes_result;       /* the buffer of its first operand is a result's */
   const int64_t *first_row; /* where the job will find that of its chunk */
 
   /* What preparing finds. */
   bound_step *step;
   int64_t first_written, written_count;
   size_t scratch_bytes;
-  const view *overread; /* an operand whose last vector may reach beyond its buffer, or NULL */
+  const view *overread;    /* an operand whose last vector may reach beyond its buffer, or NULL */
+  uint64_t plain_operands; /* a bit for each that it writes with plain NaNs */
 } step_draft;
 
 /* False if the step could touch anything outside its views. Scans are left to the binder. */

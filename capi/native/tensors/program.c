@@ -13,11 +13,15 @@
 #include "division.h"
 #include "fpguard.h"
 #include "narrowing.h"
+#include "overlap.h"
 #include "pool.h"
 #include "run_steps.h"
 #include "workspace.h"
 
 enum { MAX_STAGES = 64, MAX_SYMBOLS = 256 };
+
+/* The steps of checks and updates have every bit in their need, and few results have this one. */
+static const uint64_t NO_RESULT = UINT64_C(1) << 63;
 
 ferrule_status tensors_open(const int64_t *words, int64_t count, const bytes *forms,
                             int64_t form_count, const kernel_set *kernels,
@@ -87,11 +91,19 @@ static void exchange(const step_runner *runner, const view *inside, const ferrul
   run_move(runner, is_output ? &outside : inside, is_output ? inside : &outside, is_output);
 }
 
-/* Points an input's buffer at the caller's rows from `first` on, if they lie as they would there.
- */
-static bool borrow(bound_stage *bound, int64_t port, const ferrule_array *array, bool reversed,
-                   int64_t row_axis, int64_t first) {
-  if (!bound->may_borrow[port]) return false;
+static char **base_of(bound_stage *bound, int64_t port) {
+  return bound->bases + (bound->ports[port].at.base - bound->bases);
+}
+
+static void end_loan(bound_stage *bound, int64_t port) {
+  if (!bound->loans[port].is_possible) return;
+  *base_of(bound, port) = bound->arena + bound->starts[base_of(bound, port) - bound->bases];
+}
+
+/* The caller's rows from `first` on, if they can stand in for the port's buffer. Otherwise NULL. */
+static char *rows_alike(const bound_stage *bound, int64_t port, const ferrule_array *array,
+                        bool reversed, int64_t row_axis, int64_t first) {
+  if (!bound->loans[port].is_possible) return NULL;
   const view *inside = &bound->ports[port];
   char *start = array->data;
   if (row_axis >= 0) start += first * array->strides[own_axis(array, reversed, row_axis)];
@@ -100,9 +112,65 @@ static bool borrow(bound_stage *bound, int64_t port, const ferrule_array *array,
     is_alike &= inside->shape[axis] == 1 ||
                 inside->strides[axis] == array->strides[own_axis(array, reversed, axis)];
   }
-  const ptrdiff_t buffer = inside->at.base - bound->bases;
-  bound->bases[buffer] = is_alike ? start : bound->arena + bound->starts[buffer];
-  return is_alike;
+  return is_alike ? start : NULL;
+}
+
+/* Whether an output may share memory with the array, leaving out output number `but_for`. */
+static bool meets_an_output(const tensor_call *call, const ferrule_array *array, int32_t but_for) {
+  const address_range own = range_of(array);
+  for (int32_t i = 0; i < call->output_count; i++) {
+    if (i != but_for && ranges_meet(own, range_of(call->outputs[i].array))) return true;
+  }
+  return false;
+}
+
+static bool meets_an_input(const tensor_call *call, const stage *stage, const bound_stage *bound,
+                           const ferrule_array *array) {
+  const address_range own = range_of(array);
+  for (int64_t i = 0; i < stage->header.inputs; i++) {
+    if (bound->ports[i].at.base && ranges_meet(own, range_of(call->inputs[i]))) return true;
+  }
+  return false;
+}
+
+static int64_t port_of(const stage *stage, const tensor_argument *output) {
+  return stage->header.inputs + stage->header.slots + output->port;
+}
+
+/* Which results the steps may write straight to the caller's arrays. */
+typedef enum { DIRECT_NONE, DIRECT_AFTER_CHECKS, DIRECT_ALL } directness;
+
+/* A smaller result is copied in less time than it takes to rule out overlaps among many arrays. */
+enum { LEAST_ELEMENTS_AN_ARRAY = 16 };
+
+static void borrow_outputs(const tensor_call *call, const stage *stage, bound_stage *bound,
+                           directness direct, int cut, int64_t first) {
+  const int64_t results = stage->header.inputs + stage->header.slots;
+  const int64_t least = LEAST_ELEMENTS_AN_ARRAY * (stage->header.inputs + call->output_count);
+  for (int64_t port = results; port < port_count(stage); port++) end_loan(bound, port);
+  for (int32_t i = 0; direct != DIRECT_NONE && i < call->output_count; i++) {
+    const int64_t port = port_of(stage, &call->outputs[i]);
+    const ferrule_array *array = call->outputs[i].array;
+    if (array_elements(array) < least ||
+        (direct != DIRECT_ALL && bound->loans[port].precedes_failure))
+      continue;
+    char *rows =
+        rows_alike(bound, port, array, call->reversed, stage->ports[port].cut_axes[cut], first);
+    if (rows && !meets_an_output(call, array, i) && !meets_an_input(call, stage, bound, array)) {
+      *base_of(bound, port) = rows;
+    }
+  }
+}
+
+static bool borrow_input(const tensor_call *call, const stage *stage, bound_stage *bound,
+                         int64_t port, int cut, int64_t first) {
+  const ferrule_array *array = call->inputs[port];
+  end_loan(bound, port);
+  char *rows =
+      rows_alike(bound, port, array, call->reversed, stage->ports[port].cut_axes[cut], first);
+  if (!rows || (bound->loans[port].is_in_result && meets_an_output(call, array, -1))) return false;
+  *base_of(bound, port) = rows;
+  return true;
 }
 
 static ferrule_array as_array(const stage *stage, const bound_stage *bound, int64_t port,
@@ -121,15 +189,16 @@ static ferrule_array as_array(const stage *stage, const bound_stage *bound, int6
 
 /* Takes the inputs' rows from `first` on through the steps. */
 static ferrule_status compute(const tensor_call *call, step_runner *runner, bound_stage *bound,
-                              int cut, int64_t first) {
+                              directness direct, int cut, int64_t first) {
   const stage *stage = runner->stage;
   if (!runner_prepare(runner, bound)) return fail_memory();
+  borrow_outputs(call, stage, bound, direct, cut, first);
   bound->first_row = cut == CUT_ROWS ? first : 0;
   for (int64_t port = 0; port < stage->header.inputs + stage->header.slots; port++) {
     const ferrule_array *array = given(call, stage, port);
     const bool is_input = port < stage->header.inputs, reversed = call->reversed && is_input;
     const int64_t row_axis = stage->ports[port].cut_axes[cut];
-    if (is_input && borrow(bound, port, array, reversed, row_axis, first)) continue;
+    if (is_input && borrow_input(call, stage, bound, port, cut, first)) continue;
     exchange(runner, &bound->ports[port], array, reversed, row_axis, first, false);
   }
   return run_steps(runner, bound->steps, bound->steps + stage->header.steps);
@@ -140,9 +209,11 @@ static void deliver(const tensor_call *call, const step_runner *runner, const bo
   const stage *stage = runner->stage;
   for (const tensor_argument *output = call->outputs; output < call->outputs + call->output_count;
        output++) {
-    const int64_t port = stage->header.inputs + stage->header.slots + output->port;
-    exchange(runner, &bound->ports[port], output->array, call->reversed,
-             stage->ports[port].cut_axes[cut], first, true);
+    const int64_t port = port_of(stage, output), row_axis = stage->ports[port].cut_axes[cut];
+    const char *rows = rows_alike(bound, port, output->array, call->reversed, row_axis, first);
+    if (rows && rows == address_of(bound->ports[port].at) && bound->loans[port].has_plain_nans)
+      continue;
+    exchange(runner, &bound->ports[port], output->array, call->reversed, row_axis, first, true);
   }
 }
 
@@ -220,7 +291,7 @@ static ferrule_status measure(const tensor_call *call, const stage *stage, int64
   if (result->rank || result->dtype != FERRULE_INT64) return fail_corrupt_stage();
   workspace_enter();
   fp_state host = fp_enter();
-  ferrule_status status = compute(call, &runner, bound, CUT_ROWS, 0);
+  ferrule_status status = compute(call, &runner, bound, DIRECT_NONE, CUT_ROWS, 0);
   fp_leave(host);
   if (status == FERRULE_OK) memcpy(value, address_of(result->at), sizeof *value);
   workspace_leave();
@@ -229,6 +300,7 @@ static ferrule_status measure(const tensor_call *call, const stage *stage, int64
 
 tensor_fit tensors_match(tensor_call *call) {
   int64_t measured[MAX_STAGES];
+  call->output_count = 0;
   for (int64_t i = 0;; i++) {
     const stage *stage = &call->program->stages[i];
     tensor_fit fit = match_stage(call, stage, measured);
@@ -244,15 +316,24 @@ void tensors_port_shape(const tensor_call *call, int64_t port, int64_t *shape) {
 
 /* ---- All rows at once ---- */
 
+/* Whether the call may yet fail after its last step that values can make fail. */
+static bool may_fail_late(const tensor_call *call, const stage *stage, const bound_stage *bound) {
+  for (int32_t i = 0; i < call->output_count; i++) {
+    const view *result = &bound->ports[port_of(stage, &call->outputs[i])];
+    if (narrows(call->outputs[i].array, result->dtype)) return true;
+  }
+  return call->halo || stage->header.regions || stage->header.updates;
+}
+
 static ferrule_status run_whole(const tensor_call *call, step_runner *runner) {
   const stage *stage = runner->stage;
-  const int64_t results = stage->header.inputs + stage->header.slots;
   bound_stage *bound;
   TRY(stage_bind(stage, call->sizes, &bound));
-  ferrule_status status = compute(call, runner, bound, CUT_ROWS, 0);
+  const directness direct = may_fail_late(call, stage, bound) ? DIRECT_NONE : DIRECT_AFTER_CHECKS;
+  ferrule_status status = compute(call, runner, bound, direct, CUT_ROWS, 0);
   TRY(report(call, status, runner->failure));
   for (int32_t i = 0; i < call->output_count; i++) {
-    const int64_t port = results + call->outputs[i].port;
+    const int64_t port = port_of(stage, &call->outputs[i]);
     if (!narrows(call->outputs[i].array, bound->ports[port].dtype)) continue;
     ferrule_array result = as_array(stage, bound, port, call->reversed);
     TRY(check_result_fits(stage->kernels, call->name, i, &result));
@@ -279,6 +360,7 @@ typedef struct {
   step_runner runner;
   _Atomic ferrule_status status;
   _Atomic(const char *) failure;
+  atomic_bool is_failed_check;
 } shared_chunks;
 
 static ferrule_status bind_chunk(const shared_chunks *shared, int64_t chunk, bound_stage **bound) {
@@ -328,18 +410,36 @@ static void work_on_chunks(void *context, void *own, int64_t first, int64_t end)
   (void)own;
   shared_chunks *shared = context;
   step_runner runner = shared->runner;
+  /* Two bands may compute the same cells. */
+  const directness direct = shared->plan.cut == CUT_ROWS ? DIRECT_ALL : DIRECT_NONE;
   for (int64_t chunk = first; chunk < end && shared->status == FERRULE_OK; chunk++) {
     bound_stage *bound;
     ferrule_status status = bind_chunk(shared, chunk, &bound);
     if (status == FERRULE_OK)
-      status = compute(shared->call, &runner, bound, shared->plan.cut, chunk * shared->plan.chunk);
+      status = compute(shared->call, &runner, bound, direct, shared->plan.cut,
+                       chunk * shared->plan.chunk);
     if (status == FERRULE_OK) {
       deliver(shared->call, &runner, bound, shared->plan.cut, chunk * shared->plan.chunk);
     } else {
       if (runner.failure) shared->failure = runner.failure;
+      if (runner.is_failed_check) shared->is_failed_check = true;
       shared->status = status;
     }
   }
+}
+
+static void run_chunks(shared_chunks *shared) {
+  shared->status = FERRULE_OK;
+  pool_share(shared->plan.chunk_threads,
+             &(pool_tasks){join_chunks, work_on_chunks, shared, shared->plan.chunks});
+}
+
+/* A NaN in another chunk may hide what a check such as `not x.max() > bound` has found. */
+static bool passes_checks_as_a_whole(const tensor_call *call) {
+  step_runner runner = {.stage = last_stage(call->program), .wanted = NO_RESULT, .threads = 1};
+  bound_stage *bound;
+  return stage_bind(runner.stage, call->sizes, &bound) == FERRULE_OK &&
+         compute(call, &runner, bound, DIRECT_NONE, CUT_ROWS, 0) == FERRULE_OK;
 }
 
 ferrule_status tensors_run(const tensor_call *call) {
@@ -353,8 +453,11 @@ ferrule_status tensors_run(const tensor_call *call) {
   TRY(reserve_for_chunks(&shared));
   bound_stage *bound;
   if (shared.runner.stage->header.updates) TRY(bind_for_updates(&shared, &bound));
-  pool_share(shared.plan.chunk_threads,
-             &(pool_tasks){join_chunks, work_on_chunks, &shared, shared.plan.chunks});
+  run_chunks(&shared);
+  if (shared.is_failed_check && passes_checks_as_a_whole(call)) {
+    shared.runner.skips_checks = true;
+    run_chunks(&shared);
+  }
   if (shared.status == FERRULE_OK) return FERRULE_OK;
   if (shared.failure) return report(call, FERRULE_ERROR_MODEL, shared.failure);
   return shared.status == FERRULE_ERROR_MEMORY ? fail_memory() : fail_corrupt_stage();
@@ -363,13 +466,14 @@ ferrule_status tensors_run(const tensor_call *call) {
 ferrule_status tensors_finish(const tensor_call *call) {
   const stage *stage = last_stage(call->program);
   if (!stage->header.updates || !tensors_write_early(call)) return FERRULE_OK;
-  /* The steps of updates have every bit in their need, and few results have the last. */
-  shared_chunks shared = {.call = call,
-                          .plan = division_of(call),
-                          .runner = {.stage = stage, .wanted = UINT64_C(1) << 63, .threads = 1}};
+  shared_chunks shared = {
+      .call = call,
+      .plan = division_of(call),
+      .runner = {.stage = stage, .wanted = NO_RESULT, .threads = 1, .skips_checks = true}};
   bound_stage *bound;
   TRY(bind_for_updates(&shared, &bound));
-  const ferrule_status status = compute(call, &shared.runner, bound, shared.plan.cut, 0);
+  const ferrule_status status =
+      compute(call, &shared.runner, bound, DIRECT_NONE, shared.plan.cut, 0);
   if (status == FERRULE_OK) store_updates(call, &shared.runner, bound);
   return report(call, status, shared.runner.failure);
 }

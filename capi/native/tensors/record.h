@@ -114,7 +114,7 @@ typedef struct {
  * forest    to [rows, width], x [rows, features], nodes [count, 2], leaves [count, width].
  *           Parameters: the count of trees, the text of failure.
  * running   to [..., length], from [..., length], start [...] of 64 bits: the total so far along
- *           the last axis. Parameter: the code of add or mul.
+ *           the last axis. Parameter: the code of add, mul, maximum or minimum.
  * exchange  real64 rows [count, width], twice. Parameters: the way, the count of the rank's own
  *           rows, and its number among the exchanges. See halo.h.
  * attention to [..., n, width], query [..., n, depth], key [..., m, depth], value [..., m, width],
@@ -172,7 +172,8 @@ enum { STRIP_BYTES = 4096, CONV_PANEL = 8, MAX_SLOTS = 64 };
 /* clang-format off */
 #define INTEGER_MAPS(X)                                                                          \
   X(add) X(sub) X(mul) X(maximum) X(minimum) X(less) X(less_equal) X(equal) X(not_equal)         \
-  X(where) X(neg) X(abs) X(fmod) X(floor_divide) X(bit_and) X(bit_or) X(bit_xor) X(mix)
+  X(where) X(neg) X(abs) X(fmod) X(floor_divide) X(bit_and) X(bit_or) X(bit_xor) X(mix) \
+  X(shift_left) X(shift_right)
 /* Common pairs of operations on reals, with the bits that they have apart. */
 #define PAIRED_MAPS(X) X(sigmoid_of_sum) X(tanh_of_sum) X(exp_of_difference) X(twice_less)
 /* clang-format on */
@@ -182,6 +183,7 @@ enum { STRIP_BYTES = 4096, CONV_PANEL = 8, MAX_SLOTS = 64 };
 #define PAIRED_CODE(name) MAP_##name,
 enum {
   CODE_COPY = 96,
+  MAP_copy = CODE_COPY,
   INTEGER_MAPS(INTEGER_CODE) PAIRED_MAPS(PAIRED_CODE) CODE_END,
   CODE_FOLD = 128 /* added to the code of add, mul, maximum or minimum */
 };

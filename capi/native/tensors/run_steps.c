@@ -98,7 +98,9 @@ ferrule_status run_steps(step_runner *runner, const bound_step *step, const boun
     const bool is_needed = step->need & runner->wanted;
     if (step->kernel) {
       if (!is_needed || run_job(runner, step)) continue;
+      if (step->kind == TENSOR_CHECK && runner->skips_checks) continue;
       runner->failure = step->failure;
+      runner->is_failed_check = step->kind == TENSOR_CHECK;
       return FERRULE_ERROR_MODEL;
     }
     if (is_needed && step->kind == TENSOR_EXCHANGE) {

@@ -8,10 +8,12 @@ typedef struct {
   const stage *stage;
   uint64_t wanted; /* a bit for each result, as in a step's `need` */
   int32_t threads; /* that a step may use */
+  bool skips_checks;
   halo_call *halo;
   char *scratch;
   size_t scratch_bytes;
-  const char *failure; /* the text of the step that failed */
+  const char *failure;  /* the text of the step that failed */
+  bool is_failed_check; /* that step is a check */
 } step_runner;
 
 /* Reserves this thread's memory for the bound stage, and points it there. False if there is none.

@@ -71,6 +71,28 @@ static void sort_entries(const wanted_ranks *wanted, sort_entry *entries, sort_e
   }
 }
 
+/* As for the places of a mask. False, with nothing written, unless all integers are 0 or 1. */
+static bool sort_truths(wanted_ranks wanted, const char *source, int64_t length, ptrdiff_t step,
+                        bool descends) {
+  uint64_t all_bits = 0, ones = 0;
+  for (int64_t i = 0; i < length; i++) {
+    const uint64_t value = *(const uint64_t *)(source + i * step);
+    all_bits |= value, ones += value;
+  }
+  if (all_bits > 1) return false;
+  /* There is no branch on a value. Each index is stored, if only in a place that none reads. */
+  int64_t unwanted, early = 0, late = descends ? ones : length - ones;
+  for (int64_t i = 0; i < length; i++) {
+    const int64_t is_late = *(const int64_t *)(source + i * step) ^ descends;
+    const uint64_t rank = early + ((late - early) & -is_late) - wanted.first;
+    const uintptr_t is_wanted = -(uintptr_t)(rank < (uint64_t)(wanted.end - wanted.first));
+    const uintptr_t place = (uintptr_t)wanted.target + rank * wanted.step;
+    *(int64_t *)((place & is_wanted) | ((uintptr_t)&unwanted & ~is_wanted)) = i;
+    early += 1 - is_late, late += is_late;
+  }
+  return true;
+}
+
 bool radix_sort_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   const sort_job *job = untyped;
   const view *to = job->to, *from = job->from;
@@ -81,11 +103,13 @@ bool radix_sort_run(const void *untyped, int64_t first, int64_t end, char *scrat
   for (int64_t task = first; task < end; task++) {
     const char *source = address_of(from->at) + offset_within(task, last, to->shape, from->strides);
     char *target = address_of(to->at) + offset_within(task, last, to->shape, to->strides);
+    const wanted_ranks wanted = {job->first_rank, job->first_rank + to->shape[last], target,
+                                 to->strides[last]};
+    if (dtype == FERRULE_INT64 && sort_truths(wanted, source, length, step, job->descends))
+      continue;
     for (int64_t i = 0; i < length; i++) {
       entries[i] = (sort_entry){key_of(source + i * step, dtype) ^ flip, i};
     }
-    const wanted_ranks wanted = {job->first_rank, job->first_rank + to->shape[last], target,
-                                 to->strides[last]};
     sort_entries(&wanted, entries, entries + length, 0, length);
   }
   return true;

@@ -76,6 +76,14 @@ typedef struct {
   int64_t way, own, number;
 } exchange_job;
 
+/* Whether the caller's own array can stand in for a port's buffer, if it is laid out alike. */
+typedef struct {
+  bool is_possible;
+  bool is_in_result;     /* an input that a result is a view of */
+  bool precedes_failure; /* a result that is written before the last step that may fail */
+  bool has_plain_nans;   /* a result as its steps leave it */
+} port_loan;
+
 /* One thread's steps for one set of symbols. */
 typedef struct {
   uint64_t serial, last_use;
@@ -87,7 +95,7 @@ typedef struct {
   const int64_t *starts;  /* of each buffer in the arena, or -1 */
   const window *windows;  /* of each buffer, with a NULL base unless it is one */
   const view *ports;      /* with a NULL base for one that is not read */
-  const bool *may_borrow; /* of each input: whether steps can read the caller's own array */
+  const port_loan *loans; /* of each port */
   const bound_step *steps;
 } bound_stage;
 

@@ -18,11 +18,21 @@ from ferrule._native.tensors import tensor_variant
 #: The rows back end repeats a row for each direction through tables, which beyond this many values
 #: outweigh the weights and gain no speed.
 _MOST_STACKED = 1024
+_FEW_MAPS = 2
 
 
 def _has_wide_rows(program: Program) -> bool:
     shapes = (node.shape for node in in_order(program.roots) if not node.is_constant)
     return any(math.prod(n for n in each if isinstance(n, int)) > _MOST_STACKED for each in shapes)
+
+
+def _only_moves_rows(program: Program) -> bool:
+    """Whether there is too little work on gathered or scattered rows to repay a region, which
+    transposes them."""
+    nodes = [node for node in in_order(program.roots) if node.is_real and not node.is_constant]
+    if any(node.op in ("contract", "exchange") for node in nodes):
+        return False
+    return sum(node.op in ("map", "reduce") for node in nodes) <= _FEW_MAPS
 
 
 @keeps_conditions
@@ -33,8 +43,9 @@ def schedule(
     exact = noise.expand(program)
     narrow = exact if precision == "model" else narrowed(exact)
     program = rounded(simplify(narrow)) if precision == "bfloat16" else simplify(narrow)
-    variant = None if is_jacobian and _has_wide_rows(program) else rows.whole(program, data)
-    parted = program if variant else rows.partition(program, data)
+    is_too_wide = is_jacobian and _has_wide_rows(program)
+    variant = None if is_too_wide else rows.whole(program, data, only_if_quicker=True)
+    parted = program if variant or _only_moves_rows(program) else rows.partition(program, data)
     variant = variant or _tensor_variant(program, parted, data)
     flags = VariantFlag.NARROWED * (narrow is not exact)
     flags |= VariantFlag.ROUNDS * (precision == "bfloat16" and rounds(parted))

@@ -12,10 +12,6 @@ typedef struct {
 
 INLINE ptrdiff_t caller_size(route way) { return way.converting ? sizeof(other_real) : SIZE; }
 
-/* Which NaN an instruction passes on depends on the order of its operands, and that differs between
- * the layouts. So all NaNs leave as the same one. */
-INLINE vec with_plain_nans(vec x) { return choose(x == x, x, splat(NAN)); }
-
 INLINE vec load_caller(route way, const char *from) {
   if (!way.converting) return load(from);
   other_vec x;
@@ -127,6 +123,39 @@ INLINE ptrdiff_t store_narrow(route way, const char *scratch, ptrdiff_t line, co
   return done;
 }
 
+/* Rows of fewer features than lanes, which are adjacent. The compiler drops the part of the
+ * transposition that lies beyond `room`. */
+INLINE ptrdiff_t load_narrow(char *scratch, ptrdiff_t line, const sheet *s, const int room) {
+  ptrdiff_t done = 0;
+  for (; room <= LANES && done + LANES <= s->rows; done += LANES) {
+    vec square[LANES];
+    const char *row = s->data + done * s->row_stride;
+    UNROLLED for (int i = 0; i < LANES; i++, row += s->row_stride) square[i] =
+        load_part(row, s->count);
+    transpose(square);
+    UNROLLED for (int i = 0; i < room && i < LANES; i++) {
+      if (i <= room / 2 || i < s->count) store(scratch + i * line + done * SIZE, square[i]);
+    }
+  }
+  return done;
+}
+
+/* The same the other way, for rows that are too wide for `store_narrow` or have gaps. */
+INLINE ptrdiff_t store_row_parts(const char *scratch, ptrdiff_t line, const sheet *s) {
+  ptrdiff_t done = 0;
+  for (; done + LANES <= s->rows; done += LANES) {
+    vec square[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++) {
+      square[i] = with_plain_nans(load(scratch + (i < s->count ? i : 0) * line + done * SIZE));
+    }
+    transpose(square);
+    char *row = s->data + done * s->row_stride;
+    UNROLLED for (int i = 0; i < LANES; i++, row += s->row_stride)
+        store_part(row, square[i], s->count);
+  }
+  return done;
+}
+
 INLINE void copy_sheet(route way, char *scratch, ptrdiff_t width, const sheet *shared) {
   const sheet s = *shared;
   const ptrdiff_t line = width * SIZE;
@@ -144,6 +173,11 @@ INLINE void copy_sheet(route way, char *scratch, ptrdiff_t width, const sheet *s
     done = s.count == 2   ? store_narrow(way, scratch, line, &s, 2)
            : s.count <= 4 ? store_narrow(way, scratch, line, &s, 4)
                           : store_narrow(way, scratch, line, &s, 8);
+  } else if (HAS_MASKS && !way.converting && s.stride == SIZE && s.count > 2) {
+    done = way.storing    ? store_row_parts(scratch, line, &s)
+           : s.count <= 4 ? load_narrow(scratch, line, &s, 4)
+           : s.count <= 8 ? load_narrow(scratch, line, &s, 8)
+                          : load_narrow(scratch, line, &s, 16);
   }
   if (done == s.rows) return;
   for (ptrdiff_t i = 0; i < s.count; i++) {

@@ -52,6 +52,8 @@ INLINE vec combine_long_line(elementwise *combine, vec none, const char *x, ptrd
   vec sums[4][PARTS], parts[PARTS][LANES];
   UNROLLED for (int i = 0; i < 4 * PARTS; i++) sums[i / PARTS][i % PARTS] = none;
   for (; length >= 4 * WIDE_LANES; length -= 4 * WIDE_LANES) {
+    UNROLLED for (int i = 0; i < 4; i++)
+        __builtin_prefetch(x + (i + STRIP_BYTES / 64) * PARTS * step);
     UNROLLED for (int i = 0; i < 4; i++) TAKE(i, load(x))
   }
   UNROLLED for (int i = 0; i < 3; i++) {
@@ -66,6 +68,16 @@ INLINE vec combine_long_line(elementwise *combine, vec none, const char *x, ptrd
   }
   return combine_parts(combine, parts, 0);
 #undef TAKE
+}
+
+/* What `combine_lanes` makes of one vector, in every lane. */
+INLINE vec combine_own_lanes(elementwise *combine, vec x) {
+  UNROLLED for (int half = LANES / 2; half; half /= 2) {
+    vec low, high;
+    zip(x, x, &low, &high);
+    x = combine(low, high, low);
+  }
+  return x;
 }
 
 INLINE void fold(elementwise *combine, vec none, lane to, lane from, ptrdiff_t lines,
@@ -87,7 +99,7 @@ INLINE void fold(elementwise *combine, vec none, lane to, lane from, ptrdiff_t l
           totals[i] = combine_long_line(combine, none, from.start, from.step, length);
         }
       }
-      total = combine_lanes(combine, totals);
+      total = count == 1 ? combine_own_lanes(combine, totals[0]) : combine_lanes(combine, totals);
     }
     if (to.line == SIZE) {
       store_part(to.start, total, count);
@@ -99,7 +111,8 @@ INLINE void fold(elementwise *combine, vec none, lane to, lane from, ptrdiff_t l
   }
 }
 
-enum { REDUCE_VECTORS = 4, CASCADE_BITS = 4, CASCADE_LEVELS = 5 };
+enum { REDUCE_VECTORS = 4, STRIP_LENGTH = REDUCE_VECTORS * LANES };
+enum { CASCADE_BITS = 4, CASCADE_LEVELS = 5 };
 
 /* Across an outer axis, for so many vectors of `used` lanes. Each level of the cascade takes 16
  * totals of the one below. */
@@ -115,6 +128,10 @@ INLINE void cascade_vectors(elementwise *combine, vec none, char *to, const char
       EACH_COLUMN(levels[0][v] =
                       combine(levels[0][v], load_some(from + v * VECTOR_BYTES, used), none));
     }
+    if (depth <= 1 << CASCADE_BITS) {
+      EACH_COLUMN(store_some(to + v * VECTOR_BYTES, levels[0][v], used));
+      return;
+    }
     UNROLLED for (int level = 1; level < CASCADE_LEVELS; level++) {
       if (done < depth && done % (1 << CASCADE_BITS * level)) break;
       EACH_COLUMN(levels[level][v] = combine(levels[level][v], levels[level - 1][v], none));
@@ -127,7 +144,7 @@ INLINE void cascade_vectors(elementwise *combine, vec none, char *to, const char
 
 INLINE void cascade(elementwise *combine, vec none, char *to, const char *from, ptrdiff_t stride,
                     int64_t depth, ptrdiff_t length) {
-  if (length >= REDUCE_VECTORS * LANES) {
+  if (length >= STRIP_LENGTH) {
     cascade_vectors(combine, none, to, from, stride, depth, REDUCE_VECTORS, LANES);
     return;
   }
@@ -137,32 +154,40 @@ INLINE void cascade(elementwise *combine, vec none, char *to, const char *from, 
   if (length) cascade_vectors(combine, none, to, from, stride, depth, 1, length);
 }
 
-#define DEFINE_COMBINATION(code, function, none)                                              \
-  static void fold_##function(const map_instruction *instruction, const lane *lanes,          \
-                              ptrdiff_t lines, ptrdiff_t length) {                            \
-    fold(function, none, lanes[instruction->target], lanes[instruction->a], lines, length);   \
-  }                                                                                           \
-  static void cascade_##function(char *to, const char *from, ptrdiff_t stride, int64_t depth, \
-                                 ptrdiff_t length) {                                          \
-    cascade(function, none, to, from, stride, depth, length);                                 \
+INLINE void reduce_strips(elementwise *combine, vec none, const reduce_job *job, int64_t first,
+                          int64_t end) {
+  const view *to = job->to, *from = job->from;
+  const int32_t outer = to->rank - 1;
+  const int64_t stride = from->strides[outer], depth = from->shape[outer],
+                length = to->shape[outer];
+  char *const target = address_of(to->at), *const source = address_of(from->at);
+  pair_cursor at = pair_before(first / job->strips);
+  for (int64_t start = first % job->strips * STRIP_LENGTH; first < end; start = 0) {
+    advance_pair(&at, outer, to->shape, to->strides, from->strides);
+    for (; start < length && first < end; start += STRIP_LENGTH, first++) {
+      cascade(combine, none, target + at.to + start * SIZE, source + at.from + start * SIZE, stride,
+              depth, length - start);
+    }
+  }
+}
+
+#define DEFINE_COMBINATION(code, function, none)                                            \
+  static void fold_##function(const map_instruction *instruction, const lane *lanes,        \
+                              ptrdiff_t lines, ptrdiff_t length) {                          \
+    fold(function, none, lanes[instruction->target], lanes[instruction->a], lines, length); \
+  }                                                                                         \
+  static void reduce_##function(const reduce_job *job, int64_t first, int64_t end) {        \
+    reduce_strips(function, none, job, first, end);                                         \
   }
 COMBINATIONS(DEFINE_COMBINATION)
 
 static bool reduce_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)scratch;
   const reduce_job *job = untyped;
-  const view *to = job->to, *from = job->from;
-  const int32_t outer = to->rank - 1;
-  for (int64_t task = first; task < end; task++) {
-    int64_t start = task % job->strips * REDUCE_VECTORS * LANES, index = task / job->strips;
-    char *target = address_of(to->at) + offset_within(index, outer, to->shape, to->strides);
-    char *source = address_of(from->at) + offset_within(index, outer, to->shape, from->strides);
-#define CASCADE_CASE(code, function, none)                                                 \
-  case code:                                                                               \
-    cascade_##function(target + start * SIZE, source + start * SIZE, from->strides[outer], \
-                       from->shape[outer], to->shape[outer] - start);                      \
+#define REDUCE_CASE(code, function, none) \
+  case code:                              \
+    reduce_##function(job, first, end);   \
     break;
-    switch (job->code) { COMBINATIONS(CASCADE_CASE) }
-  }
+  switch (job->code) { COMBINATIONS(REDUCE_CASE) }
   return true;
 }

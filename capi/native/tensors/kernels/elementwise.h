@@ -62,6 +62,8 @@ INTEGER(floor_divide, divide(a, b, 0))
 INTEGER(bit_and, a & b)
 INTEGER(bit_or, a | b)
 INTEGER(bit_xor, a ^ b)
+INTEGER(shift_left, (a << (b & 63)) & (bits)(b < 64))
+INTEGER(shift_right, SIGNED(a) >> SIGNED((b | (bits)(b > 63)) & 63))
 INTEGER(mix, stirred(stirred(a) ^ b))
 /* clang-format on */
 #endif
@@ -73,6 +75,14 @@ MAP(tanh_of_sum, map_tanh(a + b, b, c))
 MAP(exp_of_difference, map_exp(a - b, b, c))
 MAP(twice_less, a - b - c)
 /* clang-format on */
+
+/* A result of reals has plain NaNs, so that it may be written straight to the caller. A copy may be
+ * one of integers. */
+#define DEFINE_PLAIN(name) \
+  INLINE vec real_##name(vec a, vec b, vec c) { return with_plain_nans(map_##name(a, b, c)); }
+REAL_MAPS(DEFINE_PLAIN)
+PAIRED_MAPS(DEFINE_PLAIN)
+INLINE vec real_copy(vec a, vec b, vec c) { return map_copy(a, b, c); }
 
 #define DEFINE_FUNCTION(function)                                                                  \
   __attribute__((noinline)) static void run_##function(                                            \
@@ -92,7 +102,7 @@ MAP(twice_less, a - b - c)
       to.start += to.line, a.start += a.line, b.start += b.line, c.start += c.line;                \
     }                                                                                              \
   }
-#define DEFINE_REAL_FUNCTION(name) DEFINE_FUNCTION(map_##name)
+#define DEFINE_REAL_FUNCTION(name) DEFINE_FUNCTION(real_##name)
 #define DEFINE_INTEGER_FUNCTION(name) DEFINE_FUNCTION(integer_##name)
 DEFINE_REAL_FUNCTION(copy)
 REAL_MAPS(DEFINE_REAL_FUNCTION)
@@ -147,7 +157,7 @@ INLINE void map_abreast(elementwise *function, map_function *plain,
 #if defined(SIMD_PORTABLE)
 #define COMMON_MAPS(X)
 #else
-#define COMMON_MAPS(X)                                                                     \
+#define COMMON_MAPS(X) \
   X(add) X(sub) X(mul) X(maximum) X(multiply_add) X(exp) X(tanh) X(sigmoid) X(silu) X(gelu) \
   X(copy) PAIRED_MAPS(X)
 #endif
@@ -156,6 +166,6 @@ INLINE void map_abreast(elementwise *function, map_function *plain,
 #define DEFINE_ABREAST(name)                                                        \
   static void abreast_##name(const map_instruction *instruction, const lane *lanes, \
                              ptrdiff_t lines, ptrdiff_t length) {                   \
-    map_abreast(map_##name, run_map_##name, instruction, lanes, lines, length);     \
+    map_abreast(real_##name, run_real_##name, instruction, lanes, lines, length);   \
   }
 COMMON_MAPS(DEFINE_ABREAST)

@@ -1,11 +1,11 @@
 /* Fused maps: a short program runs over tile after tile, each of which fits the first cache. */
 #pragma once
 
+#include "chain.h"
 #include "combine.h"
 #include "elementwise.h"
 
 static map_function *function_for(int64_t code, int64_t elements) {
-#define MAP_copy CODE_COPY
 #define ABREAST_CASE(name) \
   case MAP_##name:         \
     return abreast_##name;
@@ -14,7 +14,7 @@ static map_function *function_for(int64_t code, int64_t elements) {
   }
 #define REAL_CASE(name) \
   case MAP_##name:      \
-    return run_map_##name;
+    return run_real_##name;
 #define INTEGER_CASE(name)  \
   case CODE_INTEGER_##name: \
     return run_integer_##name;
@@ -36,6 +36,27 @@ typedef struct {
   int64_t outer, line, start;
   ptrdiff_t lines, length;
 } map_tile;
+
+INLINE map_tile tile_of(const map_job *job, int64_t task) {
+  const int64_t start = task % job->length_tiles * job->tile_length,
+                rest = task / job->length_tiles;
+  if (job->has_lines_outermost) {
+    return (map_tile){rest % job->outer_count, rest / job->outer_count * job->tile_lines, start, 0,
+                      0};
+  }
+  return (map_tile){rest / job->line_tiles, rest % job->line_tiles * job->tile_lines, start, 0, 0};
+}
+
+/* The same for the next task, without a division. */
+INLINE void next_tile(const map_job *job, map_tile *tile) {
+  if ((tile->start += job->tile_length) < job->length) return;
+  tile->start = 0;
+  if (job->has_lines_outermost) {
+    if (++tile->outer == job->outer_count) tile->outer = 0, tile->line += job->tile_lines;
+  } else if ((tile->line += job->tile_lines) >= job->lines) {
+    tile->line = 0, tile->outer++;
+  }
+}
 
 INLINE char *tile_start(const map_job *job, const map_slot *slot, const map_tile *tile) {
   char *start = address_of(slot->at) + tile->line * slot->line;
@@ -88,20 +109,20 @@ static bool map_run(const void *untyped, int64_t first, int64_t end, char *scrat
   for (int32_t i = job->operands; i < job->slots; i++) {
     lanes[i] = (lane){scratch + i * slot_bytes, pitch, VECTOR_BYTES};
   }
-  map_tile tile = {0};
-  if (first) {
-    tile.start = first % job->length_tiles * job->tile_length;
-    tile.line = first / job->length_tiles % job->line_tiles * job->tile_lines;
-    tile.outer = first / job->length_tiles / job->line_tiles;
-  }
+  map_tile tile = first ? tile_of(job, first) : (map_tile){0};
   for (; first < end; first++) {
     tile.lines = least_of(job->tile_lines, job->lines - tile.line);
     tile.length = least_of(job->tile_length, job->length - tile.start);
     for (int32_t i = 0; i < job->operands; i++) {
       lanes[i] = open_slot(job, i, &tile, (lane){scratch + i * slot_bytes, pitch, VECTOR_BYTES});
     }
-    for (int32_t i = 0; i < job->instruction_count; i++) {
-      job->instructions[i].function(&job->instructions[i], lanes, tile.lines, tile.length);
+    const map_instruction *each = job->instructions, *const last = each + job->instruction_count;
+    for (; each < last; each += most_of(each->link.length, 1)) {
+      if (each->link.length) {
+        run_chain(job, each, lanes, tile.lines, tile.length);
+      } else {
+        each->function(each, lanes, tile.lines, tile.length);
+      }
     }
     for (int32_t i = 0; i < job->outputs; i++) {
       const map_slot *slot = &job->operand[i];
@@ -109,11 +130,7 @@ static bool map_run(const void *untyped, int64_t first, int64_t end, char *scrat
       slot->move(&(plane){tile_start(job, slot, &tile), lanes[i].start, tile.lines, slot->line,
                           pitch, tile.length, slot->step, SIZE, slot->dtype, job->dtype});
     }
-    if ((tile.start += job->tile_length) < job->length) continue;
-    tile.start = 0;
-    if ((tile.line += job->tile_lines) < job->lines) continue;
-    tile.line = 0;
-    tile.outer++;
+    next_tile(job, &tile);
   }
   return true;
 }

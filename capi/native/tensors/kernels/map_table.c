@@ -3,7 +3,8 @@
 #include "fused.h"
 
 const map_kernels TABLE_NAME = {
-    .reduce_length = REDUCE_VECTORS * LANES,
+    .reduce_length = STRIP_LENGTH,
+    .chain_length = CHAIN_LENGTH,
     .function_for = function_for,
     .map = map_run,
     .lone_map = lone_map_run,

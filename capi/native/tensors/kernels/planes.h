@@ -3,10 +3,23 @@
 
 #include "vectors.h"
 
+/* The first `count` lanes in the opposite order. */
+INLINE vec reversed(vec x, ptrdiff_t count) {
+#if defined(SIMD_AVX512)
+  return X86(permutex2var)(x, (__m512i)((real_bits)(count - 1) - lane_numbers()), x);
+#else
+  vec y;
+  UNROLLED for (int i = 0; i < LANES; i++) y[i] = x[(count - 1 - i) & (LANES - 1)];
+  return y;
+#endif
+}
+
 /* Each body is written once, for constant values of these two. */
 typedef struct {
   int converting, plain_nans;
 } manner;
+
+INLINE vec finished(manner how, vec x) { return how.plain_nans ? with_plain_nans(x) : x; }
 
 INLINE vec fetch(manner how, const char *from, ptrdiff_t count) {
   vec x;
@@ -21,7 +34,7 @@ INLINE vec fetch(manner how, const char *from, ptrdiff_t count) {
   } else {
     x = load_some(from, count);
   }
-  return how.plain_nans ? choose(x == x, x, splat(NAN)) : x;
+  return finished(how, x);
 }
 
 INLINE void copy_one(manner how, char *to, const char *from) {
@@ -29,7 +42,8 @@ INLINE void copy_one(manner how, char *to, const char *from) {
     other_real other;
     if (how.converting) memcpy(&other, from, sizeof other);
     real x = how.converting ? (real)other : load_real(from);
-    store_real(to, how.plain_nans && x != x ? NAN : x);
+    if (how.plain_nans && __builtin_expect(x != x, 0)) x = NAN;
+    store_real(to, x);
   } else {
     memcpy(to, from, SIZE);
   }
@@ -67,46 +81,55 @@ INLINE ptrdiff_t interleave(manner how, plane p) {
   return line;
 }
 
+/* Copies to adjacent elements from ones that lie `step` elements apart: 1, 0, -1 or 2. */
+INLINE vec fetch_apart(manner how, const char *from, ptrdiff_t i, ptrdiff_t count, const int step) {
+  if (step == 1) return fetch(how, from + i * (how.converting ? sizeof(other_real) : SIZE), count);
+  if (step == 0) return finished(how, spread(from));
+  if (step == -1) return reversed(fetch(how, from - (i + count - 1) * SIZE, count), count);
+  const ptrdiff_t span = 2 * count - 1;
+  from += 2 * i * SIZE;
+  return finished(how, evens(load_some(from, least_of(span, LANES)),
+                             load_part(from + VECTOR_BYTES, most_of(span - LANES, 0))));
+}
+
+/* A last, whole vector overlaps the one before. */
+INLINE void copy_lines(manner how, plane p, const int step) {
+  const ptrdiff_t last = p.length - LANES;
+  for (; last < 0 && p.lines > 0; p.lines--, p.to += p.to_line, p.from += p.from_line) {
+    store_part(p.to, fetch_apart(how, p.from, 0, p.length, step), p.length);
+  }
+  for (; p.lines > 0; p.lines--, p.to += p.to_line, p.from += p.from_line) {
+    _Pragma("GCC unroll 2") for (ptrdiff_t i = 0; i < last; i += LANES) {
+      store(p.to + i * SIZE, fetch_apart(how, p.from, i, LANES, step));
+    }
+    store(p.to + last * SIZE, fetch_apart(how, p.from, last, LANES, step));
+  }
+}
+
 INLINE void copy_plane(manner how, plane p) {
   const ptrdiff_t unit = how.converting ? sizeof(other_real) : SIZE;
-  const int is_bitwise = !how.converting && !how.plain_nans;
-  if (p.to_step == SIZE && p.from_step != unit && p.from_line == unit) {
-    if (p.lines >= LANES / 4 + 1 && p.length >= LANES / 4 + 1) {
-      transpose_plane(how, p);
-      return;
-    }
+  if (p.to_step == SIZE && p.from_step != unit && p.from_step && p.from_line == unit) {
+    if (p.lines >= LANES / 4 + 1 && p.length >= LANES / 4 + 1) return transpose_plane(how, p);
     if (p.length == 2 && p.to_line == 2 * SIZE) {
       ptrdiff_t done = interleave(how, p);
       p.to += done * p.to_line, p.from += done * p.from_line, p.lines -= done;
     }
   }
-  if (p.length < 4 && p.lines > p.length) {
+  const int has_vectors = p.to_step == SIZE && (p.from_step == unit || !p.from_step);
+  if (p.length < (HAS_MASKS && has_vectors && !how.converting ? 2 : 4) && p.lines > p.length) {
     p = (plane){p.to,    p.from,    p.length,    p.to_step, p.from_step,
                 p.lines, p.to_line, p.from_line, 0,         0};
   }
-  for (ptrdiff_t line = 0; line < p.lines; line++, p.to += p.to_line, p.from += p.from_line) {
-    ptrdiff_t i = 0;
-    if (p.to_step == SIZE && p.from_step == unit) {
-      for (; i + LANES <= p.length; i += LANES) {
-        store(p.to + i * SIZE, fetch(how, p.from + i * unit, LANES));
-      }
-      if (i < p.length && i > 0) {
-        i = p.length - LANES; /* a last, whole vector overlaps the one before */
-        store(p.to + i * SIZE, fetch(how, p.from + i * unit, LANES));
-      } else if (i < p.length) {
-        store_part(p.to + i * SIZE, fetch(how, p.from + i * unit, p.length - i), p.length - i);
-      }
-      continue;
+  if (p.to_step == SIZE && p.length > 0) {
+    if (p.from_step == unit) return copy_lines(how, p, 1);
+    if (!how.converting && p.from_step == 0) return copy_lines(how, p, 0);
+    if (!how.converting && p.from_step == -SIZE) return copy_lines(how, p, -1);
+    if (!how.converting && p.from_step == 2 * SIZE) return copy_lines(how, p, 2);
+  }
+  for (; p.lines > 0; p.lines--, p.to += p.to_line, p.from += p.from_line) {
+    _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < p.length; i++) {
+      copy_one(how, p.to + i * p.to_step, p.from + i * p.from_step);
     }
-    if (is_bitwise && p.to_step == SIZE && p.from_step == 0) {
-      for (; i + LANES <= p.length; i += LANES) store(p.to + i * SIZE, spread(p.from));
-    } else if (is_bitwise && p.to_step == SIZE && p.from_step == 2 * SIZE) {
-      for (; i + LANES <= p.length; i += LANES) {
-        const char *from = p.from + i * 2 * SIZE;
-        store(p.to + i * SIZE, evens(load(from), load_part(from + VECTOR_BYTES, LANES - 1)));
-      }
-    }
-    for (; i < p.length; i++) copy_one(how, p.to + i * p.to_step, p.from + i * p.from_step);
   }
 }
 

@@ -86,6 +86,31 @@ static void rank_lines(const sort_job *job, ranked *sorted, const char *source, 
   }
 }
 
+/* Where the first in order lies in a line of adjacent elements, which has at least LANES. */
+static int64_t place_of_first(const sort_job *job, const char *line, ptrdiff_t length) {
+  ranked best = {keys_of(job, load(line)), SIGNED(lane_numbers())};
+  for (ptrdiff_t next = LANES; next < length; next += LANES) {
+    const ptrdiff_t i = least_of(next, length - LANES);
+    const integers keys = keys_of(job, load(line + i * SIZE)), is_before = keys < best.key;
+    best = (ranked){either(is_before, keys, best.key),
+                    either(is_before, SIGNED(lane_numbers() + (real_bits)i), best.index)};
+  }
+  int first = 0;
+  for (int lane = 1; lane < LANES; lane++) {
+    const bool is_tied = best.key[lane] == best.key[first];
+    if (is_tied ? best.index[lane] < best.index[first] : best.key[lane] < best.key[first])
+      first = lane;
+  }
+  return best.index[first];
+}
+
+/* Lines side by side would be transposed first, and might leave lanes idle. */
+static bool is_better_along_lines(const sort_job *job) {
+  const int64_t length = job->from->shape[job->from->rank - 1];
+  const bool is_long = length >= (job->lines.count < LANES / 2 ? 2 : 16) * LANES;
+  return job->kept == 1 && is_long && job->from->strides[job->from->rank - 1] == SIZE;
+}
+
 static bool ranking_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   const sort_job *job = untyped;
   const ptrdiff_t count = job->to->shape[job->to->rank - 1],
@@ -93,6 +118,13 @@ static bool ranking_run(const void *untyped, int64_t first, int64_t end, char *s
   const ranked *wanted = (ranked *)scratch + job->first_rank;
   for (int64_t task = first; task < end; task++) {
     const line_group group = find_line_group(&job->lines, job->to, job->from, task);
+    if (is_better_along_lines(job)) {
+      for (ptrdiff_t line = 0; line < group.count; line++) {
+        *(int64_t *)(group.to + line * job->lines.to_step) = place_of_first(
+            job, group.from + line * job->lines.from_step, job->from->shape[job->from->rank - 1]);
+      }
+      continue;
+    }
     rank_lines(job, (ranked *)scratch, group.from, group.count);
     for (ptrdiff_t line = 0; line < group.count; line++) {
       char *target = group.to + line * job->lines.to_step;

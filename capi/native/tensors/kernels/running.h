@@ -1,11 +1,12 @@
-/* Running sums and products. Each line is taken in order, and its total is carried in 64 bits. */
+/* Running sums, products and extremes. Each line is taken in order, and its total is carried in 64
+ * bits. */
 #pragma once
 
 #include "kernels/map_codes.h"
 #include "vectors.h"
 
 /* Several lines abreast hide the time that each step waits for the one before. */
-#define DEFINE_RUNNING(code, name, type, wide, operator)                                          \
+#define DEFINE_RUNNING(code, name, type, wide, result)                                            \
   INLINE void name##_lines(const running_job *job, line_group group, const int count,             \
                            ptrdiff_t to_line, ptrdiff_t from_line) {                              \
     const view *to = job->to, *start = job->start;                                                \
@@ -19,8 +20,10 @@
         *(const wide *)(first + (i ? i * start->strides[last - 1] : 0));                          \
     for (int64_t left = to->shape[last]; left;                                                    \
          left--, group.to += to_step, group.from += from_step) {                                  \
-      UNROLLED for (int i = 0; i < count; i++)                                                    \
-          totals[i] operator*(const type *)(group.from + i * from_line);                          \
+      UNROLLED for (int i = 0; i < count; i++) {                                                  \
+        const wide a = totals[i], b = *(const type *)(group.from + i * from_line);                \
+        totals[i] = result;                                                                       \
+      }                                                                                           \
       UNROLLED for (int i = 0; i < count; i++) * (type *)(group.to + i * to_line) = totals[i];    \
     }                                                                                             \
   }                                                                                               \
@@ -45,11 +48,15 @@
   }
 
 /* clang-format off */
-#define RUNNINGS(X)                                                           \
-  X(MAP_add, running_sum, real, double, +=)                                   \
-  X(MAP_mul, running_product, real, double, *=)                               \
-  IF_WIDE(X(CODE_INTEGER_add, running_integer_sum, uint64_t, uint64_t, +=))   \
-  IF_WIDE(X(CODE_INTEGER_mul, running_integer_product, uint64_t, uint64_t, *=))
+#define RUNNINGS(X)                                                                             \
+  X(MAP_add, running_sum, real, double, a + b)                                                  \
+  X(MAP_mul, running_product, real, double, a * b)                                              \
+  X(MAP_maximum, running_maximum, real, double, b != b ? b : b > a ? b : a)                     \
+  X(MAP_minimum, running_minimum, real, double, b != b ? b : b < a ? b : a)                     \
+  IF_WIDE(X(CODE_INTEGER_add, running_integer_sum, uint64_t, uint64_t, a + b))                  \
+  IF_WIDE(X(CODE_INTEGER_mul, running_integer_product, uint64_t, uint64_t, a * b))              \
+  IF_WIDE(X(CODE_INTEGER_maximum, running_integer_maximum, int64_t, int64_t, most_of(a, b)))    \
+  IF_WIDE(X(CODE_INTEGER_minimum, running_integer_minimum, int64_t, int64_t, least_of(a, b)))
 /* clang-format on */
 RUNNINGS(DEFINE_RUNNING)
 

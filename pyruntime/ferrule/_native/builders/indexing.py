@@ -14,6 +14,8 @@ from ferrule._native.ir import primitives as p
 
 _COMBINING = {"sum": "add", "product": "mul", "max": "maximum", "min": "minimum"}
 _ON_TRUTHS = {"sum": "max", "product": "min"}
+#: Up to so many constant places are each written as a slice.
+_MOST_SLICES = 8
 
 
 def require_integers(x: Node) -> None:
@@ -61,6 +63,15 @@ def _as_slice(index: Node, axis: int, extent: Size) -> tuple[int, int] | None:
     return (int(places.flat[0]), steps.pop()) if len(steps) == 1 and 0 not in steps else None
 
 
+def _few_places(index: Node, axis: int, extent: Size) -> list[int]:
+    """Those of a short constant index along this axis alone, if they are all different."""
+    known = _known_places(index, extent)
+    if known is None or known.size != index.shape[axis] or known.size > _MOST_SLICES:
+        return []
+    places = known.ravel().tolist()
+    return places if len(set(places)) == len(places) and min(places, default=0) >= 0 else []
+
+
 def gather(x: Node, index: Node, axis: int) -> Node:
     """As the primitive, but a view where it can be."""
     axis = shapes.axis_of(x, axis)
@@ -77,12 +88,18 @@ def scatter(base: Node, index: Node, values: Node, axis: int, how: str | None = 
     they broadcast to `base`. The values combine with what is there by `how`, or the last stays."""
     axis = shapes.axis_of(base, axis)
     shapes.require_rank(index, base.rank)
-    extent = base.shape[axis]
+    extent, given = base.shape[axis], base
     values = p.expand(values, p.replaced(base.shape, axis, index.shape[axis]))
     if run := _as_slice(index, axis, extent):
         if how:
             values = _combined(how, gather(base, index, axis), values)
         return shapes.with_part(base, values, axis, *run)
+    if places := _few_places(index, axis, extent):
+        parts = [p.narrow(values, axis, number, 1) for number in range(len(places))]
+        for place, part in zip(places, parts):
+            own = _combined(how, p.narrow(given, axis, place, 1), part) if how else part
+            base = shapes.with_part(base, own, axis, place)
+        return base
     if how:
         how = _ON_TRUTHS.get(how, how) if base.dtype == "bool" else how
         combined = p.scatter(how, values, index, axis, extent)

@@ -12,8 +12,10 @@ from ferrule._native.ir import Graph, Node, Size, sizes
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.functions import identity_of
 
-#: Up to so many taps are strided views that one map combines. More are reduced.
+#: Up to so many taps are strided views that one map combines. More go axis by axis.
 _MOST_VIEWS = 9
+#: Along one axis, windows with more taps than this are gathered if they overlap.
+_MOST_VIEWS_OF_AN_AXIS = 16
 #: Up to so many adaptive windows along an axis are each a slice. More are gathered.
 _MOST_SLICES = 16
 _LONGEST_IN_FLOAT32 = 2**24
@@ -136,10 +138,10 @@ def _combine_views(how: str, x: Node, windows: Sequence[Window]) -> Node:
     return functools.reduce(combine, _taps(how, x, windows))
 
 
-def _are_few(windows: Sequence[Window]) -> bool:
+def _are_few(windows: Sequence[Window], most: int = _MOST_VIEWS) -> bool:
     taps = sizes.product(each.taps for each in windows)
     is_static = sizes.is_static(each.stride for each in windows)
-    return is_static and isinstance(taps, int) and taps <= _MOST_VIEWS
+    return is_static and isinstance(taps, int) and taps <= most
 
 
 def _combine(how: str, x: Node, windows: Sequence[Window]) -> Node:
@@ -149,9 +151,10 @@ def _combine(how: str, x: Node, windows: Sequence[Window]) -> Node:
     for axis, window in reversed(list(enumerate(windows, x.rank - len(windows)))):
         extent, count = x.shape[axis], window.places(x.graph, x.shape[axis])
         is_plain = (window.before, window.overhang(x.graph), window.dilation) == (0, 0, 1)
-        if _are_few([window]):
+        is_in_blocks = is_plain and (count == 1 or window.taps == window.stride)
+        if _are_few([window], _MOST_VIEWS if is_in_blocks else _MOST_VIEWS_OF_AN_AXIS):
             x = _combine_views(how, x, [window, *[Window(1, 1)] * (x.rank - axis - 1)])
-        elif is_plain and (count == 1 or window.taps == window.stride):
+        elif is_in_blocks:
             blocks = p.narrow(x, axis, 0, count * window.taps)
             x = _reduced(how, shapes.unflatten(blocks, axis, [count, window.taps]), axis + 1)
         else:
@@ -219,7 +222,7 @@ def places_of_maxima(x: Node, windows: Sequence[Window]) -> Node:
     """Where each maximum lies in the flattened pooled axes."""
     extents = x.shape[x.rank - len(windows) :]
     members = [_sliding(x.graph, n, each) for n, each in zip(extents, windows)]
-    if not (x.is_real and _are_few(windows)):
+    if not (x.is_real and all(_are_few([each], _MOST_VIEWS_OF_AN_AXIS) for each in windows)):
         return _places(x, members)
     tap, flat = _best_tap(p.detach(x), windows), x.graph.constant(0, "int64")
     for index, (window, own) in enumerate(zip(windows, members)):
@@ -236,12 +239,21 @@ def places_of_maxima(x: Node, windows: Sequence[Window]) -> Node:
 
 
 def _best_tap(x: Node, windows: Sequence[Window]) -> Node:
-    """Its number, as a real: the first of tied numbers, but the last of NaNs."""
-    best, *others = _taps("max", x, windows)
-    tap = shapes.full(x.graph, best.shape, 0, x.dtype)
-    for number, value in enumerate(others, 1):
-        wins = (value > best) | p.apply("not_equal", value, value)
-        best, tap = p.apply("where", wins, value, best), p.apply("where", wins, number, tap)
+    """Its number, as a real: the first of tied numbers, but the last of NaNs. The last axis goes
+    first."""
+    tap, later = None, 1
+    for done, window in enumerate(reversed(windows)):
+        along = [window, *[Window(1, 1)] * done]
+        values = _taps("max", x, along)
+        zero = shapes.full(x.graph, values[0].shape, 0, x.dtype)
+        earlier = [zero] * len(values) if tap is None else _taps("sum", tap, along)
+        x, tap = values[0], earlier[0]
+        for number, (value, own) in enumerate(zip(values[1:], earlier[1:]), 1):
+            wins = (value > x) | p.apply("not_equal", value, value)
+            x = p.apply("where", wins, value, x)
+            tap = p.apply("where", wins, own + number * later, tap)
+        later *= len(values)
+    assert tap is not None
     return tap
 
 

@@ -72,15 +72,21 @@ def log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
     return p.apply("log", total(p.apply("exp", x - shift), axes)) + shift
 
 
+def order_from_extreme(how: str, x: Node, axis: int) -> Node:
+    """An order along the axis that starts with the "max" or "min". A NaN beats every number."""
+    keys = p.cast(x, "int64") if x.dtype == "bool" else p.detach(x)
+    if how == "min" and x.is_real:
+        return p.argsort(-keys, axis, descending=True)
+    return p.argsort(keys, axis, descending=how == "max")
+
+
 def place_of_extreme(how: str, x: Node, axis: int, last: bool = False) -> Node:
-    """Where the "max" or "min" first lies along the axis, or last. A NaN beats every number."""
-    axis, x = shapes.axis_of(x, axis), p.detach(x)
+    """Where the "max" or "min" first lies along the axis, or last. Only that rank is ever found."""
+    axis = shapes.axis_of(x, axis)
     x.graph.conditions.require_at_least(x.shape[axis], 1)
-    is_extreme = p.apply("equal", x, p.reduce(how, x, [axis]))
-    if x.is_real:
-        is_extreme = is_extreme | p.apply("not_equal", x, x)
-    places = p.apply("where", is_extreme, shapes.positions(x, axis), 0 if last else x.shape[axis])
-    return p.reduce("max" if last else "min", places, [axis])
+    if last:
+        return x.graph.size(x.shape[axis] - 1) - place_of_extreme(how, shapes.flip(x, axis), axis)
+    return p.narrow(order_from_extreme(how, x, axis), axis, 0, 1)
 
 
 def extreme_with_place(how: str, x: Node, axis: int) -> tuple[Node, Node]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Callable, Sequence
 
 from ferrule._native.builders import shapes
-from ferrule._native.builders.elementwise import is_nan, log_add_exp, where
+from ferrule._native.builders.elementwise import equal, guided, is_nan, log_add_exp, where
 from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.functions import identity_of
@@ -41,16 +42,14 @@ def log_sum_exp(x: Node, axis: int) -> Node:
 
 def extreme_with_place(how: str, x: Node, axis: int) -> tuple[Node, Node]:
     """The "max" or "min" so far, and where it was last seen. A NaN beats every number."""
+    axis = shapes.axis_of(x, axis)
+    plain = p.cast(x, "int64") if x.dtype == "bool" else p.detach(x)
+    best = _running_extreme(how, plain, axis)
+    is_seen = equal(plain, best) | is_nan(plain)
+    places = _running_extreme("max", where(is_seen, shapes.positions(x, axis), 0), axis)
+    return guided(p.cast(best, x.dtype), p.gather(x, places, axis)), places
 
-    def turn(carried: Sequence[Node], items: Sequence[Node]) -> tuple[list[Node], list[Node]]:
-        (best, place), (value, here) = carried, items
-        wins = (value >= best if how == "max" else value <= best) | is_nan(value)
-        following = [where(wins, value, best), where(wins, here, place)]
-        return following, following
 
-    graph, sequence = x.graph, shapes.move_axes(x, axis, 0)
-    length, *shape = sequence.shape
-    first = [(identity_of(how, x.dtype), x.dtype), (0, "int64")]
-    start = [shapes.full(graph, shape, *each) for each in first]
-    values, places = scan(turn, start, [sequence, graph.iota(length)])[1]
-    return shapes.move_axes(values, 0, axis), shapes.move_axes(places, 0, axis)
+def _running_extreme(how: str, x: Node, axis: int) -> Node:
+    combine = functools.partial(p.apply, "maximum" if how == "max" else "minimum")
+    return _running(combine, identity_of(how, x.dtype), x, axis, False)

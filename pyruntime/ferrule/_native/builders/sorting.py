@@ -31,13 +31,13 @@ def ranked(
     return p.gather(x, places, shapes.axis_of(x, axis)), places
 
 
-def search(boundaries: Node, values: Node, right: bool) -> Node:
+def search(boundaries: Node, values: Node, right: bool, is_sorted: bool = False) -> Node:
     """How many boundaries lie below each value, or at it too if `right`. The boundaries are one
     vector, or else share all but their last axis with the values."""
     graph, count = values.graph, boundaries.shape[shapes.axis_of(boundaries, -1)]
     is_one_vector = boundaries.rank == 1
     # A caller's boundaries may be out of order, and then only bisecting gives what torch does.
-    if is_one_vector and values.op == "iota" and not _is_given(boundaries):
+    if is_one_vector and values.op == "iota" and (is_sorted or not _is_given(boundaries)):
         return _search_all_places(boundaries, values.count, right)
     wanted = p.detach(shapes.unsqueeze(values, -1) if is_one_vector else values)
 
@@ -45,8 +45,11 @@ def search(boundaries: Node, values: Node, right: bool) -> Node:
         return ~(boundary > wanted if right else boundary >= wanted)
 
     if is_one_vector and boundaries.is_constant and count <= _FEW_BOUNDARIES:  # type: ignore[operator]
-        passed = p.cast(is_passed(boundaries), "int64")
-        return p.reshape(p.reduce("sum", passed, [values.rank]), values.shape)
+        # They are counted in the values' own dtype, whose vectors may have more lanes.
+        counting = wanted.dtype if wanted.is_real else "int64"
+        passed = (p.cast(is_passed(each), counting) for each in shapes.unbind(boundaries, 0))
+        total = sum(passed, shapes.full(graph, wanted.shape, 0, counting))
+        return p.reshape(p.cast(total, "int64"), values.shape)
     if isinstance(count, Formula):
         graph.conditions.require_at_least(count, 1)
         graph.conditions.require_at_least(2**_MOST_BISECTIONS - 1, count)

@@ -71,12 +71,16 @@ FOR_INTEGERS: dict[str, Callable[..., Any]] = {
     "bit_or": np.bitwise_or,
     "bit_xor": np.bitwise_xor,
     "mix": _mix,
+    # A count that is negative or beyond 63 shifts all bits out.
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
 }
 
 FOR_REALS: dict[str, Callable[..., Any]] = {
     "div": np.divide,
     "multiply_add": lambda a, b, c: a * b + c,
     "round": np.rint,
+    "exp2": np.exp2,
     **ROUNDINGS,
     "pow": np.power,
     "atan2": np.arctan2,

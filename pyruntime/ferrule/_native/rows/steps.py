@@ -17,7 +17,7 @@ OPS = {
         *("expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "erf", "erfc", "relu"),
         *("leaky_relu", "elu", "silu", "gelu", "gelu_tanh", "softplus"),
         *("pow", "fmod", "atan2", "hypot", "tan", "asin", "acos", "atan", "sinh", "cosh"),
-        *("asinh", "acosh", "atanh", "log2", "log10", "to_float16", "to_bfloat16"),
+        *("asinh", "acosh", "atanh", "log2", "log10", "to_float16", "to_bfloat16", "exp2"),
     ),
     "reduce": ("sum", "product", "max", "min"),
     "cast": ("",),

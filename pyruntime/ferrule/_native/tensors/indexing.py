@@ -7,6 +7,7 @@ from typing import Sequence
 from ferrule._native.ir import Node
 from ferrule._native.ir.primitives import replaced
 from ferrule._native.ir.sizes import product
+from ferrule._native.tensors import ranges
 from ferrule._native.tensors.steps import ELEMENT_COST, Parameter, Step, Steps, code_of
 from ferrule._native.views import View, merge_axes
 
@@ -29,9 +30,10 @@ def _emit_indexed(steps: Steps, node: Node, walked: View, picked: View, index: V
         parameters.append(code_of(node["how"], walked.dtype))
     written, source = (picked, walked) if node.op == "scatter" else (walked, picked)
     cost = product(walked.shape) * ELEMENT_COST
-    steps.add(
-        Step(node.op, [written], [source, index], parameters, walked.dtype, cost, may_fail=True)
-    )
+    extent = (node if node.op == "scatter" else node.inputs[0]).shape[axis]
+    step = Step(node.op, [written], [source, index], parameters, walked.dtype, cost)
+    step.may_fail = not ranges.is_within(node.inputs[1], extent)
+    steps.add(step)
 
 
 def emit_gather(steps: Steps, node: Node, x: View, index: View) -> View:

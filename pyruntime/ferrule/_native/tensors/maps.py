@@ -80,6 +80,10 @@ class Group:
             self.loads.append(found := Load(view))
         return found
 
+    def loaded_views(self) -> list[View]:
+        """Groups that have joined may each have loaded the same."""
+        return list(dict.fromkeys(load.view for load in self.loads))
+
     def order(self) -> list[int]:
         """It walks memory as its fullest input lies, and ends on an axis that it folds."""
 
@@ -91,11 +95,15 @@ class Group:
         return [axis for axis in order if axis not in folded[-1:]] + folded[-1:]
 
 
-def _laid_out(view: View) -> View:
-    """A constant whose last axis is strided is stored anew, so that it is read in place."""
-    if not view.is_known or view.strides[-1] in (0, 1):
+def _laid_out(steps: Steps, view: View) -> View:
+    """If its last axis is strided, a constant is stored anew and what repeats is copied once, so
+    that each is read in place."""
+    lean = view.lean()
+    if view.strides[-1] in (0, 1):
         return view
-    return packing.stored(packing.node_of(view.lean())).expanded(view.shape)
+    if view.is_known:
+        return packing.stored(packing.node_of(lean)).expanded(view.shape)
+    return view if lean.shape == view.shape else steps.copy(lean).expanded(view.shape)
 
 
 def _join_pairs(group: Group, kept: Sequence[Value]) -> None:
@@ -117,11 +125,12 @@ def _instructions(
 ) -> Iterator[tuple[int, ...]]:
     """Slots number the outputs, the folds, the loads and then the temporaries."""
     first_load = len(outputs) + len(folds)
-    slots: dict[Value, int] = {load: first_load + i for i, load in enumerate(group.loads)}
+    views = group.loaded_views()
+    slots: dict[Value, int] = {load: first_load + views.index(load.view) for load in group.loads}
     last_reader = {each: value for value in group.computed for each in value.operands}
     kept = {value for _, value in folds}
     free: list[int] = []
-    fresh = first_temporary = first_load + len(group.loads)
+    fresh = first_temporary = first_load + len(views)
     for value in group.computed:
         operands = [slots[each] for each in value.operands]
         for each in dict.fromkeys(value.operands):
@@ -139,6 +148,10 @@ def _instructions(
         yield FOLD + code_of(how, group.dtype), slot, *[slots[folded]] * 3
 
 
+def _is_one_cast(group: Group) -> bool:
+    return [value.function for value in group.computed] == ["copy"]
+
+
 def emit_group(
     steps: Steps,
     group: Group,
@@ -148,9 +161,10 @@ def emit_group(
     """Add the group's step. Returns the result of each fold."""
     _join_pairs(group, [value for value, _ in outputs] + [value for _, value in folds])
     order = group.order()
-    views = [
-        view.permuted(order) for view in [v for _, v in outputs] + [x.view for x in group.loads]
-    ]
+    views = [view.permuted(order) for view in [v for _, v in outputs] + group.loaded_views()]
+    if _is_one_cast(group) and not folds and [view.dtype for _, view in outputs] == [group.dtype]:
+        steps.move(*views)
+        return []
     partials = []
     if folds:
         # Only the innermost run of folded axes is folded. What is left goes outermost.
@@ -184,7 +198,7 @@ def emit_group(
     temporaries = max(max(instruction[1] for instruction in instructions) + 1 - len(views), 0)
     parameters = [written, temporaries, *(word for each in instructions for word in each)]
     cost = product(group.shape) * (len(instructions) * ELEMENT_COST)
-    read = list(map(_laid_out, views[written:]))
+    read = [_laid_out(steps, view) for view in views[written:]]
     steps.add(Step("map", views[:written], read, parameters, group.dtype, cost))
 
     results = []

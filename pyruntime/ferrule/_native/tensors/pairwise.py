@@ -1,34 +1,37 @@
-"""Short sums over all pairs of two sets of points, as for their distances. Written out term by
-term, they have their vectors along the points, and not along the few coordinates."""
+"""Short reductions over all pairs of two sets of points, as for their distances, or over a few
+constants. Written out term by term, they have their vectors along the points."""
 
 from __future__ import annotations
 
+import functools
 from typing import Sequence
 
-from ferrule._native.ir import Node, in_order
+from ferrule._native.ir import Node, families, in_order
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.rewrite import replay
+from ferrule._native.ir.sizes import product
 from ferrule._native.views import typical
 
 _MOST_TERMS, _MOST_MAPS, _LEAST_POINTS = 8, 3, 16
+_COMBINING = {"sum": "add", "product": "mul", "max": "maximum", "min": "minimum"}
 
 
-def written_out(source: Node, axes: Sequence[int]) -> Node | None:
-    """The sum of `source` along the axes, or None if it is not such a sum."""
-    if not source.is_real or source.rank < 3 or tuple(axes) != (source.rank - 1,):
+def written_out(how: str, source: Node, axes: Sequence[int]) -> Node | None:
+    """The reduction of `source` along the axes, or None if it is not such a one."""
+    if source.rank < 2 or tuple(axes) != (source.rank - 1,):
         return None
-    points, count = source.shape[-2:]
-    if (
-        not isinstance(count, int)
-        or not 1 < count <= _MOST_TERMS
-        or typical(points) < _LEAST_POINTS
-    ):
+    count = source.shape[-1]
+    if not isinstance(count, int) or not 1 < count <= _MOST_TERMS:
         return None
-    maps = in_order([source], stops=lambda node: node.op != "map" or node.shape != source.shape)
+    maps = in_order(
+        [source],
+        stops=lambda node: node.op not in families.ELEMENTWISE or node.shape != source.shape,
+    )
     leaves = {each for node in maps for each in node.inputs} - set(maps)
-    if not 0 < len(maps) <= _MOST_MAPS or any(
-        p.unexpanded(x).shape == source.shape for x in leaves
-    ):
+    shapes = [p.unexpanded(x).shape for x in leaves]
+    is_one_set = all(shape[-1] == 1 or product(shape[:-1]) == 1 for shape in shapes)
+    points = product(source.shape[:-1]) if is_one_set else source.shape[-2]
+    if not 0 < len(maps) <= _MOST_MAPS or source.shape in shapes or typical(points) < _LEAST_POINTS:
         return None
 
     def term(index: int) -> Node:
@@ -40,9 +43,11 @@ def written_out(source: Node, axes: Sequence[int]) -> Node | None:
 
     # By halves, as a fold adds the lanes of a vector.
     terms, half = list(map(term, range(count))), _MOST_TERMS // 2
+    combine = functools.partial(p.apply, _COMBINING[how])
     while half:
         terms = [
-            x + terms[i + half] if i + half < len(terms) else x for i, x in enumerate(terms[:half])
+            combine(x, terms[i + half]) if i + half < len(terms) else x
+            for i, x in enumerate(terms[:half])
         ]
         half //= 2
-    return terms[0] + 0
+    return terms[0] + 0 if how == "sum" and source.is_real else terms[0]

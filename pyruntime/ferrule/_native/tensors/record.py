@@ -30,6 +30,9 @@ _LEAST_RUN = 48
 #: Of a band's work, how much may go to cells that its neighbour computes too.
 _REPEATED_SHARE = 0.03
 _MOST_LINES = 1 << 20
+_LIGHT_STEPS = ("move", "iota", "map", "reduce", "gather", "scatter", "check", "running", "sort")
+#: The scratch memory of a chunk that serves only to keep memory bounded.
+_UNCHUNKED_BYTES = 16 << 20
 
 
 class StagePort(NamedTuple):
@@ -154,6 +157,12 @@ class _StageWriter:
                     )
         return least
 
+    def gains_little_from_chunks(self) -> bool:
+        """A chunk along an inner axis must be copied in and out, which light steps do not repay."""
+        ports = self.stage.inputs + self.stage.results
+        is_inner = any(_axis_of(port.view, self.stage.row_symbol) > 0 for port in ports)
+        return is_inner and all(step.kind in _LIGHT_STEPS for step in self.steps)
+
     def cuts(self, scratch: Size, cost: Size) -> list[int]:
         """A stage_cut for the rows, and one for the band."""
         row, band, symbols = self.stage.row_symbol, self.stage.band, list(self.size.symbols)
@@ -162,6 +171,8 @@ class _StageWriter:
             # Each chunk repeats what does not run along the rows, which must be its lesser part.
             one_row, shared = self.for_one_row(scratch), _with_extent(scratch, row, 0)
             enough = sizes.larger(self.least_rows(), shared // sizes.larger(one_row - shared, 1))
+            if self.gains_little_from_chunks():
+                enough = sizes.larger(enough, _UNCHUNKED_BYTES // sizes.larger(one_row, 1))
             rows = [symbols.index(row), 0, self.size(enough), self.size(one_row)]
         if band is not None:
 

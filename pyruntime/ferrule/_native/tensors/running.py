@@ -1,4 +1,4 @@
-"""Scans that are a running sum or product, which have a step of their own."""
+"""Scans that are a running sum, product or extreme, which have a step of their own."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def _before_cast(node: Node) -> Node:
 
 
 def is_running(scan: Node) -> bool:
-    """Whether each turn only adds its item to the carried value, or multiplies, and emits that."""
+    """Whether each turn only combines its item with the carried value, and emits that."""
     body = scan["body"]
     if any(len(each) != 1 for each in (body.carried, body.items, body.emitted)):
         return False
@@ -26,7 +26,7 @@ def is_running(scan: Node) -> bool:
         body.emitted,
     )
     return (
-        following.attributes.get("function") in ("add", "mul")
+        following.attributes.get("function") in ("add", "mul", "maximum", "minimum")
         and set(map(_before_cast, following.inputs)) == {carried, item}
         and _before_cast(emitted) is following
         and (emitted.dtype, emitted.shape) == (item.dtype, item.shape)

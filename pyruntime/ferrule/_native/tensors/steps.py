@@ -18,6 +18,7 @@ KINDS = (
 _INTEGER_MAPS = (
     *("add", "sub", "mul", "maximum", "minimum", "less", "less_equal", "equal", "not_equal"),
     *("where", "neg", "abs", "fmod", "floor_divide", "bit_and", "bit_or", "bit_xor", "mix"),
+    *("shift_left", "shift_right"),
 )
 #: By the outer function and that of its first operand: one function that does both.
 PAIRS = {

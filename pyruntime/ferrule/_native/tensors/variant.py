@@ -37,11 +37,13 @@ def _as_steps_take_it(node: Node, inputs: Sequence[Node]) -> Node | None:
         return inputs[0]
     if node.op == "contract" and products.is_better_as_sum(node):
         return p.reduce("sum", inputs[0] * inputs[1], node["axes"])
+    if node.op == "reduce" and (
+        terms := pairwise.written_out(node["how"], inputs[0], node["axes"])
+    ):
+        return terms
     # The extreme of no reals is infinite, which is no truth value.
     if node.op == "reduce" and node.dtype == "bool":
         return p.reduce(node["how"], p.cast(inputs[0], "float32"), node["axes"]) > 0
-    if node.op == "reduce" and node["how"] == "sum":
-        return pairwise.written_out(inputs[0], node["axes"])
     if node.op == "scatter" and node.dtype == "bool":
         how = {"sum": "max", "product": "min"}.get(node["how"], node["how"])
         count = node.shape[node["axis"]]

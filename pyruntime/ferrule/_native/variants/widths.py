@@ -88,6 +88,8 @@ def _may_wrap(alike: set[Node], nodes: list[Node]) -> bool:
         is_cast = integers.is_width_mark(node) and not _is_known_to_fit(
             p.unexpanded(node.inputs[0])
         )
+        if function == "shift_left":
+            return True  # Its count must not wrap either.
         if is_cast or function in _RING or node.attributes.get("how") in ("sum", "product"):
             unbounded.add(node)
         elif (is_reached and not only_moves) or node.op == "scan":

@@ -132,6 +132,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "sqrt": (lambda t, y, x: t / (y + y),),
     "hypot": (lambda t, y, a, b: t * (a / y), lambda t, y, a, b: t * (b / y)),
     "exp": (lambda t, y, x: t * y,),
+    "exp2": (lambda t, y, x: t * (y * math.log(2)),),
     "expm1": (lambda t, y, x: t * (y + 1),),
     "log": (lambda t, y, x: t / x,),
     "log1p": (lambda t, y, x: t / (x + 1),),

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
-from ferrule._native.builders.reductions import place_of_extreme
+from ferrule._native.builders.reductions import order_from_extreme
 from ferrule._native.ir import Node, Program, in_order
 from ferrule._native.ir import primitives as p
 
 
 def _how(node: Node) -> str | None:
-    if node.op != "gather" or node.inputs[1].op != "reduce":
+    if node.op != "gather" or node.inputs[1].op != "slice":
         return None
-    x, place = node.inputs
-    found = (how for how in ("max", "min") if place is place_of_extreme(how, x, node["axis"]))
+    (x, place), axis = node.inputs, node["axis"]
+    (order,) = place.inputs
+    is_first = set(place["starts"]) == {0} and place.shape == p.replaced(x.shape, axis, 1)
+    if order.op != "argsort" or not is_first:
+        return None
+    found = (how for how in ("max", "min") if order is order_from_extreme(how, x, axis))
     return next(found, None)
 
 

@@ -22,6 +22,7 @@ from ferrule._native.ir import Input, Node, Program, families, in_order
 from ferrule._native.ir.primitives import broadcast_shape
 from ferrule._native.ir.sizes import Symbol, of_factor, product, symbols_in
 from ferrule._native.passes.axes import Places, places_of
+from ferrule._native.rows.direct import costs
 from ferrule._native.rows.direct.scheduler import Scheduler
 from ferrule._native.rows.direct.signature import Signature, Unsuited
 from ferrule._native.rows.direct.tasks import Task, Tasks
@@ -69,7 +70,7 @@ def _only_reduces_long_lines(nodes: Sequence[Node]) -> bool:
 
 def _crosses_batches(arrays: Sequence[Node], batch: Sequence[Symbol]) -> bool:
     """Whether each of two inputs has a batch axis that the other lacks. Every pair of their rows
-    would be a row here, and a layer on either would be repeated for each."""
+    would be a row here, and all work on either would be repeated for each."""
     symbols = [
         {each for size in array.shape for each in symbols_in(size)} & {*batch} for array in arrays
     ]
@@ -84,8 +85,7 @@ class _Builder:
         if _only_reduces_long_lines(self.nodes):
             raise Unsuited
         self.signature = signature = Signature(program, self.nodes)
-        has_products = any(node.op in ("contract", "conv") for node in self.nodes)
-        if has_products and _crosses_batches(signature.arrays, signature.batch):
+        if _crosses_batches(signature.arrays, signature.batch):
             raise Unsuited
         everything = in_order([*program.roots, *signature.arrays])
         self.places: list[Places] = [places_of(everything, symbol) for symbol in signature.batch]
@@ -160,12 +160,14 @@ class _Builder:
         )
 
 
-def whole(program: Program, data: Data) -> Variant | None:
+def whole(program: Program, data: Data, only_if_quicker: bool = False) -> Variant | None:
     """None, with `data` unchanged, if the program is one for the tensor executor."""
     if program.slots or program.updates or program.checks or program.measures:
         return None
     try:
         builder = _Builder(program)
     except Unsuited:
+        return None
+    if only_if_quicker and costs.is_better_in_place(builder.nodes, program.roots):
         return None
     return builder.build(data)

@@ -47,7 +47,7 @@ rule("abs", "absolute")(lambda x: e.magnitude(x))
 rule("sign", "sgn")(lambda x: x if x.dtype == "bool" else e.sign(x))
 rule("trunc", "fix")(_rounding(e.trunc))
 rule("sinc", "special_sinc")(_on_reals(e.sinc))
-rule("exp2", "special_exp2")(_on_reals(lambda x: p.apply("pow", 2, x)))
+rule("exp2", "special_exp2")(_on_reals(lambda x: p.apply("exp2", x)))
 rule("lgamma", "special_gammaln")(_on_reals(special.log_gamma))
 rule("digamma", "special_digamma", "special_psi")(_on_reals(special.digamma))
 rule("erfinv", "special_erfinv")(_on_reals(special.inverse_erf))
@@ -249,17 +249,16 @@ for _name, _function in {"and": "minimum", "or": "maximum", "xor": "not_equal"}.
 
 
 def _shift(function: str) -> Rule:
-    def shifted(x: Any, other: Any, context: Context) -> Node:
+    def shifted(x: Any, other: Any) -> Node:
         x, bits = promoted(x, other)
         indexing.require_integers(x)
-        context.check((bits >= 0) & (bits < 63), "the model shifts by bits outside 0 to 62")
-        return p.apply(function, x, e.power(p.scalar_like(x, 2), bits, context.check))
+        return p.apply(function, x, bits)
 
     return shifted
 
 
-rule("bitwise_left_shift", "__lshift__")(_shift("mul"))
-rule("bitwise_right_shift", "__rshift__")(_shift("floor_divide"))
+rule("bitwise_left_shift", "__lshift__")(_shift("shift_left"))
+rule("bitwise_right_shift", "__rshift__")(_shift("shift_right"))
 
 
 @rule("isclose")

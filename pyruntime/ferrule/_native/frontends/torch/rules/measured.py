@@ -68,7 +68,9 @@ def _repeat_interleave(
     if output_size is None:
         output_size = indexing.measured(total, context.check, message)
     context.check(e.equal(total, output_size), "the repeats in the model miss their output_size")
-    sources = sorting.search(running.total(repeats, 0), x.graph.iota(output_size), right=True)
+    sources = sorting.search(
+        running.total(repeats, 0), x.graph.iota(output_size), right=True, is_sorted=True
+    )
     return indexing.take(x, sources, dim)
 
 

@@ -116,6 +116,7 @@ Potential::Potential(const std::string &path) : path_(path), model_(converted(pa
     fail(path, "is from a later release of Ferrule. Upgrade, or convert the maker's file again.");
   }
   cutoff_ = words<double>(model_.metadata("r_max")).at(0);
+  ignores_lone_atoms_ = model_.metadata("ignores_lone_atoms") == "1";
   has_atomic_virial_ = model_.metadata("results").find("atomic_virial") != std::string::npos;
 }
 
@@ -132,6 +133,10 @@ int64_t Potential::species_of(const std::string &element) const {
 std::string Potential::description() const {
   return path_ + " is " + model_.metadata("family") + " with a cutoff of " +
          model_.metadata("r_max") + " Angstrom, on the " + model_.engine() + " engine";
+}
+
+void Potential::pad(Graph &graph) const {
+  while (ignores_lone_atoms_ && graph.species.size() < 2) graph.add_atom({}, 0);
 }
 
 Results Potential::evaluate(const Graph &graph, const ferrule_halo *halo, bool with_virial,

@@ -45,6 +45,9 @@ class Potential {
   int64_t species_of(const std::string &element) const;
   std::string description() const;
 
+  // Some models have no plan for fewer than two atoms. So this adds lone ones, if that is harmless.
+  void pad(Graph &graph) const;
+
   // With a `halo` the graph is one rank's part, and all ranks make the call.
   Results evaluate(const Graph &graph, const ferrule_halo *halo, bool with_virial,
                    bool with_atomic_virials) const;
@@ -53,7 +56,7 @@ class Potential {
   std::string path_;
   Model model_;
   double cutoff_;
-  bool has_atomic_virial_;
+  bool has_atomic_virial_, ignores_lone_atoms_;
 };
 
 }  // namespace ferrule

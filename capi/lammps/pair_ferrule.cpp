@@ -233,9 +233,10 @@ std::optional<Results> PairFerrule::evaluate_on_each_rank() {
   Results results;
   const auto failure = failure_of_any_rank([&] {
     const auto [graph, owners] = graph_with_halo();
-    ferrule::Exchange exchange(owners, atoms.size(), world);
-    const ferrule_halo halo = {"edge_index[1]", static_cast<int64_t>(atoms.size()),
-                               static_cast<int64_t>(owners.size()), answer, &exchange};
+    const int64_t own_count = graph.species.size();
+    ferrule::Exchange exchange(owners, own_count, world);
+    const ferrule_halo halo = {"edge_index[1]", own_count, static_cast<int64_t>(owners.size()),
+                               answer, &exchange};
     results = potential->evaluate(graph, &halo, vflag_global, vflag_atom);
   });
   if (!failure) return results;
@@ -268,7 +269,8 @@ Results PairFerrule::evaluate_on_first_rank() {
 
   Results results;  // empty on the other ranks, as their graphs are
   together([&] {
-    const Graph graph = whole_graph(nodes, links, *domain);
+    Graph graph = whole_graph(nodes, links, *domain);
+    if (!nodes.empty()) potential->pad(graph);
     results = potential->evaluate(graph, nullptr, vflag_global, vflag_atom);
   });
   results.energies = funnel.scatter(results.energies);
@@ -285,6 +287,7 @@ std::pair<Graph, std::vector<Owner>> PairFerrule::graph_with_halo() {
     homes[i] = {vector3(atom->x[i]), {comm->me, static_cast<int>(graph.species.size())}};
     graph.add_atom(homes[i].position, species[atom->type[i]]);
   }
+  potential->pad(graph);
   comm->forward_comm(this);
 
   std::vector<bool> is_reached(homes.size());
@@ -299,7 +302,7 @@ std::pair<Graph, std::vector<Owner>> PairFerrule::graph_with_halo() {
   }
   std::vector<Owner> halo;
   for (auto &[owner, node] : others) {
-    node = atoms.size() + halo.size();
+    node = graph.species.size() + halo.size();
     halo.push_back(owner);
   }
   for (int64_t &j : graph.neighbours) {

@@ -19,7 +19,9 @@ from ferrule._cli import main
 from ferrule._potentials import cache, convention
 from ferrule._potentials.maker_file import Request
 from ferrule.ase import FerruleCalculator
+from potentials import toy
 from potentials.makers.crystal import crystal
+from potentials.runs import REPORT, UNITS, pair, system
 from support.programs import ROOT, ferrule_command, run
 
 pytestmark = pytest.mark.slow
@@ -28,6 +30,8 @@ MAKERS = Path(__file__).with_name("makers")
 PACKAGES = {
     "mace": ["mace-torch==0.3.17"],
     "nequip": ["nequip==0.19.1", "nequip-allegro==0.8.3"],
+    "matgl": ["matgl==4.1.2"],
+    "sevennet": ["sevenn==0.13.0"],
     "pet": ["metatrain==2026.4.1"],
     "schnetpack": [
         "fasteners",
@@ -50,6 +54,20 @@ def assert_makers(atoms, maker, tolerance):
     assert_close(atoms.get_potential_energy(), maker["energy"], tolerance)
     assert_close(atoms.get_forces(), maker["forces"], tolerance)
     assert_close(atoms.get_stress(voigt=maker["stress"].ndim == 1), maker["stress"], tolerance)
+
+
+def assert_ranks_agree(lammps, path, calculator, tolerance):
+    """Two ranks share the atoms, and the third has none."""
+    atoms = toy.rattled((4, 2, 2), shear=0)
+    atoms.set_cell([48, *atoms.cell.lengths()[1:]])
+    atoms.translate([12, 0, 0])
+    report = REPORT.replace("compute stress", "#").replace(" c_stress[*]", "")
+    assert "first rank" not in lammps.run(system(atoms) + pair(path) + report, 3).stdout
+    columns, totals = lammps.read("atoms.txt"), lammps.read("totals.txt")[0]
+    stress = calculator.get_stress(atoms)[[0, 1, 2, 5, 4, 3]]
+    assert_close(columns[:, 0], calculator.get_potential_energies(atoms), tolerance)
+    assert_close(columns[:, 1:], calculator.get_forces(atoms), tolerance)
+    assert_close(-totals[1:] / UNITS["metal"][1], stress, tolerance)
 
 
 @pytest.fixture
@@ -79,27 +97,30 @@ def forbid_compiling(monkeypatch):
     ],
 )
 def test_an_exported_file_gives_its_makers_results(
-    shared_potentials, shared_crystal, forbid_compiling, name, tolerance
+    shared_potentials, shared_crystal, forbid_compiling, lammps, name, tolerance
 ):
-    shared_crystal.calc = FerruleCalculator(shared_potentials / name / "model.pt", engine="native")
+    path = shared_potentials / name / "model.pt"
+    shared_crystal.calc = FerruleCalculator(path, engine="native")
     forbid_compiling()
     shared_crystal.positions += 1e4  # float32 could not tell the distances there
     assert_makers(shared_crystal, np.load(shared_potentials / name / "maker.npz"), tolerance)
+    assert_ranks_agree(lammps, path, shared_crystal.calc, tolerance)
 
 
-def test_m3gnet_takes_atoms_that_form_no_triplet(shared_potentials):
+def test_m3gnet_takes_atoms_that_form_no_triplet(shared_potentials, forbid_compiling):
     path = shared_potentials / "m3gnet" / "model.pt"
-    pair, calculator = Atoms("NaCl", [(0, 0, 0), (2.4, 0, 0)]), FerruleCalculator(path)
+    dimer, calculator = Atoms("NaCl", [(0, 0, 0), (2.4, 0, 0)]), FerruleCalculator(path)
+    forbid_compiling()
     expected = torch.jit.load(path)(
-        torch.tensor(pair.positions, dtype=torch.float32),
+        torch.tensor(dimer.positions, dtype=torch.float32),
         torch.tensor([[0, 1], [1, 0]]),
         torch.zeros(2, 3, dtype=torch.int64),
         torch.eye(3),
-        torch.tensor(pair.numbers),
+        torch.tensor(dimer.numbers),
         torch.ones(2, dtype=torch.bool),
         False,
     )
-    assert_close(calculator.get_forces(pair), expected["forces"].numpy(), 5e-5)
+    assert_close(calculator.get_forces(dimer), expected["forces"].numpy(), 5e-5)
 
 
 def test_matgls_mean_counts_once(shared_potentials, shared_crystal, tmp_path):
@@ -182,23 +203,36 @@ def python_of(tmp_path_factory):
 @pytest.mark.parametrize(
     ("maker", "variant", "options", "tolerance"),
     [
-        ("mace", [], ["mace.model", "--allow-pickle", "--head", "second"], 1e-7),
-        ("nequip", ["NequIP"], ["model.ckpt", "--allow-pickle"], 1e-12),
-        ("nequip", ["Allegro"], ["model.nequip.zip", "--allow-pickle"], 1e-12),
-        ("schnetpack", [], ["deployed.pt", "--energy-unit", "kcal/mol"], 5e-5),
-        ("pet", [], ["pet.pt"], 5e-5),
+        ("mace", "heads", "mace.model --allow-pickle --head second", 1e-7),
+        ("mace", "unscaled", "mace-lammps.pt", 5e-5),
+        ("mace", "charged", "mace.model --allow-pickle", 1e-12),
+        ("sevennet", "7net-mf-0 R2SCAN", "deployed.pt", 5e-5),
+        ("sevennet", "7net-l3i5", "deployed.pt", 5e-5),
+        ("nequip", "NequIP", "model.ckpt --allow-pickle", 1e-12),
+        ("nequip", "narrow", "model.nequip.zip --allow-pickle", 1e-5),
+        ("nequip", "Allegro", "model.nequip.zip --allow-pickle", 1e-12),
+        ("matgl", "M3GNet", "exported.pt", 1e-12),
+        ("matgl", "TensorNet", "exported.pt", 5e-5),
+        ("schnetpack", "PaiNN", "deployed.pt --energy-unit kcal/mol", 5e-5),
+        ("schnetpack", "SchNet", "deployed.pt --energy-unit kcal/mol", 5e-5),
+        ("schnetpack", "SO3net", "deployed.pt --energy-unit kcal/mol", 5e-5),
+        ("pet", "default", "pet.pt", 5e-5),
+        ("pet", "residual", "pet.pt", 1e-7),  # Its maker's repulsion has factors in float32.
+        ("pet", "adaptive", "pet.pt --head second", 5e-5),
+        ("pet", "grid", "pet.pt", 5e-5),
     ],
 )
 def test_a_bundle_no_longer_needs_its_makers_package(
-    python_of, forbid_compiling, tmp_path, maker, variant, options, tolerance
+    python_of, forbid_compiling, lammps, tmp_path, maker, variant, options, tolerance
 ):
     python = python_of(maker)
-    run([python, MAKERS / f"make_{maker}.py", *variant], cwd=tmp_path)
-    run([python, "-m", "ferrule", "potential", *options, "-o", "model.fpef"], cwd=tmp_path)
+    run([python, MAKERS / f"make_{maker}.py", *variant.split()], cwd=tmp_path)
+    run([python, "-m", "ferrule", "potential", *options.split(), "-o", "model.fpef"], cwd=tmp_path)
     atoms = crystal()
     atoms.calc = FerruleCalculator(tmp_path / "model.fpef", engine="native")
     forbid_compiling()
     assert_makers(atoms, np.load(tmp_path / "maker.npz"), tolerance)
+    assert_ranks_agree(lammps, tmp_path / "model.fpef", atoms.calc, tolerance)
 
 
 def test_cp2k_runs_sevennet_in_its_nequip_section(shared_models, shared_potentials, tmp_path):

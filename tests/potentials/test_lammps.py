@@ -233,6 +233,22 @@ def test_the_first_rank_evaluates_only_the_steps_that_cannot_be_split(lammps):
     assert output.count("The first rank evaluates") == 2  # once for each of the last two runs
 
 
+class WithTwoAtoms(toy.AsSevenNet):
+    """It has no plan for fewer than two atoms."""
+
+    def forward(self, data: Dict[str, torch.Tensor]) -> Dict[str, torch.Tensor]:
+        assert data["x"].size(0) > 1
+        return {"atomic_energy": self.energies(data["edge_vec"], data["edge_index"], data["x"])}
+
+
+@slow
+@pytest.mark.parametrize(("name", "ranks"), [("vacuum", 4), ("one atom", 1)])
+def test_a_rank_may_have_fewer_atoms_than_the_model_takes(lammps, name, ranks):
+    atoms, model = toy.SYSTEMS[name](), toy.save(WithTwoAtoms(2), lammps.folder / "model.pt")
+    assert "first rank" not in lammps.run(system(atoms) + pair(model) + REPORT, ranks).stdout
+    lammps.assert_reported(atoms, toy.expected(atoms, 2))
+
+
 class WithTable(toy.AsSevenNet):
     """Its table has no row for atoms that are closer than 1 Å."""
 

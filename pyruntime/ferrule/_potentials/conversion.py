@@ -38,6 +38,8 @@ class Conversion:
         potential = potential if self._is_graph else jit.script(potential.eval())
         results = trials.checked_results(potential, self._cluster, self.family)
         self._metadata = convention.metadata(self.family, self.cutoff, self.elements, results)
+        is_local = trials.ignores_lone_atoms(potential, self._cluster, results)
+        self._metadata["ignores_lone_atoms"] = str(int(is_local))
         #: Why its calls cannot be split over ranks, once `write_bundle` has found that.
         self.needs_one_rank = ""
         self._model = _exported(potential, self._cluster) if self._is_graph else potential

@@ -1,4 +1,4 @@
-"""Usage: make_nequip.py NequIP|Allegro. It trains for one epoch, and packages the checkpoint."""
+"""Usage: make_nequip.py SHAPE. It trains for one epoch, and packages the checkpoint."""
 
 import json
 import subprocess
@@ -10,6 +10,16 @@ from nequip.integrations.ase import NequIPCalculator
 
 SHAPES = {
     "NequIP": {"_target_": "nequip.model.NequIPGNNModel", "num_features": 4},
+    "narrow": {
+        "_target_": "nequip.model.NequIPGNNModel",
+        "num_features": [8, 4, 2],
+        "l_max": 2,
+        "num_layers": 3,
+        "parity": False,
+        "model_dtype": "float32",
+        "per_edge_type_cutoff": {"O": 3.0, "Na": {"O": 3.5, "Na": 4.0, "Cl": 3.8}, "Cl": 4.0},
+        "avg_num_neighbors": dict(zip(ELEMENTS, (8.0, 10.0, 12.0))),
+    },
     "Allegro": {
         "_target_": "allegro.model.AllegroModel",
         "num_scalar_features": 8,
@@ -58,7 +68,6 @@ configuration = {
         "val_metrics": {"_target_": "nequip.train.EnergyForceMetrics"},
         "optimizer": {"_target_": "torch.optim.Adam"},
         "model": {
-            **SHAPES[sys.argv[1]],
             "seed": 0,
             "model_dtype": "float64",
             "type_names": ELEMENTS,
@@ -73,6 +82,7 @@ configuration = {
                 "units": "metal",
                 "chemical_species": ELEMENTS,
             },
+            **SHAPES[sys.argv[1]],
         },
     },
 }

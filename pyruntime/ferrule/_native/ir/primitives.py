@@ -123,6 +123,8 @@ def take_region(
         spread = [extent == 1 for extent in inner.shape]
         within = [[0 if s else a, 1 if s else n] for s, a, n in zip(spread, starts, shape)]
         return expand(take_region(inner, *zip(*within), steps), shape)  # type: ignore[call-arg]
+    if x.op == "iota" and shape == (1,):
+        return reshape(scalar_like(x, starts[0]), shape)
     if x.op == "slice":
         starts = tuple(a + b * step for a, b, step in zip(x["starts"], starts, x["steps"]))
         return take_region(x.inputs[0], starts, shape, [a * b for a, b in zip(steps, x["steps"])])

@@ -1,6 +1,6 @@
 """MACE: TorchScript for LAMMPS or CP2K, or the pickled module that training saves."""
 
-from typing import Any, List, Optional
+from typing import Any, Dict, List, Optional
 
 import torch
 from torch import Tensor
@@ -12,6 +12,11 @@ from ferrule._potentials.maker_file import Adapted, MakerFile
 from ferrule._potentials.modules import Differentiated, real_kind
 
 _MAKERS_WRAPPERS = ("LAMMPS_MACE", "LAMMPS_MLIAP_MACE")
+_WITH_FIELDS = ("MACELES", "PolarMACE", "Magnetic")
+_NOT_LOCAL = (
+    "this MACE has long-range or magnetic terms, so its energy is no sum over atoms and their "
+    "neighbours. Run it with MACE's own calculator."
+)
 
 
 class MaceEnergies(torch.nn.Module):
@@ -19,24 +24,47 @@ class MaceEnergies(torch.nn.Module):
         super().__init__()
         self.model, self.head = model, torch.tensor([head])
         self.species = len(model.atomic_numbers)
+        self.offsets = torch.zeros(self.species, dtype=torch.float64)
+        if hasattr(model, "embedding_readout"):  # MACE adds that to the total, but to no atom.
+            self.offsets = torch.cat([*map(self._missing_energy, range(self.species))]).double()
+
+    def graph(
+        self, positions: Tensor, shifts: Tensor, edges: Tensor, types: Tensor
+    ) -> Dict[str, Tensor]:
+        return {
+            "positions": positions,
+            # MACE sums at row 1, so every edge turns round.
+            "edge_index": torch.stack([edges[1], edges[0]]),
+            "shifts": -shifts,
+            "unit_shifts": torch.zeros_like(shifts),
+            "cell": shifts.new_zeros(3, 3),
+            "node_attrs": torch.nn.functional.one_hot(types, self.species).to(shifts.dtype),
+            "batch": torch.zeros_like(types),
+            "ptr": torch.tensor([0, types.size(0)]),
+            "head": self.head,
+            # Some models take these. They are the defaults of MACE's calculator.
+            "total_charge": shifts.new_zeros(1),
+            "total_spin": shifts.new_ones(1),
+            "elec_temp": shifts.new_zeros(1),
+        }
 
     def forward(self, vectors: Tensor, edges: Tensor, types: Tensor) -> Tensor:
-        atoms = types.size(0)
-        # MACE sums at row 1, so every edge turns round. Its whole vector goes in as its shift.
-        graph = {
-            "positions": vectors.new_zeros(atoms, 3),
-            "edge_index": torch.stack([edges[1], edges[0]]),
-            "shifts": -vectors,
-            "unit_shifts": torch.zeros_like(vectors),
-            "cell": vectors.new_zeros(3, 3),
-            "node_attrs": torch.nn.functional.one_hot(types, self.species).to(vectors.dtype),
-            "batch": torch.zeros_like(types),
-            "ptr": torch.tensor([0, atoms]),
-            "head": self.head,
-        }
+        # Each edge's whole vector goes in as its shift.
+        graph = self.graph(vectors.new_zeros(types.size(0), 3), vectors, edges, types)
         energies = self.model(graph, training=False, compute_force=False)["node_energy"]
         assert energies is not None
-        return energies
+        return energies.to(torch.float64) + self.offsets.index_select(0, types)
+
+    def of_cluster(self, positions: Tensor, edges: Tensor, types: Tensor) -> Any:
+        """The model's own results."""
+        positions = positions.to(real_kind(self.model).dtype)
+        graph = self.graph(positions, positions.new_zeros(edges.size(1), 3), edges, types)
+        return self.model(graph, training=False, compute_force=False)
+
+    def _missing_energy(self, species: int) -> Tensor:
+        no_edges = torch.zeros(2, 0, dtype=torch.int64)
+        found = self.of_cluster(torch.zeros(1, 3), no_edges, torch.tensor([species]))
+        return (found["energy"] - found["node_energy"]).detach()
 
 
 def adapt(file: MakerFile) -> Optional[Adapted]:
@@ -47,17 +75,24 @@ def adapt(file: MakerFile) -> Optional[Adapted]:
     model = next(filter(_is_mace, whole.modules()), None)
     if model is None:
         return None
+    if getattr(model, "original_name", type(model).__name__).startswith(_WITH_FIELDS):
+        raise Error(Status.MODEL, _NOT_LOCAL)
     exported = next((part.head for part in whole.modules() if hasattr(part, "head")), None)
     head = _head(list(getattr(model, "heads", [])), file.request.head, exported)
-    if is_pickle:
-        model = imports.require("e3nn.util.jit", imports.install_hint("mace-torch")).compile(model)
-    core = Differentiated(MaceEnergies(model, head), real_kind(model))
+    energies = MaceEnergies(model, head)
     cutoff, elements = float(model.r_max), units.symbols(model.atomic_numbers.tolist())
+    cluster = convention.cluster(cutoff, len(elements))
+    kind = real_kind(model)
+    compiled = trials.traced(energies, cutoff, len(elements), kind) if is_pickle else energies
+    core = Differentiated(compiled, kind)
     name = getattr(whole, "original_name", type(whole).__name__)
-    is_makers = _is_mace(whole) or name in _MAKERS_WRAPPERS
-    if is_makers or _adds_nothing(whole, core, convention.cluster(cutoff, len(elements))):
-        return Adapted("MACE", core, cutoff, elements)
-    return None
+    if not (_is_mace(whole) or name in _MAKERS_WRAPPERS or _adds_nothing(whole, core, cluster)):
+        return None
+    pos, edges, _, _, types = arrays = [*map(torch.tensor, cluster.values())]
+    total = energies.of_cluster(pos, edges, types)["energy"]
+    if not trials.has_total(core(*arrays)["atomic_energy"], total):
+        raise Error(Status.MODEL, _NOT_LOCAL)
+    return Adapted("MACE", core, cutoff, elements)
 
 
 def _adds_nothing(wrapper: Any, core: Any, cluster: convention.Call) -> bool:

@@ -6,10 +6,12 @@ from typing import Any, Dict, Optional
 import torch
 from torch import Tensor
 
+from ferrule._base.errors import Error, Status
 from ferrule._formats import exported
 from ferrule._host import imports
-from ferrule._potentials import convention
+from ferrule._potentials import convention, trials
 from ferrule._potentials.maker_file import Adapted, MakerFile
+from ferrule._potentials.modules import Differentiated
 from ferrule._torch.modules import without_export_checks
 
 _FAMILY = "NequIP or Allegro"
@@ -46,7 +48,7 @@ class NequipCore(torch.nn.Module):
 class _Graph(torch.nn.Module):
     """A recorded graph, which needs its inputs in its own order and ranks."""
 
-    def __init__(self, graph: Any, ranks: Dict[str, int], takes_dict: bool = False) -> None:
+    def __init__(self, graph: Any, ranks: Dict[str, int], takes_dict: bool) -> None:
         super().__init__()
         self.graph, self.ranks, self.takes_dict = graph, ranks, takes_dict
 
@@ -92,8 +94,22 @@ def _from_program(file: MakerFile) -> Optional[NequipCore]:
     return NequipCore(graph, getattr(torch, declared[keys.index("pos")].dtype))
 
 
+class NequipEnergies(torch.nn.Module):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, vectors: Tensor, edges: Tensor, types: Tensor) -> Tensor:
+        graph = {
+            "pos": vectors.new_zeros(types.size(0), 3),
+            "edge_index": edges,
+            "edge_vectors": vectors,
+            "atom_types": types,
+        }
+        return self.network(graph)["atomic_energy"]
+
+
 def _through_nequip(file: MakerFile, suffix: str) -> Adapted:
-    """Records the graph as `nequip-compile` does before it turns to AOTInductor."""
     file.require_trust("a checkpoint or a package of NequIP")
 
     def module(name: str) -> Any:
@@ -101,12 +117,20 @@ def _through_nequip(file: MakerFile, suffix: str) -> Adapted:
 
     module("utils.global_state").set_global_state()
     with file.source.as_path(suffix) as path:
-        model = module("model.saved_models.load_utils").load_saved_model(path)
+        model = module("model.saved_models.load_utils").load_saved_model(path).cpu().eval()
     cutoff, names = float(model.metadata["r_max"]), model.metadata["type_names"].split()
-    example = {key: torch.tensor(x) for key, x in convention.cluster(cutoff, len(names)).items()}
-    example["cell"] = example["cell"].unsqueeze(0)
-    flat = module("nn.compile").ListInputOutputWrapper(model, _FLAT_INPUTS, _FLAT_RESULTS)
-    flat = module("utils.compile").prepare_model_for_compile(flat, torch.device("cpu"))
-    graph = module("utils.fx").nequip_make_fx(flat, example, list(_FLAT_INPUTS))
-    core = NequipCore(_Graph(graph, _FLAT_INPUTS), torch.float64)
-    return Adapted(_FAMILY, core, cutoff, names, is_graph=True)
+    # A package brings its own copy of the class that adds the derivatives.
+    networks = (part.func for part in model.modules() if type(part).__name__ == "ForceStressOutput")
+    energies, kind = NequipEnergies(next(networks, model)), torch.zeros((), dtype=torch.float64)
+    core = Differentiated(trials.traced(energies, cutoff, len(names), kind), kind)
+    cluster = {key: torch.tensor(x) for key, x in convention.cluster(cutoff, len(names)).items()}
+    found = core(*cluster.values())["atomic_energy"]
+    if not trials.has_total(
+        found, model({**cluster, "cell": cluster["cell"][None]})["total_energy"].sum()
+    ):
+        raise Error(
+            Status.MODEL,
+            "its energy is no sum over atoms that follows from the vectors of their edges. Run it "
+            "with NequIP's own interface.",
+        )
+    return Adapted(_FAMILY, core, cutoff, names)

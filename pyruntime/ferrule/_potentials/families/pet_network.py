@@ -9,6 +9,8 @@ from typing import Any, List, Mapping, Tuple
 import torch
 from torch import Tensor
 
+from ferrule._potentials.modules import real_kind
+
 _MODULES = "metatrain.pet.modules"
 
 
@@ -38,13 +40,39 @@ class _FixedCutoff(torch.nn.Module):
         return torch.full_like(lengths, self.cutoff)
 
 
+class _OnGrid(torch.nn.Module):
+    """Each atom's cutoff as a mean of trial ones, weighted by how well they hit the count.
+
+    The maker's own function has a branch for no atoms, which a rank without any could not take.
+    """
+
+    def __init__(self, envelope: Any, trials: Tensor) -> None:
+        super().__init__()
+        self.envelope, self.trials = envelope, trials
+        self.baseline = torch.linspace(0, 1, len(trials), dtype=trials.dtype) ** 3
+
+    def forward(
+        self, centres: Tensor, lengths: Tensor, wanted: float, atoms: int, _: float, width: float
+    ) -> Tensor:
+        inside = self.envelope(lengths.unsqueeze(1), self.trials, width)
+        counts = inside.new_zeros(atoms, inside.size(1)).index_add(0, centres, inside)
+        excess = counts - wanted + wanted * self.baseline
+        slopes = torch.gradient(excess, dim=1)[0].abs().clamp(min=1e-12)
+        return torch.softmax(-0.5 * (excess / slopes) ** 2, 1) @ self.trials
+
+
 class _AdaptiveCutoff(torch.nn.Module):
     """The mean of those of an edge's ends, each of which holds about so many neighbours."""
 
-    def __init__(self, pet: Any, of_atoms: Any) -> None:
+    def __init__(self, pet: Any, functions: Mapping[str, Any]) -> None:
         super().__init__()
-        self.of_atoms, self.neighbours = of_atoms, pet.backend.num_neighbors_adaptive
+        self.neighbours = pet.backend.num_neighbors_adaptive
         self.cutoff, self.width = pet.backend.cutoff, pet.cutoff_width_adaptive
+        if pet.backend.adaptive_cutoff_method.lower() == "grid":
+            trials = torch.arange(0.5, self.cutoff, self.width / 4, dtype=real_kind(pet).dtype)
+            self.of_atoms = _OnGrid(functions[f"{_MODULES}.utilities.cutoff_func_bump"], trials)
+        else:
+            self.of_atoms = functions[f"{_MODULES}.adaptive_cutoff.get_adaptive_cutoffs_solver"]
 
     def forward(self, lengths: Tensor, edges: Tensor, atoms: int) -> Tensor:
         own = self.of_atoms(edges[0], lengths, self.neighbours, atoms, self.cutoff, self.width)
@@ -92,8 +120,7 @@ class PetNetwork(torch.nn.Module):
         self.envelope = functions[f"{_MODULES}.utilities.cutoff_func_{shape}"]
         self.cutoffs: torch.nn.Module = _FixedCutoff(backend.cutoff)
         if backend.num_neighbors_adaptive is not None:
-            method = f"get_adaptive_cutoffs_{backend.adaptive_cutoff_method.lower()}"
-            self.cutoffs = _AdaptiveCutoff(pet, functions[f"{_MODULES}.adaptive_cutoff.{method}"])
+            self.cutoffs = _AdaptiveCutoff(pet, functions)
 
         def parts(*names: str) -> List[Any]:
             return [getattr(backend, name).children() for name in ("gnn_layers", *names)]

@@ -10,6 +10,7 @@ from ferrule._native import probe
 from ferrule._native.ir import Input, Program
 from ferrule._native.ir import primitives as p
 from ferrule._native.passes.vjp import vjp
+from ferrule._native.rows.regions import functions
 from model.test_store import replace
 from native.calls import assert_close, assert_same_bits, in_torch, random
 from native.random_networks import plan_of, plan_with_regions, results_of
@@ -65,13 +66,14 @@ def test_tiles_give_an_atom_the_same_bits_among_more_atoms():
         assert_same_bits(small[key], large[key][-5:])
 
 
-def radial(dtype="float32", activation="silu"):
-    """Messages whose weights are a network of each edge's length, which ends at the cutoff."""
-    net = Network(dtype)
-    lengths = net.graph.input("lengths", dtype, [net.edges, 1])
-    frequencies = net.graph.constant(np.arange(1, 9, dtype="float32")[None] * 0.625, dtype)
+def radial(dtype="float32", activation="silu", geometry=None):
+    """Messages whose weights are a network of each edge's length, which ends at the cutoff.
+    `geometry` is the kind of the lengths and their basis."""
+    net, geometry = Network(dtype), geometry or dtype
+    lengths = net.graph.input("lengths", geometry, [net.edges, 1])
+    frequencies = net.graph.constant(np.arange(1, 9, dtype="float32")[None] * 0.625, geometry)
     envelope = p.apply("where", lengths < CUTOFF, (lengths - CUTOFF) * (lengths - CUTOFF) / 16, 0)
-    hidden = p.apply("sin", lengths * frequencies) / lengths * envelope
+    hidden = p.cast(p.apply("sin", lengths * frequencies) / lengths * envelope, dtype)
     for count in (64, 80):
         hidden = p.apply(activation, net.layer(hidden, count))
     y = net.summed(net.layer(hidden, 96) * net.gathered(net.layer(net.x, 96)))
@@ -80,36 +82,40 @@ def radial(dtype="float32", activation="silu"):
     return net, Program(net.graph, inputs, {"y": y, "slopes": slopes})
 
 
-def with_lengths(net, lengths):
+def with_lengths(program, lengths):
     """Each edge has an atom of its own."""
-    lengths = np.asarray(lengths, "float32").reshape(-1, 1)
+    lengths = np.asarray(lengths, program.inputs[2].node.dtype).reshape(-1, 1)
     ends = np.stack([np.arange(len(lengths))] * 2)
     return {"x": np.ones((len(lengths), 26), "float32"), "ends": ends, "lengths": lengths}
 
 
-@pytest.fixture(scope="module")
-def tabulated():
-    net, program = radial()
-    plan, (region,) = plan_with_regions(program)
-    assert "pieces" in region.kinds
+@pytest.fixture(scope="module", params=["float32", "float64"])
+def tabulated(request):
+    _, program = radial(geometry=request.param)
+    plan, regions = plan_with_regions(program)
+    assert any("pieces" in region.kinds for region in regions)
     with probe.opened(plan) as opened:
-        yield net, program, opened
+        yield program, opened
 
 
-def test_a_table_and_its_slope_are_as_close_as_float32_itself(tabulated):
-    net, program, plan = tabulated
-    inputs = with_lengths(net, np.linspace(0.6, 6, 2000))
-    exact, rounded = radial("float64")[1].evaluate(inputs), program.evaluate(inputs)
+def test_a_table_and_its_slope_are_as_close_as_the_network_itself(tabulated, monkeypatch):
+    program, plan = tabulated
+    inputs = with_lengths(program, np.linspace(0.6, 6, 2000))
+    exact = radial("float64")[1].evaluate(inputs)
+    monkeypatch.setattr(functions, "table_of", lambda *arguments: None)
+    with probe.opened(plan_of(program)) as plain:
+        rounded = results_of(plain, inputs, program.evaluate(inputs))
     for key, found in results_of(plan, inputs, rounded).items():
-        assert np.abs(found - exact[key]).max() <= 2 * np.abs(rounded[key] - exact[key]).max()
+        assert np.abs(found - exact[key]).max() <= 1.5 * np.abs(rounded[key] - exact[key]).max()
 
 
 def test_rows_outside_a_table_are_computed_and_leave_the_bits_of_the_others(tabulated):
-    net, program, plan = tabulated
+    program, plan = tabulated
     usual = np.linspace(1, 4, 20)
     odd = [0.01, -2, CUTOFF, np.nextafter(np.float32(CUTOFF), 0), 1e4, 0, np.nan, np.inf]
     alone, mixed = (
-        assert_agrees(plan, program, with_lengths(net, each)) for each in (usual, [*odd, *usual])
+        assert_agrees(plan, program, with_lengths(program, each))
+        for each in (usual, [*odd, *usual])
     )
     assert np.isnan(mixed["y"][5:8]).all()
     for key in alone:

@@ -89,7 +89,7 @@ def assert_agrees(plan, program, inputs):
         expected = program.evaluate(inputs)
     found = results_of(plan, inputs, expected)
     for key, value in expected.items():
-        share = 1e-4 if value.dtype == np.float32 else 1e-12
+        share = 1e-4 if inputs["x"].dtype == np.float32 else 1e-12
         scale = np.abs(value[np.isfinite(value)]).max(initial=1)
         np.testing.assert_allclose(found[key], value, 0, share * scale, err_msg=key)
     return found

@@ -155,7 +155,7 @@ static bool valid_pieces(const checker *check, const region_band *band, const sw
       return false;
     }
   }
-  return are_lines(check, step->table, 2 + count) &&
+  return are_lines(check, step->table, 3 + count) &&
          has_values(check, step->values, pieces * count * PIECE_TERMS) &&
          has_values(check, step->biases, 4 * pieces);
 }

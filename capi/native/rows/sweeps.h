@@ -110,8 +110,8 @@ enum {
 };
 
 typedef struct {
-  uint32_t argument;
-  uint32_t is_inside; /* takes 1 for the rows that lie in a piece, and 0 for the others */
+  uint32_t argument, rest; /* the second is what the first lacks of a more precise number */
+  uint32_t is_inside;      /* takes 1 for the rows that lie in a piece, and 0 for the others */
   uint32_t outputs[];
 } pieces_lines;
 

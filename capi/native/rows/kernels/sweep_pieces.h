@@ -12,22 +12,24 @@ typedef struct {
   int inside;                      /* how many lanes have a piece */
 } located_rows;
 
-INLINE void locate(located_rows *found, const char *heads, ptrdiff_t pieces, const char *argument,
-                   char *is_inside, int lanes) {
+INLINE void locate(located_rows *found, const char *heads, ptrdiff_t pieces, char *lines,
+                   const pieces_lines *table, int lanes) {
   const char *lows = heads, *highs = lows + pieces * SIZE, *middles = highs + pieces * SIZE;
   const char *scales = middles + pieces * SIZE;
   found->inside = 0;
   for (int first = 0; first < lanes; first += LANES) {
-    const vec x = load(argument + first * SIZE);
+    const vec x = load(lines + table->argument + first * SIZE);
+    const vec rest = load(lines + table->rest + first * SIZE);
     bits passed = {0};
     for (ptrdiff_t i = 1; i < pieces; i++) passed -= (bits)(x >= load_real(lows + i * SIZE));
     for (int lane = 0; lane < LANES; lane++) {
       const ptrdiff_t at = passed[lane] * SIZE, row = first + lane;
       const int holds = x[lane] >= load_real(lows) && x[lane] <= load_real(highs + at);
       found->offsets[row] = passed[lane] * PIECE_BYTES;
-      found->places[row] = holds ? (x[lane] - load_real(middles + at)) * load_real(scales + at) : 0;
+      found->places[row] =
+          holds ? (x[lane] - load_real(middles + at) + rest[lane]) * load_real(scales + at) : 0;
       found->inside += holds;
-      store_real(is_inside + row * SIZE, holds);
+      store_real(lines + table->is_inside + row * SIZE, holds);
     }
   }
 }
@@ -56,8 +58,7 @@ static bool sweep_pieces(const sweep_step *step, const block *block) {
   const int lanes = vectors_of(block) * LANES;
   char *const lines = block->lines;
   located_rows rows;
-  locate(&rows, constant_at(block->forms, step->biases), step->depth, lines + table->argument,
-         lines + table->is_inside, lanes);
+  locate(&rows, constant_at(block->forms, step->biases), step->depth, lines, table, lanes);
   for (ptrdiff_t i = 0; rows.inside && i < count; i += LANES) {
     const char *panel = panels + i / PIECE_PANEL * panel_bytes + i % PIECE_PANEL * SIZE;
     for (int first = 0; first < lanes; first += LANES) {

@@ -87,8 +87,8 @@ define(
 )
 define(
     "tabulated", "lookup", "table",
-    dtype=lambda node, argument: argument.dtype,
-    shape=lambda node, argument: (argument.shape[0], node.shape[1]),
+    dtype=lambda node, argument, *others: argument.dtype,
+    shape=lambda node, argument, *others: (argument.shape[0], node.shape[1]),
     build=as_it_was,
     # A function of each row's one number. It is made after all passes, and a region takes it in.
     meaning=None, tangent=None, adjoint=None, stacked=None,

@@ -226,11 +226,12 @@ class Chosen(Batch):
 class Pieces(Batch):
     """A function of one element, from a table of polynomials."""
 
-    argument: int
+    #: The argument as the sum of two elements, and then what the function itself is given.
+    arguments: np.ndarray
     piece_count: int
     values: Node
     #: For rows outside the pieces, the function itself. It has elements of its own, starts with a
-    #: read of the argument and ends with a write of all results.
+    #: read of what it is given and ends with a write of all results.
     exact: Sequence[Batch]
     exact_element_count: int
     #: Which of those results the outputs are.
@@ -238,7 +239,7 @@ class Pieces(Batch):
 
     @property
     def inputs(self) -> np.ndarray:
-        return np.array([self.argument])
+        return self.arguments
 
     @property
     def cost(self) -> float:

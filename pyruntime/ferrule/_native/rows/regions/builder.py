@@ -19,6 +19,7 @@ from ferrule._native.rows.regions.batches import Array, Batch, Index, Pieces, wr
 from ferrule._native.rows.regions.channels import in_tiles
 from ferrule._native.rows.regions.coefficients import Coefficients
 from ferrule._native.rows.regions.domains import Domains, target_of
+from ferrule._native.rows.regions.factors import row_size
 from ferrule._native.rows.regions.folding import folded
 from ferrule._native.rows.regions.fusion import fused, in_levels
 from ferrule._native.rows.regions.indices import index_columns, without_needless_wraps
@@ -62,11 +63,15 @@ def _finished(batches: Sequence[Batch], terms: Terms) -> list[Batch]:
 
 def _exactly(function: Function, coefficients: Coefficients) -> tuple[list[Batch], int]:
     """The batches of `Pieces.exact`, and the count of their elements."""
-    terms, kind = Terms(coefficients, _feeding_steps(function.nodes, ())), function.result.dtype
+    nodes, kind = function.in_float32, function.result.dtype
+    terms = Terms(coefficients, _feeding_steps(nodes, ()))
     watched = Watched(terms)
-    numbering = Numbering(watched, function.nodes, [function.result], kind)
-    numbering.give(function.argument, watched.argument(terms.read(Array("held", 0, 1))), kind)
-    for node in function.nodes:
+    numbering = Numbering(watched, nodes, [function.result], kind)
+    ends = np.cumsum(list(map(row_size, function.given)))
+    given = watched.given(terms.read(Array("held", 0, ends[-1])))
+    for node, values in zip(function.given, np.split(given, ends)):
+        numbering.give(node, values, kind)
+    for node in nodes:
         numbering.add(node)
     results = watched.results(numbering.elements(function.result, kind))
     terms.batches.append(write(0, Array("held", 0, results.size), results))
@@ -185,11 +190,12 @@ class RegionBuilder:
         return found.reshape([shape[a] for a in layer.order]).transpose(np.argsort(layer.order))
 
     def _tabulated(self, node: Node) -> Places:
-        table, x, width = node["table"], self._values(node.inputs[0]), cast(int, node.shape[1]) + 1
+        table, width = node["table"], row_size(node) + 1
+        x = np.concatenate([self._values(each).ravel() for each in node.inputs])
         self._terms.domain = domain = self._domain_of(node)
         exact = _exactly(table.function, self._terms.coefficients)
         outputs, columns = self._terms.new(width), np.arange(width)
-        pieces = Pieces(domain, outputs, 0, table.piece_count, table.values, *exact, columns)
+        pieces = Pieces(domain, outputs, x, table.piece_count, table.values, *exact, columns)
         return self._watched.pieces(x, pieces)
 
     def _number(self, node: Node) -> None:

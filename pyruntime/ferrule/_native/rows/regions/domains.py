@@ -65,6 +65,8 @@ class Domains:
         with contextlib.suppress(Mixed):
             if node.op == "gather" and _has_named_rows(node) and node.inputs[1] in self.places:
                 place = place_in_shape(node.shape, symbol, self.places[node.inputs[1]][1].outer)
+            elif node.op == "tabulated":
+                place = place_in_shape(node.shape, symbol)
             elif node.op != "part" and all(self._runs_with(each, symbol) for each in node.inputs):
                 given = [
                     self.places[each][1] if each in self.places else None for each in node.inputs

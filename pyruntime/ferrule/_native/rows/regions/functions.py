@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import math
 import operator
 from typing import Collection, Sequence
 
@@ -20,12 +21,12 @@ from ferrule._native.passes.vjp import vjp
 from ferrule._native.rows.numbering import can_number
 from ferrule._native.rows.regions.domains import Domains
 from ferrule._native.rows.regions.factors import row_size
-from ferrule._native.rows.regions.pieces import FUNCTIONS, Function, end_of_range, table_of
+from ferrule._native.rows.regions.pieces import FUNCTIONS, Function, Table, end_of_range, table_of
 from ferrule._native.rows.regions.stages import cost_of
 
 #: Like `Batch.cost`: the least of a layer that is worth a table, and what a table must save.
 _COSTLY_LAYER, _LEAST_GAIN = 2000, 2
-_OPS = families.VIEWS | {"concat", "map", "cast", "reduce", "contract"}
+_OPS = families.VIEWS | families.JOINS | {"map", "cast", "reduce", "contract"}
 
 
 def _varying(node: Node) -> list[Node]:
@@ -33,24 +34,31 @@ def _varying(node: Node) -> list[Node]:
 
 
 def _is_costly(node: Node) -> bool:
-    return node.op == "contract" and len(_varying(node)) == 1 and cost_of(node) >= _COSTLY_LAYER
+    is_layer = node.op == "contract" and node.dtype == "float32" and len(_varying(node)) == 1
+    return is_layer and cost_of(node) >= _COSTLY_LAYER
 
 
-def _has_rows_first(node: Node, domains: Domains) -> bool:
-    return node in domains.places and node.count == node.shape[0] * row_size(node)
+def _static_axes(node: Node) -> list[int]:
+    return [axis for axis, extent in enumerate(node.shape) if isinstance(extent, int)]
+
+
+def _has_axis_of_rows(node: Node, domains: Domains) -> bool:
+    """Whether its rows have an axis to themselves."""
+    static = math.prod(node.shape[axis] for axis in _static_axes(node))
+    return node in domains.places and static == row_size(node)
 
 
 def _is_one_number(node: Node, domains: Domains) -> bool:
-    return node.dtype == "float32" and _has_rows_first(node, domains) and row_size(node) == 1
+    return node.is_real and node in domains.places and row_size(node) == 1
 
 
 def _is_plain(node: Node, domains: Domains) -> bool:
-    """Whether it is work on each row, in float32, that a table could stand for."""
+    """Whether it is work on each row that a table could stand for."""
     return (
         node in domains.followed
         and node.op in _OPS
         and can_number(node)
-        and all(each.dtype != "float64" for each in (node, *node.inputs))
+        and all(_has_axis_of_rows(each, domains) for each in (node, *_varying(node)))
         and (node.op != "map" or node["function"] in FUNCTIONS)
         and "rounds" not in node.attributes
     )
@@ -87,9 +95,7 @@ def _is_linear(node: Node, known: Collection[Node]) -> bool:
         return sum(is_other) == 1
     if function == "div":
         return is_other == [True, False]
-    if node.op == "cast" or node.attributes.get("how", "sum") != "sum":
-        return False
-    if function == "where" and is_other[0]:
+    if node.attributes.get("how", "sum") != "sum" or not all(each.is_real for each in others):
         return False
     added = node.inputs[function == "where" :]
     is_sum = function in (None, "add", "sub", "neg", "where") and node.is_real
@@ -104,8 +110,9 @@ def _by_slopes(end: Node, inside: Collection[Node], known: Collection[Node]) -> 
     sources.sort(key=lambda node: node.number)
     new = replay(work, {x: p.variable(x) if x in sources else x for x in given})
     slopes = vjp([new[end]], [end.graph.constant(1, end.dtype)], [new[x] for x in sources])
-    parts = (p.contract(x, s, range(1, x.rank)) for x, s in zip(sources, slopes) if s is not None)
-    return functools.reduce(operator.add, (p.reshape(part, end.shape) for part in parts))
+    parts = (p.contract(x, s, _static_axes(x)) for x, s in zip(sources, slopes) if s is not None)
+    shares = (p.cast(p.reshape(part, end.shape), end.dtype) for part in parts)
+    return functools.reduce(operator.add, shares)
 
 
 def _with_slopes(program: Program, domains: Domains, known: Collection[Node]) -> Program:
@@ -115,8 +122,7 @@ def _with_slopes(program: Program, domains: Domains, known: Collection[Node]) ->
     #: For each linear node, the single numbers into which all of it goes.
     ends: dict[Node | None, frozenset[Node]] = {}
     for node in reversed(nodes):
-        has_rows_first = all(_has_rows_first(each, domains) for each in (node, *_varying(node)))
-        if _is_plain(node, domains) and has_rows_first and _is_linear(node, known):
+        if _is_plain(node, domains) and _is_linear(node, known):
             found = frozenset.intersection(*(ends.get(user, frozenset()) for user in users[node]))
             ends[node] = found | {node} if _is_one_number(node, domains) else found
     layers = collections.defaultdict(list)
@@ -151,29 +157,40 @@ def _base(node: Node) -> Node:
     return node
 
 
+def _looked_up(table: Table) -> Node:
+    """Its inputs are the argument, what its float32 lacks, and what the function is given."""
+    function = table.function
+    x = p.reshape(function.argument, [function.argument.count, 1])
+    rounded = p.cast(x, "float32")
+    rest = p.cast(x - p.cast(rounded, x.dtype), "float32") if x is not rounded else x * 0
+    shape = x.shape[0], row_size(function.result)
+    inputs = [rounded, rest, *function.given]
+    node = x.graph.node("tabulated", inputs, "float32", shape, table=table)
+    return p.reshape(node, function.result.shape)
+
+
 def _tabulated(program: Program, argument: Node) -> Program | None:
     nodes = in_order(program.roots)
     domains, users = Domains(nodes), _users(nodes, program.roots)
     known = _functions_by_argument(nodes, domains).get(argument, set())
     leaving = (n for n in nodes if n in known - {argument} and not known.issuperset(users[n]))
     bases = dict.fromkeys(base for base in map(_base, leaving) if base in known)
-    functions = [Function(argument, x) for x in bases if x.is_real and _has_rows_first(x, domains)]
+    results = (x for x in bases if x.dtype == "float32" and 0 not in _static_axes(x))
+    functions = [Function(argument, result) for result in results]
     functions = [
         each
         for each in functions
-        if any(map(_is_costly, each.nodes))
+        if any(map(_is_costly, each.in_float32))
         and not all(_is_linear(node, ()) for node in each.nodes if _varying(node))
-        and sum(map(cost_of, each.nodes)) >= _LEAST_GAIN * each.cost_as_table
+        and sum(map(cost_of, each.in_float32)) >= _LEAST_GAIN * each.cost_as_table
     ]
     if not functions:
         return None
-    rows, end, changed = argument.shape[0], end_of_range(functions), {}
+    end, changed = end_of_range(functions), {}
     for function in functions:
         if not (table := table_of(function, end)):
             return None
-        x, shape = p.reshape(argument, [rows, 1]), (rows, row_size(function.result))
-        node = program.graph.node("tabulated", [x], x.dtype, shape, table=table)
-        changed[function.result] = p.reshape(node, function.result.shape)
+        changed[function.result] = _looked_up(table)
     return _replaced(program, changed)
 
 

@@ -211,7 +211,7 @@ class Watched:
         origins, spoilers = (self._sets.along_last(each)[:, None] for each in sets)
         return self._new(self._terms.chosen(values, count, matrices, index), origins, spoilers)
 
-    def argument(self, values: Values) -> Places:
+    def given(self, values: Values) -> Places:
         return self._origin(values)
 
     def results(self, x: Places) -> np.ndarray:
@@ -220,8 +220,8 @@ class Watched:
         return np.append(elements, self._terms.times_zero([elements.tolist()]))
 
     def pieces(self, x: Places, function: Pieces) -> Places:
-        """`function` has such results, and lacks only its argument."""
-        function.argument = int(self._terms.plain(self._shown(x)).item())
+        """`function` has such results, and lacks only its arguments."""
+        function.arguments = self._terms.plain(self._shown(x))
         # Other sweeps may want the last result alone.
         is_last = function.outputs == function.outputs[-1]
         self._terms.batches += [function.part(~is_last), function.part(is_last)]

@@ -58,18 +58,31 @@ _SCAN, _USUAL_END = 2 ** np.linspace(-2, 5, 7 * 64), 8.0
 _START = 1 / 10
 
 
+def _rows_first(node: Node) -> list[int]:
+    return sorted(range(node.rank), key=lambda axis: isinstance(node.shape[axis], int))
+
+
 class Function:
-    """`result` follows from `argument` alone. Both have their rows first."""
+    """`result` is in float32, has its rows first and follows from `argument` alone."""
 
     def __init__(self, argument: Node, result: Node) -> None:
         self.argument, self.result = argument, result
         self.nodes = in_order([result], stops=lambda node: node is argument or node.is_constant)
+
+        def is_given(node: Node) -> bool:
+            kinds = (each.dtype for each in (node, *node.inputs))
+            return node is argument or (not node.is_constant and "float64" in kinds)
+
+        #: What a region in float32 can compute of it, and what that must be given.
+        self.in_float32 = in_order([result], stops=lambda x: x.is_constant or is_given(x))
+        inputs = (each for node in self.in_float32 for each in node.inputs)
+        self.given = list(dict.fromkeys(filter(is_given, inputs)))
         self.cost_as_table = COST_OF_POLYNOMIAL * row_size(result)
 
     def at(self, points: Node) -> tuple[Node, Node]:
         """In float64, for a vector of points: [points, values], and [points, sides] with the side
         of each kink that a point is on."""
-        (count,), rows = numbers(points.shape), lone_factor(self.argument.shape[0])
+        (count,), rows = numbers(points.shape), lone_factor(self.argument.count)
         assert isinstance(rows, Symbol)
         new = {self.argument: p.reshape(points, row_shape(self.argument.shape, {rows: count}))}
         sides = [p.expand(points.graph.constant(False), [count, 1])]
@@ -79,9 +92,7 @@ class Function:
             function = node.attributes.get("function")
             if function in _SWITCHING | _BENDING and inputs[0].is_real:
                 side = inputs[0] < (inputs[1] if function in _SWITCHING else 0)
-                axis = next(a for a, extent in enumerate(node.shape) if not isinstance(extent, int))
-                first = p.permute(side, [axis, *(a for a in range(node.rank) if a != axis)])
-                sides.append(p.reshape(first, [count, row_size(node)]))
+                sides.append(p.reshape(p.permute(side, _rows_first(node)), [count, row_size(node)]))
         return p.reshape(new[self.result], [count, row_size(self.result)]), p.concat(sides, 1)
 
 

@@ -274,8 +274,12 @@ class Recorder:
         exact = []
         for each in batch.exact:
             if isinstance(each, Read):
-                copy = np.array([[own[each.outputs[0]], ONE, lines[batch.argument], ONE]])
-                exact.append(self._function("where", copy))
+                given, always = (
+                    lines[batch.arguments[2:][each.columns]],
+                    np.full_like(each.columns, ONE),
+                )
+                copies = np.column_stack([own[each.outputs], always, given, given])
+                exact.append(self._function("where", copies))
             elif isinstance(each, Write):
                 results, outputs = own[each.sources], lines[batch.outputs]
                 choices = (
@@ -291,7 +295,9 @@ class Recorder:
         targets[batch.columns] = outputs
         first, last = batch.columns[[0, -1]] // PIECE_PANEL * PIECE_PANEL
         targets = targets[first : last + PIECE_PANEL]
-        table = self._table(np.array([lines[batch.argument], _IS_INSIDE, *targets]) * _LINE_BYTES)
+        table = self._table(
+            np.array([*lines[batch.arguments[:2]], _IS_INSIDE, *targets]) * _LINE_BYTES
+        )
         step = _Step("pieces", targets.size, depth=batch.piece_count, table=table)
         (form, start), row = self._data.address(batch.values), batch.piece_count * self._size
         step.repeats, step.biases = len(exact), Address(form, start)

@@ -6,8 +6,11 @@ import collections
 import math
 from typing import Callable, Collection, Iterable, Sequence
 
+import numpy as np
+
 from ferrule._native.ir import REALS, Node, families, in_order
 from ferrule._native.ir import primitives as p
+from ferrule._native.passes.rewrites.views import under_views
 from ferrule._native.rows.numbering import row_shape
 from ferrule._native.rows.regions.batches import cost_of_function
 from ferrule._native.rows.regions.cuts import Network
@@ -24,10 +27,16 @@ def kind_of_stage(stage: int) -> str:
     return REALS[1 - stage % 2]
 
 
+def _density(product: Node) -> float:
+    """The share of its terms that a constant's zeros leave."""
+    constants = (under_views(each)[0] for each in product.inputs if each.is_constant)
+    return math.prod(float(np.mean(each.graph.value(each) != 0)) for each in constants)
+
+
 def cost_of(node: Node) -> float:
     """Roughly, like `Batch.cost`."""
     if node.op == "contract":
-        return 0.55 * math.prod(row_shape(p.broadcast_shape(node.inputs), {}))
+        return 0.55 * math.prod(row_shape(p.broadcast_shape(node.inputs), {})) * _density(node)
     if node.op == "map":
         return row_size(node) * cost_of_function(node["function"])
     if node.op == "tabulated":

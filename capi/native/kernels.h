@@ -16,6 +16,7 @@ typedef struct row_kernels row_kernels;
 typedef struct sweep_kernels sweep_kernels;
 typedef struct tensor_kernels tensor_kernels;
 typedef struct map_kernels map_kernels;
+typedef struct field_kernels field_kernels;
 typedef struct matrix_kernels matrix_kernels;
 
 typedef struct {
@@ -25,6 +26,7 @@ typedef struct {
   const sweep_kernels *sweeps[2];
   const tensor_kernels *tensors[2];
   const map_kernels *maps[2];
+  const field_kernels *fields[2];
   const matrix_kernels *matrices[2][2]; /* first by whether they go side by side */
 } kernel_set;
 

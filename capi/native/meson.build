@@ -15,6 +15,7 @@ kernel_families = {
   'sweeps': 'rows/kernels/sweep_table.c',
   'tensors': 'tensors/kernels/tensor_table.c',
   'maps': 'tensors/kernels/map_table.c',
+  'fields': 'fields/field_table.c',
   'matrices': 'matrices/matrix_table.c',
   'abreast': 'matrices/abreast_table.c',
 }
@@ -66,6 +67,7 @@ endif
 native_dep = declare_dependency(
   sources: files(
     'explain.c',
+    'fields/fields.c',
     'forward.c',
     'halo.c',
     'match.c',

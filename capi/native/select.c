@@ -29,6 +29,7 @@
   extern const sweep_kernels sweeps_##name##_32, sweeps_##name##_64;                     \
   extern const tensor_kernels tensors_##name##_32, tensors_##name##_64;                  \
   extern const map_kernels maps_##name##_32, maps_##name##_64;                           \
+  extern const field_kernels fields_##name##_32, fields_##name##_64;                     \
   extern const matrix_kernels matrices_##name##_32, matrices_##name##_64;                \
   extern const matrix_kernels abreast_##name##_32, abreast_##name##_64;                  \
   static const kernel_set name##_set = {#name,                                           \
@@ -37,6 +38,7 @@
                                         {&sweeps_##name##_32, &sweeps_##name##_64},      \
                                         {&tensors_##name##_32, &tensors_##name##_64},    \
                                         {&maps_##name##_32, &maps_##name##_64},          \
+                                        {&fields_##name##_32, &fields_##name##_64},      \
                                         {{&matrices_##name##_32, &matrices_##name##_64}, \
                                          {&abreast_##name##_32, &abreast_##name##_64}}};
 KERNEL_SETS(DEFINE_SET)

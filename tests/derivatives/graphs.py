@@ -8,7 +8,10 @@ from ferrule._native.builders import eigen
 from ferrule._native.ir import Graph, Input, Program
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.definitions import matrices
+from ferrule._native.ir.definitions.fourier import fourier, part
+from ferrule._native.ir.definitions.sampling import sample
 from ferrule._native.ir.scans import scan
+from ferrule._native.passes.vjp import vjp
 
 WIDTH = 6
 RANDOM = np.random.default_rng(0)
@@ -172,8 +175,38 @@ def pseudo_inverse(tall, square):
     return eigen.generalised_inverse(tall, None, None, False, lambda holds, message: None)
 
 
+def transformed(a, b):
+    """Every form of the transform."""
+    angles = np.arange(WIDTH) * (2 * np.pi / WIDTH)
+    roots = a.graph.constant(np.stack([np.cos(angles), -np.sin(angles)], 1))
+    x = fourier(*(p.reshape(each, (*a.shape, 1)) for each in (a, b)), roots, "complex")
+    x = fourier(part(x, 0) * part(x, 1), part(x, 1), roots, "of_reals")
+    return p.reshape(fourier(part(x, 0), part(x, 1), roots, "to_reals"), a.shape) * 0.01
+
+
+def transformed_in_torch(a, b):
+    x = torch.fft.fft(torch.complex(a, b))
+    return torch.fft.ifft(torch.fft.rfft(x.real * x.imag), WIDTH, norm="forward").real * 0.01
+
+
+def sampled(a, b):
+    """With its own adjoint, so that a deposit is differentiated too."""
+    field, places = (p.reshape(each, (a.shape[0], 1, WIDTH)) for each in (a, b * 2 + 2.2))
+    field = p.variable(field)
+    values = sample(field, [places], [((1, -1), (0, 1))], "border")
+    return p.reshape(values + vjp([values], [field], [field])[0], a.shape)
+
+
+def sampled_in_torch(a, b):
+    places = (b * 2 + 2.2).clamp(0, WIDTH - 1)
+    weights = (1 - (places[:, :, None] - torch.arange(WIDTH)).abs()).relu()
+    return ((weights + weights.mT) @ a[:, :, None]).flatten(1)
+
+
 #: Each takes two arrays of shape (rows, WIDTH) and gives a third.
 STEPS = {
+    "fourier": (transformed, transformed_in_torch),
+    "sample": (sampled, sampled_in_torch),
     "spectra": on_matrices(spectra, spectra_in_torch),
     "systems": on_matrices(systems, systems_in_torch),
     "pseudo-inverse": on_matrices(pseudo_inverse, lambda tall, square: tall.pinverse()),

@@ -102,15 +102,19 @@ IN_TORCH = {
     "leaky_relu": lambda x: F.leaky_relu(x, 0.25),
     "elu": lambda x: F.elu(x, 0.25),
     "silu": F.silu,
+    "to_float16": lambda x: x.half().double(),
+    "to_bfloat16": lambda x: x.bfloat16().double(),
     "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
     "softplus": lambda x: F.softplus(x, 2, 3),
 }
 SETTINGS = {"leaky_relu": [0.25], "elu": [0.25], "softplus": [2, 3]}
 BINARY = "add sub mul div fmod maximum minimum at_least at_most pow atan2 hypot"
+#: At the poles of the gamma function's derivatives, torch's slopes are only large.
+LEFT_OUT = {"where", "digamma", "trigamma"}
 
 
-@pytest.mark.parametrize("name", sorted({*functions.GENERAL, *functions.FOR_REALS} - {"where"}))
+@pytest.mark.parametrize("name", sorted({*functions.GENERAL, *functions.FOR_REALS} - LEFT_OUT))
 def test_kinks_infinities_and_nan_follow_torch(name):
     count = 3 if name == "multiply_add" else 2 if name in BINARY.split() else 1
     # Torch's vector and scalar loops differ on NaN, so whole vectors are passed.

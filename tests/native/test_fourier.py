@@ -77,6 +77,38 @@ def test_work_on_complex_values_and_its_gradient_match_torch(code, length, tmp_p
     assert_close(model.gradient(x, weights), expected.numpy(), 1e-10)
 
 
+def test_one_bundle_of_a_spectral_filter_serves_grids_up_to_256(tmp_path):
+    module = sources.module_of("torch.fft.irfft2(torch.fft.rfft2(x) * 2j, x.shape[-2:])", "x")
+    path = tmp_path / "net.fpef"
+    ferrule.compile(torch.jit.script(module), torch.randn(2, 16, 20), path, any_size=True)
+    model = ferrule.load(path, engine="native")
+    for x in (random(2, 16, 20), random(3, 9, 21), random(1, 181, 256)):
+        assert_close(sources.results_of(model, [x])[0], sources.plain_results(module, [x])[0])
+
+
+#: Odd and even, with each radix, with a large prime, and too long for one step.
+SHAPES = [(19, 67, 210), (1, 2, 4099), (2, 135, 77), (1, 1, 12000), (17, 1, 4096), (1, 514, 128)]
+
+
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("shape", sources.mostly_slow(SHAPES, 6))
+def test_long_transforms_and_their_gradients_match_torch(shape, dtype, tmp_path):
+    code = (
+        "z = torch.fft.rfft2(x); w = torch.fft.ifftn(x, norm='ortho', dim=[1, 2]); "
+        "z.real, z.imag, w.real, w.imag, torch.fft.irfft2(z * (1 + 2j), x.shape[1:])"
+    )
+    module, x = sources.module_of(code, "x"), random(*shape, dtype=dtype)
+    torch.export.save(torch.export.export(module, (torch.tensor(x),)), tmp_path / "net.pt2")
+    model, leaf = sources.load(tmp_path / "net.pt2"), torch.tensor(x, requires_grad=True)
+    results = module(leaf)
+    weights = tuple(random(*y.shape, dtype=dtype) for y in results)
+    slopes = torch.autograd.grad(results, leaf, tuple(map(torch.tensor, weights)))
+    found = (*sources.results_of(model, [x]), model.gradient(x, weights))
+    for own, expected in zip(found, (*results, *slopes)):
+        expected = expected.detach().resolve_neg().numpy()
+        assert abs(own - expected).max() < 30 * np.finfo(dtype).eps * abs(expected).max()
+
+
 @pytest.mark.parametrize(
     "code",
     ["torch.fft.fft(x)", "z = torch.fft.fft(x); torch.view_as_real(z).mul_(2); z.real"],

@@ -36,6 +36,7 @@ KERNEL_FAMILIES = {
     "sweeps": NATIVE / "rows" / "kernels" / "sweep_table.c",
     "tensors": NATIVE / "tensors" / "kernels" / "tensor_table.c",
     "maps": NATIVE / "tensors" / "kernels" / "map_table.c",
+    "fields": NATIVE / "fields" / "field_table.c",
     "matrices": NATIVE / "matrices" / "matrix_table.c",
     "abreast": NATIVE / "matrices" / "abreast_table.c",
 }

@@ -6,6 +6,7 @@
 #include "exponentials.h"
 #include "halves.h"
 #include "kernels.h"
+#include "special.h"
 
 #define MAP(name, result)                      \
   INLINE vec map_##name(vec a, vec b, vec c) { \
@@ -69,4 +70,8 @@ MAP(log2, vector_log2(a))
 MAP(log10, vector_log10(a))
 MAP(to_float16, nearest_float16(a))
 MAP(to_bfloat16, nearest_bfloat16(a))
+MAP(lgamma, vector_lgamma(a))
+MAP(digamma, vector_digamma(a))
+MAP(trigamma, vector_trigamma(a))
+MAP(erfinv, vector_erfinv(a))
 /* clang-format on */

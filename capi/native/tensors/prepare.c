@@ -6,6 +6,7 @@
 #include "attention.h"
 #include "base/array.h"
 #include "chains.h"
+#include "fields/fields.h"
 #include "forest.h"
 #include "format.h"
 #include "halo.h"
@@ -599,6 +600,24 @@ static bool prepare_matrices(step_draft *draft) {
   return finish(draft, job->kernels->run, job->tasks, job->tasks, job->cost);
 }
 
+static bool prepare_field(step_draft *draft) {
+  if (draft->parameter_count != 1 || !is_real(draft->dtype) || !all_of_dtype(draft)) return false;
+  const field_kernels *kernels = draft->stage->kernels->fields[kind_of(draft->dtype)];
+  const int64_t how = draft->parameters[0], count = draft->operand_count;
+  field_work work;
+  if (draft->step->kind == TENSOR_FOURIER) {
+    NEW_JOB(fourier_job, job);
+    if (!fourier_prepare(job, &work, kernels, how, draft->operands, count)) return false;
+  } else {
+    NEW_JOB(sampling_job, job);
+    const bool deposits = draft->step->kind == TENSOR_DEPOSIT;
+    if (!sampling_prepare(job, &work, kernels, deposits, how, draft->operands, count)) return false;
+  }
+  draft->written_count = work.written_count;
+  draft->scratch_bytes = work.scratch_bytes;
+  return finish(draft, work.kernel, work.tasks, work.tasks, work.cost);
+}
+
 static bool prepare_running(step_draft *draft) {
   const view *to = draft->operands, *from = to + 1, *start = to + 2;
   if (!takes(draft, 3, 1) || !same_shape(to, from) || start->rank + 1 != to->rank ||
@@ -670,23 +689,16 @@ static bool prepare_exchange(step_draft *draft) {
 
 bool prepare_step(step_draft *draft) {
   static bool (*const preparers[TENSOR_KINDS])(step_draft *) = {
-      [TENSOR_MOVE] = prepare_move,
-      [TENSOR_IOTA] = prepare_iota,
-      [TENSOR_MAP] = prepare_map,
-      [TENSOR_REDUCE] = prepare_reduce,
-      [TENSOR_CONTRACT] = prepare_contract,
-      [TENSOR_CONV] = prepare_conv,
-      [TENSOR_GATHER] = prepare_indexed,
-      [TENSOR_SCATTER] = prepare_indexed,
-      [TENSOR_SORT] = prepare_sort,
-      [TENSOR_CHECK] = prepare_check,
-      [TENSOR_ROWS] = prepare_rows,
-      [TENSOR_FOREST] = prepare_forest,
-      [TENSOR_FACTOR] = prepare_matrices,
-      [TENSOR_SOLVE] = prepare_matrices,
-      [TENSOR_RUNNING] = prepare_running,
-      [TENSOR_EXCHANGE] = prepare_exchange,
-      [TENSOR_ATTENTION] = prepare_attention};
+      [TENSOR_MOVE] = prepare_move,         [TENSOR_IOTA] = prepare_iota,
+      [TENSOR_MAP] = prepare_map,           [TENSOR_REDUCE] = prepare_reduce,
+      [TENSOR_CONTRACT] = prepare_contract, [TENSOR_CONV] = prepare_conv,
+      [TENSOR_GATHER] = prepare_indexed,    [TENSOR_SCATTER] = prepare_indexed,
+      [TENSOR_SORT] = prepare_sort,         [TENSOR_CHECK] = prepare_check,
+      [TENSOR_ROWS] = prepare_rows,         [TENSOR_FOREST] = prepare_forest,
+      [TENSOR_FACTOR] = prepare_matrices,   [TENSOR_SOLVE] = prepare_matrices,
+      [TENSOR_FOURIER] = prepare_field,     [TENSOR_SAMPLE] = prepare_field,
+      [TENSOR_DEPOSIT] = prepare_field,     [TENSOR_RUNNING] = prepare_running,
+      [TENSOR_EXCHANGE] = prepare_exchange, [TENSOR_ATTENTION] = prepare_attention};
   draft->first_written = 0;
   draft->written_count = 1;
   return preparers[draft->step->kind](draft);

@@ -127,6 +127,12 @@ typedef struct {
  *           A result that is not wanted has no rows.
  * solve     to [..., n, k], triangles [..., n, n], sides [..., n, k], and perhaps the pivots.
  *           Parameter: SOLVE_ flags.
+ * fourier   the real and imaginary parts of to and of from, along their last axis, and the roots of
+ *           unity [length, 2]. Parameter: a FOURIER_ form of fields/fields.h. The half spectrum of
+ *           reals has length / 2 + 1 modes, and real results have no imaginary elements.
+ * sample    values [..., channels, points], field [..., channels, *grid], the polynomials of the
+ *           weights [axes, taps, taps], and places [..., points] for each axis. Parameter:
+ * OUTSIDE_. deposit   the same with the field first. It is the adjoint.
  */
 enum {
   TENSOR_MOVE,
@@ -147,6 +153,9 @@ enum {
   TENSOR_ATTENTION,
   TENSOR_FACTOR,
   TENSOR_SOLVE,
+  TENSOR_FOURIER,
+  TENSOR_SAMPLE,
+  TENSOR_DEPOSIT,
   TENSOR_KINDS
 };
 

@@ -1,7 +1,7 @@
-"""Discrete Fourier transforms, as products with matrices of sines and cosines.
+"""Discrete Fourier transforms.
 
-A model mostly keeps few modes of a spectrum, and then one small product serves any length. With
-many modes the length is split into factors, as in the fast transform.
+A model mostly keeps few modes of a spectrum, and then one small product with a matrix of sines and
+cosines serves any length. Many modes take the fast transform, which fixes a length above 256.
 """
 
 from __future__ import annotations
@@ -15,9 +15,15 @@ from ferrule._native.builders import elementwise, indexing, padding, products, s
 from ferrule._native.builders.elementwise import equal, where
 from ferrule._native.ir import Node, Size
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.definitions.fourier import fourier
 
-#: Up to this many terms or results along an axis, one product costs less than several.
-_FEW = 64
+#: One product is the quicker way for up to so many terms or results that are picked from more, and
+#: for a whole transform of up to this length.
+_FEW, _SHORT = 64, 12
+#: Longer complex lines would leave the cache, and so are split into two factors.
+_LONGEST_LINE = 2048
+#: The fast transform's work on each element grows with the largest prime factor of the length.
+_LARGEST_PRIME = 256
 
 
 class Pair(NamedTuple):
@@ -69,20 +75,103 @@ def _product(x: Pair, matrix: Pair, axis: int) -> Pair:
     return last.times(matrix, product).each(lambda part: shapes.move_axes(part, -1, axis))
 
 
-def _in_factors(x: Pair, axis: int, sign: int) -> Pair:
-    """The whole transform, of a length that is a number."""
-    graph, length = x.real.graph, x.real.graph.conditions.fix(x.real.shape[axis])
-    outer = max(n for n in range(1, min(math.isqrt(length), _FEW) + 1) if length % n == 0)
-    if length <= _FEW or outer == 1:
-        return _product(x, _waves(graph.iota(length), graph.iota(length), length, sign), axis)
-    x = x.each(lambda part: shapes.unflatten(part, axis, [outer, length // outer]))
-    turns = _waves(graph.iota(outer), graph.iota(length // outer), length, sign)
-    shape = (*turns.real.shape, *(1,) * (x.real.rank - axis - 2))
-    turns = turns.each(lambda part: p.reshape(p.cast(part, x.real.dtype), shape))
-    x = _in_factors(_in_factors(x, axis, sign).times(turns), axis + 1, sign)
+def _swapped(x: Pair) -> Pair:
+    """With the parts exchanged before and after, a transform has the other sign."""
+    return Pair(*reversed(x.parts()))
+
+
+def _conjugate(x: Pair) -> Pair:
+    return Pair(x.real, x.imaginary and -x.imaginary)
+
+
+def _times_along(x: Pair, factors: Pair, axis: int) -> Pair:
+    """The first axis of the float64 factors lies along this one."""
+    shape = (*factors.real.shape, *(1,) * (x.real.rank - axis - factors.real.rank))
+    return x.times(factors.each(lambda part: p.reshape(p.cast(part, x.real.dtype), shape)))
+
+
+def _padded(x: Pair, axis: int, count: Size) -> Pair:
+    """Or cut."""
+    widths = [(0, count - x.real.shape[axis]), *[(0, 0)] * (x.real.rank - axis - 1)]
+    return x.each(lambda part: padding.constant(part, widths))
+
+
+def _largest_prime_factor(length: int) -> int:
+    least = next((n for n in range(2, math.isqrt(length) + 1) if length % n == 0), None)
+    return _largest_prime_factor(length // least) if least else length
+
+
+def _in_one_step(x: Pair, axis: int, length: Size, form: str) -> Pair:
+    graph = x.real.graph
+    roots = shapes.concat(_waves(graph.iota(length), graph.constant([1]), length, -1).parts(), 1)
+    real, imaginary = (shapes.unsqueeze(shapes.move_axes(each, axis, -1), -1) for each in x.parts())
+    parts = shapes.unbind(fourier(real, imaginary, p.cast(roots, real.dtype), form), -1)
+    return Pair(*(shapes.move_axes(each, -1, axis) for each in parts))
+
+
+def _in_two_factors(x: Pair, axis: int, length: int) -> Pair:
+    graph = x.real.graph
+    outer = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
+    x = _forward(x.each(lambda part: shapes.unflatten(part, axis, [outer, length // outer])), axis)
+    turns = _waves(graph.iota(outer), graph.iota(length // outer), length, -1)
+    x = _forward(_times_along(x, turns, axis), axis + 1)
     return x.each(
         lambda part: shapes.flatten(shapes.transpose(part, axis, axis + 1), axis, axis + 1)
     )
+
+
+def _by_convolution(x: Pair, axis: int, length: int) -> Pair:
+    """Bluestein's way: a chirp makes it a convolution, which transforms of a better length take."""
+    graph, least = x.real.graph, 2 * length - 1
+    longer = min(odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5, 9))
+
+    def chirp(places: Node, sign: int) -> Pair:
+        waves = _waves(places * places, graph.constant([1]), 2 * length, sign)
+        return waves.each(shapes.flatten)
+
+    places, falling = graph.iota(longer), chirp(graph.iota(length), -1)
+    response = _forward(chirp(p.apply("minimum", places, longer - places), 1), 0)
+    x = _forward(_padded(_times_along(x, falling, axis), axis, longer), axis)
+    x = _times_along(x, response.each(lambda part: part / longer), axis)
+    return _times_along(_padded(_swapped(_forward(_swapped(x), axis)), axis, length), falling, axis)
+
+
+def _forward(x: Pair, axis: int) -> Pair:
+    """All modes, with a negative sign."""
+    conditions = x.real.graph.conditions
+    if conditions.decide_at_least(_LARGEST_PRIME, x.real.shape[axis]):
+        return _in_one_step(x, axis, x.real.shape[axis], "complex")
+    length = conditions.fix(x.real.shape[axis])
+    if _largest_prime_factor(length) > _LARGEST_PRIME:
+        return _by_convolution(x, axis, length)
+    if length > _LONGEST_LINE:
+        return _in_two_factors(x, axis, length)
+    return _in_one_step(x, axis, length, "complex")
+
+
+def _is_in_first_half(wanted: Node, length: Size) -> bool:
+    source = wanted.inputs[0] if wanted.op == "slice" else wanted
+    return source.op == "iota" and source.graph.conditions.is_at_least(
+        length // 2 + 1, source.count
+    )
+
+
+def _fast(x: Pair, along: Axis, sign: int) -> Pair:
+    """At least the modes that are wanted. Real lines take half the work."""
+    axis, length, conditions = along.axis, along.length, x.real.graph.conditions
+    is_one_step = conditions.decide_at_least(_LARGEST_PRIME, length)
+    if not is_one_step:
+        number = length = conditions.fix(length)
+        points = number if number % 2 else number // 2
+        is_one_step = points <= _LONGEST_LINE and _largest_prime_factor(number) <= _LARGEST_PRIME
+    if is_one_step and along.is_half:
+        x = _padded(x if sign > 0 else _conjugate(x), axis, length // 2 + 1)
+        return _in_one_step(x, axis, length, "to_reals")
+    x = _padded(x, axis, length)
+    if is_one_step and x.imaginary is None and _is_in_first_half(along.wanted, length):
+        x = _in_one_step(x, axis, length, "of_reals")
+        return x if sign < 0 else _conjugate(x)
+    return _forward(x, axis) if sign < 0 else _swapped(_forward(_swapped(x), axis))
 
 
 def _runs(x: Node, axis: int) -> list[tuple[Size, Size]]:
@@ -137,18 +226,30 @@ def _weights(places: Node, along: Axis) -> Node:
     return p.cast(places * 2 <= along.length, "float64") * (2 - p.cast(is_single, "float64"))
 
 
-def _along(x: Pair, places: Node, weights: Node, along: Axis, sign: int) -> Pair:
-    conditions, axis = places.graph.conditions, along.axis
-    counts = places.count, along.wanted.count
-    if any(conditions.is_at_least(_FEW, count) for count in counts) or any(
+def _is_better_as_product(places: Node, along: Axis) -> bool:
+    conditions = places.graph.conditions
+    counts, half = (places.count, along.wanted.count), along.length // 2 + 1
+    if places.op != "iota" or conditions.is_at_least(_SHORT, along.length):
+        return True
+    if all(count == along.length or conditions.is_at_least(count, half) for count in counts):
+        return False
+    return any(conditions.is_at_least(_FEW, count) for count in counts) or any(
         conditions.decide_at_least(_FEW, count) for count in counts
-    ):
+    )
+
+
+def _along(x: Pair, places: Node, weights: Node, along: Axis, sign: int, is_plain: bool) -> Pair:
+    """It `is_plain` if the weights within the length are all 1."""
+    axis = along.axis
+    if _is_better_as_product(places, along):
         waves = _waves(along.wanted, places, along.length, sign)
         return _product(x, waves.each(lambda part: part * weights), axis)
-    length = conditions.fix(along.length)
-    widths = [(0, length - places.count), *[(0, 0)] * (x.real.rank - axis - 1)]
     factors = shapes.along(p.cast(weights, x.real.dtype), axis, x.real.rank)
-    x = _in_factors(x.each(lambda part: padding.constant(part * factors, widths)), axis, sign)
+    if not is_plain:
+        x = x.each(lambda part: part * factors)
+    x = _fast(x, along, sign)
+    if along.wanted.op == "iota":
+        return _padded(x, axis, along.wanted.count)
     return x.each(lambda part: indexing.take(part, along.wanted, axis))
 
 
@@ -164,6 +265,8 @@ def transform(x: Pair, axes: Sequence[Axis], is_inverse: bool, scale: Node) -> P
             x = x.each(functools.partial(indexing.take, places=few, axis=along.axis))
             weights = where(_is_first(few), weights, 0)
         terms.append((places, weights, along))
-    for each in terms:
-        x = _along(x, *each, 1 if is_inverse else -1)
+    is_scaled = not elementwise.is_literal(scale, 1)
+    for number, (places, weights, along) in enumerate(terms):
+        is_plain = not along.is_half and not (is_scaled and number == 0)
+        x = _along(x, places, weights, along, 1 if is_inverse else -1, is_plain)
     return x

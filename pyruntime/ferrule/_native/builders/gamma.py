@@ -7,7 +7,7 @@ from typing import Callable
 
 import numpy as np
 
-from ferrule._native.builders import reductions, shapes, special
+from ferrule._native.builders import reductions, shapes
 from ferrule._native.builders.elementwise import clamp, guided, magnitude, where
 from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
@@ -74,6 +74,6 @@ def slope(shape: Node, values: Node) -> Node:
     scale = side / (magnitude(alpha - x) + p.apply("sqrt", x))
     ratio = p.apply("minimum", scale * x.graph.constant(_POINTS), 100)
     density = p.apply("exp", alpha * ratio - x * p.apply("expm1", ratio))
-    score = ratio + (p.apply("log", x) - special.digamma(alpha))
+    score = ratio + (p.apply("log", x) - p.apply("digamma", alpha))
     total = reductions.total(score * density * x.graph.constant(_WEIGHTS), [-1])
     return p.cast(shapes.squeeze(total * scale * x, -1), shape.dtype)

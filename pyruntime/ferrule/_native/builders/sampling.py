@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 from typing import NamedTuple, Sequence
 
-from ferrule._native.builders import interpolation, padding, shapes
+from ferrule._native.builders import shapes
 from ferrule._native.builders.elementwise import equal, magnitude, saturate, where
-from ferrule._native.errors import WrongKind
+from ferrule._native.errors import NotLowerable, WrongKind
 from ferrule._native.ir import Node, Size
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.definitions import sampling
+
+_MOST_AXES = 4
+#: The cubic ones are Keys's, with a sharpness of -3/4.
+_WEIGHTS: dict[str, sampling.Polynomials] = {
+    "nearest": ((1,),),
+    "linear": ((1, -1), (0, 1)),
+    "cubic": (
+        (0, -0.75, 1.5, -0.75),
+        (1, 0, -2.25, 1.25),
+        (0, 0.75, 1.5, -1.25),
+        (0, 0, -0.75, 0.75),
+    ),
+}
 
 
 class Sampling(NamedTuple):
@@ -22,42 +34,29 @@ class Sampling(NamedTuple):
     aligns_corners: bool
 
 
-class _Tap(NamedTuple):
-    cell: Node
-    weight: Node
-    is_inside: Node
-
-
 def _brought_inside(places: Node, extent: Size, how: Sampling) -> Node:
     if how.padding == "reflection":
         low = 0 if how.aligns_corners else -0.5
         span = p.apply("maximum", p.scalar_like(places, extent - how.aligns_corners), 1)
         distance = magnitude(places - low)
-        rest = p.apply("fmod", distance, span)
-        is_even = p.apply("fmod", distance, span * 2) < span
-        places = where(is_even, rest, span - rest) + low
+        rest = distance - p.apply("floor", distance / (span * 2)) * (span * 2)
+        places = where(rest < span, rest, span * 2 - rest) + low
     return places if how.padding == "zeros" else saturate(places, 0, extent - 1)
 
 
-def _taps(coordinate: Node, extent: Size, how: Sampling) -> list[_Tap]:
+def _pads_taps(how: Sampling) -> bool:
+    """Whether it is the taps that are brought inside, and not the place."""
+    return how.mode == "cubic" or (how.mode, how.padding) == ("nearest", "border")
+
+
+def _places(coordinate: Node, extent: Size, how: Sampling) -> Node:
+    """In cells."""
     if how.aligns_corners:
         places = (coordinate + 1) * (p.scalar_like(coordinate, extent - 1) / 2)
     else:
         places = (coordinate + 1) * (p.scalar_like(coordinate, extent) / 2) - 0.5
-    places = places if how.mode == "cubic" else _brought_inside(places, extent, how)
-    below = p.apply("floor", places)
-    if how.mode == "cubic":
-        cells = [_brought_inside(below + tap, extent, how) for tap in range(-1, 3)]
-        weights = interpolation.cubic_weights(places - below)
-    elif how.mode == "linear":
-        cells, weights = [below, below + 1], [1 - (places - below), places - below]
-    else:
-        cells, weights = [p.apply("round", places)], [p.scalar_like(places, 1)]
-    inside = [(cell >= 0) & (cell < extent) for cell in cells]
-    return [
-        _Tap(p.cast(where(is_inside, cell, 0), "int64"), weight, is_inside)
-        for cell, weight, is_inside in zip(cells, weights, inside)
-    ]
+    places = places if _pads_taps(how) else _brought_inside(places, extent, how)
+    return p.apply("round", places) if how.mode == "nearest" else places
 
 
 def sample(x: Node, grid: Node, how: Sampling) -> Node:
@@ -70,21 +69,15 @@ def sample(x: Node, grid: Node, how: Sampling) -> Node:
     conditions.require_equal(grid.shape[0], x.shape[0])
     for extent in extents:
         conditions.require_at_least(extent, 1)
-    coordinates = shapes.split(shapes.flatten(grid, 1, -2), 2, [1] * len(extents))[::-1]
-    taps = [_taps(c, extent, how) for c, extent in zip(coordinates, extents)]
-    # A row for each cell, and one of zeros for all that is outside.
-    rows = shapes.transpose(shapes.flatten(x, 2))
-    outside, rows = rows.shape[1], padding.constant(rows, [(0, 1), (0, 0)])
-
-    def term(corner: Sequence[_Tap]) -> Node:
-        cell, weight, is_inside = corner[0]
-        for tap, extent in zip(corner[1:], extents[1:]):
-            cell, weight = cell * extent + tap.cell, weight * tap.weight
-            is_inside = is_inside & tap.is_inside
-        return p.gather(rows, where(is_inside, cell, outside), 1) * weight
-
-    total = functools.reduce(Node.__add__, map(term, itertools.product(*taps)))
-    return p.reshape(shapes.transpose(total), (*x.shape[:2], *grid.shape[1:-1]))
+    if len(extents) > _MOST_AXES:
+        raise NotLowerable(f"it samples a field of more than {_MOST_AXES} axes")
+    conditions.require_equal(grid.shape[-1], len(extents))
+    coordinates = (shapes.unsqueeze(each, 1) for each in reversed(shapes.unbind(grid, -1)))
+    places = [_places(each, extent, how) for each, extent in zip(coordinates, extents)]
+    outside = how.padding if _pads_taps(how) else "zeros"
+    if outside == "reflection":
+        outside = "mirrored at centres" if how.aligns_corners else "mirrored at edges"
+    return sampling.sample(x, places, [_WEIGHTS[how.mode]] * len(extents), outside)
 
 
 def affine_grid(matrices: Node, extents: Sequence[Size], aligns_corners: bool) -> Node:

@@ -21,7 +21,9 @@ _OF_A_RESULT, _OF_A_TERM = 8, 2
 _SHORT = 16
 #: In least normal numbers: a result this small may be 0, since a factor of it has underflowed.
 _NEAR_UNDERFLOW = 1024
-_ROUNDING = families.ELEMENTWISE | families.PRODUCTS | families.MATRICES
+_ROUNDING = families.ELEMENTWISE | families.PRODUCTS | families.MATRICES | families.TRANSFORMS
+#: Its series ends early, even in float64.
+_OF_TORCHS_TRIGAMMA = 1e-8
 #: torch and ONNX Runtime compute these from a sum in which one term is 1.
 _BESIDE_ONE = (
     *("sigmoid", "tanh", "erf", "erfc", "expm1", "log1p"),
@@ -50,6 +52,10 @@ class Rounding:
         """The operands of a real node, with the errors of summing them."""
         if node.op in ("factor", "solve"):
             return [self._nearby_matrix(node, operands[0]), *operands[1:]]
+        if node.op in families.TRANSFORMS:
+            # Their sums may cancel. An imaginary part or a place has errors of its own already.
+            x, depth = operands[0], math.log2(operands[0].size + 2)
+            return [x * (1 + self._errors(node, x) * _OF_A_TERM * depth), *operands[1:]]
         if node.op in families.PRODUCTS:
             place = int(node.op == "contract" and operands[1].size < operands[0].size)
             shape = operands[1].shape
@@ -93,6 +99,8 @@ class Rounding:
         moved = np.where(is_exact, value, value * (1 + errors))
         if self._of_source and node.attributes.get("function") in _BESIDE_ONE:
             moved = moved + errors
+        if self._of_source and node.attributes.get("function") == "trigamma":
+            moved = moved * (1 + self._errors(node, value, _OF_TORCHS_TRIGAMMA))
         if self._sign < 0:
             moved = np.where(abs(moved) < _NEAR_UNDERFLOW * np.finfo(node.dtype).tiny, 0, moved)
         return np.asarray(moved, node.dtype)

@@ -5,12 +5,14 @@ from __future__ import annotations
 from ferrule._native.ir.definitions import (  # noqa: F401
     elementwise,
     forests,
+    fourier,
     groups,
     leaves,
     matrices,
     moves,
     products,
     ranks,
+    sampling,
     scans,
 )
 from ferrule._native.ir.table import PRIMITIVES, Family
@@ -39,3 +41,5 @@ INDEXED = _names("indexed")
 COMPOUNDS = _names("compound")
 #: They work on whole matrices in the last two axes.
 MATRICES = _names("matrix")
+#: They are linear in a field, along its last axes.
+TRANSFORMS = _names("transform")

@@ -7,6 +7,8 @@ from typing import Any, Callable
 
 import numpy as np
 
+from ferrule._native.ir import special
+
 
 def _each(function: Callable[[float], float]) -> Callable[[Any], Any]:
     return np.vectorize(function, otypes=[np.float64])
@@ -98,6 +100,7 @@ FOR_REALS: dict[str, Callable[..., Any]] = {
     "sigmoid": _sigmoid,
     "erf": _each(math.erf),
     "erfc": _each(math.erfc),
+    **{name: _each(getattr(special, name)) for name in ("lgamma", "digamma", "trigamma", "erfinv")},
     "relu": lambda x: np.maximum(x, 0),
     "leaky_relu": lambda x, slope: np.where(x > 0, x, x * slope),
     "elu": lambda x, alpha: np.where(x > 0, x, np.expm1(x) * alpha),

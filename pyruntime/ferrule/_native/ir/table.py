@@ -6,7 +6,7 @@ from typing import Any, Callable, Literal, NamedTuple
 
 Family = Literal[
     "leaf", "mark", "rearrangement", "window", "join", "elementwise", "reduction", "product",
-    "indexed", "sort", "lookup", "compound", "part", "exchange", "matrix",
+    "indexed", "sort", "lookup", "compound", "part", "exchange", "matrix", "transform",
 ]  # fmt: skip
 
 

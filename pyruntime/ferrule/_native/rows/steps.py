@@ -18,6 +18,7 @@ OPS = {
         *("leaky_relu", "elu", "silu", "gelu", "gelu_tanh", "softplus"),
         *("pow", "fmod", "atan2", "hypot", "tan", "asin", "acos", "atan", "sinh", "cosh"),
         *("asinh", "acosh", "atanh", "log2", "log10", "to_float16", "to_bfloat16", "exp2"),
+        *("lgamma", "digamma", "trigamma", "erfinv"),
     ),
     "reduce": ("sum", "product", "max", "min"),
     "cast": ("",),

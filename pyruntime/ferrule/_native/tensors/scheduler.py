@@ -11,7 +11,15 @@ from ferrule._native.ir.functions import identity_of
 from ferrule._native.ir.rewrite import split_inputs
 from ferrule._native.ir.sides import sides_of
 from ferrule._native.ir.sizes import Size, product
-from ferrule._native.tensors import attention, exchanges, indexing, matrices, products, running
+from ferrule._native.tensors import (
+    attention,
+    exchanges,
+    fields,
+    indexing,
+    matrices,
+    products,
+    running,
+)
 from ferrule._native.tensors.fusion import Values, view_of_constant
 from ferrule._native.tensors.placement import Placement, part_views, stored_dtype
 from ferrule._native.tensors.steps import Step, Steps
@@ -157,6 +165,11 @@ class Scheduler:
             self._done.update(found)
         elif op == "solve":
             return matrices.emit_solve(steps, node, list(map(values.view, node.inputs)))
+        elif op == "fourier":
+            return fields.emit_fourier(steps, node, *map(values.view, node.inputs))
+        elif op in ("sample", "deposit"):
+            x, *places = map(values.view, node.inputs)
+            return fields.emit_sampling(steps, node, x, places)
         elif op == "pseudo_inverse":
             return values.view(node.inputs[0])
         elif op == "exchange":

@@ -12,7 +12,7 @@ from ferrule._native.views import Buffer, View, merge_axes, packed
 KINDS = (
     *("move", "iota", "map", "reduce", "contract", "conv"),
     *("gather", "scatter", "sort", "check", "scan", "rows", "forest", "running", "exchange"),
-    *("attention", "factor", "solve"),
+    *("attention", "factor", "solve", "fourier", "sample", "deposit"),
 )
 
 _INTEGER_MAPS = (

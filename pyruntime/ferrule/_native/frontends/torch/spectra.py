@@ -74,5 +74,5 @@ def of(name: str, x: fourier.Pair, given: dict[str, Any]) -> Spectrum:
         count = length // 2 + 1 if is_half and not is_inverse else length
         steps.append(fourier.Axis(axis, length, graph.iota(count), is_half and is_inverse))
     points = shapes.scalar(graph, sizes.product(step.length for step in steps), "float64")
-    scale = p.apply("pow", points, -power)
+    scale = p.apply("pow", points, -power) if power else graph.constant(1.0)
     return Spectrum(x, tuple(steps if is_inverse else reversed(steps)), is_inverse, scale)

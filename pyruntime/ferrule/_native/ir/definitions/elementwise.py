@@ -10,7 +10,7 @@ import math
 from functools import reduce
 from typing import Callable, Optional, Sequence
 
-from ferrule._native.ir import functions
+from ferrule._native.ir import functions, special
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.definitions.common import (
     common_dtype,
@@ -91,6 +91,20 @@ def _softplus_by_beta(change: Node, y: Node, x: Node, beta: Node, threshold: Nod
     return where(x * beta > threshold, 0, change * slope)
 
 
+def _tetragamma(x: Node) -> Node:
+    """By Stirling's series, after some steps up from x or from its mirror image."""
+    start = where(x < 0, 1 - x, x)
+    *steps, inverse = (1 / (start + k) for k in range(special.LARGE + 1))
+    terms = [(2 * k + 1) * b for k, b in enumerate(special.BERNOULLI, 1)]
+    square = inverse * inverse
+    series = reduce(lambda rest, term: (rest + term) * square, reversed(terms), square * 0)
+    cubes = reduce(Node.__add__, (step * step * step for step in steps))
+    value = -(square * (1 + inverse + series)) - 2 * cubes
+    angle = where(x < 0, x - p.apply("round", x), 0.5) * math.pi
+    ratio = math.pi / p.apply("sin", angle)
+    return where(x < 0, value - 2 * ratio * ratio * ratio * p.apply("cos", angle), value)
+
+
 def _same(change: Node, *values: Node) -> Node:
     return change
 
@@ -157,6 +171,10 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "sigmoid": (lambda t, y, x: t * ((1 - y) * y),),
     "erf": (lambda t, y, x: t * _bell(x),),
     "erfc": (lambda t, y, x: -(t * _bell(x)),),
+    "erfinv": (lambda t, y, x: t * (p.apply("exp", y * y) * (math.sqrt(math.pi) / 2)),),
+    "lgamma": (lambda t, y, x: t * p.apply("digamma", x),),
+    "digamma": (lambda t, y, x: t * p.apply("trigamma", x),),
+    "trigamma": (lambda t, y, x: t * _tetragamma(x),),
     # From the result, so that a layer need not keep what went into its activation.
     "relu": (lambda t, y, x: where(y <= 0, 0, t),),
     "leaky_relu": (

@@ -8,7 +8,7 @@ from typing import Any, Callable
 import numpy as np
 
 from ferrule._native.builders import elementwise as e
-from ferrule._native.builders import indexing, special
+from ferrule._native.builders import indexing
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.torch.rules.promotion import (
     as_node,
@@ -47,10 +47,10 @@ rule("abs", "absolute")(lambda x: e.magnitude(x))
 rule("sign", "sgn")(lambda x: x if x.dtype == "bool" else e.sign(x))
 rule("trunc", "fix")(_rounding(e.trunc))
 rule("sinc", "special_sinc")(_on_reals(e.sinc))
-rule("exp2", "special_exp2")(_on_reals(lambda x: p.apply("exp2", x)))
-rule("lgamma", "special_gammaln")(_on_reals(special.log_gamma))
-rule("digamma", "special_digamma", "special_psi")(_on_reals(special.digamma))
-rule("erfinv", "special_erfinv")(_on_reals(special.inverse_erf))
+rule("exp2", "special_exp2")(_on_reals("exp2"))
+rule("lgamma", "special_gammaln")(_on_reals("lgamma"))
+rule("digamma", "special_digamma", "special_psi")(_on_reals("digamma"))
+rule("erfinv", "special_erfinv")(_on_reals("erfinv"))
 rule.update(
     floor=_rounding(lambda x: p.apply("floor", x)),
     ceil=_rounding(e.ceil),

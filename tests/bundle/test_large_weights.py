@@ -21,8 +21,9 @@ layers = torch.nn.Embedding.from_pretrained(table), torch.nn.Linear({WIDTH}, 3)
 net = torch.nn.Sequential(*layers).requires_grad_(False)
 rows = torch.tensor([0, {ROWS} - 2, {ROWS} - 1])
 import numpy
+from ferrule._torch import jit
 numpy.savez("inputs.npz", input=rows), numpy.save("expected.npy", net(rows))
-torch.jit.script(net).save("net.pt")
+jit.script(net).save("net.pt")
 """
 
 

@@ -48,14 +48,14 @@ def autograd_program() -> Path:
     return _baseline("libtorch_autograd.cpp", "CXX", *_libtorch())
 
 
-def libtorch_loops_program() -> Path:
+def libtorch_loops_program(source: str = "libtorch_loops.cpp") -> Path:
     flags, libraries, version = _libtorch()
-    command = [*find_compiler("CXX"), *flags, CALLERS / "libtorch_loops.cpp", *libraries]
+    command = [*find_compiler("CXX"), *flags, CALLERS / source, *libraries]
 
     def make(path: Path) -> None:
         subprocess.run([*command, "-o", path], check=True)
 
-    return product("libtorch_loops", [*command, version], make)
+    return product(Path(source).stem, [*command, version], make)
 
 
 def onnxruntime_program() -> Path:

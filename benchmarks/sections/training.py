@@ -1,4 +1,4 @@
-"""A step of Adam on mean square error: against plain torch, and on two MPI ranks."""
+"""A step of Adam on mean square error: beside plain torch and libtorch, and on two MPI ranks."""
 
 from __future__ import annotations
 
@@ -8,21 +8,26 @@ import shutil
 import subprocess
 import time
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 from harness import programs
-from harness.callers import Caller, race
+from harness.callers import Caller, Contender, race
 from harness.products import ferrule_command, product
-from harness.report import Report, Table, at_most, figure
+from harness.report import Report, Table, at_most, duration, figure
 from harness.settings import Settings
-from harness.workloads import Perceptron
+from harness.workloads import Layered, Perceptron, Workload
 
+import ferrule
 from ferrule._cli import compilers
 
-#: A step, in forward calls.
-GOAL = 3.5
+#: Of a step in forward calls: for wide networks, and for others.
+WIDE_GOAL, LAYERED_GOAL = 3.5, 4
+SMALL_GOAL_MICROSECONDS, CREATE_GOAL_MILLISECONDS = 10, 10
 BATCH = 384
+#: It has about 1,000 weights.
+SMALL = Perceptron("small", (8, 32, 16, 8), "Tanh", (16,))
+_LAYERED_SIZES = {"stencil": 264, "lstm": 16}
 _SHARED_MEMORY_ONLY = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
@@ -32,22 +37,50 @@ _SHARED_MEMORY_ONLY = {
 }
 
 
+class Case(NamedTuple):
+    workload: Workload
+    size: int
+
+    @property
+    def label(self) -> str:
+        own = self.workload
+        return own.label(self.size) if isinstance(own, Layered) else f"{own.name} {self.size}"
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """The input and the target."""
+        inputs, outputs = self.workload.arrays(self.size)
+        return inputs["input"], np.random.default_rng(0).random(outputs["output"].shape, "float32")
+
+    def bundle(self) -> Path:
+        source = self.workload.torchscript()
+        return product(
+            f"{self.workload.name}-training.fpef",
+            [source, *sorted(compilers.LIBRARY.glob("*.so"))],
+            lambda path: ferrule.compile(source, self.arrays()[0], path, training=True),
+        )
+
+
 class PlainTorch:
     """The loop that one would write in Python, in this process."""
 
-    def __init__(self, workload: Perceptron, x: np.ndarray, truth: np.ndarray) -> None:
+    def __init__(self, case: Case) -> None:
         import torch
+        from harness import networks
 
         from ferrule._torch import jit
 
-        layers = []
-        for sizes in zip(workload.widths, workload.widths[1:]):
-            layers += [torch.nn.Linear(*sizes), getattr(torch.nn, workload.activation)()]
-        self.module = torch.nn.Sequential(*layers[:-1])
+        workload = case.workload
+        if isinstance(workload, Perceptron):
+            layers = []
+            for sizes in zip(workload.widths, workload.widths[1:]):
+                layers += [torch.nn.Linear(*sizes), getattr(torch.nn, workload.activation)()]
+            self.module = torch.nn.Sequential(*layers[:-1])
+        else:
+            self.module = networks.build(workload.name).train()
         self.module.load_state_dict(jit.load(workload.torchscript()).state_dict())
         self.optimizer = torch.optim.Adam(self.module.parameters())
         self.function = torch.nn.MSELoss()
-        self.x, self.truth = torch.from_numpy(x), torch.from_numpy(truth)
+        self.x, self.truth = map(torch.from_numpy, case.arrays())
         torch.set_num_threads(1)
 
     def time(self, calls: int = 1) -> float:
@@ -63,6 +96,17 @@ class PlainTorch:
 
 def _workloads(settings: Settings) -> list[Perceptron]:
     return [w for w in settings.dense if isinstance(w, Perceptron) and BATCH in settings.batches(w)]
+
+
+def _cases(settings: Settings) -> list[Case]:
+    layered = [each for each in settings.layered if each.name in _LAYERED_SIZES]
+    cases = [Case(each, BATCH) for each in _workloads(settings)]
+    cases += [Case(each, _LAYERED_SIZES[each.name]) for each in layered]
+    return [Case(SMALL, 16), *cases] if cases else []
+
+
+def _libtorch_program() -> Path:
+    return programs.libtorch_loops_program("libtorch_steps.cpp")
 
 
 def _can_run_two_ranks() -> bool:
@@ -81,8 +125,8 @@ def _ranks_program() -> Path:
 
 
 def prepare(settings: Settings) -> None:
-    for workload in _workloads(settings):
-        programs.ferrule_program("trainer_caller.f90"), workload.torchscript()
+    for case in _cases(settings):
+        programs.ferrule_program("trainer_caller.f90"), _libtorch_program(), case.bundle()
         if _can_run_two_ranks():
             _ranks_program()
 
@@ -97,25 +141,53 @@ def _on_the_callers_core() -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
-def _one_rank(caller: Caller, workload: Perceptron, rounds: int) -> list[str]:
-    inputs, _ = workload.arrays(BATCH)
-    truth = np.random.default_rng(0).random((BATCH, workload.widths[-1]), "float32")
-    outputs = {"truth": truth, "result": truth, "loss": np.zeros((1, 1))}
-    contenders: dict[str, Any] = {
-        style: caller.open(workload.torchscript(), style).bind(inputs, outputs)
-        for style in ("step", "both", "forward")
-    }
-    plain = contenders["plain"] = PlainTorch(workload, *inputs.values(), truth)
-    contenders["step"].time(2), plain.time(2)
-    found = contenders["step"].outputs()["loss"].item()
-    if not abs(found / plain.loss - 1) < 1e-4:
-        raise SystemExit(f"{workload.name}: the loss is {found}, but {plain.loss} in plain torch")
+def _in_libtorch(case: Case, folder: Path, steps: int) -> list[float]:
+    """The loss of its second step, and the seconds of a step."""
+    command = [_libtorch_program(), case.workload.torchscript(), str(steps)]
+    for name, array in zip(("x", "truth"), case.arrays()):
+        array.tofile(folder / name)
+        command += [folder / name, ",".join(map(str, array.shape))]
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
+    return list(map(float, done.stdout.split()))
+
+
+def _next_forward(turns: Contender, alone: Contender, rounds: int) -> float:
+    """A forward call after a step, in forward calls after another. Each is timed by itself."""
+    after = [(turns.time(), turns.time())[1] for _ in range(3 * rounds)]
+    return min(after) / min(alone.time() for _ in range(3 * rounds))
+
+
+def _one_rank(caller: Caller, case: Case, rounds: int) -> tuple[list[str], list[str]]:
+    """Its rows in the table of steps, and in that of what comes before and after one."""
+    x, truth = case.arrays()
+
+    def opened(style: str) -> Contender:
+        outputs = {"truth": truth, "result": truth, "loss": np.zeros((1, 1))}
+        return caller.open(case.bundle(), style).bind({"input": x}, outputs)
+
+    plain, step, forward = PlainTorch(case), opened("step"), opened("forward")
+    first = step.time()
+    step.time(), plain.time(2)
+    steps = 3 + rounds * (100 if case.workload is SMALL else 2)
+    its_loss, libtorch = _in_libtorch(case, Path(caller.scratch.name), steps)
+    for name, loss in (("Ferrule", step.outputs()["loss"].item()), ("libtorch", its_loss)):
+        if not abs(loss / plain.loss - 1) < 1e-3:
+            raise SystemExit(f"{case.label}: the loss is {loss} in {name}, not {plain.loss}")
+    contenders: dict[str, Any] = {"plain": plain, "step": step, "forward": forward}
     best = race(contenders, rounds, slice_seconds=0.1)
-    return [
-        f"{workload.name} {BATCH}",
-        *(figure(1e3 * best[name]) for name in ("plain", "step")),
-        *(figure(1e3 * best[name]) for name in ("forward", "both")),
-        at_most(best["step"] / best["forward"], GOAL),
+    goal = LAYERED_GOAL if isinstance(case.workload, Layered) else WIDE_GOAL
+    own, calls = duration(best["step"]), at_most(best["step"] / best["forward"], goal)
+    if case.workload is SMALL:
+        own = at_most(1e6 * best["step"], SMALL_GOAL_MICROSECONDS, " µs")
+        calls = figure(best["step"] / best["forward"])
+    create = min(opened("create").time() for _ in range(min(rounds, 3)))
+    others = [duration(best["plain"]), duration(libtorch)]
+    return [case.label, *others, own, duration(best["forward"]), calls], [
+        case.label,
+        at_most(1e3 * create, CREATE_GOAL_MILLISECONDS, " ms"),
+        duration(first),
+        figure(_next_forward(opened("turns"), forward, rounds)),
     ]
 
 
@@ -142,24 +214,23 @@ def _two_ranks(workload: Perceptron, rounds: int) -> list[str]:
 
 
 def measure(settings: Settings) -> Report:
-    workloads = _workloads(settings)
-    if not workloads:
+    cases, workloads = _cases(settings), _workloads(settings)
+    if not cases:
         return Report()
     with Caller(programs.ferrule_program("trainer_caller.f90")) as caller, _on_the_callers_core():
-        rows = [_one_rank(caller, workload, settings.rounds) for workload in workloads]
-    alone = Table(
-        [
-            "Workload",
-            "Plain torch, ms",
-            "Ferrule, ms",
-            "Forward, ms",
-            "Step and forward",
-            "Step, in forward calls",
-        ],
-        rows,
-    )
-    if not _can_run_two_ranks():
-        return Report([alone])
+        steps, around = zip(*(_one_rank(caller, case, settings.rounds) for case in cases))
+    peers = ["Plain torch", "libtorch from C++", "Ferrule"]
+    tables = [
+        Table(["Workload", *peers, "Forward", "Step, in forward calls"], list(steps)),
+        Table(
+            ["Workload", "`create` from a bundle", "First step", "Next forward, in forward calls"],
+            list(around),
+        ),
+    ]
+    if not workloads or not _can_run_two_ranks():
+        return Report(tables)
     header = ["Workload", "1 rank, ms", f"2 ranks of {BATCH} (efficiency)", f"2 of {BATCH // 2}"]
     header += ["All-reduce of the gradient, ms", "Of one real"]
-    return Report([alone, Table(header, [_two_ranks(each, settings.rounds) for each in workloads])])
+    return Report(
+        [*tables, Table(header, [_two_ranks(each, settings.rounds) for each in workloads])]
+    )

@@ -88,8 +88,11 @@ def by_statistics(
 
 
 def over_batch(x: Node, weight: Node | None, bias: Node | None, epsilon: Operand) -> Normalised:
-    axes = [0, *range(2, x.rank)]
-    return standardise(x, axes, _by_channel(x, weight), _by_channel(x, bias), epsilon)
+    """All else is folded by channel, so that a training step keeps only the deviations."""
+    rounded, rest, scale = _moments(x, [0, *range(2, x.rank)], epsilon)
+    factor = _affine(scale, _by_channel(x, weight), None)
+    shift = _affine(-rest * factor, None, _by_channel(x, bias))
+    return Normalised(_affine(x - rounded, factor, shift), rounded + rest, scale)
 
 
 def _by_channel(x: Node, values: Node | None) -> Node | None:

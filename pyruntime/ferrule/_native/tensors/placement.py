@@ -28,6 +28,16 @@ def part_views(node: Node, whole: View) -> list[View]:
     return views
 
 
+def overlapping(parts: Sequence[View], axis: int) -> View | None:
+    """Their concat as one view, if they are the same window on a buffer at even distances."""
+    first, step = parts[0], parts[-1].offset - parts[-2].offset
+    windows = [first._replace(offset=first.offset + place * step) for place in range(len(parts))]
+    if first.shape[axis] != 1 or windows != list(parts):
+        return None
+    shape, strides = replaced(first.shape, axis, len(parts)), replaced(first.strides, axis, step)
+    return first._replace(shape=shape, strides=strides)
+
+
 class Placement:
     """A step is free to ignore a hint. Whoever gave it then copies the value."""
 

@@ -21,7 +21,7 @@ from ferrule._native.tensors import (
     running,
 )
 from ferrule._native.tensors.fusion import Values, view_of_constant
-from ferrule._native.tensors.placement import Placement, part_views, stored_dtype
+from ferrule._native.tensors.placement import Placement, overlapping, part_views, stored_dtype
 from ferrule._native.tensors.steps import Step, Steps
 from ferrule._native.views import Buffer, View, packed, view_through
 
@@ -137,6 +137,9 @@ class Scheduler:
         elif op in families.VIEWS:
             return None if op == "reshape" and values.add_reshape(node) else self._emit_view(node)
         elif op == "concat":
+            if self._is_only_a_factor(node) and all(x.op in families.VIEWS for x in node.inputs):
+                if windows := overlapping(list(map(values.view, node.inputs)), node["axis"]):
+                    return windows
             values.write(list(zip(node.inputs, part_views(node, self._hints[node]))))
             return self._hints[node]
         elif op == "update":
@@ -181,6 +184,9 @@ class Scheduler:
         elif op != "part":
             raise NotLowerable(f"the native engine has no step for {op}")
         return None
+
+    def _is_only_a_factor(self, node: Node) -> bool:
+        return {user and user.op for user in self._users.get(node, ())} == {"contract"}
 
     def _add_sibling_reductions(self, node: Node) -> None:
         """A sum of squares is taken in the same pass as the sum, while that is still open."""

@@ -49,6 +49,7 @@ training_sources = files(
   'training/batch.c',
   'training/changes.c',
   'training/checkpoint.c',
+  'training/export.c',
   'training/gradients.c',
   'training/joining.c',
   'training/optimizer.c',

@@ -88,16 +88,38 @@ static ferrule_status take_text(bytes value, void *text, void *size) {
   return return_text((const char *)value.data, value.size, text, size);
 }
 
+static ferrule_status copy_to_tensor(const ferrule_array *values, void *result) {
+  tensor *made;
+  TRY(tensor_allocate(values, &made));
+  array_copy(&made->array, values);
+  return handle_store(made, result);
+}
+
 static ferrule_status take_tensor(bytes value, void *result, void *unused) {
   (void)unused;
   native_state packed = {0};
-  tensor *made;
   TRY(state_unpack(&packed, value));
-  ferrule_status status =
-      packed.count ? tensor_allocate(&packed.entries->array, &made) : NATIVE_NOT_COVERED;
-  if (status == FERRULE_OK) array_copy(&made->array, &packed.entries->array);
+  const ferrule_status status =
+      packed.count ? copy_to_tensor(&packed.entries->array, result) : NATIVE_NOT_COVERED;
   state_clear(&packed);
-  return status == FERRULE_OK ? handle_store(made, result) : status;
+  return status;
+}
+
+/* The bundle has only the first value of a weight that has since been trained with no peer. */
+static ferrule_status ask_learned(ferrule_model handle, const char *key, ferrule_tensor *result) {
+  model *self;
+  TRY(handle_retain(handle.id, KIND_MODEL, &self));
+  pthread_mutex_lock(&self->attach_lock);
+  const ferrule_array *learned = key && result ? state_find(&self->own_weights, key) : NULL;
+  ferrule_status status = NATIVE_NOT_COVERED;
+  if (learned && !object_has_peer(self)) {
+    ferrule_array values = *learned;
+    values.key = NULL;
+    status = copy_to_tensor(&values, result);
+  }
+  pthread_mutex_unlock(&self->attach_lock);
+  object_release(self);
+  return status;
 }
 
 #define UNLESS_ANSWERED(status)                      \
@@ -132,6 +154,7 @@ ferrule_status ferrule_model_attribute_length(ferrule_model handle, const char *
 
 ferrule_status ferrule_model_attribute_tensor(ferrule_model handle, const char *key,
                                               ferrule_tensor *result) {
+  UNLESS_ANSWERED(ask_learned(handle, key, result));
   UNLESS_ANSWERED(ask_bundle(handle, "ferrule.array/", key, take_tensor, result, NULL));
   return runtime_call("attribute_tensor", "Ms>T", handle, key, result);
 }

@@ -199,8 +199,9 @@ ferrule_status ferrule_trainer_restore(ferrule_trainer handle, const char *path)
 ferrule_status ferrule_trainer_export(ferrule_trainer handle, const char *path) {
   trainer *self;
   TRY(start(handle, path ? FERRULE_OK : fail_null("path"), &self));
-  ferrule_status status = trainer_lend_together(self, handle, "export");
-  if (status == FERRULE_OK) status = runtime_call("trainer_export", "Rs", handle, path);
+  ferrule_status status = trainer_export(self, path);
+  if (all_fall_back(self, handle, &status))
+    status = runtime_call("trainer_export", "Rs", handle, path);
   return finish(self, status);
 }
 

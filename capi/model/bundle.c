@@ -333,6 +333,20 @@ ferrule_status bundle_copy(const bundle *self, bytes *content) {
   return overwritten(self);
 }
 
+bytes bundle_payload_in(bytes copy, const bundle_blob *public) {
+  const blob *of = (const blob *)public;
+  return (bytes){copy.data + payload_start(of), of->header.payload_size};
+}
+
+void bundle_seal(const bundle *self, bytes copy) {
+  for (const blob *each = self->blobs; each < self->blobs + self->count; each++) {
+    blob_header header = each->header;
+    header.payload_checksum = checksum(copy.data + payload_start(each), header.payload_size);
+    header.header_checksum = checksum(&header, HEADER_SIZE - 4);
+    memcpy((unsigned char *)copy.data + each->offset, &header, HEADER_SIZE);
+  }
+}
+
 ferrule_status bundle_metadata(bundle *self, const char *key, const char **text, int64_t *size) {
   if (!key) return fail_null("key");
   const blob *found = (const blob *)bundle_blob_named(self, metadata_prefix, key);

@@ -64,5 +64,10 @@ ferrule_status bundle_read(bundle *self, const bundle_blob *blob, void *data);
 /* A copy of the whole file as it was opened, which the caller frees. */
 ferrule_status bundle_copy(const bundle *self, bytes *content);
 
+/* Where such a copy has a blob's payload. After payloads have been changed there, the second gives
+ * the copy its checksums. */
+bytes bundle_payload_in(bytes copy, const bundle_blob *blob);
+void bundle_seal(const bundle *self, bytes copy);
+
 /* As ferrule_model_metadata. */
 ferrule_status bundle_metadata(bundle *self, const char *key, const char **text, int64_t *size);

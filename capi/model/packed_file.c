@@ -41,31 +41,34 @@ static bool write_parts(const char *path, const struct stat *earlier, const byte
   return fclose(file) == 0;
 }
 
-ferrule_status packed_file_write(packed_file self, const char *path, const native_state *arrays) {
+ferrule_status replace_file(const char *model, const char *path, const bytes *parts, int count) {
   struct stat earlier;
   const bool exists = lstat(path, &earlier) == 0;
   if (exists && !S_ISREG(earlier.st_mode)) return NATIVE_NOT_COVERED;
+  char *partial;
+  if (asprintf(&partial, "%s.%08x.partial", path, (unsigned)seed_at_random()) < 0)
+    return fail_memory();
+  ferrule_status status = FERRULE_OK;
+  if (!write_parts(partial, exists ? &earlier : NULL, parts, count) || rename(partial, path) != 0) {
+    status =
+        fail(FERRULE_ERROR_FILE,
+             "%s: %s: cannot be written (%s). Check its folder and the free space. Any earlier "
+             "file of that name is unchanged.",
+             model, path, strerror(errno));
+    unlink(partial);
+  }
+  free(partial);
+  return status;
+}
+
+ferrule_status packed_file_write(packed_file self, const char *path, const native_state *arrays) {
   file_head head;
   uint32_t sum;
   bytes parts[] = {{(void *)&head, 0}, {0}, {(void *)&sum, sizeof sum}};
   TRY(state_pack(arrays, &parts[1]));
   parts[0].size = write_head(self, parts[1].size, &head);
   sum = checksum_after(checksum(&head, parts[0].size), parts[1].data, parts[1].size);
-  char *partial;
-  ferrule_status status = FERRULE_OK;
-  if (asprintf(&partial, "%s.%08x.partial", path, (unsigned)seed_at_random()) < 0) {
-    partial = NULL;
-    status = fail_memory();
-  } else if (!write_parts(partial, exists ? &earlier : NULL, parts, 3) ||
-             rename(partial, path) != 0) {
-    status =
-        fail(FERRULE_ERROR_FILE,
-             "%s: %s: cannot be written (%s). Check its folder and the free space. Any earlier "
-             "file of that name is unchanged.",
-             self.model, path, strerror(errno));
-    unlink(partial);
-  }
-  free(partial);
+  const ferrule_status status = replace_file(self.model, path, parts, 3);
   free((void *)parts[1].data);
   return status;
 }

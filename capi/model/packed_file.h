@@ -13,3 +13,6 @@ ferrule_status packed_file_write(packed_file self, const char *path, const nativ
 
 /* NATIVE_NOT_COVERED unless it was written so. The runtime reads or refuses all else. */
 ferrule_status packed_file_read(packed_file self, const char *path, native_state *arrays);
+
+/* Writes any file of a model in that way: beside its target, which it then replaces. */
+ferrule_status replace_file(const char *model, const char *path, const bytes *parts, int count);

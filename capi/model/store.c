@@ -11,6 +11,8 @@ struct packer {
   packer *next;
   native_plan *plan;
   ferrule_array *results; /* the kind and shape of each form that it makes, by name */
+  ferrule_array *outputs; /* room for as many */
+  bool is_stale;          /* one of its weights has been replaced */
 };
 
 struct form {
@@ -19,6 +21,7 @@ struct form {
   const packer *maker;
   const ferrule_array *result; /* the maker's */
   void *target;                /* where the next `pack` is to write it, or NULL */
+  void *trial;                 /* room to compare new facts with its own, or NULL */
   char name[];
 };
 
@@ -39,12 +42,14 @@ void store_forget(store *self) {
   pthread_mutex_lock(&self->lock);
   for (form *next; self->forms; self->forms = next) {
     next = self->forms->next;
+    free(self->forms->trial);
     free(self->forms);
   }
   for (packer *next; self->packers; self->packers = next) {
     next = self->packers->next;
     native_close(self->packers->plan);
     free(self->packers->results);
+    free(self->packers->outputs);
     free(self->packers);
   }
   for (slab *next; self->slabs; self->slabs = next) {
@@ -106,6 +111,8 @@ static ferrule_status add_packer(store *self, bytes content) {
   const ferrule_status status = native_describe(fresh->plan, &packing, NULL, 0, &found);
   if (status != FERRULE_OK) return status == NATIVE_NOT_COVERED ? corrupt("a weight") : status;
   fresh->results = found.results;
+  fresh->outputs = malloc(((size_t)found.result_count + 1) * sizeof *fresh->outputs);
+  if (!fresh->outputs) return fail_memory();
   for (ferrule_array *result = found.results; result < found.results + found.result_count;
        result++) {
     form *own = form_named(self, result->key);
@@ -128,19 +135,12 @@ static size_t size_of(const ferrule_array *array) {
 
 static ferrule_status run_packer(const store *self, const packer *maker) {
   int32_t count = 0;
-  for (const form *each = self->forms; each; each = each->next)
-    count += each->target && each->maker == maker;
-  if (!count) return FERRULE_OK;
-  ferrule_array *outputs = malloc((size_t)count * sizeof *outputs), *next = outputs;
-  if (!outputs) return fail_memory();
   for (const form *each = self->forms; each; each = each->next) {
     if (!each->target || each->maker != maker) continue;
-    *next = *each->result;
-    next++->data = each->target;
+    maker->outputs[count] = *each->result;
+    maker->outputs[count++].data = each->target;
   }
-  const ferrule_status status = native_forward(maker->plan, &packing, NULL, 0, outputs, count);
-  free(outputs);
-  return status;
+  return count ? native_forward(maker->plan, &packing, NULL, 0, maker->outputs, count) : FERRULE_OK;
 }
 
 /* Writes every form that has a target. Its scratch memory may be several times a large weight, so
@@ -295,41 +295,37 @@ static bool take_weight(store *self, const ferrule_array *given) {
   return true;
 }
 
-static bool reads_any(const packer *maker, const char **names, const char **end) {
-  while (names < end && !native_reads_slot(maker->plan, *names)) names++;
-  return names < end;
+/* Where a form that is in use is packed again, or NULL if there is no memory for that. */
+static void *place_for_news(form *of) {
+  if (of->name[0] != ASSUMED_MARK) return (void *)of->content.data;
+  return of->trial ? of->trial : (of->trial = malloc(of->content.size + 1));
 }
 
-/* Makes the forms again that follow from these weights, and says whether the plans are still right.
- */
-static bool pack_again(store *self, const char **changed, const char **end) {
+/* Makes the forms of the stale packers again, and says whether the plans are still right. */
+static bool pack_again(store *self) {
   bool holds = true;
-  for (const packer *maker = self->packers; maker; maker = maker->next) {
-    for (form *each = reads_any(maker, changed, end) ? self->forms : NULL; each;
-         each = each->next) {
-      if (each->maker != maker || !each->content.data) continue;
-      holds &= each->content.size == size_of(each->result);
-      each->target = each->name[0] == ASSUMED_MARK ? malloc(each->content.size + 1)
-                                                   : (void *)each->content.data;
-      holds &= each->target != NULL;
-    }
+  for (form *each = self->forms; each; each = each->next) {
+    if (!each->maker || !each->maker->is_stale || !each->content.data) continue;
+    holds &= each->content.size == size_of(each->result) && (each->target = place_for_news(each));
   }
   holds = holds && on_scratch(&self->scratch, pack, self) == FERRULE_OK;
   for (form *each = self->forms; each; each = each->next) {
-    if (each->target && each->name[0] == ASSUMED_MARK) {
-      holds = holds && !memcmp(each->target, each->content.data, each->content.size);
-      free(each->target);
-    }
+    if (each->target && each->target == each->trial)
+      holds = holds && !memcmp(each->trial, each->content.data, each->content.size);
     each->target = NULL;
   }
+  for (packer *each = self->packers; each; each = each->next) each->is_stale = false;
   return holds;
 }
 
 /* Packs each form once more into spare memory, which leaves the scratch as large as it must be. */
 static ferrule_status rehearse_packing(store *self) {
   size_t most = 1;
-  for (const form *each = self->forms; each; each = each->next)
-    if (each->maker && size_of(each->result) > most) most = size_of(each->result);
+  for (form *each = self->forms; each; each = each->next) {
+    if (!each->maker || !each->content.data) continue;
+    if (!place_for_news(each)) return fail_memory();
+    if (size_of(each->result) > most) most = size_of(each->result);
+  }
   void *spare = malloc(most);
   if (!spare) return fail_memory();
   for (form *each = self->forms; each; each = each->next)
@@ -349,13 +345,12 @@ ferrule_status store_reserve_packing(store *self) {
 static ferrule_status replace(store *self, const ferrule_array *weights, int32_t count,
                               bool *holds) {
   TRY(check_weights(self, weights, count));
-  const char **changed = malloc((count + (size_t)1) * sizeof *changed), **end = changed;
-  if (!changed) return fail_memory();
   for (int32_t i = 0; i < count; i++) {
-    if (take_weight(self, &weights[i])) *end++ = weights[i].key;
+    if (!take_weight(self, &weights[i])) continue;
+    for (packer *each = self->packers; each; each = each->next)
+      each->is_stale = each->is_stale || native_reads_slot(each->plan, weights[i].key);
   }
-  *holds = end == changed || pack_again(self, changed, end);
-  free(changed);
+  *holds = pack_again(self);
   return FERRULE_OK;
 }
 

@@ -10,6 +10,7 @@
 #include "batch.h"
 #include "changes.h"
 #include "checkpoint.h"
+#include "export.h"
 #include "joining.h"
 #include "native/fpguard.h"
 #include "python/runtime.h"
@@ -520,6 +521,15 @@ ferrule_status trainer_save(trainer *self, ferrule_trainer handle, const char *p
   const ferrule_status status = is_alone(self) ? FERRULE_OK : NATIVE_NOT_COVERED;
   TRY(votes(self) ? gather(self, handle, "save", status, false) : status);
   return checkpoint_save(self->subject, &self->own, self->ranks, path);
+}
+
+ferrule_status trainer_export(trainer *self, const char *path) {
+  const ferrule_status status = is_alone(self) && !self->is_lent ? FERRULE_OK : NATIVE_NOT_COVERED;
+  if (!votes(self)) return status == FERRULE_OK ? export_bundle(self->subject, path) : status;
+  const ranks group = self->ranks->group;
+  TRY(ranks_settle(group, "export", status));
+  return ranks_settle(group, "export",
+                      group.rank ? FERRULE_OK : export_bundle(self->subject, path));
 }
 
 ferrule_status trainer_restore(trainer *self, const char *path) {

@@ -44,4 +44,5 @@ ferrule_status trainer_backward(trainer *self, ferrule_trainer handle, array_lis
                                 array_list weights, array_list gradients);
 ferrule_status trainer_update(trainer *self, ferrule_trainer handle);
 ferrule_status trainer_save(trainer *self, ferrule_trainer handle, const char *path);
+ferrule_status trainer_export(trainer *self, const char *path);
 ferrule_status trainer_restore(trainer *self, const char *path);

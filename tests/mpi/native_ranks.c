@@ -107,15 +107,18 @@ static void joined_batches(void) {
   show("joined");
 }
 
-/* The state file has what was learned, and a reset drops that. */
+/* An export and the state file have what was learned, and a reset drops that. */
 static void state_files(void) {
   const char *path = rank ? "1.state" : "0.state";
+  OK(ferrule_trainer_export(trainer, "learned.fpef"));
   OK(ferrule_model_save_state(model, path));
   OK(ferrule_model_reset_state(model));
   show("reset");
   OK(ferrule_model_load(bundle, NULL, &model));
   OK(ferrule_model_restore_state(model, path));
   show("restored");
+  OK(ferrule_model_load("learned.fpef", NULL, &model));
+  show("exported");
 }
 
 static void each_kind_is_reduced(void) {

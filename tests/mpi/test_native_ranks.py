@@ -55,11 +55,18 @@ def assert_learned_like_torch(done):
         expected = module(torch.tensor(X)).detach().ravel()
         assert_close(np.array(found["0", name], float), expected, tolerance)
     assert found["0", "restored"] == found["1", "restored"] == found["0", "joined"]
+    assert found["1", "exported"] == found["0", "joined"]
 
 
 def test_on_open_mpi(build, bundles, tmp_path):
     program = build(SOURCE, *mpi_flags("mpicc"))
     assert_learned_like_torch(mpirun(2, program.path, *bundles, env=NO_PYTHON, cwd=tmp_path))
+
+
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_rank_that_is_short_of_memory_changes_no_rank(which, build, bundles):
+    program = build(SOURCE.with_name("short_of_memory.c"), *mpi_flags("mpicc"))
+    mpirun(2, program.path, bundles[which], env=NO_PYTHON)
 
 
 def test_the_static_library_takes_a_communicator(bundles, tmp_path):

@@ -1,9 +1,12 @@
 """Checkpoints and exported models."""
 
 import errno
+import hashlib
+import io
 import os
 import signal
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,8 @@ import torch
 from torch import nn
 
 import ferrule
+from ferrule._base.source import Source
+from ferrule._formats import bundle
 from support.programs import run
 from support.training import (
     PROBE,
@@ -162,3 +167,38 @@ def test_the_trained_model_is_exported_as_a_bundle_also_straight_after_a_restore
     again = ferrule.load(tmp_path / "again.pt")
     assert_close(again(PROBE), expected, 1e-6)
     assert exported.metadata("units") == again.metadata("units") == b"K/s"
+
+
+@pytest.mark.parametrize("form", ["script", pytest.param("program", marks=pytest.mark.slow)])
+def test_a_bundle_exports_itself_with_the_new_weights_in_its_original_too(
+    form, tmp_path, compilations
+):
+    """Its two norms start with the same values, so that only their places tell them apart."""
+    norms = nn.LayerNorm(64), nn.Tanh(), nn.LayerNorm(64)
+    module = nn.Sequential(nn.Linear(3, 64), *norms, nn.Linear(64, 2)).double().eval()
+    first, second = tmp_path / "net.fpef", tmp_path / "trained.fpef"
+    given = torch.jit.script(module) if form == "script" else module
+    ferrule.compile(given, PROBE, first, training=True, metadata={"units": "K/s"})
+    compilations.clear()
+    model = ferrule.load(first)
+    trainer = ferrule.Trainer(model)
+    steps(trainer, BATCHES)
+    trainer.export(second)
+    exported, trained = ferrule.load(second), train_in_torch(module, BATCHES)[1]
+    assert np.array_equal(exported(PROBE), model(PROBE)) and not compilations
+    assert_predicts_like(ferrule.load(second, engine="torch"), trained)
+    assert_close(steps(ferrule.Trainer(exported), BATCHES), train_in_torch(trained, BATCHES)[0])
+    original = bundle.original(Source(str(second))).read()
+    assert zipfile.ZipFile(io.BytesIO(original)).testzip() is None
+    assert exported._info("hash") == hashlib.sha256(original).hexdigest()
+    assert exported.metadata("units") == b"K/s"
+
+
+def test_an_attribute_of_a_bundle_is_what_has_been_learned(tmp_path):
+    ferrule.compile(torch.jit.script(line()), PROBE, tmp_path / "net.fpef", training=True)
+    model, expected = ferrule.load(tmp_path / "net.fpef"), train_in_torch(line(), BATCHES)[1]
+    trainer = ferrule.Trainer(model)
+    steps(trainer, BATCHES)
+    trainer.export(tmp_path / "trained.fpef")
+    for each in (model, ferrule.load(tmp_path / "trained.fpef")):
+        assert_close(each.attribute("weight"), expected.weight.detach())

@@ -221,6 +221,18 @@ def test_a_loop_of_steps_and_forwards_does_not_grow(load):
     assert np.median(np.diff(sizes)) < 16 * steps  # No block of memory is so small.
 
 
+def test_scratch_memory_does_not_grow_with_the_rows(load):
+    """A thread keeps its scratch memory. The whole batch would need over 100 MB of it."""
+    module = nn.Sequential(nn.Linear(3, 128), nn.Dropout(), nn.Tanh(), nn.Linear(128, 2)).double()
+    trainer, sizes = ferrule.Trainer(load(module, engine="native")), []
+    ((x, y),) = draw_batches(1, rows=40_000)
+    for rows in (4_000, 40_000):
+        trainer.step(x[:rows], y[:rows])
+        trainer.backward(x[:rows], y[:rows])
+        sizes.append(allocated_bytes())
+    assert sizes[1] - sizes[0] < 4e6
+
+
 def test_a_trainer_outlives_the_models_handle_and_the_model_its_trainer(load, tmp_path):
     trained = train_in_torch(perceptron(), BATCHES)[1]
     released, kept = load(perceptron()), load(perceptron())

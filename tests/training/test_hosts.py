@@ -60,7 +60,7 @@ def test_cpp_trains_saves_and_restores(build, folder):
     line = nn.Linear(1, 1).double()
     nn.init.zeros_(line.weight), nn.init.zeros_(line.bias)
     program = build(Path(__file__).with_name("wrapper.cpp"), "-std=c++17")
-    assert program.run(save(line, "line.pt")).stdout == "1 0.25 0.25 0.3"
+    assert program.run(save(line, "line.pt")).stdout == "1 0.25 0.25 0.3 1"
     assert_close(ferrule.load("trained.pt")([[2.0]]), [[0.75]])
 
 

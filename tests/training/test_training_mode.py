@@ -131,14 +131,14 @@ def test_a_refused_step_keeps_them_and_a_checkpoint_takes_them_to_either_engine(
 def test_a_step_advances_the_models_state(load, tmp_path):
     module, batches = Remembering().double(), draw_batches(4, rows=5)
     losses, trained = train_in_torch(module, batches)
-    model = load(module)
-    trainer = ferrule.Trainer(model)
+    model = load(module, axes="reversed")
+    trainer, batches = ferrule.Trainer(model), [(x.T, y.T) for x, y in batches]
     found = native_steps(trainer, batches[:2])
     trainer.save(tmp_path / "run.ckpt")
-    model(PROBE)
+    model(PROBE.T)
     trainer.restore(tmp_path / "run.ckpt")
     assert_close(found + native_steps(trainer, batches[2:]), losses)
-    assert_predicts_like(model, trained)
+    assert_predicts_like(lambda x: model(x.T).T, trained)
 
 
 class Weighted(nn.Module):
@@ -235,3 +235,21 @@ def test_a_loss_from_a_file_may_use_torchs_entropies(load, tmp_path):
     losses, _ = train_in_torch(perceptron(), batches, loss=loss)
     trainer = ferrule.Trainer(load(perceptron()), loss=save(loss, tmp_path / "loss.pt"))
     assert_close(native_steps(trainer, batches), losses)
+
+
+def test_pieces_of_a_sequence_that_comes_turn_first_drop_what_torch_drops(load):
+    """Torch's noise passes over the rows once for each turn. The host's axes are reversed."""
+    torch.manual_seed(0)
+    module = nn.Sequential(Recurrent(), nn.Linear(4, 1)).double()
+    x, truth = random(3000, 4, 3, dtype="float64"), random(3000, 4, 1, dtype="float64")
+    losses, _ = train_in_torch(module, [(x, truth)] * 2)
+    trainer = ferrule.Trainer(load(module, axes="reversed"))
+    assert_close(native_steps(trainer, [(x.T, truth.T)] * 2), losses)
+
+
+def test_normal_noise_in_a_step_is_standard_and_follows_the_seed(load):
+    module = formula("self.layer(x) * 0 + torch.randn_like(x)", layer=nn.Linear(3, 3))
+    x, model = np.zeros((20_000, 3), "float32"), load(module)
+    losses = [native_steps(ferrule.Trainer(model, seed=n), [(x, x + 1)] * 2) for n in (0, 0, 1)]
+    assert losses[0] == losses[1] and len({*losses[0], *losses[2]}) == 4
+    assert losses[0] == pytest.approx([2, 2], abs=0.05)  # The variance, and the offset's square.

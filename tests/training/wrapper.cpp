@@ -1,5 +1,6 @@
 // SGD from C++ on y = w x + b. It prints the losses of two steps, and the second after a restore.
-// Last comes dy/dx, which is w.
+// Then comes dy/dx, which is w, and last the loss where a mask leaves out a NaN.
+#include <cmath>
 #include <cstdio>
 #include <ferrule.hpp>
 
@@ -21,4 +22,7 @@ int main(int, char **arguments) {
                    {ferrule::view(&gradient, {1, 1})});
   trainer.update();
   std::printf(" %g", gradient);
+  double rows[] = {0, 0}, targets[] = {NAN, 1.1}, mask[] = {0, 3};
+  std::printf(" %g", trainer.step({ferrule::view(rows, {2, 1})}, {ferrule::view(targets, {2, 1})},
+                                  {ferrule::view(mask, {2, 1})}));
 }

@@ -14,6 +14,7 @@ from ferrule._base.source import Source
 from ferrule._client.values import as_array, spread
 from ferrule._engines.options import Options
 from ferrule._export.derivatives import Wanted, derivative_verdicts
+from ferrule._export.places import export_blobs, places_of
 from ferrule._export.training import training_plans
 from ferrule._export.weights import derived_at_need, packing_blobs
 from ferrule._formats import bundle, recognise
@@ -126,20 +127,17 @@ def write_bundle(
     store = Store()
     readable, verdicts = _compile(model, calls, store)
     verdicts += derivative_verdicts(verdicts, calls, wanted, derivatives, store)
-    plans, description = stored.distinct_plans(verdicts), {}
-    if wanted.training:
-        forward = [each for each in verdicts if not each.name]
-        others, description["ferrule.training"] = training_plans(model, forward, calls, store)
-        plans += others
+    plans, blobs, places = stored.distinct_plans(verdicts), stored.answers(model), None
     original = bundle.original(source) if model.format == bundle.NAME else source
     content = model.engine.self_contained(original.read())
+    if wanted.training:
+        forward = [each for each in verdicts if not each.name]
+        others, blobs["ferrule.training"] = training_plans(model, forward, calls, store)
+        plans, places = plans + others, places_of(model, content)
+        blobs.update(export_blobs(model, content, places))
     source.check_unchanged()
-    blobs = {
-        **stored.answers(model),
-        **description,
-        **stored.plan_blobs(plans, store),
-        **packing_blobs([plan for _, plan in plans], store, content, wanted.training),
-    }
+    blobs.update(stored.plan_blobs(plans, store))
+    blobs.update(packing_blobs([plan for _, plan in plans], store, content, places))
     left_out = derived_at_need(plans, store, content)
     blobs = {name: blob for name, blob in blobs.items() if name not in left_out}
     key = hashlib.sha256(f"bundle {name} ".encode() + hashlib.sha256(content).digest())

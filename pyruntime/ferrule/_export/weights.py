@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from typing import Sequence
+from typing import Mapping, Sequence
 
 import numpy as np
 
@@ -18,16 +18,20 @@ _FIRST_REACH = 1 << 16
 
 
 def packing_blobs(
-    plans: Sequence[Plan], store: Store, model_file: bytes, has_all_weights: bool
+    plans: Sequence[Plan], store: Store, model_file: bytes, places: Mapping[str, int] | None
 ) -> dict[str, bytes]:
+    """A bundle for training has all weights, and knows the very `places` of those in the file."""
     packers = dict.fromkeys(store.packers[form] for plan in plans for form in plan.forms)
     blobs = {f"{bundle.PACKER}{n}": each.plan for n, each in enumerate(packers) if each.weights}
     near = 0
     needed = dict.fromkeys(name for each in packers for name in each.weights)
-    for name in store.readers if has_all_weights else needed:
+    for name in needed if places is None else store.readers:
         weight = np.asarray(store.readers[name](), order="C")
         values = weight.reshape(-1).view(np.uint8).data
-        offset = _find(values, model_file, near) if len(values) >= _MARK_BYTES else -1
+        if places is None:
+            offset = _find(values, model_file, near) if len(values) >= _MARK_BYTES else -1
+        else:
+            offset = places.get(name, -1)
         near = near if offset < 0 else offset
         head = dtype_code(weight.dtype.name), weight.ndim, offset, *weight.shape
         blobs[bundle.WEIGHT + name] = struct.pack(f"<{len(head)}q", *head) + (

@@ -137,9 +137,8 @@ class Scheduler:
         elif op in families.VIEWS:
             return None if op == "reshape" and values.add_reshape(node) else self._emit_view(node)
         elif op == "concat":
-            if self._is_only_a_factor(node) and all(x.op in families.VIEWS for x in node.inputs):
-                if windows := overlapping(list(map(values.view, node.inputs)), node["axis"]):
-                    return windows
+            if windows := self._as_windows(node):
+                return windows
             values.write(list(zip(node.inputs, part_views(node, self._hints[node]))))
             return self._hints[node]
         elif op == "update":
@@ -185,8 +184,12 @@ class Scheduler:
             raise NotLowerable(f"the native engine has no step for {op}")
         return None
 
-    def _is_only_a_factor(self, node: Node) -> bool:
-        return {user and user.op for user in self._users.get(node, ())} == {"contract"}
+    def _as_windows(self, node: Node) -> View | None:
+        """A concat of views that only products read need not be copied."""
+        readers = {user and user.op for user in self._users.get(node, ())}
+        if readers != {"contract"} or any(x.op not in families.VIEWS for x in node.inputs):
+            return None
+        return overlapping(list(map(self.values.view, node.inputs)), node["axis"])
 
     def _add_sibling_reductions(self, node: Node) -> None:
         """A sum of squares is taken in the same pass as the sum, while that is still open."""

@@ -42,6 +42,18 @@ NETWORKS = {
         ),
         (2, 2, 7, 8),
     ),
+    "filters": (
+        lambda: nn.Sequential(
+            nn.Conv3d(2, 4, (1, 2, 3), padding=(0, 1, 1)),
+            nn.Flatten(2, 3),
+            nn.Conv2d(4, 6, 2, groups=2),
+            nn.Conv2d(6, 3, (2, 3), dilation=(1, 2)),
+            nn.ConvTranspose2d(3, 2, 2, 2),
+            nn.Flatten(2),
+            nn.Conv1d(2, 1, 4),
+        ),
+        (2, 2, 2, 3, 7),
+    ),
     "recurrent": (lambda: formula("self.cell(x)[0]", cell=nn.LSTM(3, 5, 2)), (6, 2, 3)),
     "attention": (attention, (2, 5, 8)),
     "graph": (lambda: formula(MESSAGES, layer=nn.Linear(3, 3)), (12, 3)),

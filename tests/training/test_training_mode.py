@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import ferrule
+from ferrule._client.model import Model
+from ferrule.capi import ffi
 from native.calls import assert_same_bits, formula, random, traced
 from support.training import (
     PROBE,
@@ -131,14 +133,14 @@ def test_a_refused_step_keeps_them_and_a_checkpoint_takes_them_to_either_engine(
 def test_a_step_advances_the_models_state(load, tmp_path):
     module, batches = Remembering().double(), draw_batches(4, rows=5)
     losses, trained = train_in_torch(module, batches)
-    model = load(module, axes="reversed")
-    trainer, batches = ferrule.Trainer(model), [(x.T, y.T) for x, y in batches]
+    model = load(module)
+    trainer = ferrule.Trainer(model)
     found = native_steps(trainer, batches[:2])
     trainer.save(tmp_path / "run.ckpt")
-    model(PROBE.T)
+    model(PROBE)
     trainer.restore(tmp_path / "run.ckpt")
     assert_close(found + native_steps(trainer, batches[2:]), losses)
-    assert_predicts_like(lambda x: model(x.T).T, trained)
+    assert_predicts_like(model, trained)
 
 
 class Weighted(nn.Module):
@@ -237,14 +239,20 @@ def test_a_loss_from_a_file_may_use_torchs_entropies(load, tmp_path):
     assert_close(native_steps(trainer, batches), losses)
 
 
-def test_pieces_of_a_sequence_that_comes_turn_first_drop_what_torch_drops(load):
-    """Torch's noise passes over the rows once for each turn. The host's axes are reversed."""
+@pytest.mark.parametrize("name", ["sequence", "state"])
+def test_steps_take_the_reversed_axes_of_fortran(name, tmp_path):
+    """The sequence goes in pieces, though torch's noise passes over its rows once for each turn."""
     torch.manual_seed(0)
-    module = nn.Sequential(Recurrent(), nn.Linear(4, 1)).double()
-    x, truth = random(3000, 4, 3, dtype="float64"), random(3000, 4, 1, dtype="float64")
-    losses, _ = train_in_torch(module, [(x, truth)] * 2)
-    trainer = ferrule.Trainer(load(module, axes="reversed"))
-    assert_close(native_steps(trainer, [(x.T, truth.T)] * 2), losses)
+    module, batches = Remembering().double(), draw_batches(3)
+    if name == "sequence":
+        module = nn.Sequential(Recurrent(), nn.Linear(4, 1)).double()
+        batches = [tuple(random(3000, 4, width, dtype="float64") for width in (3, 1))] * 2
+    axes = ffi.new("char[]", b"reversed")
+    model = Model(
+        save(module, tmp_path / "net.pt"), ffi.new("ferrule_load_options *", {"axes": axes})
+    )
+    losses = native_steps(ferrule.Trainer(model), [(x.T, y.T) for x, y in batches])
+    assert_close(losses, train_in_torch(module, batches)[0])
 
 
 def test_normal_noise_in_a_step_is_standard_and_follows_the_seed(load):

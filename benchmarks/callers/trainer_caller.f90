@@ -17,7 +17,7 @@ module trainer_contenders
 
 contains
 
-  !> The styles are "step", "forward", "create", and "turns", whose calls take turns at the first two.
+  !> The styles are "step", "forward", "create", and "turns", which alternates the first two.
   subroutine construct(request, new)
     type(model_request), intent(in) :: request
     class(contender), allocatable, intent(out) :: new
@@ -37,7 +37,8 @@ contains
   subroutine step(self)
     class(trainer_contender), intent(inout) :: self
 
-    self%has_stepped = self%style == "step" .or. (self%style == "turns" .and. .not. self%has_stepped)
+    self%has_stepped = self%style == "turns" .and. .not. self%has_stepped
+    if (self%style == "step") self%has_stepped = .true.
     associate (x => self%inputs(1), truth => self%outputs(1), y => self%outputs(2), &
       loss => self%outputs(3)%real64_2(1, 1))
       if (self%style == "create") then

@@ -97,6 +97,7 @@ def test_random_programs_have_torchs_derivatives_and_meet_the_dot_product_identi
 SPECIAL = [-np.inf, -3.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, np.inf, np.nan]
 IN_TORCH = {
     "multiply_add": lambda a, b, c: a * b + c,
+    **dict.fromkeys(functions.ROUNDINGS, torch.clone),
     "at_least": torch.clamp_min,
     "at_most": torch.clamp_max,
     "leaky_relu": lambda x: F.leaky_relu(x, 0.25),

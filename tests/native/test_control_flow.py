@@ -82,6 +82,17 @@ while t < 1.0:
         h, t = h + change, t + dt
 h
 """,
+    "stages in a list of the turn's own": """
+h = x
+while bool(h.abs().max() > 0.5):
+    stages = [-0.3 * h]
+    for share in [0.5, 0.75]:
+        stages.append(-0.3 * (h + share * stages[-1]))
+    shape = h.size()
+    shape[0] = -1
+    h = h + torch.stack(stages).mean(0).view(shape)
+h
+""",
     "a loop in a branch that it would not end outside": """
 h = x
 if bool(x.min() > 0):

@@ -17,17 +17,19 @@ import sys
 import numpy as np, torch, ferrule
 
 torch.manual_seed(0)
-if sys.argv[1] == "FNO":
-    from neuralop.models import FNO
+if sys.argv[1] != "SFNO":
+    from neuralop import models
 
-    model = FNO(n_modes=(8, 8), in_channels=3, out_channels=2, hidden_channels=8, n_layers=2)
+    padding = 0.125 if sys.argv[1] == "TFNO" else None
+    model = getattr(models, sys.argv[1])((8, 8), 3, 2, 8, n_layers=2, domain_padding=padding)
 else:
     from torch_harmonics.examples.models import SphericalFourierNeuralOperator
 
     model = SphericalFourierNeuralOperator((16, 32), scale_factor=1, embed_dim=8, num_layers=2)
+model(torch.randn(2, 3, 16, 32))  # As after training, it then has its grid in a cache.
 ferrule.compile(model.eval(), torch.randn(2, 3, 16, 32), "net.fpef", any_size=True)
 # A spherical transform has tables for its one grid.
-grids = [(16, 32), (17, 21), (90, 180)] if sys.argv[1] == "FNO" else [(16, 32)] * 3
+grids = [(16, 32), (17, 21), (90, 180)] if sys.argv[1] != "SFNO" else [(16, 32)] * 3
 for batch, grid in zip((1, 3, 2), grids):
     x = torch.randn(batch, 3, *grid)
     np.savez(f"case{batch}.npz", x=x.numpy(), y=model(x).detach().numpy())
@@ -61,7 +63,7 @@ def packages(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", ["FNO", "SFNO"])
+@pytest.mark.parametrize("name", ["FNO", "TFNO", "SFNO"])
 def test_one_bundle_gives_the_makers_results_for_any_batch_and_grid(name, packages, tmp_path):
     run(
         [sys.executable, "-c", MAKE, name],

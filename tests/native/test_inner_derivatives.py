@@ -85,3 +85,50 @@ def test_a_profilers_label_changes_nothing(form, tmp_path):
     x = random(5, 3)
     path = sources.save(Labelled(), form, [x], tmp_path)
     assert_close(sources.load(path)(x), np.sin(x))
+
+
+class Stiffness(torch.nn.Module):
+    """Second derivatives of a hyperelastic energy, in one of the ways that torch offers."""
+
+    def __init__(self, way):
+        super().__init__()
+        self.way, self.layer = way, torch.nn.Linear(2, 4).double()
+
+    def energy(self, stretch):
+        square = stretch.mT @ stretch
+        invariants = [square.diagonal(dim1=-2, dim2=-1).sum(-1), torch.linalg.det(stretch)]
+        fibres = square[..., 1:, ::2].sin().sum((-2, -1))
+        return self.layer(torch.stack(invariants, -1)).tanh().sum(-1) + fibres
+
+    def forward(self, stretch):
+        if self.way == "vmap":
+            return torch.vmap(torch.func.jacrev(torch.func.grad(self.energy)))(stretch)[:, 0, 0]
+        stress = torch.autograd.functional.jacobian(
+            lambda x: self.energy(x).sum(), stretch := stretch.requires_grad_(), create_graph=True
+        )
+        return torch.autograd.grad(stress[:, 0, 0].sum(), stretch)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["vmap", "autograd"])
+def test_a_bundle_of_a_hyperelastic_law_gives_its_stiffness_for_any_batch(way, tmp_path):
+    module, x = Stiffness(way), torch.eye(3) + 0.1 * torch.randn(7, 3, 3, dtype=torch.float64)
+    ferrule.compile(module, x[:4], tmp_path / "law.fpef")
+    model = ferrule.load(tmp_path / "law.fpef", engine="native")
+    for rows in (x, x[:1]):
+        assert_close(model(rows.numpy()), module(rows.clone()).detach().numpy())
+
+
+class Curvature(torch.nn.Module):
+    def forward(self, x):
+        slopes = torch.autograd.functional.jacobian(lambda x: (x**3).sum(), x, create_graph=True)
+        return x + slopes + torch.vmap(torch.func.hessian(lambda row: (row**4).sum()))(x).sum(1)
+
+
+@pytest.mark.slow
+def test_torchs_jacobians_and_hessians_can_be_differentiated_again(tmp_path):
+    x = torch.randn(5, 3, dtype=torch.float64).numpy()
+    ferrule.compile(Curvature(), x[:2], tmp_path / "net.fpef")
+    model = ferrule.load(tmp_path / "net.fpef", engine="native")
+    assert_close(model(x), x + 15 * x**2)
+    assert_close(model.gradient(x, x), (1 + 30 * x) * x)

@@ -120,6 +120,15 @@ def test_many_deep_trees_with_many_thresholds_and_features(width, tmp_path):
     assert_close(ferrule.load(path, engine="native")(x), expected, 1e-5)
 
 
+def test_a_label_encoder_looks_up_leaves_as_in_an_isolation_forest(tmp_path):
+    table = {
+        "keys_floats": [3.0, -2.0, 0.0],
+        "values_floats": [1.0, 2.0, 4.0],
+        "default_float": 7.0,
+    }
+    assert_agrees(saved(tmp_path, "LabelEncoder", table))
+
+
 def test_trees_that_are_all_leaves(tmp_path):
     attributes = {**listed("target", [0], trees=3, depth=0), "n_targets": 1}
     assert_agrees(saved(tmp_path, "TreeEnsembleRegressor", attributes))

@@ -15,7 +15,7 @@ from ferrule._base.errors import Error, Status, describe
 from ferrule._export.from_script import as_plain_module
 from ferrule._export.scripting import own_values
 from ferrule._host import imports
-from ferrule._torch import jit, pt2
+from ferrule._torch import jit
 from ferrule._torch.trees import tree_map
 from ferrule._values.agreement import find_disagreement
 from ferrule._values.arrays import to_torch
@@ -37,24 +37,42 @@ def to_program(module: Any, examples: Any = None, any_size: bool = False) -> Any
         _refuse_hidden_state(plain, call)
         sizes = torch.export.ShapesCollection()
         tree_map(lambda leaf: _let_vary(sizes, leaf, any_size), call)
-        program = _record(plain, call, sizes)
-        _require_agreement(program, plain, call)
-        if any_size:
-            program = _for_one_row_too(_with_fewer_fixed(program, plain, call, sizes), plain, call)
-    return program
+        program = _with_open_sizes(plain, call, sizes) if any_size else None
+        if program is None:
+            program = _record(plain, call, sizes)
+            _require_agreement(program, plain, call)
+        return _for_one_row_too(program, plain, call) if any_size else program
 
 
-def _with_fewer_fixed(program: Any, module: Any, call: _Call, sizes: Any) -> Any:
-    """Python's `int` fixes the size that it is given. Its stand-in may not suit the model."""
+def _with_open_sizes(module: Any, call: _Call, sizes: Any) -> Any:
+    """A cached grid fixes sizes, and so does Python's `int`. None if the cures do not suit it."""
     from ferrule._torch.recording import with_symbolic_int
 
-    if any("math.trunc" in code for code in pt2.guards_of(program)):
-        with contextlib.suppress(Exception):
-            with with_symbolic_int(module):
-                other = _record(module, call, sizes)
-            _require_agreement(other, module, call)
-            return other
-    return program
+    with contextlib.suppress(Exception):
+        emptied = _without_caches(module, call)
+        _refuse_hidden_state(emptied, call)
+        with with_symbolic_int(emptied):
+            program = _record(emptied, call, sizes)
+        _require_agreement(program, module, call)
+        return program
+    return None
+
+
+def _without_caches(module: Any, call: _Call) -> Any:
+    """A copy with None for each attribute of tensors that `forward` then fills again."""
+    emptied = copy.deepcopy(module)
+    for path, owner in module.named_modules():
+        for name, value in vars(owner).items():
+            leaves = value if isinstance(value, (list, tuple)) else [value]
+            if not leaves or not all(isinstance(leaf, torch.Tensor) for leaf in leaves):
+                continue
+            trial = copy.deepcopy(module)
+            setattr(trial.get_submodule(path), name, None)
+            with contextlib.suppress(Exception):
+                _run(trial, call)
+                if getattr(trial.get_submodule(path), name) is not None:
+                    setattr(emptied.get_submodule(path), name, None)
+    return emptied
 
 
 def _for_one_row_too(program: Any, module: Any, call: _Call) -> Any:
@@ -185,7 +203,7 @@ def _record(module: Any, call: _Call, sizes: Any) -> Any:
     for form in (module, with_gradients_spelt_out(module)):
         try:
             # torch prints the graph that failed.
-            with contextlib.redirect_stderr(io.StringIO()), with_stand_ins():
+            with contextlib.redirect_stderr(io.StringIO()), with_stand_ins(module):
                 return torch.export.export(form, *call, dynamic_shapes=sizes, strict=False)
         except Exception as error:
             failures.append(error)

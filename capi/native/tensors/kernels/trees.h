@@ -123,12 +123,18 @@ INLINE void pass(const uint32_t *words, const uint32_t *keys, int32_t column_bit
   pass_by_levels(words, keys, column_bits, from, to, groups);
 }
 
-/* Leaves each of `at` beyond the blocks. One that has got there goes through block 0 in vain. */
-INLINE bool descend(const forest_job *job, const uint32_t *keys, walks *at, int groups) {
+/* Takes trees from the `first` on to their leaves, so that each of `at` is beyond the blocks. A
+ * walk that has got there, or that has no tree, goes through block 0 in vain. */
+INLINE bool descend(const forest_job *job, const uint32_t *keys, uint32_t first, walks *at,
+                    int groups) {
   const uint32_t *words = (const uint32_t *)address_of(job->blocks->at);
   const uint32_t count = job->blocks->shape[0];
+  walks from[WALK_GROUPS], to[WALK_GROUPS], roots;
+  UNROLLED for (int k = 0; k < WALKS; k++) roots[k] = first + k;
+  for (int group = 0; group < groups; group++, roots += (uint32_t)WALKS)
+    from[group] = roots * BLOCK_WORDS & (walks)(roots < (uint32_t)job->trees);
+  pass(words, keys, job->column_bits, from, at, groups);
   for (uint32_t depth = 0; depth <= count; depth++) {
-    walks from[WALK_GROUPS], to[WALK_GROUPS];
     int open[WALK_GROUPS], open_count = 0;
     for (int group = 0; group < groups; group++) {
       const walks is_open = (walks)(at[group] < count);
@@ -138,10 +144,13 @@ INLINE bool descend(const forest_job *job, const uint32_t *keys, walks *at, int 
     }
     if (!open_count) return true;
     pass(words, keys, job->column_bits, from, to, open_count);
+    walks is_left = {0};
     for (int i = 0; i < open_count; i++) {
       walks *own = &at[open[i]];
       *own ^= (walks)(*own < count) & (*own ^ to[i]);
+      is_left |= (walks)(*own < count);
     }
+    if (!any(is_left)) return true;
   }
   return false;
 }
@@ -174,8 +183,6 @@ INLINE bool add_leaves(const forest_job *job, walks *at, int trees, real *sums) 
 
 static bool forest_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   const forest_job *job = untyped;
-  walks places;
-  UNROLLED for (int k = 0; k < WALKS; k++) places[k] = k;
   uint32_t *keys = (uint32_t *)scratch;
   const int64_t last = least_of(end * FOREST_ROWS, job->to->shape[0]);
   for (int64_t row = first * FOREST_ROWS; row < last; row++) {
@@ -188,11 +195,7 @@ static bool forest_run(const void *untyped, int64_t first, int64_t end, char *sc
       const int trees = least_of(job->trees - tree, TREES_AT_ONCE);
       const int groups = parts_of(trees, WALKS);
       walks at[WALK_GROUPS];
-      for (int group = 0; group < groups; group++) {
-        const walks own = places + (uint32_t)(tree + group * WALKS);
-        at[group] = own & (walks)(own < (uint32_t)job->trees);
-      }
-      if (!descend(job, keys, at, groups) || !add_leaves(job, at, trees, sums)) return false;
+      if (!descend(job, keys, tree, at, groups) || !add_leaves(job, at, trees, sums)) return false;
     }
   }
   return true;

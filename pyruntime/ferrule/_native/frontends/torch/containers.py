@@ -219,7 +219,7 @@ def operate(walk: Walk, name: str, container: Any, *arguments: Any) -> Any:
             return _READERS[name](walk, container, *arguments)
         if isinstance(container, (OwnList, OwnDict)):
             raise NotLowerable("it keeps state in a list or dict of its own")
-        walk.require_every_call("changes a list or dict")
+        walk.require_own(container, "changes a list or dict")
         method, takes_key = _WRITERS[name]
         if takes_key and arguments:
             arguments = (as_key(walk, arguments[0]), *arguments[1:])

@@ -83,7 +83,10 @@ class GraphFrame(Frame):
         is_comparison = instruction.kind in ("aten::eq", "aten::ne")
         if is_comparison and all(isinstance(value, enums.Member) for value in inputs):
             return (inputs[0] == inputs[1]) == (instruction.kind == "aten::eq")
-        result = operators.apply(self.walk, operators.with_schema(instruction.schema), inputs)
+        operator = operators.with_schema(instruction.schema)
+        result = operators.apply(self.walk, operator, inputs)
+        if type(result) is list and operator.name in _MAKE_LISTS:
+            self.made(result)
         count = len(instruction.outputs)
         return [result] * count if count > 1 and isinstance(result, Unknown) else result
 
@@ -130,7 +133,7 @@ class GraphFrame(Frame):
             self.attributes.set(owner.prefix + name, read, value)
         else:
             if getattr(owner, name, value) is not value:
-                self.walk.require_every_call("changes an object")
+                self.walk.require_own(owner, "changes an object")
                 self.walk.changed.append((owner, "set"))
             setattr(owner, name, value)
         return []
@@ -257,6 +260,7 @@ _TYPE_KINDS: list[tuple[Any, str | None]] = [
     *((Tensor, "TensorType"), (bool, "BoolType"), (int, "IntType"), (float, "FloatType")),
     *((str, "StringType"), (type(None), "NoneType")),
 ]
+_MAKE_LISTS = frozenset(["size", "list", "add", "mul", "slice", "copy", "split", "chunk", "unbind"])
 #: They change nothing, and need no tensor's values.
 _HARMLESS = frozenset(
     [

@@ -57,6 +57,8 @@ class Guard(NamedTuple):
     holds: Node
     #: The time at which it began.
     start: int
+    #: How many entries `changed` had then.
+    changes: int
 
 
 class Walk:
@@ -110,10 +112,17 @@ class Walk:
         if self.guard is not None:
             raise DependsOnValues(f"it {action} in a branch that depends on values")
 
+    def require_own(self, container: Any, action: str) -> None:
+        """A branch may change only the lists, dicts and objects that it has made itself."""
+        since = self.changed[self.guard.changes :] if self.guard else ()
+        if not any(each is container and how == "new" for each, how in since):
+            self.require_every_call(action)
+
     @contextlib.contextmanager
     def guarded(self, holds: Node) -> Iterator[None]:
         outer = self.guard
-        self.guard = Guard(holds if outer is None else holds & outer.holds, next(tensors.clock))
+        holds = holds if outer is None else holds & outer.holds
+        self.guard = Guard(holds, next(tensors.clock), len(self.changed))
         try:
             yield
         finally:

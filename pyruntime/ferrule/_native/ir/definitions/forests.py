@@ -4,7 +4,7 @@ Its inputs are the rows and four tables. A row first gets a *key* for each *colu
 feature with the thresholds that it is compared with. All tests are then on integers of 32 bits.
 
 - `columns`: the feature, and whether a missing value counts as the least or as the greatest.
-- `cuts`: nodes of 64 bytes, with ascending thresholds in the rows' kind and a link in the last word.
+- `cuts`: nodes of 64 bytes, which hold ascending thresholds of the rows' kind and end in a link.
   The columns' own come first. The link plus the count of thresholds below the feature is the next
   node. After `cut_levels` at most, that is beyond the nodes by the feature's rank, counted from 1.
 - `blocks`: four levels of a tree, as 15 tests and a link. The trees' own come first. A test holds

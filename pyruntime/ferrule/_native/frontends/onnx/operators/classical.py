@@ -7,7 +7,15 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
-from ferrule._native.builders import elementwise, indexing, norms, products, reductions, shapes
+from ferrule._native.builders import (
+    elementwise,
+    indexing,
+    norms,
+    products,
+    reductions,
+    shapes,
+    sorting,
+)
 from ferrule._native.builders.elementwise import where
 from ferrule._native.errors import NotLowerable
 from ferrule._native.frontends.onnx.operators.fields import over_length
@@ -50,6 +58,29 @@ def imputer(
     is_nan = math.isnan(replaced_value_float)
     is_missing = elementwise.is_nan(x) if is_nan else elementwise.equal(x, replaced_value_float)
     return where(is_missing, x.graph.constant(imputed_value_floats, x.dtype), x)
+
+
+@operator("ai.onnx.ml.LabelEncoder")
+def label_encoder(
+    x: Node,
+    *,
+    keys_int64s: Sequence[int] = (),
+    keys_floats: Sequence[float] = (),
+    values_int64s: Sequence[int] = (),
+    values_floats: Sequence[float] = (),
+    default_int64: int = -1,
+    default_float: float = -0.0,
+) -> Any:
+    keys = np.array(keys_int64s or keys_floats, x.dtype)
+    values = [*values_floats, default_float] if values_floats else [*values_int64s, default_int64]
+    if len(np.unique(keys[keys == keys])) != len(keys):  # Versions differ on repeats and on NaN.
+        return NotImplemented
+    order, graph = np.argsort(keys), x.graph
+    known, given = graph.constant(keys[order]), shapes.flatten(x)
+    places = p.apply("minimum", sorting.search(known, given, False), len(keys) - 1)
+    places = where(elementwise.equal(indexing.take(known, places), given), places, len(keys))
+    table = np.array(values, "float32" if values_floats else "int64")[[*order, -1]]
+    return p.reshape(indexing.take(graph.constant(table), places), x.shape)
 
 
 @operator("ai.onnx.ml.ArrayFeatureExtractor")

@@ -97,7 +97,7 @@ def _replaced(place: Any, name: str, stand_in: Callable[..., Any]) -> Any:
 @contextlib.contextmanager
 def with_stand_ins(module: torch.nn.Module) -> Iterator[None]:
     # Distributions would branch on the values of their parameters.
-    patches = [mock.patch.object(Distribution, "_validate_args", False)]
+    patches: list[Any] = [mock.patch.object(Distribution, "_validate_args", False)]
     for name, (stand_in, places) in _STAND_INS.items():
         own = [getattr(place, name) for place in places]
         imported = [
@@ -107,7 +107,7 @@ def with_stand_ins(module: torch.nn.Module) -> Iterator[None]:
     if hasattr(parser := sys.modules.get("opt_einsum.parser"), "get_shape"):
         patches.append(_replaced(parser, "get_shape", _example_shape))
     with contextlib.ExitStack() as stack:
-        for patch in (*patches, with_open_batches()):
+        for patch in [*patches, with_open_batches()]:
             stack.enter_context(patch)
         yield
 

@@ -53,7 +53,7 @@ def _scatter(call: Call, x: np.ndarray, index: np.ndarray) -> np.ndarray:
     _check_range(index, call.shape[axis])
     result = np.full(call.shape, identity_of(how, call.node.dtype), x.dtype)
     places: list[Any] = list(np.indices(x.shape, sparse=True))
-    places[axis] = index
+    places[axis] = np.broadcast_to(index, x.shape)
     COMBINATIONS[how].at(result, tuple(places), x)
     return result
 

@@ -105,6 +105,25 @@ def test_a_model_may_build_a_table_of_neighbours(load):
     assert_splits(load, torch.jit.script(WithTable()), owners=np.array([1] + [0, 2] * 11))
 
 
+class WithTriplets(nn.Module):
+    """It lists all pairs of short edges that have one centre."""
+
+    def forward(self, x, ends):
+        ends = ends[:, (x[ends[0]] - x[ends[1]]).norm(2, 1) < 2.5]
+        ends = ends[:, torch.sort(ends[0], stable=True)[1]]
+        counts = ends.new_zeros(x.size(0)).index_add(0, ends[0], torch.ones_like(ends[0]))
+        partners = counts[ends[0]]
+        first = torch.repeat_interleave(torch.arange(ends.size(1)), partners)
+        turn = torch.arange(first.size(0)) - (partners.cumsum(0) - partners)[first]
+        second = (counts.cumsum(0) - counts)[ends[0][first]] + turn
+        terms = x[ends[1][first]] * x[ends[1][second]].sin() * (first != second)[:, None]
+        return x.index_add(0, ends[0][first], terms), terms.sum(0)
+
+
+def test_a_model_may_list_triplets(load):
+    assert_splits(load, torch.jit.script(WithTriplets()))
+
+
 def test_only_the_named_index_causes_exchanges(load):
     module = formula(f"y = {SUMMED}; y[ends[0]], x", "x, ends")
     assert assert_splits(load, module) == [(lib.FERRULE_EXCHANGE_FORWARD, 3)]

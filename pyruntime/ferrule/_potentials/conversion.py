@@ -21,7 +21,8 @@ from ferrule._torch.compiler import for_any_size
 
 class Conversion:
     def __init__(self, source: Source, request: Request) -> None:
-        adapted = families.adapt(MakerFile(source, request))
+        with jit.unoptimised():  # Its few calls would not repay that.
+            adapted = families.adapt(MakerFile(source, request))
         self.family = adapted.family
         energy = request.energy_unit or adapted.energy_unit
         length = request.length_unit or adapted.length_unit

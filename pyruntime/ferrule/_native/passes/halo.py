@@ -189,6 +189,8 @@ class _Splitter:
         return [axis for axis, extent in enumerate(node.shape) if self._counts_rows(extent)]
 
     def _rule(self, node: Node, inputs: Sequence[Any]) -> Node | None:
+        if node in self._numbers.inner:
+            return None
         if node in self._for_results:
             self._require_own_rows(node)
             if self._is_linear_in_shares(node):
@@ -265,7 +267,7 @@ class _Splitter:
 
     def _require_known_numbers(self, node: Node) -> None:
         numbers = self._numbers
-        if numbers.is_lost(node) and node not in numbers.local:
+        if numbers.is_lost(node):
             _refuse(node, "computes with the numbers of nodes or edges, which differ among ranks")
         is_link = node.op in families.INDEXED and self._counts_rows(target_extent(node))
         if is_link and not numbers.fits(node):

@@ -2,7 +2,7 @@
 
 Think of the whole graph as numbered rank after rank. A number there is a rank's own plus an offset:
 how many rows of that kind the earlier ranks have. A rank can compute whatever keeps track of that
-offset. So a model may sort its edges by centre, drop some, and build tables of neighbours.
+offset. So a model may sort its edges by centre, drop some, and list neighbours or triplets.
 """
 
 from __future__ import annotations
@@ -117,7 +117,7 @@ class _Reach:
         leaves = {node for node in sources if not _moved_from(node)} - {self.input}
         if any(self.input in in_order([leaf]) for leaf in leaves):
             return True
-        if self.input not in sources or self._row is None:
+        if self.input not in sources or self._row is None or 0 in self.input.shape:
             return self.input in sources
         symbols = {symbol: max(hint, 2) for symbol, hint in index.graph.conditions.hints.items()}
         pickers = {node.inputs[1] for node in sources if node.op == "gather"} - sources
@@ -151,6 +151,8 @@ class RowNumbers:
         self._found: dict[Node, Numbers] = {}
         #: Nodes that work along all rows, and that each rank can yet do on its own.
         self.local: set[Node] = set()
+        #: Steps towards those, which mean nothing to any other reader.
+        self.inner: set[Node] = set()
         #: Arrays whose rows must lie rank after rank, and so not in several blocks.
         self.ordered: set[Node] = set()
         #: Pairs of a node and what must hold for it in a call.
@@ -282,10 +284,32 @@ class RowNumbers:
         if not _is_running_total(scan) or not self._counts_rows(scan["turns"]):
             return None
         sequence = scan.inputs[1]
-        if sequence in self:
-            return None
+        if (numbers := self._repeated(sequence)) or sequence in self:
+            return numbers
         self.ordered.add(sequence)
         return Numbers(self._total(sequence), is_shifted=True)
+
+    def _repeated(self, marks: Node) -> Numbers | None:
+        """Each row's number so many times, as `builders/sorting.py` makes it: by a running total
+        of marks at the places where the rows end."""
+        if marks.op != "slice" or (marks["starts"], marks["steps"]) != ((0,), (1,)):
+            return None
+        sums = marks.inputs[0]
+        if sums.op != "scatter" or sums["how"] != "sum" or _uniform(sums.inputs[0]) != 1:
+            return None
+        steps, ends = [marks, sums], sums.inputs[1]
+        for function, bound in (("minimum", marks.count), ("maximum", 0)):
+            if ends.attributes.get("function") != function or _uniform(ends.inputs[1]) != bound:
+                return None
+            steps, ends = [*steps, ends], ends.inputs[0]
+        if ends.op != "part" or ends not in self.local or self._found[ends].base != marks.count:
+            return None
+        self._hide(steps)
+        return Numbers(ends.count)
+
+    def _hide(self, steps: Sequence[Node]) -> None:
+        self._found.update(dict.fromkeys(steps, _LOST))
+        self.inner.update(steps)
 
     def _sorted(self, node: Node) -> Numbers | None:
         """Each rank's keys are above those of the ranks before it."""
@@ -307,7 +331,6 @@ class RowNumbers:
         is_all = (node["starts"], node["steps"]) == ((0,), (1,)) and self._counts_rows(node.count)
         if not (is_mask and is_all and self._total(ones) == node.count):
             return None
-        self._found[order] = _LOST  # for any other reader
-        self.local.add(order)
+        self._hide([order])
         self.ordered.add(ones)
         return Numbers(order.count)

@@ -15,9 +15,9 @@ kernel_families = {
   'sweeps': 'rows/kernels/sweep_table.c',
   'tensors': 'tensors/kernels/tensor_table.c',
   'maps': 'tensors/kernels/map_table.c',
-  'fields': 'fields/field_table.c',
-  'matrices': 'matrices/matrix_table.c',
-  'abreast': 'matrices/abreast_table.c',
+  'fields': 'fields/kernels/field_table.c',
+  'matrices': 'matrices/kernels/matrix_table.c',
+  'abreast': 'matrices/kernels/abreast_table.c',
 }
 # With these GCC interleaves the long chains of a map's vectors. They slow the products down.
 family_flags = {

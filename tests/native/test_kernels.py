@@ -36,9 +36,9 @@ KERNEL_FAMILIES = {
     "sweeps": NATIVE / "rows" / "kernels" / "sweep_table.c",
     "tensors": NATIVE / "tensors" / "kernels" / "tensor_table.c",
     "maps": NATIVE / "tensors" / "kernels" / "map_table.c",
-    "fields": NATIVE / "fields" / "field_table.c",
-    "matrices": NATIVE / "matrices" / "matrix_table.c",
-    "abreast": NATIVE / "matrices" / "abreast_table.c",
+    "fields": NATIVE / "fields" / "kernels" / "field_table.c",
+    "matrices": NATIVE / "matrices" / "kernels" / "matrix_table.c",
+    "abreast": NATIVE / "matrices" / "kernels" / "abreast_table.c",
 }
 IS_ARM = platform.machine() == "aarch64"
 ROWS = 75
@@ -95,6 +95,23 @@ class Field(nn.Module):
         return torch.cat([y.flatten(1), self.head(y).flatten(1), long_rows], 1)
 
 
+def matrices_and_fields():
+    """Orders for both layouts of the matrix kernels, and lengths for each radix."""
+    code = """
+y = x.nan_to_num(0.0, 0.0, 0.0)
+a, b = y[:, :25].view(-1, 5, 5) + 9 * torch.eye(5), y.view(-1, 25, 28)
+c = b @ b.mT / 28 + torch.eye(25)
+matrices = [torch.linalg.eigvalsh(a), torch.linalg.pinv(a), a.inverse(), torch.linalg.cholesky(c)]
+matrices += [torch.linalg.solve(c, b), torch.linalg.svdvals(y.view(-1, 1, 700) / 9)]
+places = b[:, None, :, :2] * 0.7
+fields = [torch.fft.irfft(torch.fft.rfft(y) * 1j), torch.fft.fft(y[:, :63] / 9).real]
+fields += [F.grid_sample(b[:, None], places, "bicubic", "reflection", False) / 9]
+maps = [(y.abs() + 1).lgamma(), (y.abs() + 1).digamma(), (y.tanh() * 0.9).erfinv()]
+torch.cat([each.flatten(1) for each in matrices + fields + maps], 1)
+"""
+    return formula("assert x.size(1) == 700" + code)
+
+
 def graph_network():
     """Its edges only shuffle the rows, so that each row's result is still its own."""
     code = """
@@ -115,6 +132,7 @@ def cases(tmp_path_factory):
         "functions": (every_function, 5),
         "column": (column_network, 18),
         "field": (lambda: torch.jit.script(Field().eval()), 210),
+        "matrices": (matrices_and_fields, 700),
         "graph": (graph_network, 19),
         "narrow": (lambda: torch.jit.script(dense([27, 20, 9, 3])), 27),
         "wide": (lambda: torch.jit.script(dense([19, 150, 37, 270, 33], nn.LeakyReLU)), 19),
@@ -201,7 +219,11 @@ def test_corrupt_plans_stay_in_bounds_under_address_sanitizer(cases, tmp_path):
     several = "h = self.f(torch.cat([b, a], 1)); h.float() * c, h.t().reshape(3, -1).exp()"
     module = formula(several, "a, b, c, d: float = 1.0", f=nn.Linear(6, 3)).double()
     (tmp_path / "several.plan").write_bytes(lower_torchscript(module).plan_for(np.zeros(1)))
-    plans = [stem.with_suffix(".plan") for stem in cases if not re.match("wide|field", stem.name)]
+    plans = [
+        stem.with_suffix(".plan")
+        for stem in cases
+        if not re.match("wide|field|matrices", stem.name)
+    ]
     # Checks as calls, not inline, let GCC compile the unrolled kernels six times faster.
     flags = ["-O1", "-fsanitize=address", "--param=asan-instrumentation-with-call-threshold=0"]
     flags += ["-fno-sanitize-address-use-after-scope", "-Wno-unused-command-line-argument"]

@@ -153,6 +153,13 @@ def test_a_branch_may_factor_a_matrix(tmp_path):
         )
 
 
+@pytest.mark.slow
+def test_a_matrix_of_order_zero_has_a_determinant_of_one(tmp_path):
+    x = np.zeros((2, 0, 0))
+    model, _ = native("x.det(), x.logdet()", x, tmp_path, "traced")
+    assert_close(sources.results_of(model, [x]), (np.ones(2), np.zeros(2)))
+
+
 def test_one_matrix_serves_a_batch_of_right_sides(tmp_path):
     members = {"a": torch.tensor(random(9, 9, dtype="float64"))}
     module = sources.module_of("torch.linalg.solve(self.a, x[:, :, None])", "x", members)

@@ -31,6 +31,7 @@ LEFT_OUT = "empty|resize_|Lazy"
 #: values, beside a NaN or an infinity, and where an infinite weight meets the padding.
 _ORDER = "sort|topk|kthvalue|median|quantile"
 _BESIDE_NAN = f"{_ORDER}|dist|prod|logsumexp|no_dim|[aA]ttention|Transformer|grid_sample|fft"
+_BESIDE_NAN += "|cholesky|logdet"
 OPEN = {
     "large values": f"{_ORDER}|sinh|cosh",
     "ties": _ORDER,
@@ -83,9 +84,43 @@ class InnerGradient(torch.nn.Module):
         return torch.autograd.grad(energy, reals, create_graph=True)
 
 
+def without_signs(decompose):
+    """A full basis has vectors beyond those of the values, which are open altogether."""
+
+    def squares(x, *args, **kwargs):
+        count, results = min(x.shape[-2:]), decompose(x, *args, **kwargs)
+        is_by_rows = [False, False, decompose is torch.linalg.svd]
+        columns = (y.mT if by_rows else y for y, by_rows in zip(results, is_by_rows))
+        return [y[..., :count].square() for y in columns]
+
+    return squares
+
+
+def without_failures(cholesky_ex):
+    """What it gives for a matrix that has no factor is open."""
+
+    def factors(*args, **kwargs):
+        factor, info = cholesky_ex(*args, **kwargs)
+        return torch.where(info[..., None, None] == 0, factor, 0), info
+
+    return factors
+
+
+def exponential_of_a_ninth(x):
+    """That of a sample itself is so large that its sine has no digits."""
+    return torch.matrix_exp(x / 9)
+
+
 def operator_calls(entry, dtype):
+    function = entry.op
+    if entry.name in ("svd", "linalg.svd", "linalg.eigh"):
+        function = without_signs(function)
+    elif entry.name == "matrix_exp":
+        function = exponential_of_a_ninth
+    elif entry.name == "linalg.cholesky_ex":
+        function = without_failures(function)
     for sample in entry.sample_inputs("cpu", dtype):
-        yield entry.op, (sample.input, *sample.args), sample.kwargs
+        yield function, (sample.input, *sample.args), sample.kwargs
 
 
 def module_calls(entry, dtype):

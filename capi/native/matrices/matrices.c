@@ -70,7 +70,7 @@ bool matrix_prepare(matrix_job *job, const kernel_set *kernels, bool solves, int
   job->kernels = kernels->matrices[is_abreast][kind_of(from->dtype)];
   job->groups = parts_of(batch, job->kernels->together);
   job->column_blocks = solves ? parts_of(width, SOLVED_COLUMNS) : 1;
-  job->tasks = job->columns ? job->groups * job->column_blocks : 0;
+  job->tasks = solves && !job->rows ? 0 : job->groups * job->column_blocks;
   for (int32_t i = 0; i < rank - 3; i++) job->tasks *= from->shape[i];
   job->cost = (double)job->kernels->together * job->rows * (job->columns + 16) *
               least_of(width, SOLVED_COLUMNS) * (rotates ? 16 : 1);

@@ -26,7 +26,7 @@ typedef struct {
   const matrix_kernels *kernels;
 } matrix_job;
 
-/* For one instruction set, one real kind and one layout of numbers.h. */
+/* For one instruction set, one real kind and one layout of kernels/numbers.h. */
 struct matrix_kernels {
   int32_t together; /* the matrices of one task */
   job_kernel *run;

@@ -13,6 +13,7 @@ import numpy as np
 
 from ferrule._native.ir import Node, families
 from ferrule._native.ir.functions import ROUNDINGS
+from ferrule._native.passes.axes import touched_axes
 from ferrule._values.agreement import epsilon_of
 
 #: In epsilons: the error of one operation, and that of each of n terms over the root of n.
@@ -52,10 +53,6 @@ class Rounding:
         """The operands of a real node, with the errors of summing them."""
         if node.op in ("factor", "solve"):
             return [self._nearby_matrix(node, operands[0]), *operands[1:]]
-        if node.op in families.TRANSFORMS:
-            # Their sums may cancel. An imaginary part or a place has errors of its own already.
-            x, depth = operands[0], math.log2(operands[0].size + 2)
-            return [x * (1 + self._errors(node, x) * _OF_A_TERM * depth), *operands[1:]]
         if node.op in families.PRODUCTS:
             place = int(node.op == "contract" and operands[1].size < operands[0].size)
             shape = operands[1].shape
@@ -97,6 +94,8 @@ class Rounding:
             is_exact = is_exact | (abs(value) == abs(each))  # It has only been chosen.
         errors = self._errors(node, value) * _OF_A_RESULT
         moved = np.where(is_exact, value, value * (1 + errors))
+        if node.op in families.TRANSFORMS:  # The terms of their sums may cancel.
+            moved = moved + errors * (_largest(node, operands[0]) + _largest(node, value))
         if self._of_source and node.attributes.get("function") in _BESIDE_ONE:
             moved = moved + errors
         if self._of_source and node.attributes.get("function") == "trigamma":
@@ -116,6 +115,12 @@ class Rounding:
     def _errors(self, node: Node, like: np.ndarray, least: float = 0) -> np.ndarray:
         epsilon = max(float(np.finfo(node.dtype).eps), self._coarsest, least)
         return self._generator.standard_normal(like.shape) * (self._sign * epsilon)
+
+
+def _largest(node: Node, x: np.ndarray) -> np.ndarray:
+    """Along the axes that the node mixes."""
+    axes = tuple(touched_axes(node))
+    return abs(x).max(axes, keepdims=True, initial=0, where=np.isfinite(x))
 
 
 def _accumulates(node: Node) -> bool:

@@ -240,12 +240,20 @@ def _solve_adjoint(node: Node, adjoint: Node, place: int) -> Node | None:
     return _as_far_as_read(p.reshape(outer, outer.shape[:-1]), form)
 
 
-def _through_pseudo_inverse(x: Node, inverse: Node, change: Node) -> Node:
-    """Golub and Pereyra's formula, for a rank that stays. Transposed, it is its own adjoint."""
-    of_rows = _times(inverse, transposed(inverse), transposed(change))
-    of_columns = _times(transposed(change), _times(transposed(inverse), inverse))
-    inner = _times(of_rows, x) + _times(inverse, change)
-    return of_rows + of_columns - _times(inner, inverse) - _times(inverse, x, of_columns)
+def _through_smaller_square(a: Node, b: Node, c: Node) -> Node:
+    """The product of a matrix, one of the transposed shape, and one like the first."""
+    is_wide = a.graph.conditions.is_at_least(a.shape[-1], a.shape[-2])
+    return _times(a, b, c) if is_wide else _times(a, _times(b, c))
+
+
+def _through_pseudo_inverse(inverse: Node, change: Node, first: Node, second: Node) -> Node:
+    """Golub and Pereyra's formula, for a rank that stays. The last two are the matrix and its
+    inverse, whose products project. With those exchanged, it is its own adjoint."""
+    product = _through_smaller_square
+    of_rows = product(inverse, transposed(inverse), transposed(change))
+    of_columns = product(transposed(change), transposed(inverse), inverse)
+    projected = product(of_rows, first, second) + product(second, first, of_columns)
+    return of_rows + of_columns - projected - product(inverse, change, inverse)
 
 
 def _solution(call: Call, triangles: np.ndarray, x: np.ndarray, *pivots: np.ndarray) -> np.ndarray:
@@ -304,11 +312,10 @@ define(
     meaning=lambda call, value, x: value,
     build=lambda node, value, x: pseudo_inverse(value, x),
     tangent=lambda node, changes: (
-        changes[1] and _through_pseudo_inverse(node.inputs[1], node, changes[1])
+        changes[1] and _through_pseudo_inverse(node, changes[1], node.inputs[1], node)
     ),
     adjoint=lambda node, adjoint, place: (
-        _through_pseudo_inverse(transposed(node.inputs[1]), transposed(node), adjoint)
-        if place else None
+        _through_pseudo_inverse(transposed(node), adjoint, node, node.inputs[1]) if place else None
     ),
     stacked=lambda node, value, x: pseudo_inverse(value, x),
     touched=_last_two,

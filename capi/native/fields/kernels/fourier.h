@@ -4,7 +4,7 @@
  * order, which a table mends as they are written. */
 #pragma once
 
-#include "fields.h"
+#include "fields/fields.h"
 #include "tensors/kernels/vectors.h"
 
 typedef struct {

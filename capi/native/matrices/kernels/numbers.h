@@ -7,7 +7,7 @@
 #pragma once
 
 #include "kernels/exponentials.h"
-#include "matrices.h"
+#include "matrices/matrices.h"
 
 #if defined(ABREAST)
 typedef vec number;

@@ -1,7 +1,7 @@
 /* Reads a field around places that are values, or adds to it there. */
 #pragma once
 
-#include "fields.h"
+#include "fields/fields.h"
 #include "kernels/functions.h"
 #include "tensors/kernels/vectors.h"
 

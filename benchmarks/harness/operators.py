@@ -210,6 +210,18 @@ def guessed_case(rule: str) -> Case | None:
     return None
 
 
+def _delivering(call: Callable[[], object], given: Sequence[Tensor]) -> Callable[[], object]:
+    """With a copy of any result that is only a view: a simulation needs arrays of its own."""
+    shared = {each.untyped_storage().data_ptr() for each in given}
+
+    def arrays() -> list[Tensor]:
+        return [each for each in tree_leaves(call()) if each is not None]
+
+    if all(y.is_contiguous() and y.untyped_storage().data_ptr() not in shared for y in arrays()):
+        return call
+    return lambda: [y.clone(memory_format=torch.contiguous_format) for y in arrays()]
+
+
 class _Fixed(nn.Module):
     """It takes only these shapes, like a model from `torch.export`, which is far slower to make."""
 
@@ -241,13 +253,7 @@ class Trial:
         return self._module(*self.inputs)
 
     def delivery(self) -> Callable[[], object]:
-        """`forward`, with a copy of any result that is only a view: a simulation needs its own."""
-        given = {each.untyped_storage().data_ptr() for each in self.inputs}
-        results = tree_leaves(self.forward())
-        if all(y.is_contiguous() and y.untyped_storage().data_ptr() not in given for y in results):
-            return self.forward
-        packed = torch.contiguous_format
-        return lambda: [y.clone(memory_format=packed) for y in tree_leaves(self.forward())]
+        return _delivering(self.forward, self.inputs)
 
     def gradient(self) -> Callable[[], object]:
         """What takes it. Raises if the result has none."""
@@ -259,8 +265,7 @@ class Trial:
             results = tree_leaves(self._module(*leaves))
             return torch.autograd.grad(results, reals, weights, allow_unused=True)
 
-        take()
-        return take
+        return _delivering(take, weights)
 
     def traced(self, is_fixed: bool) -> torch.jit.ScriptModule:
         return _traced(_Fixed(self._module, self.inputs) if is_fixed else self._module, self.inputs)

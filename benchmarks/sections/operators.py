@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import multiprocessing
 import os
 import re
 import statistics
@@ -31,6 +32,8 @@ GOAL_LEAST, GOAL_MEAN = 0.9, 2
 #: Large inputs take torch this long, or have this many elements.
 LARGE_SECONDS, LARGE_ELEMENTS = 1e-3, 200_000
 HEAP_BYTES = 1 << 29
+#: More at once would compete for memory and the shared cache.
+MOST_CORES = 2
 #: The share of all cases that a quick run takes.
 QUICK_STRIDE = 80
 #: A contender's turn lasts this long. A case that seems slow gets more turns, to be sure.
@@ -78,17 +81,12 @@ def measure(settings: Settings) -> Report:
     from harness import operators
 
     torch.set_num_threads(1)
-    _keep_freed_memory()
     cases = operators.tested_cases()
     guessed = {rule: operators.guessed_case(rule) for rule in operators.rules_without(cases)}
     cases += filter(None, guessed.values())
     unreached = [rule for rule, case in guessed.items() if case is None]
     cases = [case for case in cases if re.search(settings.only_operators, case.name)]
-    gains = {}
-    with _compiling_only_for_calls():
-        for case in cases[:: QUICK_STRIDE if settings.quick else 1]:
-            gains[case.name] = dict(_gains(case, settings))
-            print(*_cells(case.name, gains[case.name]), sep="\t", file=sys.stderr)
+    gains = dict(_sweep(cases[:: QUICK_STRIDE if settings.quick else 1], settings))
     least = {name: min(found.values()) for name, found in gains.items() if found}
     slow = sorted((name for name in least if least[name] < GOAL_LEAST), key=least.__getitem__)
     return Report(
@@ -98,6 +96,37 @@ def measure(settings: Settings) -> Report:
             Table(["Rules that no case reaches"], [[", ".join(unreached)]] if unreached else []),
         ]
     )
+
+
+def _sweep(cases: list[Case], settings: Settings) -> list[tuple[str, dict[str, float]]]:
+    """Most of the time goes to compiling, so each of a few cores takes a share of the cases."""
+    cores = sorted(os.sched_getaffinity(0))[-MOST_CORES:]
+    forking = multiprocessing.get_context("fork")  # Cases cannot be pickled.
+    numbers = forking.Value("i", 0)
+
+    def work(core: int, answers: Any) -> None:
+        os.sched_setaffinity(0, {core})
+        _keep_freed_memory()
+        found = []
+        with _compiling_only_for_calls():
+            while (number := _take_next(numbers)) < len(cases):
+                found.append((cases[number].name, dict(_gains(cases[number], settings))))
+                print(*_cells(*found[-1]), sep="\t", file=sys.stderr)
+        answers.send(found)
+
+    pipes = []
+    for core in cores:
+        reader, writer = forking.Pipe(duplex=False)
+        forking.Process(target=work, args=(core, writer), daemon=True).start()
+        writer.close()  # So a worker that dies ends the run with an error.
+        pipes.append(reader)
+    return [each for reader in pipes for each in reader.recv()]
+
+
+def _take_next(counter: Any) -> int:
+    with counter.get_lock():
+        counter.value += 1
+        return counter.value - 1
 
 
 @contextlib.contextmanager

@@ -99,7 +99,7 @@ static ferrule_status execute_in_place(call *call, workspace *space, int32_t thr
 static bool needs_staging(const call *call) {
   const tensor_program *tensors = call->plan->tensors;
   if (tensors && !tensors_write_early(&call->tensors)) return false;
-  if (tensors && last_stage(tensors)->header.may_fail) return true;
+  if (tensors && last_stage(tensors)->header.may_fail == FAILS_ANYWHERE) return true;
   const binding *outputs = call->bindings + call->input_count;
   for (const binding *output = outputs; output < outputs + call->output_count; output++) {
     if (narrows(output->array, output->port->dtype)) return true;

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import torch
 
 import ferrule
 from native.calls import (
     SPECIAL,
+    assert_close,
     assert_native,
     assert_same_bits,
     formula,
@@ -13,6 +15,7 @@ from native.calls import (
     in_torch,
     random,
 )
+from native.test_large_calls import growth_below
 
 #: One that is computed whole, and one that goes in chunks.
 ROWS = [3, 400]
@@ -123,3 +126,32 @@ def test_shifts_by_any_count_match_torch(load, dtype):
     arrays = values.astype(dtype), counts.astype(dtype)
     for found, expected in zip(load(module)(*arrays), in_torch(module, *arrays)):
         assert_same_bits(found, expected)
+
+
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize("bad", [-WIDTH - 1, WIDTH])
+def test_a_bad_index_into_a_table_is_found_before_any_row_is_written(load, rows, bad):
+    module = formula("self.table[i]", "i", table=torch.randn(WIDTH, WIDTH))
+    model, index = load(module), np.arange(rows * 8).reshape(rows, 8) % WIDTH
+    assert_native(model, module, index)
+    index[-1, -1] = bad
+    output = np.full((rows, 8, WIDTH), 7, "float32")
+    with pytest.raises(ferrule.Error, match="out of range"):
+        forward(model, [index], [output])
+    assert (output == 7).all()
+
+
+def test_a_guard_before_costly_work_needs_no_copy_of_the_results(load):
+    code = "if i.max() > 5:\n    raise ValueError('too large')\n(x * i).sin().exp().tanh().cos()"
+    module = formula(code, "x, i")
+    model, x, factors = load(module), random(20_000, WIDTH), np.ones((20_000, 1), "float32")
+    output = np.full_like(x, 7)
+    forward(model, [x[:2], factors[:2]], [np.empty_like(x[:2])])
+    factors[-1] = 6
+    with pytest.raises(ferrule.Error, match="too large"):
+        forward(model, [x, factors], [output])
+    assert (output == 7).all()
+    factors[-1] = 1
+    with growth_below(10):  # The results take 23.
+        forward(model, [x, factors], [output])
+    assert_close(output, in_torch(module, x, factors))

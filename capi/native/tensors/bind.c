@@ -233,7 +233,7 @@ static void find_loans(binder *b) {
 /* The body of a scan runs again after its later steps, so it counts as coming first. */
 static void note_uses(binder *b, const step_draft *draft, bool is_in_scan) {
   const int64_t number = ++b->steps_bound;
-  if (draft->step->failure) b->last_failure = number;
+  if (draft->step->failure && *draft->step->failure) b->last_failure = number;
   for (int64_t i = 0; i < draft->operand_count; i++) {
     const view *of = &draft->operands[i];
     extent *own = extent_of(b, of);

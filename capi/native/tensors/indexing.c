@@ -165,6 +165,38 @@ bool scatter_run(const void *untyped, int64_t first, int64_t end, char *scratch)
   return scatter_for(job->walked->dtype, job->code)(job, first, end);
 }
 
+static bool are_below(const view *index, int32_t axis, const char *first, uint64_t limit) {
+  const ptrdiff_t stride = index->strides[axis];
+  const int64_t count = index->shape[axis];
+  if (axis + 1 < index->rank) {
+    for (int64_t i = 0; i < count; i++) {
+      if (!are_below(index, axis + 1, first + i * stride, limit)) return false;
+    }
+    return true;
+  }
+  /* The top bit of either term shows a bad index. Unlike a comparison, this has vectors anywhere.
+   */
+  uint64_t signs = 0;
+  for (int64_t i = 0; i < count; i++) {
+    const uint64_t value = *(const uint64_t *)(first + i * stride);
+    signs |= value | (limit - 1 - value);
+  }
+  return !(signs >> 63);
+}
+
+bool indices_are_valid(const indexed_job *job) {
+  /* Without the axes along which it repeats, and with the others merged where they can be. */
+  view lean = {.rank = 1, .shape = {1}};
+  for (int32_t axis = 0; axis < job->index->rank; axis++) {
+    const int64_t extent = job->index->shape[axis], stride = job->index->strides[axis];
+    if (!stride) continue;
+    const int32_t last = lean.rank - 1;
+    if (lean.shape[last] != 1 && lean.strides[last] != extent * stride) lean.shape[lean.rank++] = 1;
+    lean.shape[lean.rank - 1] *= extent, lean.strides[lean.rank - 1] = stride;
+  }
+  return are_below(&lean, 0, address_of(job->index->at), job->axis_extent);
+}
+
 bool iota_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)first, (void)end, (void)scratch;
   const iota_job *job = untyped;

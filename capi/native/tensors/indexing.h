@@ -27,5 +27,6 @@ job_kernel iota_run;
 /* Its job is the view of a scalar. */
 job_kernel check_run;
 
+bool indices_are_valid(const indexed_job *job);
 bool is_true(const view *scalar);
 bool scatter_knows(int32_t dtype, int64_t code);

@@ -114,6 +114,15 @@ int64_t move_prepare(move_job *job, const view *to, const view *from, plane_kern
     if (to->shape[i] == 0) return 0;
   }
   int32_t count = merged_axes(to, from, axes);
+  job->to = to->at;
+  job->from = from->at;
+  /* The target is written forwards. */
+  for (move_axis *axis = axes; axis < axes + count; axis++) {
+    if (axis->to >= 0) continue;
+    job->to.offset += (axis->extent - 1) * axis->to,
+        job->from.offset += (axis->extent - 1) * axis->from;
+    axis->to = -axis->to, axis->from = -axis->from;
+  }
   move_axis inner = take_axis(axes, &count, count - 1);
   /* Lines follow the source's memory if the inner axis does not, so that the plane transposes. */
   int32_t chosen = count - 1;
@@ -123,8 +132,6 @@ int64_t move_prepare(move_job *job, const view *to, const view *from, plane_kern
   }
   move_axis outer = take_axis(axes, &count, chosen);
 
-  job->to = to->at;
-  job->from = from->at;
   job->kernel = kernel;
   job->whole = (plane){NULL,         NULL,     outer.extent, outer.to,  outer.from,
                        inner.extent, inner.to, inner.from,   to->dtype, from->dtype};

@@ -20,7 +20,7 @@
 
 enum { MAX_STAGES = 64, MAX_SYMBOLS = 256 };
 
-/* The steps of checks and updates have every bit in their need, and few results have this one. */
+/* The steps of checks and updates have this bit in their need, and few results do. */
 static const uint64_t NO_RESULT = UINT64_C(1) << 63;
 
 ferrule_status tensors_open(const int64_t *words, int64_t count, const bytes *forms,
@@ -187,6 +187,11 @@ static ferrule_array as_array(const stage *stage, const bound_stage *bound, int6
   return array;
 }
 
+static bool serves(const stage *stage, const bound_stage *bound, int64_t port, uint64_t results) {
+  char *const *base = bound->ports[port].at.base;
+  return base && stage->buffers[base - bound->bases].need & results;
+}
+
 /* Takes the inputs' rows from `first` on through the steps. */
 static ferrule_status compute(const tensor_call *call, step_runner *runner, bound_stage *bound,
                               directness direct, int cut, int64_t first) {
@@ -198,6 +203,7 @@ static ferrule_status compute(const tensor_call *call, step_runner *runner, boun
     const ferrule_array *array = given(call, stage, port);
     const bool is_input = port < stage->header.inputs, reversed = call->reversed && is_input;
     const int64_t row_axis = stage->ports[port].cut_axes[cut];
+    if (runner->wanted == NO_RESULT && !serves(stage, bound, port, NO_RESULT)) continue;
     if (is_input && borrow_input(call, stage, bound, port, cut, first)) continue;
     exchange(runner, &bound->ports[port], array, reversed, row_axis, first, false);
   }
@@ -325,11 +331,28 @@ static bool may_fail_late(const tensor_call *call, const stage *stage, const bou
   return call->halo || stage->header.regions || stage->header.updates;
 }
 
+/* A runner that computes no result, but fails if this one would. The stage must fail early. */
+static step_runner screening(const step_runner *runner) {
+  step_runner screen = *runner;
+  screen.screened = runner->wanted, screen.wanted = NO_RESULT;
+  return screen;
+}
+
+/* Below this, copying the results takes less time than screening. */
+enum { LEAST_SCREENED_COST = 1 << 15 };
+
 static ferrule_status run_whole(const tensor_call *call, step_runner *runner) {
   const stage *stage = runner->stage;
   bound_stage *bound;
   TRY(stage_bind(stage, call->sizes, &bound));
-  const directness direct = may_fail_late(call, stage, bound) ? DIRECT_NONE : DIRECT_AFTER_CHECKS;
+  directness direct = may_fail_late(call, stage, bound) ? DIRECT_NONE : DIRECT_AFTER_CHECKS;
+  if (direct != DIRECT_NONE && stage->header.may_fail == FAILS_EARLY &&
+      call->sizes[stage->header.cost] > LEAST_SCREENED_COST) {
+    step_runner screen = screening(runner);
+    const ferrule_status status = compute(call, &screen, bound, DIRECT_NONE, CUT_ROWS, 0);
+    TRY(report(call, status, screen.failure));
+    direct = DIRECT_ALL;
+  }
   ferrule_status status = compute(call, runner, bound, direct, CUT_ROWS, 0);
   TRY(report(call, status, runner->failure));
   for (int32_t i = 0; i < call->output_count; i++) {
@@ -411,7 +434,8 @@ static void work_on_chunks(void *context, void *own, int64_t first, int64_t end)
   shared_chunks *shared = context;
   step_runner runner = shared->runner;
   /* Two bands may compute the same cells. */
-  const directness direct = shared->plan.cut == CUT_ROWS ? DIRECT_ALL : DIRECT_NONE;
+  const directness direct =
+      shared->plan.cut == CUT_ROWS && !runner.screened ? DIRECT_ALL : DIRECT_NONE;
   for (int64_t chunk = first; chunk < end && shared->status == FERRULE_OK; chunk++) {
     bound_stage *bound;
     ferrule_status status = bind_chunk(shared, chunk, &bound);
@@ -419,7 +443,8 @@ static void work_on_chunks(void *context, void *own, int64_t first, int64_t end)
       status = compute(shared->call, &runner, bound, direct, shared->plan.cut,
                        chunk * shared->plan.chunk);
     if (status == FERRULE_OK) {
-      deliver(shared->call, &runner, bound, shared->plan.cut, chunk * shared->plan.chunk);
+      if (!runner.screened)
+        deliver(shared->call, &runner, bound, shared->plan.cut, chunk * shared->plan.chunk);
     } else {
       if (runner.failure) shared->failure = runner.failure;
       if (runner.is_failed_check) shared->is_failed_check = true;
@@ -453,9 +478,16 @@ ferrule_status tensors_run(const tensor_call *call) {
   TRY(reserve_for_chunks(&shared));
   bound_stage *bound;
   if (shared.runner.stage->header.updates) TRY(bind_for_updates(&shared, &bound));
+  const step_runner whole = shared.runner;
+  const bool screens = whole.stage->header.may_fail == FAILS_EARLY;
+  if (screens) shared.runner = screening(&whole);
   run_chunks(&shared);
   if (shared.is_failed_check && passes_checks_as_a_whole(call)) {
     shared.runner.skips_checks = true;
+    run_chunks(&shared);
+  }
+  if (screens && shared.status == FERRULE_OK) {
+    shared.runner = whole, shared.runner.skips_checks = true;
     run_chunks(&shared);
   }
   if (shared.status == FERRULE_OK) return FERRULE_OK;

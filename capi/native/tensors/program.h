@@ -5,6 +5,10 @@
 #include "stage.h"
 #include "state.h"
 
+/* How values may make a stage fail. If FAILS_EARLY, only checks and indices can, outside any scan,
+ * and the steps that they need are cheap and have the last bit in their need. */
+enum failing { NEVER_FAILS, FAILS_ANYWHERE, FAILS_EARLY };
+
 typedef struct {
   int64_t stage_count;
   stage stages[];

@@ -36,7 +36,7 @@ typedef struct {
   int64_t conditions;
   int64_t inputs, slots, results, updates; /* the ports, in this order */
   int64_t buffers, places, regions, steps;
-  int64_t may_fail; /* values may make a step fail */
+  int64_t may_fail; /* whether values may make a step fail: see `failing` in program.h */
   stage_cut cuts[CUT_COUNT];
   int64_t cost; /* a size: the whole call's multiply-adds */
 } stage_header;
@@ -101,7 +101,8 @@ typedef struct {
  *           three rows: a bias, and a factor and an addend that may follow ReLU.
  *           Parameters: the activation's code, CONV_ flags, and then for each axis its taps,
  *           stride, dilation and the padding before it.
- * gather    to, from, index. Parameters: the axis, the text of failure.
+ * gather    to, from, index. Parameters: the axis, and the text of failure, which is empty if
+ *           no index can be out of range.
  * scatter   to, from, index. Parameters: the same, and the code that combines.
  * sort      to, from; along the last axis. Parameters: whether it descends, and the rank at
  *           which `to` starts. That may be shorter than `from`.

@@ -93,11 +93,17 @@ static ferrule_status run_exchange(step_runner *runner, const bound_step *step) 
   return runner->failure ? FERRULE_ERROR_MODEL : FERRULE_OK;
 }
 
+static inline bool passes_screening(const step_runner *runner, const bound_step *step) {
+  const bool is_indexed = step->kind == TENSOR_GATHER || step->kind == TENSOR_SCATTER;
+  return !(step->need & runner->screened && is_indexed && step->tasks && *step->failure) ||
+         indices_are_valid(step->job);
+}
+
 ferrule_status run_steps(step_runner *runner, const bound_step *step, const bound_step *end) {
   for (; step < end; step++) {
     const bool is_needed = step->need & runner->wanted;
     if (step->kernel) {
-      if (!is_needed || run_job(runner, step)) continue;
+      if (is_needed ? run_job(runner, step) : passes_screening(runner, step)) continue;
       if (step->kind == TENSOR_CHECK && runner->skips_checks) continue;
       runner->failure = step->failure;
       runner->is_failed_check = step->kind == TENSOR_CHECK;

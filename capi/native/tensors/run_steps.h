@@ -6,8 +6,9 @@
 
 typedef struct {
   const stage *stage;
-  uint64_t wanted; /* a bit for each result, as in a step's `need` */
-  int32_t threads; /* that a step may use */
+  uint64_t wanted;   /* a bit for each result, as in a step's `need` */
+  int32_t threads;   /* that a step may use */
+  uint64_t screened; /* results whose gathers and scatters only have their indices tested */
   bool skips_checks;
   halo_call *halo;
   char *scratch;

@@ -49,6 +49,18 @@ INLINE void copy_one(manner how, char *to, const char *from) {
   }
 }
 
+INLINE void transpose_square(manner how, char *to, ptrdiff_t to_line, const char *from,
+                             ptrdiff_t from_step, ptrdiff_t lines, ptrdiff_t length) {
+  vec square[LANES];
+  UNROLLED for (int k = 0; k < LANES; k++, from += from_step) {
+    square[k] = k < length ? fetch(how, from, lines) : (vec){0};
+  }
+  transpose(square);
+  UNROLLED for (int k = 0; k < LANES; k++, to += to_line) {
+    if (k < lines) store_some(to, square[k], length);
+  }
+}
+
 INLINE void transpose_plane(manner how, plane p) {
   for (ptrdiff_t i = 0; i < p.length; i += LANES) {
     for (ptrdiff_t line = 0; line < p.lines; line += LANES) {
@@ -56,13 +68,10 @@ INLINE void transpose_plane(manner how, plane p) {
                       length = least_of(p.length - i, LANES);
       const char *from = p.from + line * p.from_line + i * p.from_step;
       char *to = p.to + line * p.to_line + i * SIZE;
-      vec square[LANES];
-      UNROLLED for (int k = 0; k < LANES; k++) {
-        square[k] = k < length ? fetch(how, from + k * p.from_step, lines) : (vec){0};
-      }
-      transpose(square);
-      UNROLLED for (int k = 0; k < LANES; k++) {
-        if (k < lines) store_part(to + k * p.to_line, square[k], length);
+      if (lines == LANES && length == LANES) {
+        transpose_square(how, to, p.to_line, from, p.from_step, LANES, LANES);
+      } else {
+        transpose_square(how, to, p.to_line, from, p.from_step, lines, length);
       }
     }
   }

@@ -236,4 +236,4 @@ def measured(size: Node, check: Check, message: str) -> Size:
 def triangle(x: Node, upper: bool, offset: Operand = 0) -> Node:
     """The matrices in the last two axes, with zeros beyond one of their diagonals."""
     rows, columns = (shapes.positions(x, shapes.axis_of(x, axis)) for axis in (-2, -1))
-    return where(columns - rows >= offset if upper else columns - rows <= offset, x, 0)
+    return where(columns >= rows + offset if upper else columns <= rows + offset, x, 0)

@@ -25,15 +25,19 @@ def _emit_indexed(steps: Steps, node: Node, walked: View, picked: View, index: V
     position = order.index(axis)
     before = merge_axes([view.permuted(range(position + 1)) for view in views], [position])
     walked, picked, index = merge_axes(views, [position])
-    parameters: list[Parameter] = [len(before[0].shape) - 1, index_failure(node)]
+    extent = (node if node.op == "scatter" else node.inputs[0]).shape[axis]
+    may_fail = not ranges.is_within(node.inputs[1], extent)
+    parameters: list[Parameter] = [
+        len(before[0].shape) - 1,
+        index_failure(node) if may_fail else "",
+    ]
     if node.op == "scatter":
         parameters.append(code_of(node["how"], walked.dtype))
     written, source = (picked, walked) if node.op == "scatter" else (walked, picked)
     cost = product(walked.shape) * ELEMENT_COST
-    extent = (node if node.op == "scatter" else node.inputs[0]).shape[axis]
-    step = Step(node.op, [written], [source, index], parameters, walked.dtype, cost)
-    step.may_fail = not ranges.is_within(node.inputs[1], extent)
-    steps.add(step)
+    steps.add(
+        Step(node.op, [written], [source, index], parameters, walked.dtype, cost, may_fail=may_fail)
+    )
 
 
 def emit_gather(steps: Steps, node: Node, x: View, index: View) -> View:

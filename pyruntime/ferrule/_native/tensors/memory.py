@@ -5,11 +5,18 @@ from __future__ import annotations
 import collections
 from typing import Iterator, Mapping, Sequence
 
+from ferrule._native.ir.sizes import product
 from ferrule._native.tensors.steps import Step
 from ferrule._native.views import Buffer, itemsize, typical
 
 #: As a step's or buffer's need.
 ALWAYS = -1
+
+_SCREENED = ("check", "gather", "scatter")
+#: The share of a call's work that screening may repeat.
+_MOST_REPEATED = 0.1
+#: Of testing one index, in the units of a step's cost.
+_INDEX_COST = 4
 
 
 def flattened(steps: Sequence[Step]) -> Iterator[Step]:
@@ -38,6 +45,24 @@ def find_needs(steps: Sequence[Step], ends: Mapping[Buffer, int]) -> dict[Step |
             for view in step.read:
                 needs[view.buffer.root] |= needs[step]
     return needs
+
+
+def needs_for_screening(
+    steps: Sequence[Step], ends: Mapping[Buffer, int]
+) -> dict[Step | Buffer, int] | None:
+    """The same, where the last bit also marks what the indices need. Then a call can find out
+    whether it will fail before it writes a result. None if that would repeat much of its work."""
+    failing = [step for step in flattened(steps) if step.may_fail]
+    can_screen = all(step in steps and step.kind in _SCREENED for step in failing)
+    if not can_screen or any(step.kind == "exchange" for step in flattened(steps)):
+        return None
+    last, marked = result_bit(63), dict(ends)
+    for index in (step.read[-1].buffer.root for step in failing):
+        marked[index] = marked.get(index, 0) | last
+    needs = find_needs(steps, marked)
+    repeated = sum(typical(step.cost) for step in steps if needs[step] & last)
+    repeated += sum(typical(product(step.read[-1].lean().shape)) for step in failing) * _INDEX_COST
+    return needs if repeated <= _MOST_REPEATED * sum(typical(step.cost) for step in steps) else None
 
 
 def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:

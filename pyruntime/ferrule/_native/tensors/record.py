@@ -22,6 +22,7 @@ from ferrule._values.arrays import dtype_code
 _NUMBER, _ADD, _MULTIPLY, _DIVIDE, _MAX = range(5)
 _RELATIONS = ("==", "!=", ">=")
 _SCRATCH, _FORM, _WINDOW = range(3)
+_NEVER_FAILS, _FAILS_ANYWHERE, _FAILS_EARLY = range(3)
 
 #: How many lines of a product or a sort should go through it together.
 _LINES_ABREAST = 24
@@ -113,6 +114,10 @@ def _axis_of(view: View, symbol: Symbol | None) -> int:
     return next(along, -1)
 
 
+def _bytes_of(buffer: Buffer) -> Size:
+    return buffer.count * itemsize(buffer.dtype)
+
+
 class _StageWriter:
     def __init__(self, stage: Stage, data: Data) -> None:
         self.stage, self.data, self.size = stage, data, _Sizes(stage)
@@ -122,6 +127,11 @@ class _StageWriter:
             bit = memory.result_bit(index) if index < len(stage.results) else memory.ALWAYS
             ends[port.view.buffer.root] = ends.get(port.view.buffer.root, 0) | bit
         self.needs = memory.find_needs(stage.steps, ends)
+        self.failing = (
+            _FAILS_ANYWHERE if any(step.may_fail for step in self.steps) else _NEVER_FAILS
+        )
+        if self.failing and (needs := memory.needs_for_screening(stage.steps, ends)):
+            self.needs, self.failing = needs, _FAILS_EARLY
         given = [port.view.buffer for port in stage.inputs + stage.slots]
         self.places = memory.assign_places(stage.steps, given, list(ends))
         self.place_of = {buffer: i for i, place in enumerate(self.places) for buffer in place}
@@ -163,6 +173,13 @@ class _StageWriter:
         is_inner = any(_axis_of(port.view, self.stage.row_symbol) > 0 for port in ports)
         return is_inner and all(step.kind in _LIGHT_STEPS for step in self.steps)
 
+    def own_row_bytes(self) -> Size:
+        """What each row adds to the scratch memory that no caller's array can stand in for."""
+        ports = {port.view.buffer for port in self.stage.ports}
+        own = ([buffer for buffer in place if buffer not in ports] for place in self.places)
+        total = sum(_bytes_of(max(place, key=memory.typical_bytes)) for place in own if place)
+        return self.for_one_row(total) - _with_extent(total, self.stage.row_symbol, 0)
+
     def cuts(self, scratch: Size, cost: Size) -> list[int]:
         """A stage_cut for the rows, and one for the band."""
         row, band, symbols = self.stage.row_symbol, self.stage.band, list(self.size.symbols)
@@ -172,7 +189,9 @@ class _StageWriter:
             one_row, shared = self.for_one_row(scratch), _with_extent(scratch, row, 0)
             enough = sizes.larger(self.least_rows(), shared // sizes.larger(one_row - shared, 1))
             if self.gains_little_from_chunks():
-                enough = sizes.larger(enough, _UNCHUNKED_BYTES // sizes.larger(one_row, 1))
+                enough = sizes.larger(
+                    enough, _UNCHUNKED_BYTES // sizes.larger(self.own_row_bytes(), 1)
+                )
             rows = [symbols.index(row), 0, self.size(enough), self.size(one_row)]
         if band is not None:
 
@@ -250,7 +269,7 @@ class _StageWriter:
             for each in stage.conditions
         ]
         largest = [max(place, key=memory.typical_bytes) for place in self.places]
-        scratch = sum(buffer.count * itemsize(buffer.dtype) for buffer in largest)
+        scratch = sum(map(_bytes_of, largest))
         total = sum(step.cost for step in stage.steps)
         cuts, cost = self.cuts(scratch, total), size(total)
         early = len(size.formulas)
@@ -260,7 +279,7 @@ class _StageWriter:
             *(len(size.symbols), len(size.formulas), early, len(conditions)),
             *map(len, (stage.inputs, stage.slots, stage.results, stage.updates)),
             *(len(buffers), len(self.places), len(self.regions), len(self.steps)),
-            *(any(step.may_fail for step in self.steps), *cuts, cost),
+            *(self.failing, *cuts, cost),
         ]
         rows: list[Sequence[int]] = [header, *size.symbols.values(), *size.formulas, *conditions]
         return [word for row in (*rows, *ports, *buffers, *self.regions, *stream) for word in row]

@@ -7,6 +7,7 @@ from typing import Iterable, Mapping, Sequence
 
 from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import Node, families, in_order
+from ferrule._native.ir import primitives as p
 from ferrule._native.ir.functions import identity_of
 from ferrule._native.ir.rewrite import split_inputs
 from ferrule._native.ir.sides import sides_of
@@ -143,7 +144,8 @@ class Scheduler:
             return self._hints[node]
         elif op == "update":
             (base, part), whole = node.inputs, self._hints[node]
-            values.write([(base, whole)])
+            if part.shape != node.shape or not p.unexpanded(base).is_constant:
+                values.write([(base, whole)])
             values.write([(part, whole.region(node["starts"], part.shape, node["steps"]))])
             return whole
         elif op in ("iota", "size"):

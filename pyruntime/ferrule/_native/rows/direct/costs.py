@@ -20,6 +20,9 @@ _TRANSPOSED, _IN_A_VECTOR, _ALONE = 0.4, 0.08, 1.2
 #: For each run of adjacent elements, and for each result of a reduction or a product.
 _RUN, _COMBINED = 2.0, 4.0
 
+#: A transposition costs as much as runs of this length do.
+_SQUARE_RUN = 6
+
 _READ_BY_STRIDES = families.VIEWS | families.MARKS
 
 
@@ -86,6 +89,10 @@ def _run_of(node: Node, runs: dict[Node, float]) -> float:
         return min(runs[source], _run_within(node.shape, source.shape, node["steps"]))
     if node.op == "permute":
         last_moved = max(new for new, old in enumerate(node["axes"]) if new != old)
+        if last_moved == node.rank - 1:  # Squares of it are transposed in vectors.
+            return min(
+                runs[source], _SQUARE_RUN, typical(node.shape[-1]), typical(source.shape[-1])
+            )
         return min(runs[source], typical(product(node.shape[last_moved + 1 :])))
     return runs[source]
 

@@ -90,7 +90,8 @@ class _Sets:
             whole_rows = rows.view(f"V{rows[0].nbytes}").ravel()
             _, firsts, places = np.unique(whole_rows, return_index=True, return_inverse=True)
             unions = [self._joined(set(row)) for row in rows[firsts].tolist()]
-            large = [each for each in unions if len(each) > _LARGEST_SET]
+            # In the order of the rows, so that all channels get their new elements alike.
+            large = [unions[n] for n in np.argsort(firsts) if len(unions[n]) > _LARGEST_SET]
             small = {each: frozenset([e]) for each, e in zip(large, self._summed(large))}
             result[is_mixed] = np.array([self._number(small.get(u, u)) for u in unions])[places]
         return result

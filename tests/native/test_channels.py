@@ -122,6 +122,24 @@ def test_rows_outside_a_table_are_computed_and_leave_the_bits_of_the_others(tabu
         assert_same_bits(alone[key], mixed[key][len(odd) :])
 
 
+@pytest.mark.parametrize("masks_last", [False, True])
+def test_a_mask_hides_a_nan_in_a_slope_only_if_it_comes_after_it(masks_last):
+    net = Network("float32")
+    lengths = net.graph.input("lengths", "float32", [net.edges, 1])
+    hidden = p.apply("sin", net.layer(lengths, 64))
+    y = net.summed(net.layer(hidden, 96) * net.gathered(net.layer(net.x, 96)))
+    (pull,) = vjp([y], [net.graph.constant(1, "float32")], [lengths])
+    root = p.apply("sqrt", 9 - lengths)
+    masked = p.apply("where", lengths < 9, pull / root if masks_last else pull, 0)
+    results = {"y": y, "slopes": pull + (masked if masks_last else masked / root)}
+    inputs = Input("x", net.x), Input("ends", net.ends), Input("lengths", lengths)
+    program = Program(net.graph, inputs, results)
+    plan, (region,) = plan_with_regions(program)
+    with probe.opened(plan) as opened:
+        found = assert_agrees(opened, program, with_lengths(program, [2, 9, 10]))["slopes"]
+    assert "pieces" in region.kinds and np.isfinite(found[1:]).all() == masks_last
+
+
 @pytest.mark.parametrize(("dtype", "activation"), [("float64", "silu"), ("float32", "relu")])
 def test_float64_and_a_function_with_many_kinks_get_no_table(dtype, activation):
     (region,) = plan_with_regions(radial(dtype, activation)[1])[1]

@@ -9,7 +9,15 @@ enum { LEAST_BLOCKS = 4, MOST_BLOCKS = 9 };
 /* The chunks in the last so many blocks are half as large, so that threads finish together. */
 enum { LAST_BLOCKS = 18 };
 
-static int64_t most_chunks(int64_t rows, int32_t block_rows) { return rows / block_rows + 2; }
+static int64_t most_chunks(int64_t rows, int32_t block_rows) { return rows / (block_rows / 3) + 2; }
+
+/* For rows that are not sorted. A few are cut finer than a block, so that threads share them
+ * evenly. */
+static int32_t rows_of_chunk(int32_t rows, int32_t block_rows, int32_t threads) {
+  const int64_t third = block_rows / 3, round = (int64_t)threads * block_rows;
+  const int64_t chunks = (rows + round - 1) / round * threads;
+  return rows && threads > 1 ? (rows + chunks * third - 1) / (chunks * third) * third : block_rows;
+}
 
 int64_t order_words(int64_t rows, int64_t targets, int32_t block_rows) {
   return most_chunks(rows, block_rows) * (int64_t)(sizeof(chunk) / sizeof(int32_t)) + targets + 1 +
@@ -51,13 +59,14 @@ static int32_t last_target(const int32_t *ends, int32_t targets, chunk start, in
 }
 
 row_order order_rows(int32_t *memory, const int64_t *index, int32_t rows, int32_t targets,
-                     int32_t block_rows) {
+                     int32_t block_rows, int32_t threads) {
+  const int32_t step = rows_of_chunk(rows, block_rows, threads);
   chunk *next = (chunk *)memory;
   int32_t *ends = (int32_t *)(next + most_chunks(rows, block_rows)), *numbers = ends + targets + 1;
   row_order order = {.chunks = next};
   if (index && sort(index, rows, targets, ends, numbers)) order.numbers = numbers;
   for (*next = (chunk){0}; next->first_row < rows || next->first_target < targets; next++) {
-    int32_t end = rows - next->first_row < block_rows ? rows : next->first_row + block_rows;
+    int32_t end = rows - next->first_row < step ? rows : next->first_row + step;
     int32_t last = index ? last_target(ends, targets, *next, block_rows) : -1;
     if (index) end = ends[last];
     int32_t blocks = (end - next->first_row + block_rows - 1) / block_rows;

@@ -20,4 +20,4 @@ int64_t order_words(int64_t rows, int64_t targets, int32_t block_rows);
 
 /* The sort is stable. `index` has been checked, or is NULL for rows that are not sorted. */
 row_order order_rows(int32_t *memory, const int64_t *index, int32_t rows, int32_t targets,
-                     int32_t block_rows);
+                     int32_t block_rows, int32_t threads);

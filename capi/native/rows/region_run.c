@@ -1,6 +1,7 @@
 /* A call of a region: checks its operands, sorts its rows and finds its memory. */
 #include "bands.h"
 #include "base/error.h"
+#include "base/threads.h"
 #include "native.h"
 #include "region.h"
 #include "workspace.h"
@@ -62,6 +63,7 @@ static char *reserve(int which, size_t bytes) {
 static bound_domain *order_domains(const region_call *call, const int64_t *sizes) {
   const region_parts *parts = &call->parts;
   const uint32_t count = parts->header->domain_count;
+  const int32_t threads = call->threads == 1 ? 1 : threads_for_call(call->threads);
   int64_t words = 0;
   for (uint32_t d = 0; d < count; d++) {
     uint32_t order = parts->domains[d].order;
@@ -83,7 +85,8 @@ static bound_domain *order_domains(const region_call *call, const int64_t *sizes
       targets = sizes[parts->indices[order].target];
     }
     domains[d] = (bound_domain){
-        .rows = sizes[d], .order = order_rows(memory, index, sizes[d], targets, call->block_rows)};
+        .rows = sizes[d],
+        .order = order_rows(memory, index, sizes[d], targets, call->block_rows, threads)};
     memory += order_words(sizes[d], targets, call->block_rows);
   }
   return domains;

@@ -15,7 +15,8 @@ from typing import Collection, Sequence
 
 from ferrule._native.ir import Node, Program, families, in_order
 from ferrule._native.ir import primitives as p
-from ferrule._native.ir.rewrite import replay
+from ferrule._native.ir.regions import zeros
+from ferrule._native.ir.rewrite import remake, replay
 from ferrule._native.passes.rewrites.usage import literal
 from ferrule._native.passes.vjp import vjp
 from ferrule._native.rows.numbering import can_number
@@ -102,16 +103,41 @@ def _is_linear(node: Node, known: Collection[Node]) -> bool:
     return is_sum and bool(others) and all(each in others or literal(each) == 0 for each in added)
 
 
+def _harmless(x: Node, is_divisor: bool) -> Node:
+    """Where it would give an infinity or a NaN, it gives zero."""
+    if is_divisor:
+        return p.apply("where", p.apply("equal", x / x, 1), x, math.inf)
+    return p.apply("where", p.apply("equal", x - x, 0), x, 0)
+
+
+def _still_zero(node: Node, inputs: Sequence[Node]) -> Node | None:
+    return zeros(node) if all(p.unexpanded(each).is_constant for each in inputs) else None
+
+
 def _by_slopes(end: Node, inside: Collection[Node], known: Collection[Node]) -> Node:
     """The linear work `inside`, which leads to `end` alone, as products with its slopes."""
     work = in_order([end], stops=lambda node: node not in inside)
     given = dict.fromkeys(each for node in work for each in node.inputs if each not in inside)
     sources = [x for x in given if x not in known and not p.unexpanded(x).is_constant]
     sources.sort(key=lambda node: node.number)
-    new = replay(work, {x: p.variable(x) if x in sources else x for x in given})
+
+    def with_finite_factors(node: Node, inputs: Sequence[Node]) -> Node | None:
+        function = node.attributes.get("function")
+        if function not in ("mul", "div") and node.op != "contract":
+            return None
+        return remake(node, [_harmless(x, function == "div") if x in known else x for x in inputs])
+
+    # A mask hides a factor that is not finite only from what comes after it, and slopes take the
+    # steps in reverse. So they leave such factors out, and the work on zeros says where NaN shows.
+    has_mask = any(node.attributes.get("function") == "where" for node in work)
+    variables = {x: p.variable(x) if x in sources else x for x in given}
+    new = replay(work, variables, with_finite_factors if has_mask else None)
     slopes = vjp([new[end]], [end.graph.constant(1, end.dtype)], [new[x] for x in sources])
     parts = (p.contract(x, s, _static_axes(x)) for x, s in zip(sources, slopes) if s is not None)
-    shares = (p.cast(p.reshape(part, end.shape), end.dtype) for part in parts)
+    shares = [p.cast(p.reshape(part, end.shape), end.dtype) for part in parts]
+    if has_mask:
+        nothing = {x: zeros(x) if x in sources else x for x in given}
+        shares.append(replay(work, nothing, _still_zero)[end])
     return functools.reduce(operator.add, shares)
 
 

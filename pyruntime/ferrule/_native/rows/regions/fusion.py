@@ -20,10 +20,12 @@ def _degrees(factors: np.ndarray) -> np.ndarray:
     return (factors != ONE).sum(1)
 
 
-def are_delicate(sums: Sums, may_be_exact: np.ndarray) -> np.ndarray:
+def are_delicate(sums: Sums, may_be_exact: np.ndarray | None = None) -> np.ndarray:
     """Which have exact terms that may cancel, and so must be added up before anything else."""
     degrees = _degrees(sums.factors)
-    is_bare = (degrees == 1) & (sums.coefficients <= MINUS_ONE) & may_be_exact[sums.factors[:, 0]]
+    is_bare = (degrees == 1) & (sums.coefficients <= MINUS_ONE)
+    if may_be_exact is not None:
+        is_bare &= may_be_exact[sums.factors[:, 0]]
     is_exact = (is_bare | (degrees == 0)).astype(np.int64)
     return np.add.reduceat(is_exact, np.cumsum(sums.counts) - sums.counts) > 1
 
@@ -34,7 +36,6 @@ class _Fuser:
         #: The terms of each sum that may be taken in, in the arrays below.
         self.starts, self.counts = np.zeros_like(uses), np.zeros_like(uses)
         self.is_delicate = np.zeros(uses.size, bool)
-        self.everything = np.ones(uses.size, bool)
         self.is_taken = np.zeros(uses.size, bool)
         self.coefficients, self.factors = np.zeros(1024, np.int64), np.ones((1024, 3), np.int64)
         self.size = 0
@@ -50,7 +51,7 @@ class _Fuser:
         )
         starts = np.cumsum(sums.counts) - sums.counts
         is_extreme = np.add.reduceat(self.table.are_extreme(sums.coefficients), starts) > 0
-        self.is_delicate[sums.outputs] = are_delicate(sums, self.everything)
+        self.is_delicate[sums.outputs] = are_delicate(sums)
         self.starts[sums.outputs] = self.size + starts
         self.counts[sums.outputs] = sums.counts * (self.is_private[sums.outputs] & ~is_extreme)
         self.size = end

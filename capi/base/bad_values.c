@@ -78,7 +78,26 @@ shape_text place_of_overflow(const ferrule_array *array) {
   return place_at(array, index);
 }
 
+/* A quick look, for an array without gaps in either order of axes. Any other may overflow. */
+static bool may_overflow_real16(const ferrule_array *array) {
+  ferrule_array flipped;
+  array_reorder(&flipped, array, true);
+  if (!array_is_contiguous(array) && !array_is_contiguous(&flipped)) return true;
+  const char *data = array->data;
+  const int64_t count = array_elements(array);
+  uint32_t is_found = 0;
+  if (array->dtype == FERRULE_REAL32) {
+    for (int64_t i = 0; i < count; i++)
+      is_found |= real32_overflows_real16(data + i * sizeof(float));
+  } else {
+    for (int64_t i = 0; i < count; i++)
+      is_found |= real64_overflows_real16(data + i * sizeof(double));
+  }
+  return is_found;
+}
+
 bool overflows_real16(const ferrule_array *array, shape_text *place) {
+  if (!may_overflow_real16(array)) return false;
   int64_t index[FERRULE_MAX_RANK];
   const bool is_found = array->dtype == FERRULE_REAL32
                             ? find(array, real32_overflows_real16, 0, array->data, index)

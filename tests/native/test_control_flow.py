@@ -158,6 +158,9 @@ def test_only_the_way_that_is_taken_reaches_derivatives(name, tmp_path):
         weights, leaf = random(*x.shape, dtype="float64", seed=1), torch.tensor(x).requires_grad_()
         (expected,) = torch.autograd.grad(module(leaf), leaf, torch.tensor(weights))
         assert_close(model.gradient(x, weights), expected.numpy())
+        if "loop" in name or "positive" in name:
+            moved = np.vdot(model.tangent(x, x), weights)
+            assert moved == pytest.approx(np.vdot(expected.numpy(), x), 1e-9)
 
 
 def test_a_model_differentiates_itself_through_a_loop(tmp_path):

@@ -14,8 +14,8 @@ from ferrule._native.ir import primitives as p
 
 #: With a shape that is this much larger, fewer than 1 in 50 proposals are rejected.
 _RAISED_BY = 2
-#: The last is never rejected. The chance of getting that far is below the kind's epsilon.
-_PROPOSALS = {"float32": 4, "float64": 9}
+#: The last is never rejected. That changes fewer than 1 in 3e8 draws.
+_PROPOSALS = 5
 #: The points of the quadrature for a slope, which lie closer and closer towards 0.
 _STEP = 1 / 16
 _PLACES = np.arange(-3.5, 3, _STEP)
@@ -37,7 +37,7 @@ def _factors(shape: Node, next_draw: Callable[[], int]) -> tuple[Node, Node]:
     centre = alpha + (_RAISED_BY - 1 / 3)
     spread = 1 / p.apply("sqrt", centre * 9)
     chosen = p.apply("log1p", p.apply("maximum", noise("normal") * spread, -0.99))
-    for _ in range(_PROPOSALS[alpha.dtype] - 1):
+    for _ in range(_PROPOSALS - 1):
         normal = noise("normal")
         step = normal * spread
         root = p.apply("log1p", step)  # NaN below -1, which is rejected.

@@ -9,7 +9,7 @@
 #include "outline.h"
 
 /* A piece's scratch memory. Each piece also adds to the whole gradient, which must stay cheap. */
-enum { PIECE_BYTES = 4 << 20, TIMES_THE_WEIGHTS = 4 };
+enum { PIECE_BYTES = 16 << 20, TIMES_THE_WEIGHTS = 4 };
 
 typedef struct {
   pieces *call;

@@ -225,8 +225,8 @@ def test_scratch_memory_does_not_grow_with_the_rows(load):
     """A thread keeps its scratch memory. The whole batch would need over 100 MB of it."""
     module = nn.Sequential(nn.Linear(3, 128), nn.Dropout(), nn.Tanh(), nn.Linear(128, 2)).double()
     trainer, sizes = ferrule.Trainer(load(module, engine="native")), []
-    ((x, y),) = draw_batches(1, rows=40_000)
-    for rows in (4_000, 40_000):
+    ((x, y),) = draw_batches(1, rows=60_000)
+    for rows in (10_000, 60_000):
         trainer.step(x[:rows], y[:rows])
         trainer.backward(x[:rows], y[:rows])
         sizes.append(allocated_bytes())

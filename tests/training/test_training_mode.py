@@ -246,7 +246,7 @@ def test_steps_take_the_reversed_axes_of_fortran(name, tmp_path):
     module, batches = Remembering().double(), draw_batches(3)
     if name == "sequence":
         module = nn.Sequential(Recurrent(), nn.Linear(4, 1)).double()
-        batches = [tuple(random(3000, 4, width, dtype="float64") for width in (3, 1))] * 2
+        batches = [tuple(random(9000, 4, width, dtype="float64") for width in (3, 1))] * 2
     axes = ffi.new("char[]", b"reversed")
     model = Model(
         save(module, tmp_path / "net.pt"), ffi.new("ferrule_load_options *", {"axes": axes})

@@ -115,6 +115,16 @@ def test_weights_by_class_are_looked_up_and_no_class_gives_zeros(way, dtype):
     assert "dense" not in region.kinds and ("chosen" in region.kinds) == (way is not embedding)
 
 
+def test_weights_for_each_channel_are_looked_up_among_few_classes_too():
+    net = Network("float32")
+    x = p.reshape(net.summed(net.gathered(net.x)), [net.atoms, WIDTH, 1, 1])
+    hot = p.reshape(p.cast(one_hot(net.classes, 3), "float32"), [net.atoms, 1, 1, 3])
+    program = net.program(p.contract(x * hot, net.weight(1, WIDTH, 9, 3), [3]))
+    check(net, program)
+    (region,) = plan_with_regions(program)[1]
+    assert "dense" not in region.kinds
+
+
 @pytest.mark.parametrize(("odd", "weight"), [(np.nan, 0.5), (np.inf, 0.5), (1, np.nan)])
 def test_the_classes_that_a_lookup_skips_still_make_nan(odd, weight):
     net, program = by_class(outer_product, "float64", weight)

@@ -4,14 +4,14 @@ into a lookup, and finds the layers whose matrix is looked up."""
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ferrule._native import packing
 from ferrule._native.ir import Node, families
 from ferrule._native.ir import primitives as p
-from ferrule._native.ir.sizes import numbers
+from ferrule._native.ir.sizes import Size, numbers
 from ferrule._native.passes.rewrites.folding import nan_for_infinity
 from ferrule._native.passes.rewrites.usage import literal
 from ferrule._native.passes.rewrites.views import kept_axes, under_views, viewed
@@ -21,7 +21,7 @@ from ferrule._native.rows.regions.domains import Domains
 from ferrule._native.rows.regions.nans import is_finite
 from ferrule._native.views import itemsize
 
-#: With fewer classes a dense layer is as fast.
+#: With fewer classes a dense layer is as fast, unless each channel would need one of its own.
 _FEWEST_CLASSES = 12
 #: A matrix with fewer rows or columns is gathered like any other values.
 _NARROWEST_CHOSEN = 24
@@ -45,7 +45,7 @@ def _compared(node: Node) -> _OneHot | None:
     if len(own) != 1 or len(others) != 1 or own == others:
         return None
     values = node.graph.value(range_).ravel()
-    if values.size < _FEWEST_CLASSES or (values != np.arange(values.size)).any():
+    if (values != np.arange(values.size)).any():
         return None
     index = p.reshape(index, [index.count, 1])
     classes = p.apply("where", (index >= 0) & (index < values.size), index, values.size)
@@ -97,10 +97,14 @@ def _looked_up(constant: Node, hot: _OneHot) -> Node | None:
     return p.permute(found, np.argsort([rows, axis, *others]).tolist())
 
 
+def _pays(layer: Node, class_count: Size) -> bool:
+    extents = enumerate(zip(*(row_shape(each.shape, {}) for each in layer.inputs)))
+    has_channels = any(min(pair) > 1 and axis not in layer["axes"] for axis, pair in extents)
+    return has_channels or cast(int, class_count) >= _FEWEST_CLASSES
+
+
 def _selected(x: Node, hot: _OneHot) -> Node | None:
-    """Each row's own class of a constant, or of a layer's outputs, as in a gradient."""
-    if x.is_constant:
-        return _looked_up(x, hot)
+    """Each row's own class of a layer's outputs, as in a gradient."""
     layer, views = under_views(x)
     axes = {after: before for before, after in kept_axes(layer, views).items()}
     if layer.op != "contract" or hot.rows_axis not in axes or hot.class_axis not in axes:
@@ -109,7 +113,7 @@ def _selected(x: Node, hot: _OneHot) -> Node | None:
     values, weights = sorted(layer.inputs, key=lambda each: each.is_constant)
     if not weights.is_constant or values.shape[hot.class_axis] != 1:
         return None
-    own = _looked_up(weights, hot)
+    own = _looked_up(weights, hot) if _pays(layer, layer.shape[hot.class_axis]) else None
     return own and viewed(p.contract(nan_for_infinity(values), own, layer["axes"]), views)
 
 
@@ -120,12 +124,14 @@ def by_lookup(node: Node) -> Node | None:
         hot = None if x.is_constant else _one_hot(x)
         if not hot or hot.class_axis not in node["axes"]:
             continue
+        if other.is_constant and not _pays(node, x.shape[hot.class_axis]):
+            continue
         factor = p.with_rank(p.unexpanded(hot.factor or node.graph.constant(1, node.dtype)), x.rank)
         if other.is_constant and factor.is_constant:
             if own := _looked_up(other * factor if hot.factor else other, hot):
                 whole = p.replaced(p.broadcast_shape(node.inputs), hot.class_axis, 1)
                 return p.reduce("sum", p.expand(own, whole), node["axes"])
-        elif own := _selected(other, hot):
+        elif own := (_looked_up if other.is_constant else _selected)(other, hot):
             factor = p.expand(nan_for_infinity(factor), p.replaced(x.shape, hot.class_axis, 1))
             return p.contract(factor, own, node["axes"])
     return None

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _INPUT = ""  # no attribute has this name
 _MOST_CHECKED_SHAPES = 256
+_PLAIN = (torch.Tensor, int, float, bool, str, type(None))
 
 
 class ExportedEngine(TorchEngine):
@@ -70,6 +71,8 @@ class ExportedEngine(TorchEngine):
 
     def _check_once(self, *leaves: Any) -> Any:
         """torch's checks of the shapes take longer than a small network does."""
+        if not all(type(leaf) in _PLAIN for leaf in leaves):  # It is being traced.
+            return self._forward(self.module, *leaves)
         shapes = tuple([getattr(leaf, "shape", leaf) for leaf in leaves])
         if shapes in self._checked:
             return tree_unflatten(self._unchecked(*leaves), self._out_spec)

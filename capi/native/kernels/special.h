@@ -85,15 +85,19 @@ INLINE vec steps_to_stirling(vec x, int squares, vec *raised) {
   return choose(x < STIRLING_START, numerator / denominator, splat(0));
 }
 
+/* Of a derivative's series, over the power of `inverse` that its second term has. */
+INLINE vec beyond_first_term(vec inverse, const real *series) {
+  return multiply_add(inverse, polynomial(inverse * inverse, series, STIRLING_TERMS), splat(0.5));
+}
+
 RARE vec vector_digamma(vec x) {
 #define TERM(bernoulli, n) bernoulli / n
   static const real series[] = BERNOULLI(TERM);
 #undef TERM
   vec y;
   const vec steps = steps_to_stirling(choose(x < 0, 1 - x, x), 0, &y), inverse = 1 / y;
-  const vec tail =
-      multiply_add(inverse, polynomial(inverse * inverse, series, STIRLING_TERMS), splat(0.5));
-  const vec value = multiply_add(-inverse, tail, vector_log(y)) - steps;
+  const vec value =
+      multiply_add(-inverse, beyond_first_term(inverse, series), vector_log(y)) - steps;
   if (!any(x < 0)) return value;
   const vec sine = sine_of_half_turns(x, 0);
   const vec mirrored = value - sine_of_half_turns(x, 1) * (real)M_PI / sine;
@@ -106,9 +110,8 @@ RARE vec vector_trigamma(vec x) {
 #undef TERM
   vec y;
   const vec steps = steps_to_stirling(choose(x < 0, 1 - x, x), 1, &y), inverse = 1 / y;
-  const vec tail =
-      multiply_add(inverse, polynomial(inverse * inverse, series, STIRLING_TERMS), splat(0.5));
-  const vec value = multiply_add(inverse * inverse, tail, inverse) + steps;
+  const vec value =
+      multiply_add(inverse * inverse, beyond_first_term(inverse, series), inverse) + steps;
   if (!any(x < 0)) return value;
   const vec ratio = (real)M_PI / sine_of_half_turns(x, 0);
   return choose(x < 0, multiply_add(ratio, ratio, -value), value);

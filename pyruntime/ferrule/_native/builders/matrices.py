@@ -25,8 +25,8 @@ from ferrule._native.ir import primitives as p
 from ferrule._native.ir.definitions import matrices as steps
 from ferrule._native.ir.definitions.matrices import Form, factor
 
-#: Up to these orders the elimination is written out, so that it joins the arithmetic around it.
-_LARGEST_WRITTEN_SYSTEM, _LARGEST_WRITTEN_DETERMINANT = 4, 6
+#: Up to this order the elimination is written out, so that it joins the arithmetic around it.
+_LARGEST_WRITTEN_OUT = 4
 _LARGEST_CLOSED_FORM = 3
 #: The series of the exponential is a polynomial in this power, with as many terms.
 _STRIDE_OF_SERIES = 4
@@ -49,9 +49,9 @@ def require_square(matrix: Node) -> None:
     matrix.graph.conditions.require_equal(matrix.shape[-2], matrix.shape[-1])
 
 
-def _is_written_out(matrix: Node, largest: int) -> bool:
+def _is_written_out(matrix: Node) -> bool:
     require_square(matrix)
-    return isinstance(order := matrix.shape[-1], int) and 0 < order <= largest
+    return isinstance(order := matrix.shape[-1], int) and 0 < order <= _LARGEST_WRITTEN_OUT
 
 
 def _head(row: Node) -> Node:
@@ -96,7 +96,7 @@ def _by_cofactors(rows: list[list[Node]]) -> Node:
 def determinant(matrix: Node) -> Node:
     """Written out, it has two derivatives at a singular matrix too. That works in float64,
     since the terms of the closed form cancel more than those of the elimination."""
-    if not _is_written_out(matrix, _LARGEST_WRITTEN_DETERMINANT):
+    if not _is_written_out(matrix):
         return shapes.squeeze(factor(matrix, "lu", "determinant"), [-2, -1])
     rows, factors = shapes.unbind(p.cast(matrix, "float64"), -2), []
     while len(rows) > _LARGEST_CLOSED_FORM:
@@ -118,7 +118,7 @@ def _triangle(block: Node) -> tuple[list[Node], list[Node]]:
 
 def sign_and_log_determinant(matrix: Node) -> tuple[Node, Node]:
     last = [matrix.rank - 2]
-    if _is_written_out(matrix, _LARGEST_WRITTEN_SYSTEM):
+    if _is_written_out(matrix):
         signed = [where(odd, -_head(top), _head(top)) for top, odd in zip(*_triangle(matrix))]
         pivots = shapes.concat(signed, -1)
         logarithm = p.reduce("sum", p.apply("log", magnitude(pivots)), last)
@@ -168,7 +168,7 @@ def solve(matrix: Node, sides: Node) -> tuple[Node, Node]:
     """x, for which `matrix @ x` is `sides`, and for each step whether its pivot is not zero. The
     leading axes broadcast."""
     lead, pair = matrix.shape[:-2], _of_one_rank(matrix, sides)
-    if _is_written_out(matrix, _LARGEST_WRITTEN_SYSTEM):
+    if _is_written_out(matrix):
         x, pivots = _by_elimination(*pair)
     else:
         x, pivots = steps.solve_by_lu(*pair), shapes.diagonal(factor(pair[0], "lu", "triangles"))

@@ -92,12 +92,16 @@ class Rounding:
         is_exact = _is_short(value)
         for each in operands if node.op == "map" else ():
             is_exact = is_exact | (abs(value) == abs(each))  # It has only been chosen.
-        errors = self._errors(node, value) * _OF_A_RESULT
-        moved = np.where(is_exact, value, value * (1 + errors))
+
+        def errors() -> np.ndarray:
+            """New ones each time, or else those of a value near -1 would cancel."""
+            return self._errors(node, value) * _OF_A_RESULT
+
+        moved = np.where(is_exact, value, value * (1 + errors()))
         if node.op in families.TRANSFORMS:  # The terms of their sums may cancel.
-            moved = moved + errors * (_largest(node, operands[0]) + _largest(node, value))
-        if self._of_source and node.attributes.get("function") in _BESIDE_ONE:
-            moved = moved + errors
+            moved = moved + errors() * (_largest(node, operands[0]) + _largest(node, value))
+        if self._is_beside_one(node):
+            moved = moved + errors()
         if self._of_source and node.attributes.get("function") == "trigamma":
             moved = moved * (1 + self._errors(node, value, _OF_TORCHS_TRIGAMMA))
         if self._sign < 0:
@@ -111,6 +115,12 @@ class Rounding:
         is_exact = ROUNDINGS[function](value) == value
         nearby = ROUNDINGS[function](np.where(is_exact, value, value * (1 + errors)))
         return np.asarray(nearby, node.dtype)
+
+    def _is_beside_one(self, node: Node) -> bool:
+        """Whether it is good to rounding beside 1, but not beside its own small values."""
+        if node.attributes.get("distribution") == "normal":
+            return True
+        return node.attributes.get("function") in (_BESIDE_ONE if self._of_source else ["gelu"])
 
     def _errors(self, node: Node, like: np.ndarray, least: float = 0) -> np.ndarray:
         epsilon = max(float(np.finfo(node.dtype).eps), self._coarsest, least)

@@ -107,7 +107,7 @@ def test_a_stored_gradient_is_torchs():
 OLD_BUNDLES = [
     HERE / "version1.fpef",
     *sorted(HERE.glob("plan2_*.fpef")),
-    *sorted(path for path in STORED.glob("*/*.fpef") if path.stem != "portable"),
+    *sorted(path for path in STORED.glob("0.[12].0/*.fpef") if path.stem != "portable"),
 ]
 
 

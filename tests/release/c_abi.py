@@ -70,7 +70,7 @@ def _function(fact):
 
 
 def _check(fact, number):
-    field = re.fullmatch(r"(\w+) at (\d+): (.*?)(\w+)((?:\[.*\])?)", fact)
+    field = re.fullmatch(r"(\w+) at (\d+): (.*?)(\w+)((?:\[.*\]|\)\(.*\))?)", fact)
     if field:
         struct, offset, element, name, extent = field.groups()
         return (

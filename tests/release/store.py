@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 
 import ferrule
 from release import STORED, models
-from support.programs import ferrule_command, run
+from support.programs import run
 
 
 def _scripted(module, path):
@@ -73,7 +73,7 @@ def _write_restarts(folder):
         with ferrule.load(folder / "noisy.fpef", engine=engine, seed=models.SEED) as net:
             net(models.X)
             net.save_state(folder / f"{engine}.state")
-    trainer = ferrule.Trainer(ferrule.load("dense.pt"), learning_rate=models.RATE)
+    trainer = ferrule.Trainer(ferrule.load("dense.pt", engine="torch"), learning_rate=models.RATE)
     for batch in models.BATCHES[:2]:
         trainer.step(*batch)
     trainer.save(folder / "adam.ckpt")
@@ -90,12 +90,15 @@ def _write_trace_and_capture(folder):
     (folder / "x.npy").unlink()
 
 
-def _write_first_release(folder):
-    """Models for which its plans were wrong."""
-    np.savez("x.npz", models.X)
-    for name, module in (("masking", models.Masking()), ("writing", models.Writing())):
-        model, bundle = _scripted(module, f"{name}.pt"), folder / f"{name}.fpef"
-        ferrule_command("compile", model, "--inputs", "x.npz", "-o", bundle)
+def _write_learning(folder):
+    """A bundle that learns without Python, and what it saves after two steps."""
+    ferrule.compile("dense.pt", models.X, folder / "learning.fpef", training=True)
+    net = ferrule.load(folder / "learning.fpef", engine="native")
+    trainer = ferrule.Trainer(net, learning_rate=models.RATE)
+    for batch in models.BATCHES[:2]:
+        trainer.step(*batch)
+    trainer.save(folder / "learning.ckpt")
+    net.save_state(folder / "learning.state")
 
 
 def main():
@@ -103,10 +106,7 @@ def main():
     folder.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        if ferrule.__version__ == "0.1.0":
-            _write_first_release(folder)
-            return
-        for write in (_write_models, _write_restarts, _write_trace_and_capture):
+        for write in (_write_models, _write_restarts, _write_learning, _write_trace_and_capture):
             write(folder)
 
 

@@ -99,6 +99,9 @@ void trainers(const Model &model, const std::vector<ferrule_setting> &settings, 
   Trainer trainer(model), with_settings(model, settings);
   const Trainer constant(model, {{"momentum", 0.9, nullptr}}, comm);
   GIVES(double, trainer.step(arrays, arrays));
+  GIVES(double, trainer.step(arrays, arrays, arrays));
+  trainer.backward(arrays, arrays, arrays);
+  trainer.update();
   constant.save(path);
   trainer.restore(path);
   constant.export_model(path);

@@ -93,14 +93,15 @@ def _requests(kind: str, program: Program, wanted: Wanted) -> Iterator[Request]:
     keys = list(wanted.by or inputs)
     choices = [keys] if wanted.by or len(keys) < 2 else [keys, keys[:1]]
     fits = set(keys) <= set(inputs) and set(results) <= set(program.results)
-    for by in choices if fits else ():
-        if kind == "jacobian":
-            forms = _blocks(program, results, {key: inputs[key] for key in by})
-        else:
-            forms = [[*(Line("of", y) for y in results), *(Line("by", input=x) for x in by)]]
-        for lines, outputs in itertools.product(forms, ((), results)):
-            if lines and by:
-                yield Request.of(kind, [*lines, *(Line("y", key) for key in outputs)])
+    if fits:
+        for by in choices:
+            if kind == "jacobian":
+                forms = _blocks(program, results, {key: inputs[key] for key in by})
+            else:
+                forms = [[*(Line("of", y) for y in results), *(Line("by", input=x) for x in by)]]
+            for lines, outputs in itertools.product(forms, ((), results)):
+                if lines and by:
+                    yield Request.of(kind, [*lines, *(Line("y", key) for key in outputs)])
 
 
 def _blocks(program: Program, results: Sequence[str], inputs: dict[str, Node]) -> list[list[Line]]:

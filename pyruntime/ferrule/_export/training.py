@@ -68,12 +68,13 @@ def _refusal(obstacle: str) -> Error:
 def _requests(program: Program) -> Iterator[Request]:
     """One loss for all results, or for any one of them by its key."""
     reals = [key for key, x in program.results.items() if x.is_real]
-    choices = [[""] * len(reals)] * (len(reals) == len(program.results))
+    choices = [[""] * len(reals)] if len(reals) == len(program.results) else []
     choices += [[key] for key in reals if len(program.results) > 1]
     for keys, loss, has_masks in itertools.product(choices, losses.NAMES, (False, True)):
         words = (loss, "mask") if has_masks else (loss,)
         yield Request("step", tuple(Line(word, key) for key in keys for word in words))
     inputs = [e.key for e in program.inputs if e.node and e.node.is_real and not e.is_unread]
-    for by in dict.fromkeys([tuple(inputs), tuple(inputs[:1])]) if reals and inputs else ():
-        lines = [*(Line("of", key) for key in reals), *(Line("by", input=key) for key in by)]
-        yield Request("backward", tuple(lines))
+    if reals and inputs:
+        for by in dict.fromkeys([tuple(inputs), tuple(inputs[:1])]):
+            lines = [*(Line("of", key) for key in reals), *(Line("by", input=key) for key in by)]
+            yield Request("backward", tuple(lines))

@@ -123,9 +123,10 @@ def model_forward_tensors(
         kept = [(key, None if value is None else kept_copy(value)) for key, value in inputs]
         with _learner_of(model, bool(training)) as learner, Recording() as copies:
             values = _run(model, learner, kept, outputs, arrays, bool(training))
-        for index, copy in copies.items() if copies and ftorch_rules.apply_to(model) else ():
-            target = _addresses(input_entries, len(inputs))[index]
-            _write_to_input(target, inputs[index][1], copy, bool(keep_graph))
+        if copies and ftorch_rules.apply_to(model):
+            for index, copy in copies.items():
+                target = _addresses(input_entries, len(inputs))[index]
+                _write_to_input(target, inputs[index][1], copy, bool(keep_graph))
         for target, (_, output), value in zip(targets, outputs, values):
             mark_private(value)
             write(target, output, value if keep_graph else to_torch(value).detach())

@@ -198,7 +198,8 @@ def free_graph(graph: Any, owner: Any, training: bool) -> bool:
 
 def _branch(graph: Any, before: Any, mode: Any, outputs: int) -> Any:
     branch = graph.create("prim::If", [mode], outputs).insertBefore(before)
-    branch.addBlock(), branch.addBlock()
+    branch.addBlock()
+    branch.addBlock()
     return branch
 
 

@@ -67,7 +67,7 @@ class DataParallel:
         ranks, objective = self._ranks, self._objective
         coupling = self.coupling
         with ranks.together(
-            f"{call} with {len(targets)} targets{' and masks' * bool(targets.masks)}"
+            f"{call} with {len(targets)} targets{' and masks' if targets.masks else ''}"
         ) as ballot:
             objective.learner.check_current()
             is_empty = batches.is_empty(inputs, targets)
@@ -126,7 +126,10 @@ class DataParallel:
         summary = np.array([value, *(gradient is not None for gradient in gradients)], "float64")
         self._ranks.reduce(summary, "sum")
         for view, gradient in zip(self._views, gradients):
-            view.zero_() if gradient is None else view.copy_(gradient)
+            if gradient is None:
+                view.zero_()
+            else:
+                view.copy_(gradient)
         for buffer in self._buffers:
             self._ranks.reduce(for_transport(buffer), "sum")
         weights = self._objective.learner.weights.values()

@@ -217,7 +217,7 @@ class Trainer:
 def _describe_model(learner: Learner) -> str:
     tensors = checkpoint.describe_tensors(learner.tensors())
     shapes = ", ".join(
-        f"{name} {shape}{' (fixed)' * (name not in learner.weights)}"
+        f"{name} {shape}{'' if name in learner.weights else ' (fixed)'}"
         for name, shape in tensors.items()
     )
     place = learner.device.partition(":")[0]

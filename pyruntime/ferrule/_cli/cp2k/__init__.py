@@ -8,8 +8,9 @@ import multiprocessing
 import os
 from typing import NoReturn
 
-from ferrule._base.errors import Error, Status
+from ferrule._base.errors import Error
 from ferrule._base.files import cache_folder
+from ferrule._cli import wrapped
 from ferrule._cli.compilers import LIBRARY
 from ferrule._cli.cp2k import preparation
 
@@ -36,9 +37,7 @@ def _preloading() -> dict[str, str]:
 
 
 def run(arguments: argparse.Namespace) -> NoReturn:
-    command = arguments.command[arguments.command[:1] == ["--"] :]
-    if not command:
-        raise Error(Status.ARGUMENT, "name the command, as in: ferrule cp2k cp2k.psmp -i water.inp")
+    command = wrapped.command(arguments, example="ferrule cp2k cp2k.psmp -i water.inp")
     # The plans reach CP2K through the cache, wherever that turns out to be writable.
     with contextlib.suppress(Error):
         os.environ["FERRULE_CACHE"] = str(cache_folder("plans").parent)
@@ -46,7 +45,4 @@ def run(arguments: argparse.Namespace) -> NoReturn:
     child = multiprocessing.get_context("fork").Process(target=preparation.prepare, args=[command])
     child.start()
     child.join()
-    try:
-        os.execvpe(command[0], command, {**os.environ, **_preloading()})
-    except OSError as error:
-        raise Error(Status.FILE, f"{command[0]}: cannot be started ({error.strerror}).") from error
+    wrapped.become(command, {**os.environ, **_preloading()})

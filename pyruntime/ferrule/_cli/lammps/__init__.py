@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from ferrule._base.errors import Error, Status
 from ferrule._base.files import cache_folder
+from ferrule._cli import wrapped
 from ferrule._cli.lammps import installation, plugin
 from ferrule._potentials import cache
 
@@ -42,15 +42,10 @@ def _for_makers_files(allow_pickle: bool) -> dict[str, str]:
 
 
 def run(arguments: argparse.Namespace) -> NoReturn:
-    command = arguments.command[arguments.command[:1] == ["--"] :]
-    if not command:
-        raise Error(Status.ARGUMENT, "name the command, as in: ferrule lammps lmp -in in.salt")
+    command = wrapped.command(arguments, example="ferrule lammps lmp -in in.salt")
     lammps = installation.examine(installation.find(command, arguments.lammps))
     environment = {**os.environ, **_for_makers_files(arguments.allow_pickle)}
     if not lammps.has_pair_style:
         folders = [str(plugin.build(lammps, arguments.source)), os.getenv("LAMMPS_PLUGIN_PATH")]
         environment["LAMMPS_PLUGIN_PATH"] = ":".join(filter(None, folders))
-    try:
-        os.execvpe(command[0], command, environment)
-    except OSError as error:
-        raise Error(Status.FILE, f"{command[0]}: cannot be started ({error.strerror}).") from error
+    wrapped.become(command, environment)

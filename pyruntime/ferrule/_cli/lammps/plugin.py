@@ -61,9 +61,10 @@ def _fingerprint(lammps: Lammps) -> str:
 def _installed_headers(lammps: Lammps) -> Path:
     """They lie beside the library in PyPI's package, and under the prefix after `make install`."""
     library = lammps.library("liblammps")
-    for folder in list(library.parents)[:3] if library else ():
-        if (folder / "include" / "lammps" / "pair.h").exists():
-            return folder / "include" / "lammps"
+    if library:
+        for folder in list(library.parents)[:3]:
+            if (folder / "include" / "lammps" / "pair.h").exists():
+                return folder / "include" / "lammps"
     raise Error(
         Status.FILE,
         f"{lammps.program} was installed without its C++ headers. Get the source of LAMMPS "

@@ -79,9 +79,10 @@ class _Evaluation:
             extent = int(self.values[scalar])
             if extent < 0 or self.symbols.setdefault(symbol, extent) != extent:
                 raise Uncovered(f"a size of {extent} does not fit")
-        for condition in program.graph.conditions if program.measures else ():
-            if not condition.holds(self.symbols):
-                raise Uncovered(f"the sizes do not meet {condition}")
+        if program.measures:
+            for condition in program.graph.conditions:
+                if not condition.holds(self.symbols):
+                    raise Uncovered(f"the sizes do not meet {condition}")
         self._compute(stages[-2], self.values, last_users)
         for check in program.checks:
             if not self.values[check.holds].all():

@@ -90,8 +90,9 @@ class Rounding:
         if not rounds:
             return value
         is_exact = _is_short(value)
-        for each in operands if node.op == "map" else ():
-            is_exact = is_exact | (abs(value) == abs(each))  # It has only been chosen.
+        if node.op == "map":
+            for each in operands:
+                is_exact = is_exact | (abs(value) == abs(each))  # It has only been chosen.
 
         def errors() -> np.ndarray:
             """New ones each time, or else those of a value near -1 would cancel."""

@@ -246,7 +246,9 @@ class Conditions:
             kept = [condition, *(each for each in conditions if each.holds(self.hints))]
             movable = self._guessed.intersection(sizes.symbols_in(condition.size))
             ordered = sorted(movable, key=lambda symbol: symbol.order, reverse=True)
-            groups = [[symbol] for symbol in ordered] + [ordered] * (len(ordered) > 1)
+            groups = [[symbol] for symbol in ordered]
+            if len(ordered) > 1:
+                groups.append(ordered)
             if not any(self._move(group, kept) for group in groups):
                 before = dict(self.hints)
                 for symbol in ordered:

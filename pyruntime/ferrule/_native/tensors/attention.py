@@ -156,10 +156,11 @@ def _from_product(scores: _Named, most: int) -> list[_Named] | None:
     source = scores.source([])
     if source.node.op == "contract":
         return [scores]
-    for each in source.inputs if source.node.op == "map" and most else ():
-        is_whole = each.node.is_real and each.extents == source.extents
-        if is_whole and (way := _from_product(each, most - 1)):
-            return [*way, scores]
+    if source.node.op == "map" and most:
+        for each in source.inputs:
+            is_whole = each.node.is_real and each.extents == source.extents
+            if is_whole and (way := _from_product(each, most - 1)):
+                return [*way, scores]
     return None
 
 

@@ -61,8 +61,9 @@ class Group:
         return not self.folds and all(load.view.reshaped(shape) for load in self.loads)
 
     def take(self, shape: Shape) -> None:
-        for load in self.loads if shape != self.shape else ():
-            load.view = load.view.reshaped(shape) or load.view
+        if shape != self.shape:
+            for load in self.loads:
+                load.view = load.view.reshaped(shape) or load.view
         self.shape = shape
 
     def absorb(self, other: Group) -> None:
@@ -108,16 +109,17 @@ def _laid_out(steps: Steps, view: View) -> View:
 
 def _join_pairs(group: Group, kept: Sequence[Value]) -> None:
     readers = collections.Counter([*kept, *(x for value in group.computed for x in value.operands)])
-    for value in list(group.computed) if group.dtype != "int64" else ():
-        inner, *others = value.operands
-        if (
-            isinstance(inner, Computed)
-            and readers[inner] == 1
-            and (value.function, inner.function) in PAIRS
-        ):
-            value.function = PAIRS[value.function, inner.function]
-            value.operands = inner.operands + others
-            group.computed.remove(inner)
+    if group.dtype != "int64":
+        for value in list(group.computed):
+            inner, *others = value.operands
+            if (
+                isinstance(inner, Computed)
+                and readers[inner] == 1
+                and (value.function, inner.function) in PAIRS
+            ):
+                value.function = PAIRS[value.function, inner.function]
+                value.operands = inner.operands + others
+                group.computed.remove(inner)
 
 
 def _instructions(

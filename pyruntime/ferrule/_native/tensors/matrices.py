@@ -38,7 +38,9 @@ def _add(steps: Steps, kind: str, views: list[View], written: int, code: int, co
     """The last of the leading axes is the one along which matrices go side by side."""
     views = [v._replace(shape=(1, *v.shape), strides=(0, *v.strides)) for v in views]
     rank = len(views[0].shape)
-    views = merge_axes(views, [rank - 2, rank - 1] + [0] * all(n == 1 for n in views[0].shape[:-2]))
+    kept = [rank - 2, rank - 1]
+    is_lone = all(n == 1 for n in views[0].shape[:-2])
+    views = merge_axes(views, [*kept, 0] if is_lone else kept)
     dtype, lines = views[0].dtype, views[0].shape[-3]
     steps.add(Step(kind, views[:written], views[written:], [code], dtype, cost, lines))
 

@@ -93,7 +93,7 @@ class _Sizes:
             if isinstance(size, sizes.Formula):
                 terms = [
                     self._combined(
-                        _MULTIPLY, [*map(self._factor, f), *[self(c)] * (c != 1 or not f)]
+                        _MULTIPLY, [*map(self._factor, f), *([] if f and c == 1 else [self(c)])]
                     )
                     for f, c in size.terms.items()
                 ]

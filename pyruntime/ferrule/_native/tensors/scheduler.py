@@ -118,8 +118,9 @@ class Scheduler:
         first = len(self.steps.all)
         view = self._emit(node)
         for place, step in enumerate(self.steps.all[first:], first):
-            for test in tests if step.kind in _SKIPPED_STEPS else ():
-                self.steps.only_if(place, *test)
+            if step.kind in _SKIPPED_STEPS:
+                for test in tests:
+                    self.steps.only_if(place, *test)
         return view
 
     def _emit(self, node: Node) -> View | None:

@@ -59,17 +59,18 @@ def _rows(made: Gradients) -> tuple[Symbol, axes.Places] | None:
             return axes.place_in_shape(node.shape, symbol)
         return axes.follow(node, places, symbol)
 
-    for symbol in axes.input_symbols(program) if _may_divide(made) else ():
-        places = axes.places_of(nodes, symbol, rule=follow)
-        along = [x for x in arrays if axes.mentions(x.shape, symbol)]
-        if (
-            all(places.get(node) for node in (*objective.parts, *made.draws))
-            and all(node in places for node in holds)
-            and all(runs_along(node, symbol) for node in (*along, *objective.by_rows))
-            and all(shape == (of_factor(symbol),) for shape in leading)
-            and not any(axes.mentions(x.shape, symbol) for x in program.slots.values())
-        ):
-            return symbol, places
+    if _may_divide(made):
+        for symbol in axes.input_symbols(program):
+            places = axes.places_of(nodes, symbol, rule=follow)
+            along = [x for x in arrays if axes.mentions(x.shape, symbol)]
+            if (
+                all(places.get(node) for node in (*objective.parts, *made.draws))
+                and all(node in places for node in holds)
+                and all(runs_along(node, symbol) for node in (*along, *objective.by_rows))
+                and all(shape == (of_factor(symbol),) for shape in leading)
+                and not any(axes.mentions(x.shape, symbol) for x in program.slots.values())
+            ):
+                return symbol, places
     return None
 
 

@@ -57,7 +57,8 @@ class Uses:
             own = _symbols(node.shape)
             if node.op not in _IDLE:
                 self.busy |= own
-                self.rows |= own & {sizes.lone_factor(n) for n in node.shape[: node.is_real]}
+                if node.is_real:
+                    self.rows |= own & {sizes.lone_factor(n) for n in node.shape[:1]}
             self.layered |= own if node.op in families.PRODUCTS else set()
             if node.op == "conv":
                 self.spatial |= _symbols(node.shape[2:]) | _symbols(node.inputs[0].shape[2:])

@@ -70,7 +70,7 @@ def free(attempt: Attempt, takes: Callable[[Sequence[str]], bool]) -> list[str]:
 
 def _choices(keys: Collection[str], with_single_ones: bool = False) -> Iterator[Sequence[str]]:
     """The largest first."""
-    counts = [len(keys), 1][: 1 + with_single_ones]
+    counts = [len(keys), 1] if with_single_ones else [len(keys)]
     for count in range(len(keys), 0, -1) if len(keys) <= _MOST_MIXED else counts:
         yield from itertools.combinations(keys, count)
 

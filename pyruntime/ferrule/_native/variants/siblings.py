@@ -119,14 +119,15 @@ def _in_later_calls(attempt: Attempt, depth: int = _MOST_SHAPES_OF_STATE) -> Ite
         if (new.dtype, new.rank) != ((old := program.slots[name]).dtype, old.rank)
         or not all(map(conditions.same, new.shape, old.shape))
     }
-    for hints in (conditions.hints, None) if changed and depth else ():
-        slots = {name: (x.dtype, _as_called(x.shape, hints)) for name, x in changed.items()}
-        shapes = {key: _as_called(x.shape, hints) for key, x in attempt.arrays.items()}
-        supposition = attempt.pinned().with_shapes(shapes)
-        later = attempt.again(replace(supposition, slots={**supposition.slots, **slots}))
-        if not later.failure and later.coverage != attempt.coverage:
-            yield later
-            yield from _in_later_calls(later, depth - 1) if hints else ()
+    if changed and depth:
+        for hints in (conditions.hints, None):
+            slots = {name: (x.dtype, _as_called(x.shape, hints)) for name, x in changed.items()}
+            shapes = {key: _as_called(x.shape, hints) for key, x in attempt.arrays.items()}
+            supposition = attempt.pinned().with_shapes(shapes)
+            later = attempt.again(replace(supposition, slots={**supposition.slots, **slots}))
+            if not later.failure and later.coverage != attempt.coverage:
+                yield later
+                yield from _in_later_calls(later, depth - 1) if hints else ()
 
 
 def of(attempt: Attempt, free: Collection[str], is_direct: bool) -> Iterator[Attempt]:

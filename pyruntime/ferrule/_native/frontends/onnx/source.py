@@ -173,7 +173,8 @@ class OnnxSource(Source):
             reals = {key: x.dtype for key, x in program.results.items() if x.is_real}
             results = self._run_if_able(trial, "float32")
             self.is_coarser |= bool(results)
-        results = results or self._run(trial, "float32" * self._has_bfloat16, by_evaluator=True)
+        kind = "float32" if self._has_bfloat16 else ""
+        results = results or self._run(trial, kind, by_evaluator=True)
         return Outcome({key: x.astype(reals.get(key, x.dtype)) for key, x in results.items()})
 
     def run_in_float64(self, program: Program, trial: Trial) -> Outcome:

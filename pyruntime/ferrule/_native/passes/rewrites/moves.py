@@ -135,7 +135,10 @@ def _flattened(node: Node, usage: Usage) -> Node | None:
         is_nested = part.op == "concat" and part["axis"] == axis and usage.is_private(part)
         for each in part.inputs if is_nested else [part]:
             both = _adjoining(parts[-1], each, axis) if parts else None
-            parts[len(parts) - bool(both) :] = [both or each]
+            if both:
+                parts[-1] = both
+            else:
+                parts.append(each)
     return p.concat(parts, axis)
 
 

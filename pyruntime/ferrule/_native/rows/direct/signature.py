@@ -71,7 +71,8 @@ class Signature:
             for symbol in symbols:
                 if not isinstance(symbol, Symbol) or symbol in self.widths:
                     raise Unsuited
-                self.batch += [symbol] * (symbol not in self.batch)
+                if symbol not in self.batch:
+                    self.batch.append(symbol)
         sizes = [size for node in nodes if node not in joined for size in node.shape]
         for node in nodes:
             sizes += map(program.graph.conditions.resolve, node.attributes.get("starts", ()))

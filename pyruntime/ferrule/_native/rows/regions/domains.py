@@ -52,10 +52,11 @@ class Domains:
         self.followed: set[Node] = set()
         #: The gathers and scatters between two domains, and the gathers from a fixed table.
         self.links: set[Node] = set()
-        for node in nodes if self.symbols else ():
-            self._place(node)
-            if _has_named_rows(node) and self._links(node):
-                self.links.add(node)
+        if self.symbols:
+            for node in nodes:
+                self._place(node)
+                if _has_named_rows(node) and self._links(node):
+                    self.links.add(node)
 
     def _place(self, node: Node) -> None:
         symbol = _symbol_of(node)

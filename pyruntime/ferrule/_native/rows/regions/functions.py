@@ -98,7 +98,7 @@ def _is_linear(node: Node, known: Collection[Node]) -> bool:
         return is_other == [True, False]
     if node.attributes.get("how", "sum") != "sum" or not all(each.is_real for each in others):
         return False
-    added = node.inputs[function == "where" :]
+    added = node.inputs[1:] if function == "where" else node.inputs
     is_sum = function in (None, "add", "sub", "neg", "where") and node.is_real
     return is_sum and bool(others) and all(each in others or literal(each) == 0 for each in added)
 

@@ -152,28 +152,29 @@ class ChosenLayer(NamedTuple):
 
 
 def chosen_layer(node: Node, domains: Domains) -> ChosenLayer | None:
-    for x, own in (node.inputs, node.inputs[::-1]) if node.op == "contract" else ():
-        lookup, views = under_views(own)
-        if lookup.op != "gather" or lookup not in domains.links or x not in domains.places:
-            continue
-        table, rows = lookup.inputs[0], kept_axes(lookup, views).get(lookup["axis"])
-        if (
-            not table.is_constant
-            or rows is None
-            or row_shape(lookup.inputs[1].shape, {})[lookup["axis"]] != 1
-        ):
-            continue
-        shape, summed = row_shape(own.shape, {}), list(node["axes"])
-        outputs = [axis for axis, n in enumerate(shape) if n != 1 and axis not in summed]
-        count, depth = (math.prod(shape[axis] for axis in axes) for axes in (outputs, summed))
-        is_matrix = all(x.shape[axis] == 1 for axis in outputs)
-        if not is_matrix or min(count, depth) < _NARROWEST_CHOSEN or not is_finite(table):
-            continue
-        others = [axis for axis in range(node.rank) if axis not in outputs + summed]
-        classes = table.shape[lookup["axis"]]
-        matrices = p.permute(viewed(table, views), others + summed + outputs)
-        width = CHOSEN_PANEL_BYTES // itemsize(node.dtype)
-        panels = packing.panels(p.reshape(matrices, [classes, depth, count]), width)
-        matrices = p.reshape(panels, [classes, math.prod(numbers(panels.shape[1:]))])
-        return ChosenLayer(node, x, lookup, matrices, count, depth, others + outputs + summed)
+    if node.op == "contract":
+        for x, own in (node.inputs, node.inputs[::-1]):
+            lookup, views = under_views(own)
+            if lookup.op != "gather" or lookup not in domains.links or x not in domains.places:
+                continue
+            table, rows = lookup.inputs[0], kept_axes(lookup, views).get(lookup["axis"])
+            if (
+                not table.is_constant
+                or rows is None
+                or row_shape(lookup.inputs[1].shape, {})[lookup["axis"]] != 1
+            ):
+                continue
+            shape, summed = row_shape(own.shape, {}), list(node["axes"])
+            outputs = [axis for axis, n in enumerate(shape) if n != 1 and axis not in summed]
+            count, depth = (math.prod(shape[axis] for axis in axes) for axes in (outputs, summed))
+            is_matrix = all(x.shape[axis] == 1 for axis in outputs)
+            if not is_matrix or min(count, depth) < _NARROWEST_CHOSEN or not is_finite(table):
+                continue
+            others = [axis for axis in range(node.rank) if axis not in outputs + summed]
+            classes = table.shape[lookup["axis"]]
+            matrices = p.permute(viewed(table, views), others + summed + outputs)
+            width = CHOSEN_PANEL_BYTES // itemsize(node.dtype)
+            panels = packing.panels(p.reshape(matrices, [classes, depth, count]), width)
+            matrices = p.reshape(panels, [classes, math.prod(numbers(panels.shape[1:]))])
+            return ChosenLayer(node, x, lookup, matrices, count, depth, others + outputs + summed)
     return None

@@ -34,7 +34,7 @@ def _expanded(batches: Sequence[Sums], budget: int) -> dict[int, Polynomial] | N
         for owner, coefficient, factors in zip(
             sums.owners.tolist(), sums.coefficients.tolist(), sums.factors.tolist()
         ):
-            parts = [((), (coefficient,) * (coefficient != PLUS_ONE))]
+            parts = [((), () if coefficient == PLUS_ONE else (coefficient,))]
             inners = [found.get(each, {(each,): [()]}) for each in factors if each != ONE]
             if sum(len(inner) > 1 for inner in inners) > 1:
                 return None  # If both sums are small, the terms of their product cancel far more.

@@ -382,7 +382,9 @@ class Recorder:
         for number, band in enumerate(bands):
             first = len(steps)
             for sweep in band:
-                steps += [_Step("barrier")] * (sweep is not band[0]) + self._steps(sweep, needs)
+                if sweep is not band[0]:
+                    steps.append(_Step("barrier"))
+                steps += self._steps(sweep, needs)
             cost = sum(b.cost for sweep in band for b in sweep.batches) * _COST_OF_CYCLE[self._kind]
             band_words += [
                 band[0].domain,

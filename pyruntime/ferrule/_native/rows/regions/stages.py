@@ -87,7 +87,8 @@ class Stages:
             least = max(first.get(each, after.get(each, -1) + 1) for each in node.inputs)
             first[node] = least + (bool(kinds) and kinds[0] != kind_of_stage(least))
             return
-        self.free.update([node] * is_free)
+        if is_free:
+            self.free.add(node)
         after[node] = max((first.get(x, after.get(x, -1)) for x in node.inputs), default=-1)
 
     def _is_for(self, node: Node, stage: int) -> bool:

@@ -109,7 +109,7 @@ def layer(
             weights += shapes.unbind(shapes.reshape(shapes.select(bias, 0, side), (2, -1)), 0)
         seen = peepholes and shapes.select(peepholes, 0, side)
         cell = _cell(kind, weights, seen, functions[side * each : (side + 1) * each], **options)
-        states = (first_output, first_memory)[: 1 + (kind == "LSTM")]
+        states = [first_output, first_memory] if kind == "LSTM" else [first_output]
         first = [shapes.select(state, layout, side) if state else zeros for state in states]
         output, final = recurrent.run(cell, x, first, reverse, lengths)
         if lengths is not None:

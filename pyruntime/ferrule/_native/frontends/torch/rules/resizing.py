@@ -51,11 +51,12 @@ def _nearest(x: Node, axis: int, grid: Sequence[Size], factor: float | None, shi
     chosen = places(dtype, "float64" if shift else dtype)
     if len(grid) == 2:
         small = places("float32", "float64" if shift else "float32")
-        for times in () if shift else (1, 2):
-            is_whole = p.apply("equal", graph.size(count), x.shape[axis] * times)
-            small = p.apply(
-                "where", is_whole, p.apply("floor_divide", graph.iota(count), times), small
-            )
+        if not shift:
+            for times in (1, 2):
+                is_whole = p.apply("equal", graph.size(count), x.shape[axis] * times)
+                small = p.apply(
+                    "where", is_whole, p.apply("floor_divide", graph.iota(count), times), small
+                )
         chosen = p.apply("where", graph.size(sum(grid)) <= _SMALL_IMAGE, small, chosen)
     return interpolation.take(x, axis, chosen)
 

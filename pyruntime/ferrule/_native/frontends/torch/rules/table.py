@@ -318,13 +318,16 @@ def _in_common_dtype(given: dict[str, Any]) -> dict[str, Any]:
         return {}
     dtype = promotion.result_dtype(*_leaves(list(operands.values())))
     changed: dict[str, Any] = {}
-    for key, x in operands.items() if dtype in NARROW else ():
-        if isinstance(x, int):
-            if x != integers.wrapped_number(x, dtype):
-                changed[key] = integers.wrapped_number(x, dtype)
-        elif isinstance(x, (Formula, Number)) or not np.can_cast(x.dtype, dtype):
-            graph = promotion.graph_of(*map(_unwrapped, operands.values()))
-            changed[key] = integers.wrapped(promotion.as_node(graph, _unwrapped(x), "int64"), dtype)
+    if dtype in NARROW:
+        for key, x in operands.items():
+            if isinstance(x, int):
+                if x != integers.wrapped_number(x, dtype):
+                    changed[key] = integers.wrapped_number(x, dtype)
+            elif isinstance(x, (Formula, Number)) or not np.can_cast(x.dtype, dtype):
+                graph = promotion.graph_of(*map(_unwrapped, operands.values()))
+                changed[key] = integers.wrapped(
+                    promotion.as_node(graph, _unwrapped(x), "int64"), dtype
+                )
     return changed
 
 

@@ -169,6 +169,11 @@ def test_a_decomposed_program_is_switched_or_refused(tmp_path):
         ferrule.load(record(nn.Sequential(nn.AlphaDropout()), "decomposed", tmp_path))
 
 
+def test_a_decomposed_norm_without_statistics_keeps_using_the_batch(tmp_path):
+    module = nn.Sequential(nn.BatchNorm1d(4, track_running_stats=False), nn.InstanceNorm1d(4))
+    assert_evaluates(ferrule.load(record(module, "decomposed", tmp_path)), module)
+
+
 def test_a_norm_that_has_lost_its_averaging_is_not_trained(tmp_path):
     module = nn.Sequential(nn.BatchNorm1d(4, momentum=None)).eval()
     with pytest.raises(ferrule.Error, match="momentum=None"):

@@ -99,6 +99,8 @@ def test_gradient(name, load):
 @pytest.mark.parametrize("decomposed", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", cases("export"))
 def test_exported(name, decomposed, tmp_path):
+    if decomposed and name == "circular padding by (-2, 3, 4, -1)":
+        pytest.skip("torch's decomposition reads unset memory if a pad exceeds what a crop leaves")
     case = CASES[name]
     module, inputs, shapes = case.module(), case.inputs(0), torch.export.ShapesCollection()
     for x, axes in zip(inputs, varying_axes(case)):

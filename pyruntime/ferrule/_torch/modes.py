@@ -35,8 +35,9 @@ class _Call(NamedTuple):
     @property
     def flag(self) -> str:
         """The parameter that has the mode. A norm without statistics has none."""
-        found = (name for name in _FLAGS if isinstance(self.arguments.get(name), bool))
-        return next(found, "") if self.arguments.get("running_mean", True) is not None else ""
+        if "_norm" in self.operator and self.arguments.get("running_mean") is None:
+            return ""
+        return next((name for name in _FLAGS if isinstance(self.arguments.get(name), bool)), "")
 
     @property
     def is_counter(self) -> bool:

@@ -144,6 +144,8 @@ def _width_of_one_row(attempt: Attempt, symbol: Symbol) -> int | None:
         symbols = _symbols([count])
         if len(symbols) == 2 and symbol in symbols:
             rows = sizes.value_of(count, dict.fromkeys(symbols, _FAR))
+            if sizes.value_of(count, dict.fromkeys(symbols, 2 * _FAR)) != 4 * rows:
+                continue  # It is no product, but their sum or the length of a diagonal.
             width, rest = divmod(_FAR * _FAR, rows or _FAR + 1)
             return width if not rest and _allows(attempt, symbol, width) else None
     return None

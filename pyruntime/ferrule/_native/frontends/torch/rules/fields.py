@@ -162,6 +162,9 @@ def _average_pool(count: int) -> Callable[..., Node]:
         x: Node, count_include_pad: bool, divisor_override: Any = None, **options: Any
     ) -> Node:
         windows = _windows(count, x, **options)
+        if count == 3:  # Only here does torch refuse a field that needs its padding to fit.
+            for extent, window in zip(x.shape[-3:], windows):
+                x.graph.conditions.require_at_least(extent, window.taps)
         if divisor_override is not None:
             return pooling.total(x, windows) / divisor_override
         return pooling.mean(x, windows, count_include_pad)

@@ -60,9 +60,11 @@ def test_a_potential_runs_natively_beside_another_libtorch(cp2k, inputs, name, r
     assert_published(folder, done.stdout)
 
 
-def test_pao_says_that_it_needs_one_torch(cp2k, inputs):
-    options = dict(cwd=inputs / "regtest-pao-5", env=variables(inputs), check=False)
-    done = ferrule_command("cp2k", cp2k, "-i", PAO_INPUT, **options)
+def test_pao_runs_natively_and_the_torch_engine_says_that_it_needs_one_torch(cp2k, inputs):
+    command, folder = ["cp2k", cp2k, "-i", PAO_INPUT], inputs / "regtest-pao-5"
+    assert_published(folder, ferrule_command(*command, cwd=folder, env=variables(inputs)).stdout)
+    on_torch = {**variables(inputs), "FERRULE_ENGINE": "torch"}
+    done = ferrule_command(*command, cwd=folder, env=on_torch, check=False)
     assert done.returncode and "one process cannot hold both" in done.stderr
 
 
@@ -70,7 +72,8 @@ def test_pao_runs_where_they_share_one(cp2k, inputs, tmp_path):
     python, folder = cp2k.with_name("python"), inputs / "regtest-pao-5"
     run([python, "-m", "pip", "install", "--no-deps", "--force-reinstall", commit_copy(tmp_path)])
     command = [python, "-m", "ferrule", "cp2k", cp2k, "-i", PAO_INPUT]
-    assert_published(folder, run(command, cwd=folder, env=variables(inputs)).stdout)
+    on_torch = {**variables(inputs), "FERRULE_ENGINE": "torch"}
+    assert_published(folder, run(command, cwd=folder, env=on_torch).stdout)
 
 
 def test_dynamics_follows_that_of_cp2k_as_it_comes(cp2k, inputs):

@@ -138,7 +138,9 @@ def test_from_onnx(name, opset, tmp_path):
         # An exporter that fails on everything must not pass for one that lacks this layer.
         torch.onnx.export(nn.Linear(2, 2), (torch.ones(1, 2),), path, dynamo=False)
         pytest.skip("torch does not export this for every size")
-    assert_agrees(path, case, reference)
+    # ONNX Runtime's float32 scale of 1/3 picks the cell before the one that the standard names.
+    is_misrounded = name.startswith("Upsample(size=(13,5),mode=nearest)")
+    assert_agrees(path, case, case.module() if is_misrounded else reference)
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,8 @@ class Declared:
             raise Error(
                 Status.SHAPE,
                 f'input "{self.name}" has shape {list(value.shape)} in torch\'s axis order, but '
-                f"the model takes {self}. Check `axes`, or export it with that axis dynamic.",
+                f"the model takes {self}. If its axes are the wrong way round, load with the "
+                "other `axes`. Otherwise export it with that axis dynamic.",
             )
         if is_real(value) and self.dtype in ("float16", "bfloat16", "float32", "float64"):
             return cast_real(value, self.dtype, f'input "{self.name}"')

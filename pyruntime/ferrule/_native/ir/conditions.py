@@ -131,7 +131,11 @@ class Conditions:
         if a == b:
             return True
         difference = self.resolve(a - b)
-        return difference == 0 or self._is_recorded(difference, "==")
+        if isinstance(difference, int):
+            return difference == 0
+        # An equation may have been recorded before one of its symbols was solved for.
+        zeros = [self.resolve(each.size) for each in self._recorded if each.relation == "=="]
+        return difference in zeros or -difference in zeros
 
     def is_at_least(self, a: Size, b: Size) -> bool:
         """Whether `a >= b` in every call that the plan takes."""
@@ -139,9 +143,6 @@ class Conditions:
         if isinstance(difference, int):
             return difference >= 0
         return self.bounds(difference)[0] >= 0 or Condition(difference, ">=") in self._recorded
-
-    def _is_recorded(self, size: Size, relation: str) -> bool:
-        return any(Condition(each, relation) in self._recorded for each in (size, -size))
 
     def larger(self, a: Size, b: Size) -> Size:
         a, b = self.resolve(a), self.resolve(b)

@@ -70,7 +70,9 @@ def count_right(cases, folder):
         found = found if isinstance(found, (list, tuple)) else [found]
         try:
             for ours, expected in zip(found, case.data_sets[0][1]):
-                np.testing.assert_allclose(ours, signed(expected), 1e-3, 1e-5, strict=True)
+                # The standard's own numbers are rounded after each operator.
+                tolerance = 4e-3 if expected.dtype == np.float16 else 1e-3
+                np.testing.assert_allclose(ours, signed(expected), tolerance, 1e-5, strict=True)
             count += 1
         except AssertionError as error:
             faults.append(f"{case.name}: {error}")

@@ -126,7 +126,7 @@ class Loop:
         true = self._graph.constant(True)
         condition = true if self._condition is None else p.expand(true, self._condition.shape)
         given = [self._first[i] if i in self._unchanged else x for i, x in enumerate(carried)]
-        goes_on, *results = scope.run(self._body, [index, condition, *given])
+        goes_on, *results = self._step.run_body(scope, self._body, [index, condition, *given])
         self._step.result_dtypes = [scope.narrow.get(each.name) for each in self._body.output[1:]]
         goes_on = true if self._condition is None else p.reshape(goes_on, ())
         return goes_on, results[: len(carried)], results[len(carried) :]

@@ -107,7 +107,8 @@ class Scope:
 
     def declare(self, name: str, value: Any, code: int) -> None:
         self.values[name] = value
-        self.narrow[name] = _narrow_dtype(code)
+        if code:
+            self.narrow[name] = _narrow_dtype(code)
 
     def run(
         self, graph: onnx.GraphProto, inputs: Sequence[Any] = (), wanted: Sequence[str] = ()
@@ -176,6 +177,12 @@ class Step:
         self._attributes = {each.name: _attribute(each) for each in node.attribute}
         #: The narrow dtypes of the results, from an operator that runs other nodes.
         self.result_dtypes: list[str | None] = []
+
+    def run_body(self, scope: Scope, body: onnx.GraphProto, inputs: Sequence[Any]) -> list[Any]:
+        """An input that declares no type has that of the node's input in its place."""
+        for inner, outer in zip(body.input, self.node.input):
+            scope.narrow[inner.name] = self.scope.narrow.get(outer)
+        return scope.run(body, inputs)
 
     def check(self, holds: Node, message: str) -> None:
         """What sizes alone decide is a condition of the plan instead."""

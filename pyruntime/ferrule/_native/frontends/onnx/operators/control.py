@@ -73,7 +73,7 @@ def scan(
         sequences[index] = shapes.flip(sequences[index], 0) if reverse else sequences[index]
 
     def turn(scope: Scope, carried: Sequence[Node], items: Sequence[Node]) -> Any:
-        results = scope.run(body, [*carried, *items])
+        results = step.run_body(scope, body, [*carried, *items])
         step.result_dtypes = [scope.narrow.get(each.name) for each in body.output]
         return results[: len(first)], results[len(first) :]
 

@@ -44,6 +44,10 @@ def test_random_graphs_agree_with_numpy(first):
         check_random_graph(seed)
 
 
+def test_an_empty_batch_may_leave_a_product_with_strides_of_zero():
+    check_random_graph(1554)
+
+
 @pytest.mark.slow
 def test_many_more_random_graphs_agree_with_numpy():
     for seed in range(1000, 5000):

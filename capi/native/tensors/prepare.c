@@ -315,7 +315,8 @@ static bool prepare_contract(step_draft *draft) {
     return false;
   }
   const bool packs_b = !has_adjacent_last_axis(b);
-  if (packs_b && (is_packed || as_dots || !b->strides[rank + 1])) return false;
+  const bool repeats_b = !b->strides[b->rank - 1] && elements_of(b, b->rank);
+  if (packs_b && (is_packed || as_dots || repeats_b)) return false;
   if (as_dots && (n < 1 || n > MAX_DOT_COLUMNS || !has_adjacent_last_axis(a))) return false;
   NEW_JOB(contract_job, job);
   *job = (contract_job){.c = c,

@@ -24,6 +24,7 @@ import ferrule
 from ferrule._torch.inner_gradients import with_gradients_spelt_out
 from ferrule._torch.operators import DispatchMode
 from ferrule._torch.randomness import call_draws
+from ferrule._values.arrays import to_numpy
 
 #: Their results are unset memory, or they have no weights before a call.
 LEFT_OUT = "empty|resize_|Lazy"
@@ -42,6 +43,8 @@ REALS = [torch.float64, torch.float32]
 INTEGERS = [torch.int32, torch.int8, torch.uint8, torch.int16, torch.int64, torch.bool]
 #: Of the largest finite magnitude in a result.
 TOLERANCE = {torch.float32: 2e-4, torch.float64: 1e-9}
+#: These cast to a kind that is coarser than their inputs'.
+CASTS = {"float": 2e-4, "cfloat": 2e-4, "half": 4e-3, "bfloat16": 3e-2}
 MOST_ELEMENTS = 20_000
 
 
@@ -204,7 +207,7 @@ def forward(model, case, inputs):
         expected = case(*(x.clone() for x in inputs))
     except Exception:
         return []
-    return zip(as_tuple(model(**by_key(inputs))), (y.detach().numpy() for y in expected))
+    return zip(as_tuple(model(**by_key(inputs))), map(to_numpy, expected))
 
 
 def gradient(model, case, inputs):
@@ -221,7 +224,7 @@ def gradient(model, case, inputs):
         expected = torch.autograd.grad(total, list(reals.values()), materialize_grads=True)
     except Exception:
         return []
-    found = model.gradient(by_key(inputs), {f"output_{n}": x.numpy() for n, x in weights.items()})
+    found = model.gradient(by_key(inputs), {f"output_{n}": to_numpy(x) for n, x in weights.items()})
     defined = [
         (x.isfinite() & slope.isfinite()).numpy() for x, slope in zip(reals.values(), expected)
     ]
@@ -251,6 +254,7 @@ def saved(case, path):
 def verdicts_of(name, case, path):
     """Each is "right", "refused" or "wrong", with what was tried and what came of it."""
     tolerance = TOLERANCE.get(case.inputs[0].dtype, TOLERANCE[torch.float32])
+    tolerance = CASTS.get(name, tolerance)
     is_inner = isinstance(case, InnerGradient)
     # A second derivative at a kink is open.
     count = 2 if is_inner else None
@@ -267,7 +271,9 @@ def verdicts_of(name, case, path):
     except ferrule.Error as error:
         is_stopped = re.search("differs from|other keys or dtypes", str(error))
         has_ties = re.search(_ORDER, name) and not case.inputs[0].is_floating_point()
-        yield "wrong" if is_stopped and not has_ties else "refused", str(error)
+        # The slope of a norm of one value is 0, where torch leaves rounding.
+        is_lone = "layer_norm" in name and case.inputs[0].numel() == 1
+        yield "wrong" if is_stopped and not (has_ties or is_lone) else "refused", str(error)
 
 
 def main():

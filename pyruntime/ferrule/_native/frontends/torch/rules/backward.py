@@ -93,8 +93,13 @@ rule.update(
     unfold_backward=lambda grad, input_sizes, dim, size, step: _by_shape(
         "unfold", grad, input_sizes, dimension=dim, size=size, step=step
     ),
-    native_dropout_backward=lambda grad, mask, scale: grad * p.cast(mask, grad.dtype) * scale,
 )
+
+
+@rule("native_dropout_backward")
+def _through_dropout(grad_output: Node, mask: Node, scale: float) -> Node:
+    kind = grad_output.dtype if grad_output.is_real else "float32"
+    return p.cast(grad_output, kind) * p.cast(mask, kind) * scale
 
 
 @rule("col2im")

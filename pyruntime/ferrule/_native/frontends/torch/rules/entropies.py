@@ -34,7 +34,7 @@ def _along_classes(x: Node, weight: Node | None) -> tuple[int, Node]:
         return axis, p.expand(x.graph.constant(1, x.dtype), x.shape)
     x.graph.conditions.require_equal(weight.count, x.shape[axis])
     shape = [n if each == axis else 1 for each, n in enumerate(x.shape)]
-    return axis, p.expand(p.reshape(p.detach(weight), shape), x.shape)
+    return axis, p.expand(p.reshape(weight, shape), x.shape)
 
 
 def _over_classes(x: Node, axis: int) -> Node:

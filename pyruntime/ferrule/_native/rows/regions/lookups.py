@@ -23,6 +23,8 @@ from ferrule._native.views import itemsize
 
 #: With fewer classes a dense layer is as fast, unless each channel would need one of its own.
 _FEWEST_CLASSES = 12
+#: Of the weights of one such class. Every row gets a copy of them.
+_MOST_LOOKED_UP = 1 << 15
 #: A matrix with fewer rows or columns is gathered like any other values.
 _NARROWEST_CHOSEN = 24
 
@@ -100,7 +102,9 @@ def _looked_up(constant: Node, hot: _OneHot) -> Node | None:
 def _pays(layer: Node, class_count: Size) -> bool:
     extents = enumerate(zip(*(row_shape(each.shape, {}) for each in layer.inputs)))
     has_channels = any(min(pair) > 1 and axis not in layer["axes"] for axis, pair in extents)
-    return has_channels or cast(int, class_count) >= _FEWEST_CLASSES
+    weights = max(cast(int, each.count) for each in layer.inputs if each.is_constant)
+    is_light = weights <= _MOST_LOOKED_UP * cast(int, class_count)
+    return (has_channels and is_light) or cast(int, class_count) >= _FEWEST_CLASSES
 
 
 def _selected(x: Node, hot: _OneHot) -> Node | None:

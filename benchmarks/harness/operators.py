@@ -247,7 +247,13 @@ class Trial:
 
     def grow(self, factor: int) -> None:
         self._times *= factor
-        self.inputs = self._inputs_at(self._times)
+        given = self._inputs_at(self._times)
+        # torch is many times slower outside a function's domain, as for the root of a negative.
+        for change in (torch.Tensor.detach, torch.sigmoid, lambda x: 1 + x.sigmoid()):
+            self.inputs = tuple(change(x) if x.is_floating_point() else x for x in given)
+            if not any(torch.as_tensor(y).isnan().any() for y in tree_leaves(self.forward())):
+                return
+        self.inputs = given
 
     def forward(self) -> object:
         return self._module(*self.inputs)

@@ -8,6 +8,7 @@ import functools
 import multiprocessing
 import os
 import re
+import resource
 import statistics
 import sys
 import tempfile
@@ -32,8 +33,12 @@ GOAL_LEAST, GOAL_MEAN = 0.9, 2
 #: Large inputs take torch this long, or have this many elements.
 LARGE_SECONDS, LARGE_ELEMENTS = 1e-3, 200_000
 HEAP_BYTES = 1 << 29
+#: Beyond this torch fails, as in its gradient of a tall `pinv`, and the column is left out.
+MOST_BYTES = 8 << 30
 #: More at once would compete for memory and the shared cache.
 MOST_CORES = 2
+#: In the report. Every case is printed as it ends.
+MOST_LISTED = 15
 #: The share of all cases that a quick run takes.
 QUICK_STRIDE = 80
 #: A contender's turn lasts this long. A case that seems slow gets more turns, to be sure.
@@ -92,7 +97,7 @@ def measure(settings: Settings) -> Report:
     return Report(
         [
             _summary(list(gains.values())),
-            Table([f"Below {GOAL_LEAST}", *COLUMNS], [_cells(name, gains[name]) for name in slow]),
+            Table(["The slowest", *COLUMNS], [_cells(x, gains[x]) for x in slow[:MOST_LISTED]]),
             Table(["Rules that no case reaches"], [[", ".join(unreached)]] if unreached else []),
         ]
     )
@@ -106,6 +111,7 @@ def _sweep(cases: list[Case], settings: Settings) -> list[tuple[str, dict[str, f
 
     def work(core: int, answers: Any) -> None:
         os.sched_setaffinity(0, {core})
+        resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
         _keep_freed_memory()
         found = []
         with _compiling_only_for_calls():
@@ -182,7 +188,7 @@ def _gains(case: Case, settings: Settings) -> Iterator[tuple[str, float]]:
             try:
                 ours = _call_of(models.load(traced, column.dtype), trial, column)
                 yield name, _gain({"torch": Timed(plain), "Ferrule": Timed(ours)}, settings)
-            except ferrule.Error as error:
+            except (ferrule.Error, RuntimeError) as error:  # The second is torch's, for memory.
                 print(f"Leaving out {case.name}: {str(error).splitlines()[0]}", file=sys.stderr)
 
 

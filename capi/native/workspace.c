@@ -102,7 +102,7 @@ void workspace_trim(void) {
   for (member *each = members; each; each = each->next) {
     if (!each->is_trimmed || !(each->is_host || is_pool_idle)) continue;
     buffer *buffers = each->space->buffers;
-    for (int i = BUFFER_BINDINGS + 1; i < BUFFER_BOUND; i++) {
+    for (int i = BUFFER_SCRATCH; i < BUFFER_BOUND; i++) {
       if (buffers[i].size < LARGE_BYTES) continue;
       free(buffers[i].start);
       buffers[i] = (buffer){0};
@@ -122,7 +122,8 @@ void *workspace_grow(workspace *space, int which, size_t size) {
   void *start = allocate_aligned(size);
   if (!start) return NULL;
   /* Spare lanes compute on whatever they find, and stray bits may be slow subnormal numbers. */
-  if (which == BUFFER_SCRATCH || which == BUFFER_TILES) memset(start, 0, size);
+  if (which == BUFFER_ROW || which == BUFFER_SCRATCH || which == BUFFER_TILES)
+    memset(start, 0, size);
   free(space->buffers[which].start);
   space->buffers[which] = (buffer){start, size};
   return start;

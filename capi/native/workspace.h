@@ -6,6 +6,7 @@
 
 enum {
   BUFFER_BINDINGS,
+  BUFFER_ROW, /* a call of one row, which has no time for `workspace_enter` */
   BUFFER_SCRATCH,
   BUFFER_STAGING,
   BUFFER_ARENA,  /* a tensor variant's buffers */
@@ -35,7 +36,7 @@ extern _Thread_local workspace thread_workspace;
 void workspace_replace(workspace *space, const workspace *former);
 
 /* A host thread's buffers, and those of the pool's workers, stay from here until it leaves. These
- * two may nest. The bindings and the bound steps always stay. */
+ * two may nest. The bindings, the one row and the bound steps always stay. */
 void workspace_enter(void);
 void workspace_leave(void);
 

@@ -48,7 +48,7 @@ static inline bool forward_single_row(const native_plan *plan, bool reversed,
     if (!is_single_row(plan, port, &outputs[i], reversed, &written[i])) return false;
     if (real_size(outputs[i].dtype) < real_size(port->dtype)) return false;
   }
-  char *scratch = workspace_buffer(&thread_workspace, BUFFER_SCRATCH, scratch_bytes(plan, 1));
+  char *scratch = workspace_buffer(&thread_workspace, BUFFER_ROW, scratch_bytes(plan, 1));
   if (!scratch) return false;
 
   const row_kernels *const *kernels = plan->kernels->rows;

@@ -115,8 +115,7 @@ class Communicator(Ranks):
         content: Any = b""
         with self.together("a file to read") as ballot:
             if self.rank == 0:
-                with Source(path).open() as file:
-                    content = file.read()
+                content = Source(path).read()
             ballot.votes = len(content), 0
         content = self._share_bytes(content, ballot.votes[0], 0)
         return Source(self.share(path), bytes(content))

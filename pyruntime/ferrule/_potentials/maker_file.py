@@ -63,8 +63,7 @@ class MakerFile:
         """Those of `script` that are no methods, by their full names."""
         from ferrule._torch import jit
 
-        with self.source.open() as file:
-            return jit.functions_in(file.read())
+        return jit.functions_in(self.source.read())
 
     @functools.cached_property
     def program(self) -> Any:

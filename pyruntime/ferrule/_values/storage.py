@@ -65,8 +65,7 @@ def load(source: Source, kind: str, newest: int) -> tuple[int, Any]:
 
     if not source.head.startswith(_MAGIC):
         raise refusal(f"is no {kind} file: it starts with {source.head[:8]!r}. Check the path.")
-    with source.open() as file:
-        data = memoryview(file.read())
+    data = memoryview(source.read())
     if len(data) < _HEADER.size + 4 or zlib.crc32(data[:-4]).to_bytes(4, "little") != data[-4:]:
         raise refusal("is truncated or corrupt: it fails its checksum. Use another copy.")
     _, layout, version, padded, size = _HEADER.unpack_from(data)

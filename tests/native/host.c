@@ -64,6 +64,7 @@ static void in_child(void (*body)(void)) {
 
 static void batches_of_changing_size_allocate_nothing(void) {
   static float y[ROWS][WIDTH];
+  check_rows(serial, 0, 1); /* The first call of one row makes a buffer of its own. */
   size_t before = allocated();
   for (int64_t rows = 0; rows <= ROWS; rows += 1 + rows / 8) {
     OK(forward(serial, ARRAY(x, REAL32, rows, WIDTH), ARRAY(y, REAL32, rows, WIDTH)));

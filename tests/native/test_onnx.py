@@ -255,13 +255,43 @@ def test_a_float64_field_is_resized_in_float64(save):
     ("rounding", "old", "new"),
     [("floor", 22, 13), ("floor", 36, 21), ("ceil", 20, 6), ("ceil", 30, 9)],
 )
-def test_a_point_halfway_between_two_cells_takes_the_preferred_one(rounding, old, new, save):
+@pytest.mark.parametrize("engine", ["native", "onnx"])
+def test_a_point_halfway_between_cells_takes_the_preferred_one(rounding, old, new, engine, save):
     graph = f"""net (float[1, 1, 1, {old}] x) => (float[1, 1, 1, {new}] y) {{
         y = Resize<nearest_mode = "round_prefer_{rounding}">(x, , , sizes) }}"""
-    model = ferrule.load(save(graph, sizes=np.array([1, 1, 1, new])), engine="native")
+    model = ferrule.load(save(graph, sizes=np.array([1, 1, 1, new])), engine=engine)
     expected = ((2 * np.arange(new) + 1) * old - (rounding == "floor")) // (2 * new)
     found = model(np.arange(old, dtype="float32").reshape(1, 1, 1, -1))
     assert found.ravel().tolist() == expected.tolist()
+
+
+SHRINK = 'Resize<nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">'
+SHRINKINGS = {
+    "plain": f"net (float[N, 15] x) => (float[N, 5] y) {{ y = {SHRINK}(x, , , sizes) }}",
+    "of unknown rank": f"net (float[] x) => (float[] y) {{ y = {SHRINK}(x, , , sizes) }}",
+    "in a branch": f"""net (float[N, 15] x) => (float[N, 5] y) <float zero = {{0}}> {{
+        top = ReduceMax<keepdims = 0>(x) is_taken = Greater(top, zero)
+        y = If<then_branch = a () => (float[N, 5] u) {{ u = {SHRINK}(x, , , sizes) }},
+            else_branch = b () => (float[N, 5] v) {{ v = {SHRINK}(x, , , sizes) }}>(is_taken) }}""",
+    "in a function": f"""net (float[N, 15] x) => (float[N, 5] y) {{ y = local.shrink(x, sizes) }}
+        <domain: "local", opset_import: ["" : 18]>
+        shrink (a, counts) => (b) {{ b = {SHRINK}(a, , , counts) }}""",
+}
+
+
+@pytest.mark.parametrize("engine", ["native", "onnx"])
+@pytest.mark.parametrize("name", SHRINKINGS)
+def test_a_point_on_the_edge_of_a_cell_takes_that_cell(name, engine, save):
+    x = np.arange(30, dtype="float32").reshape(2, 15)
+    model = ferrule.load(save(SHRINKINGS[name], sizes=np.array([2, 5])), engine=engine)
+    assert model(x).tolist() == x[:, ::3].tolist()
+
+
+def test_a_resize_asks_for_the_onnx_package(save, monkeypatch):
+    path = save(SHRINKINGS["plain"], sizes=np.array([2, 5]))
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ferrule.Error, match=r"Resize.*pip install onnx"):
+        ferrule.load(path)
 
 
 def test_a_dilated_pooling_keeps_the_size_or_is_refused(save):

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 #: As a tensor that lies in another file names that.
 _EXTERNAL_DATA = b"\x0a\x08location\x12"
+_WRONG_RESIZING = "ONNX Runtime may take the wrong cells in a Resize unless Ferrule spells it out"
 _GENERATORS = "ONNX Runtime's random generators"
 #: Protobuf's limit.
 _MOST_BYTES = 2**31
@@ -47,6 +48,7 @@ _RANDOM_OPERATORS = [
     )
 ]
 _POOLING = re.compile(rb"\x22(\x07Max|\x0bAverage|\x06Lp)Pool")
+_RESIZE = b"\x22\x06Resize"
 _DILATED = re.compile(rb"dilations(\x40\x01)*\x40[^\x01]")
 #: The types whose raw bits ONNX Runtime gives.
 _PACKED = re.compile(r"tensor\((float[468]e.*|u?int[24])\)")
@@ -159,6 +161,8 @@ class OnnxEngine(Engine):
 
     def _model_to_open(self) -> bytes | str:
         """Only with its path does ONNX Runtime follow a link to the model's weights."""
+        if self._with_exact_resizing:
+            return self._with_exact_resizing
         if _EXTERNAL_DATA not in self._content:
             return self._content
         with contextlib.suppress(OSError), open(self._path, "rb") as file:
@@ -172,6 +176,19 @@ class OnnxEngine(Engine):
             "its weights are in other files, which this ONNX Runtime finds only beside the "
             "unchanged .onnx file. Upgrade onnxruntime to 1.21 or later.",
         )
+
+    @functools.cached_property
+    def _with_exact_resizing(self) -> bytes | None:
+        if _RESIZE not in self._content:
+            return None
+        try:
+            model = self._whole_model()
+        except NotLowerable as error:
+            raise Error(Status.FILE, f"{_WRONG_RESIZING}, and {error}.") from error
+        from ferrule._native.frontends.onnx import rewriting
+
+        model = rewriting.inlined(model)
+        return model.SerializeToString() if rewriting.gather_nearest_cells(model) else None
 
     def _session(self) -> Any:
         threads = lib.ferrule_internal_call_threads()

@@ -1,12 +1,14 @@
-"""Changes to a model that let ONNX Runtime serve as the reference for it."""
+"""Changes to a model that let ONNX Runtime run it as the standard says, or serve as its
+reference."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import Any, Callable
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, inliner, numpy_helper
 
 from ferrule._native.builders.halves import HALVES
 from ferrule._native.errors import NotLowerable
@@ -27,7 +29,8 @@ _RANDOM = frozenset(
     ["RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli"]
 )
 
-
+#: An array whose rank only the call can tell is resized as one with so many axes.
+_MOST_RESIZED_AXES = 8
 _ROUNDINGS = {
     "round_prefer_floor": ("Ceil", -0.5),
     "round_prefer_ceil": ("Floor", 0.5),
@@ -41,8 +44,11 @@ class _Writer:
 
     def __init__(self, node: onnx.NodeProto, dtypes: dict[str, int]) -> None:
         self.nodes: list[onnx.NodeProto] = []
-        self.node, self.result, self._dtypes = node, node.output[0], dtypes
-        self.given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        self.node, self.result, self._dtypes = node, next(iter(node.output), ""), dtypes
+
+    @functools.cached_property
+    def given(self) -> dict[str, Any]:
+        return {each.name: helper.get_attribute_value(each) for each in self.node.attribute}
 
     def add(self, kind: str, *inputs: Any, result: str = "", **attributes: Any) -> str:
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
@@ -129,17 +135,27 @@ def _with_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> onnx.Gra
 
 def _write_erfc(writer: _Writer) -> None:
     """Keras writes its GELU with an Erfc, which ONNX does not have."""
+    if name_of(writer.node) != "Erfc":
+        return
     erf = writer.add("Erf", *writer.node.input)
     writer.add("Sub", writer.add("Cos", writer.add("Sub", erf, erf)), erf, result=writer.result)
 
 
-def _write_nearest_cells(writer: _Writer, rank: int) -> None:
+def _write_nearest_cells(writer: _Writer, rank: int | None) -> None:
     """ONNX Runtime rounds the ratio of two sizes, and so may put a point in the next cell."""
-    add, (x, _, _, counts), given = writer.add, writer.node.input, writer.given
+    add, (x, _, _, wanted), given = writer.add, writer.node.input, writer.given
     transformation = given.get("coordinate_transformation_mode", b"half_pixel").decode()
     rounding = given.get("nearest_mode", b"round_prefer_floor").decode()
+    counts, is_widened = wanted, not rank and "axes" not in given
+    if is_widened:
+        lacking = add("Sub", writer.constant([_MOST_RESIZED_AXES], "int64"), add("Shape", wanted))
+        ones = add("Expand", writer.constant([1], "int64"), lacking)
+        x = add("Reshape", x, add("Concat", ones, add("Shape", x), axis=0))
+        counts = add("Concat", ones, wanted, axis=0)
     extents, counts = writer.wide(add("Shape", x)), writer.wide(counts)
-    for place, axis in enumerate(given.get("axes", range(rank))):
+    # Gathering along the last axis is the slowest, so it comes before the others grow.
+    *others, last_axis = enumerate(given.get("axes", range(rank or _MOST_RESIZED_AXES)))
+    for place, axis in (last_axis, *others):
         old = add("Gather", extents, writer.constant(axis, "int64"))
         new = add("Gather", counts, writer.constant(place, "int64"))
         steps, last, gaps = add("Range", 0, new, 1), add("Sub", old, 1), add("Sub", new, 1)
@@ -154,32 +170,57 @@ def _write_nearest_cells(writer: _Writer, rank: int) -> None:
         function, nudge = _ROUNDINGS[rounding]
         cells = add("Min", add("Max", add(function, add("Add", places, nudge)), 0), last)
         x = add("Gather", x, add("Cast", cells, to=TensorProto.INT64), axis=axis)
-    add("Identity", x, result=writer.result)
+    add("Identity", add("Reshape", x, wanted) if is_widened else x, result=writer.result)
 
 
 def _takes_nearest_by_sizes(node: onnx.NodeProto) -> bool:
-    modes = [each.s for each in node.attribute if each.name == "mode"]
-    return name_of(node) == "Resize" and any(node.input[3:]) and modes in ([], [b"nearest"])
+    """With a crop or an aspect ratio to keep, the standard itself places points by a real scale."""
+    others = {b"linear", b"cubic", b"tf_crop_and_resize", b"not_larger", b"not_smaller"}
+    is_plain = others.isdisjoint(each.s for each in node.attribute)
+    return name_of(node) == "Resize" and any(node.input[3:]) and is_plain
+
+
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    return inliner.inline_local_functions(model) if model.functions else model
+
+
+def _graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
+    """Each comes before those that it holds."""
+    return [model.graph, *(g for node in all_nodes(model.graph.node) for g in subgraphs(node))]
+
+
+def _replace(model: onnx.ModelProto, write: Callable[[_Writer], None]) -> None:
+    """A node for which `write` writes nothing stays."""
+    for graph in reversed(_graphs(model)):
+        nodes = []
+        for node in graph.node:
+            write(writer := _Writer(node, {}))
+            nodes += writer.nodes or [node]
+        replaced = onnx.GraphProto(node=nodes)
+        graph.ClearField("node")
+        graph.MergeFrom(replaced)
+
+
+def gather_nearest_cells(model: onnx.ModelProto) -> bool:
+    """Spells out each `Resize` to the nearest cells of given sizes. True if there was one."""
+    if not any(map(_takes_nearest_by_sizes, all_nodes(model.graph.node))):
+        return False
+    typed = _graphs(onnx.shape_inference.infer_shapes(model, data_prop=True))
+    values = (each for g in typed for each in (*g.input, *g.value_info, *g.output))
+    ranks = {each.name: len(each.type.tensor_type.shape.dim) for each in values}
+
+    def write(writer: _Writer) -> None:
+        if _takes_nearest_by_sizes(writer.node):
+            _write_nearest_cells(writer, ranks.get(writer.node.input[0]))
+
+    _replace(model, write)
+    return True
 
 
 def is_misread(model: onnx.ModelProto) -> bool:
     """Whether `for_runtime` has something to spell out."""
-    return any(name_of(n) == "Erfc" or _takes_nearest_by_sizes(n) for n in model.graph.node)
-
-
-def _spelt_out(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    typed = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    values = (*typed.input, *typed.value_info, *typed.output)
-    ranks = {each.name: len(each.type.tensor_type.shape.dim) for each in values}
-    nodes = []
-    for node in model.graph.node:
-        writer = _Writer(node, {})
-        if name_of(node) == "Erfc":
-            _write_erfc(writer)
-        elif _takes_nearest_by_sizes(node) and (rank := ranks.get(node.input[0])):
-            _write_nearest_cells(writer, rank)
-        nodes += writer.nodes or [node]
-    return nodes
+    nodes = all_nodes(model.graph.node)
+    return any(name_of(node) == "Erfc" or _takes_nearest_by_sizes(node) for node in nodes)
 
 
 def widen_unsigned_results(model: onnx.ModelProto) -> bool:
@@ -228,12 +269,13 @@ def for_runtime(model: onnx.ModelProto, draws: dict[str, int]) -> bytes:
     """With its noise as inputs, and with the operators that ONNX Runtime misreads spelt out."""
     if not draws and not is_misread(model):
         return model.SerializeToString()
-    nodes = _spelt_out(model) if is_misread(model) else model.graph.node
-    graph = _with_nodes(model.graph, [node for node in nodes if name_of(node) != NOISE])
+    graph = _with_nodes(model.graph, [node for node in model.graph.node if name_of(node) != NOISE])
     graph.input.extend(helper.make_tensor_value_info(n, TensorProto.DOUBLE, None) for n in draws)
     changed = helper.make_model(
         graph, opset_imports=model.opset_import, ir_version=model.ir_version
     )
+    gather_nearest_cells(changed)
+    _replace(changed, _write_erfc)
     return changed.SerializeToString()
 
 
@@ -241,9 +283,8 @@ def in_kind(content: bytes, dtype: str) -> bytes:
     """With all reals as "float32" or as "float64"."""
     new, old = code_of(dtype), {code_of(kind) for kind in (*REALS, *HALVES) if kind != dtype}
     model = onnx.ModelProto.FromString(content)
-    nodes = list(all_nodes(model.graph.node))
-    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
-    attributes = [attribute for node in nodes for attribute in node.attribute]
+    graphs = _graphs(model)
+    attributes = [each for node in all_nodes(model.graph.node) for each in node.attribute]
     for tensor in (*(t for g in graphs for t in g.initializer), *(a.t for a in attributes)):
         if tensor.data_type in old:
             with np.errstate(over="ignore"):

@@ -8,7 +8,6 @@ from typing import Any, Callable, Dict, Optional
 
 import numpy as np
 import onnx
-from onnx import inliner
 
 from ferrule._native.builders import halves, integers
 from ferrule._native.builders.halves import HALVES
@@ -43,7 +42,7 @@ class OnnxSource(Source):
 
     def __init__(self, model: onnx.ModelProto, open_session: Opener) -> None:
         """The model holds all its weights, and is the source's to change."""
-        self._model = inliner.inline_local_functions(model) if model.functions else model
+        self._model = rewriting.inlined(model)
         self._open_session = open_session
         rules = rewriting.unzip_maps, rewriting.split_transforms, rewriting.widen_unsigned_results
         changes = [rule(self._model) for rule in rules]

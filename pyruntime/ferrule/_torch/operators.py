@@ -22,7 +22,7 @@ def schema_of(operator: Any) -> Any:
 
 def runs_subgraphs(operator: Any) -> bool:
     """As `cond` and `while_loop` do."""
-    return isinstance(operator, torch._ops.HigherOrderOperator)
+    return isinstance(operator, getattr(torch._ops, "HigherOrderOperator", ()))  # from torch 2.1
 
 
 def is_custom(operator: Any) -> bool:

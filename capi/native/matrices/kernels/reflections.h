@@ -30,10 +30,26 @@ static number normalise(matrix a, int64_t rows, int64_t columns) {
   return power;
 }
 
-INLINE number dot(const number *a, const number *b, range terms) {
+/* A longer sum is taken by halves. In one run, a million terms in real32 would keep no digits. */
+enum { MOST_IN_A_RUN = 1024 };
+
+INLINE number dot_in_order(const number *a, const number *b, range terms) {
   number sum = constant(0);
   for (int64_t j = terms.first; j < terms.end; j++) sum = plus_product(sum, a[j], b[j]);
   return sum;
+}
+
+INLINE bool is_long(range terms) { return terms.end - terms.first > MOST_IN_A_RUN; }
+INLINE int64_t middle_of(range terms) { return (terms.first + terms.end) / 2; }
+
+static number dot_by_halves(const number *a, const number *b, range terms) {
+  if (!is_long(terms)) return dot_in_order(a, b, terms);
+  return dot_by_halves(a, b, (range){terms.first, middle_of(terms)}) +
+         dot_by_halves(a, b, (range){middle_of(terms), terms.end});
+}
+
+INLINE number dot(const number *a, const number *b, range terms) {
+  return is_long(terms) ? dot_by_halves(a, b, terms) : dot_in_order(a, b, terms);
 }
 
 /* Finds the reflection I - weight v v' that leaves only the first of these elements of x, and gives
@@ -56,12 +72,31 @@ INLINE number find_reflection(number *x, range elements, number *weight) {
   return pick(is_needed, image, first);
 }
 
+/* -v' a, in the vector that starts at `column`. */
+static vec minus_rows_by_halves(const number *v, matrix a, range rows, int64_t column) {
+  if (is_long(rows)) {
+    return minus_rows_by_halves(v, a, (range){rows.first, middle_of(rows)}, column) +
+           minus_rows_by_halves(v, a, (range){middle_of(rows), rows.end}, column);
+  }
+  vec sum = splat(0);
+  for (int64_t i = rows.first; i < rows.end; i++)
+    sum = multiply_add(-as_vector(v[i]), load_span(row(a, i) + column), sum);
+  return sum;
+}
+
 /* `to` becomes weight v' a. */
 INLINE void combine_rows(matrix to, const number *v, number weight, matrix a, range rows,
                          range columns) {
   clear_row(to.start, columns.end);
-  subtract_products(to, 1, (factors){v + rows.first, 0, 1}, from_row(a, rows.first),
-                    rows.end - rows.first, columns);
+  if (is_long(rows)) {
+    for (int64_t j = columns.first / SPAN * SPAN; j < columns.end; j += SPAN) {
+      const vec sum = minus_rows_by_halves(v, a, rows, j);
+      store_span(to.start + j, from_column(columns.first, j, sum, splat(0)));
+    }
+  } else {
+    subtract_products(to, 1, (factors){v + rows.first, 0, 1}, from_row(a, rows.first),
+                      rows.end - rows.first, columns);
+  }
   scale_row(to.start, -weight, columns);
 }
 

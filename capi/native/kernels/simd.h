@@ -146,12 +146,19 @@ INLINE vec choose_bits(bits mask, vec yes, vec no) {
   return (vec)((mask & (bits)yes) | (~mask & (bits)no));
 }
 
-/* `choose` for a comparison of two vectors of reals, from which GCC would first make a vector. */
+/* `choose` for a comparison of two vectors of reals, for which GCC would take more instructions. */
 #if defined(SIMD_AVX512) && defined(__AVX512F__)
 #define CHOICE(name, operator, predicate)                                                        \
   INLINE vec name(vec a, vec b, vec yes, vec no) {                                               \
     return X86(mask_blend)(BY_KIND(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(a, b, predicate), no, \
                            yes);                                                                 \
+  }
+#elif defined(SIMD_AVX2)
+#define CHOICE(name, operator, predicate)                                                \
+  INLINE vec name(vec a, vec b, vec yes, vec no) {                                       \
+    const int is_one_mask = __builtin_constant_p(yes[0]) && __builtin_constant_p(no[0]); \
+    return is_one_mask ? choose(a operator b, yes, no)                                   \
+                       : (vec)X86(blendv)(no, yes, X86(cmp)(a, b, predicate));           \
   }
 #else
 #define CHOICE(name, operator, predicate) \

@@ -90,8 +90,18 @@ INLINE ptrdiff_t interleave(manner how, plane p) {
   return line;
 }
 
-/* Copies to adjacent elements from ones that lie `step` elements apart: 1, 0, -1 or 2. */
-INLINE vec fetch_apart(manner how, const char *from, ptrdiff_t i, ptrdiff_t count, const int step) {
+enum { ANY_STEP = 3 };
+
+/* Copies to adjacent elements from ones that lie `step` elements apart: 1, 0, -1 or 2. With
+ * ANY_STEP it takes whole vectors only. */
+INLINE vec fetch_apart(manner how, const plane *p, ptrdiff_t i, ptrdiff_t count, const int step) {
+  const char *from = p->from;
+  if (step == ANY_STEP) {
+    bits x;
+    UNROLLED for (int k = 0; k < LANES; k++) x[k] =
+        ((bits)spread(from + (i + k) * p->from_step))[0];
+    return finished(how, (vec)x);
+  }
   if (step == 1) return fetch(how, from + i * (how.converting ? sizeof(other_real) : SIZE), count);
   if (step == 0) return finished(how, spread(from));
   if (step == -1) return reversed(fetch(how, from - (i + count - 1) * SIZE, count), count);
@@ -101,21 +111,44 @@ INLINE vec fetch_apart(manner how, const char *from, ptrdiff_t i, ptrdiff_t coun
                              load_part(from + VECTOR_BYTES, most_of(span - LANES, 0))));
 }
 
-/* A last, whole vector overlaps the one before. */
+/* The last vector of a line overlaps its neighbour. So does the first of a long one, to align the
+ * others. */
 INLINE void copy_lines(manner how, plane p, const int step) {
   const ptrdiff_t last = p.length - LANES;
+  /* Short lines that adjoin go in whole vectors, each over the end of the one before. */
+  const bool adjoin = last < 0 && p.to_line == p.length * SIZE && p.to != p.from;
+  for (; adjoin && p.lines >= LANES; p.lines--, p.to += p.to_line, p.from += p.from_line) {
+    store(p.to, fetch_apart(how, &p, 0, p.length, step));
+  }
   for (; last < 0 && p.lines > 0; p.lines--, p.to += p.to_line, p.from += p.from_line) {
-    store_part(p.to, fetch_apart(how, p.from, 0, p.length, step), p.length);
+    store_part(p.to, fetch_apart(how, &p, 0, p.length, step), p.length);
   }
   for (; p.lines > 0; p.lines--, p.to += p.to_line, p.from += p.from_line) {
-    _Pragma("GCC unroll 2") for (ptrdiff_t i = 0; i < last; i += LANES) {
-      store(p.to + i * SIZE, fetch_apart(how, p.from, i, LANES, step));
+    const ptrdiff_t first = last < 8 * LANES ? 0 : -(uintptr_t)p.to % VECTOR_BYTES / SIZE;
+    if (first) store(p.to, fetch_apart(how, &p, 0, LANES, step));
+    _Pragma("GCC unroll 2") for (ptrdiff_t i = first; i < last; i += LANES) {
+      store(p.to + i * SIZE, fetch_apart(how, &p, i, LANES, step));
     }
-    store(p.to + last * SIZE, fetch_apart(how, p.from, last, LANES, step));
+    store(p.to + last * SIZE, fetch_apart(how, &p, last, LANES, step));
   }
 }
 
+/* Whether one line of adjacent elements has a NaN. It may also say so of two infinities. */
+INLINE bool may_have_nans(const char *line, ptrdiff_t length) {
+  vec sums[4] = {0};
+  ptrdiff_t i = 0;
+  for (; i + 4 * LANES <= length; i += 4 * LANES) {
+    UNROLLED for (int k = 0; k < 4; k++) sums[k] += load(line + (i + k * LANES) * SIZE);
+  }
+  for (; i < length; i += LANES) sums[0] += load_part(line + i * SIZE, least_of(length - i, LANES));
+  const vec sum = sums[0] + sums[1] + (sums[2] + sums[3]);
+  return any(sum != sum);
+}
+
 INLINE void copy_plane(manner how, plane p) {
+  const bool is_in_place =
+      p.to == p.from && p.lines == 1 && p.to_step == SIZE && p.from_step == SIZE;
+  if (how.plain_nans && !how.converting && is_in_place && !may_have_nans(p.from, p.length)) return;
   const ptrdiff_t unit = how.converting ? sizeof(other_real) : SIZE;
   if (p.to_step == SIZE && p.from_step != unit && p.from_step && p.from_line == unit) {
     if (p.lines >= LANES / 4 + 1 && p.length >= LANES / 4 + 1) return transpose_plane(how, p);
@@ -134,6 +167,7 @@ INLINE void copy_plane(manner how, plane p) {
     if (!how.converting && p.from_step == 0) return copy_lines(how, p, 0);
     if (!how.converting && p.from_step == -SIZE) return copy_lines(how, p, -1);
     if (!how.converting && p.from_step == 2 * SIZE) return copy_lines(how, p, 2);
+    if (!how.converting && p.length >= LANES) return copy_lines(how, p, ANY_STEP);
   }
   for (; p.lines > 0; p.lines--, p.to += p.to_line, p.from += p.from_line) {
     _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < p.length; i++) {

@@ -62,8 +62,15 @@ INLINE vec combine_parts(elementwise *combine, vec parts[PARTS][LANES], int i) {
 INLINE vec combine_lanes(elementwise *combine, vec vectors[LANES]) {
   UNROLLED for (int half = LANES / 2; half; half /= 2) {
     UNROLLED for (int i = 0; i < half; i++) {
+      const vec a = vectors[i], b = vectors[i + half];
       vec low, high;
-      zip(vectors[i], vectors[i + half], &low, &high);
+#if defined(SIMD_AVX2)
+      /* Crossing between the halves of a register is slow, so it is done only once. */
+      low = half == LANES / 2 ? X86(permute2f128)(a, b, 0x20) : X86(unpacklo)(a, b);
+      high = half == LANES / 2 ? X86(permute2f128)(a, b, 0x31) : X86(unpackhi)(a, b);
+#else
+      zip(a, b, &low, &high);
+#endif
       vectors[i] = combine(low, high, low);
     }
   }

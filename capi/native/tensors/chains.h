@@ -19,12 +19,18 @@
 
 #define REAL_LINK(name, operands) LINK_##name,
 #define INTEGER_LINK(name, operands) LINK_INTEGER_##name,
-enum { CHAINED_REAL_MAPS(REAL_LINK) CHAINED_INTEGER_MAPS(INTEGER_LINK) };
+enum { CHAINED_REAL_MAPS(REAL_LINK) CHAINED_INTEGER_MAPS(INTEGER_LINK) LINK_KINDS };
 #undef REAL_LINK
 #undef INTEGER_LINK
 
-/* A link's `form`. `held` has a bit for each operand that is in the registers. */
-#define LINK_FORM(function, held) ((function) * 8 + (held))
+/* Where a link finds an operand: in the registers, in memory, or as one vector for all. One that
+ * the function does not take counts as held. */
+enum { HELD, STORED, SPREAD, WHEREABOUTS };
 
-/* Sets the links of the job's instructions. True if no temporary value then reaches memory. */
+#define LINK_FORM(function, a, b, c) \
+  ((((function) * WHEREABOUTS + (a)) * WHEREABOUTS + (b)) * WHEREABOUTS + (c))
+
+enum { MAX_LINKS = 64 }; /* of one map */
+
+/* Sets the links of the job's instructions. True if they are all one chain. */
 bool find_chains(map_job *job);

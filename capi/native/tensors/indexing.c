@@ -200,10 +200,10 @@ bool indices_are_valid(const indexed_job *job) {
 bool iota_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)first, (void)end, (void)scratch;
   const iota_job *job = untyped;
-  char *target = address_of(job->to->at);
+  uint64_t *target = (uint64_t *)address_of(job->to->at);
   const uint64_t start = job->start + job->for_each_row * *job->first_row;
-  const int64_t count = job->to->shape[0], stride = job->to->strides[0];
-  for (int64_t i = 0; i < count; i++) *(uint64_t *)(target + i * stride) = start + i;
+  const int64_t count = job->to->shape[0];
+  for (int64_t i = 0; i < count; i++) target[i] = start + i;
   return true;
 }
 

@@ -123,10 +123,12 @@ typedef void map_function(const map_instruction *instruction, const lane *lanes,
 
 /* See chains.h. */
 typedef struct {
-  int32_t length; /* of the chain if this is its first link; 0 if it is in none */
+  uint8_t length; /* of the chain if this is its first link; 0 if it is in none */
   uint16_t form;
-  bool loads; /* its first operand into the registers */
+  uint8_t others[2]; /* the slots of the operands that are not held */
+  int8_t loaded;     /* the slot that it first loads into the registers, or -1 */
   bool stores, makes_nans_plain;
+  bool may_repeat; /* of the first link: the chain overwrites nothing that it starts from */
 } chain_link;
 
 struct map_instruction {
@@ -139,8 +141,11 @@ typedef struct {
   int32_t outputs, operands, slots, instruction_count;
   int32_t dtype, rank;
   bool has_lines_outermost; /* so that tiles follow memory */
+  bool is_flat; /* a tile's lines adjoin in every slot, so all but folds take them as one */
+  bool aligns;  /* the first tile of a line ends where the first output is aligned */
   int64_t outer_count;
   int64_t lines, length, tile_lines, tile_length, line_tiles, length_tiles;
+  ptrdiff_t pitch, slot_bytes; /* in scratch memory */
   map_slot *operand;
   map_instruction *instructions;
   const int64_t *shape; /* of the outer axes */

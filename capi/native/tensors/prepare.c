@@ -95,6 +95,7 @@ static bool prepare_move(step_draft *draft) {
 
 enum {
   TILE_STRIPS = 14,   /* in all of a tile's slots, if those are few */
+  ALIGNED_STRIPS = 4, /* in a line that repays one more tile, which aligns the others */
   STREAMED_STRIPS = 8 /* in a line of a tile that keeps nothing in the cache */
 };
 
@@ -188,6 +189,27 @@ static bool prepare_slot(step_draft *draft, map_job *job, int32_t number, map_ax
   return true;
 }
 
+static bool adjoins(const map_job *job, const map_slot *slot) {
+  if (slot->mode == SLOT_DIRECT) return slot->line == job->length * (int64_t)dtype_size(job->dtype);
+  return slot->mode != SLOT_SPREAD || !slot->line;
+}
+
+/* Short lines leave lanes idle in every instruction. Copying them together does so only once. */
+static void flatten_short_lines(map_job *job, int64_t lanes) {
+  if (job->length >= 3 * lanes || job->length % lanes == 0 || job->lines < 2 * lanes) return;
+  int32_t copies = 0, instructions = 0;
+  for (const map_slot *slot = job->operand; slot < job->operand + job->operands; slot++) {
+    copies += !adjoins(job, slot) && slot->line;
+  }
+  for (int32_t i = 0; i < job->instruction_count; i++) {
+    instructions += job->instructions[i].code < CODE_FOLD;
+  }
+  if (!(job->is_flat = instructions > copies)) return;
+  for (map_slot *slot = job->operand; slot < job->operand + job->operands; slot++) {
+    if (!adjoins(job, slot)) slot->mode = SLOT_MOVED;
+  }
+}
+
 static bool prepare_map(step_draft *draft) {
   const int64_t *parameters = draft->parameters, operands = draft->operand_count;
   if (draft->parameter_count % 5 != 2 || parameters[0] < 1 || parameters[0] >= operands ||
@@ -224,18 +246,26 @@ static bool prepare_map(step_draft *draft) {
   bool is_lone = true, is_moved = false;
   for (int32_t i = 0; i < operands; i++) {
     if (!prepare_slot(draft, job, i, axes, folded[i])) return false;
+  }
+  flatten_short_lines(job, lanes);
+  for (int32_t i = 0; i < operands; i++) {
     is_lone &= job->operand[i].mode == SLOT_DIRECT;
     is_moved |= job->operand[i].mode == SLOT_MOVED;
   }
   int64_t longest = axes.transposes && !folds ? strip / lanes : strip;
-  const bool has_chains = least_of(job->length, longest) >= maps_of(draft)->chain_length;
+  const int64_t run = job->is_flat ? job->lines * job->length : job->length;
+  const bool has_chains = least_of(run, longest) >= maps_of(draft)->chain_length;
   if (has_chains && find_chains(job) && !is_moved) longest *= STREAMED_STRIPS;
   job->tile_length = least_of(most_of(job->length, 1), longest);
-  const int64_t pitch = parts_of(job->tile_length, lanes) * lanes;
+  const int64_t pitch = job->is_flat ? job->length : parts_of(job->tile_length, lanes) * lanes;
   const int64_t strips = most_of(TILE_STRIPS / job->slots, 1);
-  job->tile_lines = least_of(most_of(strips * strip / pitch, 1), most_of(job->lines, 1));
+  const int64_t together = job->is_flat ? maps_of(draft)->chain_length : 1;
+  job->tile_lines =
+      least_of(most_of(strips * strip / pitch / together, 1) * together, most_of(job->lines, 1));
   job->line_tiles = parts_of(job->lines, job->tile_lines);
-  job->length_tiles = most_of(parts_of(job->length, job->tile_length), folds);
+  job->aligns =
+      !folds && job->operand->mode == SLOT_DIRECT && job->length >= ALIGNED_STRIPS * strip;
+  job->length_tiles = most_of(parts_of(job->length, job->tile_length), folds) + job->aligns;
   job->outer_count = 1;
   for (int32_t i = 0; i <= last; i++) {
     if (i != axes.inner && i != axes.lines)
@@ -244,9 +274,10 @@ static bool prepare_map(step_draft *draft) {
   job->has_lines_outermost = axes.lines == 0;
   const int64_t tasks = job->outer_count * job->line_tiles * job->length_tiles;
   job->shape = shape;
-  is_lone &= tasks == 1 && !has_chains;
-  draft->scratch_bytes =
-      job->slots * (size_t)(job->tile_lines * pitch * dtype_size(job->dtype) + SLOT_GAP);
+  is_lone &= tasks == 1 && !has_chains && !job->is_flat;
+  job->pitch = pitch * dtype_size(job->dtype);
+  job->slot_bytes = parts_of(job->tile_lines * job->pitch, 64) * 64 + SLOT_GAP;
+  draft->scratch_bytes = job->slots * job->slot_bytes;
   return finish(draft, is_lone ? maps_of(draft)->lone_map : maps_of(draft)->map, tasks,
                 elements_of(shaped, shaped->rank),
                 ELEMENT_COST * (job->instruction_count + operands));
@@ -636,7 +667,8 @@ static bool prepare_running(step_draft *draft) {
 static bool prepare_iota(step_draft *draft) {
   const view *to = draft->operands;
   const bool counts_rows = takes(draft, 1, 2);
-  if (!(counts_rows || takes(draft, 1, 1)) || to->rank != 1 || to->dtype != FERRULE_INT64)
+  if (!(counts_rows || takes(draft, 1, 1)) || to->rank != 1 || to->dtype != FERRULE_INT64 ||
+      !has_adjacent_last_axis(to))
     return false;
   NEW_JOB(iota_job, job);
   *job = (iota_job){to, draft->parameters[0], counts_rows ? draft->parameters[1] : 0,

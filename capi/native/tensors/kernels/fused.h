@@ -49,7 +49,7 @@ INLINE map_tile tile_of(const map_job *job, int64_t task) {
 
 /* The same for the next task, without a division. */
 INLINE void next_tile(const map_job *job, map_tile *tile) {
-  if ((tile->start += job->tile_length) < job->length) return;
+  if ((tile->start += job->tile_length) < job->length_tiles * job->tile_length) return;
   tile->start = 0;
   if (job->has_lines_outermost) {
     if (++tile->outer == job->outer_count) tile->outer = 0, tile->line += job->tile_lines;
@@ -65,7 +65,22 @@ INLINE char *tile_start(const map_job *job, const map_slot *slot, const map_tile
   return start + along * slot->step;
 }
 
-INLINE lane open_slot(const map_job *job, int32_t number, const map_tile *tile, lane own) {
+/* Vectors that are stored across two lines of the cache take twice as long. */
+INLINE map_tile cut_to_size(const map_job *job, map_tile tile) {
+  int64_t end = tile.start + job->tile_length;
+  if (job->aligns) {
+    const map_tile line = {tile.outer, tile.line, 0, 0, 0};
+    end += -(uintptr_t)tile_start(job, job->operand, &line) % 64 / SIZE - job->tile_length;
+    tile.start = least_of(most_of(end - job->tile_length, 0), job->length);
+  }
+  tile.lines = least_of(job->tile_lines, job->lines - tile.line);
+  tile.length = least_of(end, job->length) - tile.start;
+  return tile;
+}
+
+/* `copied` is where the line started that a flat tile's slot already repeats. */
+INLINE lane open_slot(const map_job *job, int32_t number, const map_tile *tile, lane own,
+                      const char **copied) {
   const map_slot *slot = &job->operand[number];
   char *start = tile_start(job, slot, tile);
   if (slot->mode == SLOT_DIRECT || slot->mode == SLOT_FOLDED) {
@@ -78,18 +93,20 @@ INLINE lane open_slot(const map_job *job, int32_t number, const map_tile *tile, 
     }
     return (lane){own.start, slot->line ? VECTOR_BYTES : 0, 0};
   }
-  if (number < job->outputs) return own;
+  if (number < job->outputs || *copied == start) return own;
+  const bool repeats = job->is_flat && !slot->line;
+  if (repeats) *copied = start, lines = job->tile_lines;
   slot->move(&(plane){own.start, start, lines, own.line, slot->line, tile->length, SIZE, slot->step,
                       job->dtype, slot->dtype});
-  return (lane){own.start, slot->line ? own.line : 0, VECTOR_BYTES};
+  return (lane){own.start, slot->line || repeats ? own.line : 0, VECTOR_BYTES};
 }
 
 /* A turn of a small scan is mostly overhead. */
 static bool lone_map_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   (void)first, (void)end;
   const map_job *job = untyped;
-  const ptrdiff_t pitch = (size_t)(job->length + LANES - 1) / LANES * VECTOR_BYTES;
-  const ptrdiff_t lines = job->lines, length = job->length, slot_bytes = lines * pitch + SLOT_GAP;
+  const ptrdiff_t lines = job->lines, length = job->length;
+  const ptrdiff_t pitch = job->pitch, slot_bytes = job->slot_bytes;
   lane lanes[MAX_SLOTS], *next = lanes;
   for (const map_slot *slot = job->operand; next < lanes + job->operands; slot++) {
     *next++ = (lane){address_of(slot->at), slot->line, VECTOR_BYTES};
@@ -103,25 +120,29 @@ static bool lone_map_run(const void *untyped, int64_t first, int64_t end, char *
 
 static bool map_run(const void *untyped, int64_t first, int64_t end, char *scratch) {
   const map_job *job = untyped;
-  const ptrdiff_t pitch = (size_t)(job->tile_length + LANES - 1) / LANES * VECTOR_BYTES;
-  const ptrdiff_t slot_bytes = job->tile_lines * pitch + SLOT_GAP;
+  const ptrdiff_t pitch = job->pitch, slot_bytes = job->slot_bytes;
   lane lanes[MAX_SLOTS];
+  const char *copied[MAX_SLOTS];
+  for (int32_t i = 0; i < job->operands; i++) copied[i] = NULL;
   for (int32_t i = job->operands; i < job->slots; i++) {
     lanes[i] = (lane){scratch + i * slot_bytes, pitch, VECTOR_BYTES};
   }
-  map_tile tile = first ? tile_of(job, first) : (map_tile){0};
-  for (; first < end; first++) {
-    tile.lines = least_of(job->tile_lines, job->lines - tile.line);
-    tile.length = least_of(job->tile_length, job->length - tile.start);
+  map_tile next = first ? tile_of(job, first) : (map_tile){0};
+  for (; first < end; first++, next_tile(job, &next)) {
+    const map_tile tile = cut_to_size(job, next);
     for (int32_t i = 0; i < job->operands; i++) {
-      lanes[i] = open_slot(job, i, &tile, (lane){scratch + i * slot_bytes, pitch, VECTOR_BYTES});
+      lanes[i] = open_slot(job, i, &tile, (lane){scratch + i * slot_bytes, pitch, VECTOR_BYTES},
+                           &copied[i]);
     }
     const map_instruction *each = job->instructions, *const last = each + job->instruction_count;
     for (; each < last; each += most_of(each->link.length, 1)) {
+      const bool as_one = job->is_flat && each->code < CODE_FOLD;
+      const ptrdiff_t lines = as_one ? 1 : tile.lines,
+                      length = tile.length * (as_one ? tile.lines : 1);
       if (each->link.length) {
-        run_chain(job, each, lanes, tile.lines, tile.length);
+        run_chain(job, each, lanes, lines, length);
       } else {
-        each->function(each, lanes, tile.lines, tile.length);
+        each->function(each, lanes, lines, length);
       }
     }
     for (int32_t i = 0; i < job->outputs; i++) {
@@ -130,7 +151,6 @@ static bool map_run(const void *untyped, int64_t first, int64_t end, char *scrat
       slot->move(&(plane){tile_start(job, slot, &tile), lanes[i].start, tile.lines, slot->line,
                           pitch, tile.length, slot->step, SIZE, slot->dtype, job->dtype});
     }
-    next_tile(job, &tile);
   }
   return true;
 }

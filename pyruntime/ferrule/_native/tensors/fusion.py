@@ -121,7 +121,7 @@ class Values:
         if group and group.can_take(source.shape) and group.fold_axes in ((), axes):
             group.take(source.shape)
             is_small = len(group.computed) + len(group.folds) < maps.MAX_VALUES
-            if is_small and maps.folds_inner_axis(group.order(), axes):
+            if is_small and (maps.folds_inner_axis(group.order(), axes) or group.outgrows(axes)):
                 group.fold_axes = axes
                 group.folds[node], self._open[node] = group.members[source], group
                 group.inner_uses[source] += 1

@@ -20,10 +20,11 @@ from ferrule._native.tensors.steps import (
     Steps,
     code_of,
 )
-from ferrule._native.views import View, itemsize, merge_axes
+from ferrule._native.views import View, itemsize, merge_axes, typical
 
 #: So that a group's strips stay near the first cache, and within MAX_SLOTS of record.h.
 MAX_INPUTS, MAX_VALUES, MAX_REQUESTS = 18, 38, 8
+_LONG_AXIS = 16
 
 
 @dataclass(eq=False)
@@ -85,6 +86,14 @@ class Group:
         """Groups that have joined may each have loaded the same."""
         return list(dict.fromkeys(load.view for load in self.loads))
 
+    def outgrows(self, axes: Sequence[int]) -> bool:
+        """Whether it is far larger than all that it reads, and long along each of these axes.
+        Rearranging its inputs for a fold then costs less than storing it would."""
+        if any(typical(self.shape[axis]) < _LONG_AXIS for axis in axes):
+            return False
+        largest = max(typical(product(load.view.lean().shape)) for load in self.loads)
+        return typical(product(self.shape)) >= _LONG_AXIS * largest
+
     def order(self) -> list[int]:
         """It walks memory as its fullest input lies, and ends on an axis that it folds."""
 
@@ -122,6 +131,29 @@ def _join_pairs(group: Group, kept: Sequence[Value]) -> None:
                 group.computed.remove(inner)
 
 
+def _without_casts(value: Value) -> Value:
+    """A cast's operand has the group's dtype once it is loaded."""
+    while isinstance(value, Computed) and value.function == "copy":
+        value = value.operands[0]
+    return value
+
+
+def _depth_first(roots: Sequence[Value]) -> list[Computed]:
+    """In this order most values are used at once, and so stay in a chain's registers."""
+    found: dict[Computed, None] = {}
+
+    def visit(value: Value) -> None:
+        if isinstance(value, Computed) and value not in found:
+            value.operands = list(map(_without_casts, value.operands))
+            for operand in reversed(value.operands):
+                visit(operand)
+            found[value] = None
+
+    for root in roots:
+        visit(root)
+    return list(found)
+
+
 def _instructions(
     group: Group, outputs: Sequence[Value], folds: Sequence[tuple[str, Value]]
 ) -> Iterator[tuple[int, ...]]:
@@ -150,10 +182,6 @@ def _instructions(
         yield FOLD + code_of(how, group.dtype), slot, *[slots[folded]] * 3
 
 
-def _is_one_cast(group: Group) -> bool:
-    return [value.function for value in group.computed] == ["copy"]
-
-
 def emit_group(
     steps: Steps,
     group: Group,
@@ -161,10 +189,14 @@ def emit_group(
     folds: Sequence[tuple[str, Value]] = (),
 ) -> list[View]:
     """Add the group's step. Returns the result of each fold."""
-    _join_pairs(group, [value for value, _ in outputs] + [value for _, value in folds])
+    is_one_cast = [value.function for value in group.computed] == ["copy"]
+    folds = [(how, _without_casts(value)) for how, value in folds]
+    ends = [value for value, _ in outputs] + [value for _, value in folds]
+    group.computed = _depth_first(ends)
+    _join_pairs(group, ends)
     order = group.order()
     views = [view.permuted(order) for view in [v for _, v in outputs] + group.loaded_views()]
-    if _is_one_cast(group) and not folds and [view.dtype for _, view in outputs] == [group.dtype]:
+    if is_one_cast and not folds and [view.dtype for _, view in outputs] == [group.dtype]:
         steps.move(*views)
         return []
     partials = []

@@ -69,7 +69,7 @@ class Model:
         if self._kinds != _KIND_CHANGES[0]:
             self._forget_repeats()
         try:
-            repeat = self._repeats.get((kind, layout_of(given)))
+            repeat = self._repeats.get((kind, *map(layout_of, given)))
         except (AttributeError, TypeError):
             return None
         if repeat is None:
@@ -84,7 +84,7 @@ class Model:
         if self.engine not in ("native", "onnx"):  # The keys and kinds of results may vary.
             return
         made = repeat()
-        self._repeats.keep((kind, layout_of(given)), made)
+        self._repeats.keep((kind, *map(layout_of, given)), made)
         if kind is None and (run := made.for_one_array(self._handle)):
             self._lone.keep((given[0].shape, given[0].strides, given[0].dtype), run)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from typing import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence, Tuple
 
@@ -36,9 +37,8 @@ def packer_of(keys: Sequence[str], is_forward: bool, returns_dict: bool) -> Pack
     return lambda values: dict(zip(keys, values))
 
 
-def layout_of(values: Sequence[Any]) -> Any:
-    """Raises AttributeError for what is no array."""
-    return tuple([(type(value), value.shape, value.strides, value.dtype) for value in values])
+#: Raises AttributeError for what is no array.
+layout_of = operator.attrgetter("__class__", "shape", "strides", "dtype")
 
 
 def refuse(status: int) -> None:
@@ -87,7 +87,7 @@ class Repeat:
         except IndexError:
             descriptors = self._descriptors()
         arguments, slots = descriptors
-        made = [np.empty(shape, dtype) for shape, dtype in self._made]
+        made = [*itertools.starmap(np.empty, self._made)]
         for (slot, locate), array in zip(slots, (*given, *made)):
             slot.data = locate(array)
         status = self._function(model, *arguments)

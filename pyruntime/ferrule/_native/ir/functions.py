@@ -127,6 +127,8 @@ COMBINATIONS: dict[str, Any] = {
     "max": np.maximum,
     "min": np.minimum,
 }
+#: The function that does the same for two operands.
+COMBINING = {"sum": "add", "product": "mul", "max": "maximum", "min": "minimum"}
 
 
 def identity_of(combination: str, dtype: str) -> Any:

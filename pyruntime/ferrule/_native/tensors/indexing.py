@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Iterable, Sequence
 
-from ferrule._native.ir import Node
+from ferrule._native.ir import Node, functions
 from ferrule._native.ir.primitives import replaced
 from ferrule._native.ir.sizes import product
 from ferrule._native.tensors import ranges
@@ -46,8 +46,20 @@ def emit_gather(steps: Steps, node: Node, x: View, index: View) -> View:
     return result
 
 
-def emit_scatter(steps: Steps, node: Node, x: View, index: View, identity: View) -> View:
-    result = steps.copy(identity.expanded(node.shape), x.order())
+def find_bases(only_users: Iterable[tuple[Node, Node]]) -> dict[Node, tuple[Node, Node]]:
+    """For each map that only combines a scatter with other values: that scatter, and those values,
+    from which its step can start."""
+    return {
+        user: (node, next(each for each in user.inputs if each is not node))
+        for node, user in only_users
+        if node.op == "scatter"
+        and user.attributes.get("function") == functions.COMBINING[node["how"]]
+        and user.shape == node.shape
+    }
+
+
+def emit_scatter(steps: Steps, node: Node, x: View, index: View, start: View) -> View:
+    result = steps.copy(start.expanded(node.shape), x.order())
     _emit_indexed(steps, node, x, result, index)
     return result
 

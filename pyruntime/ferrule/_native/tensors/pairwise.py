@@ -8,12 +8,12 @@ from typing import Sequence
 
 from ferrule._native.ir import Node, families, in_order
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.functions import COMBINING
 from ferrule._native.ir.rewrite import replay
 from ferrule._native.ir.sizes import product
 from ferrule._native.views import typical
 
 _MOST_TERMS, _MOST_MAPS, _LEAST_POINTS = 8, 3, 16
-_COMBINING = {"sum": "add", "product": "mul", "max": "maximum", "min": "minimum"}
 
 
 def written_out(how: str, source: Node, axes: Sequence[int]) -> Node | None:
@@ -43,7 +43,7 @@ def written_out(how: str, source: Node, axes: Sequence[int]) -> Node | None:
 
     # By halves, as a fold adds the lanes of a vector.
     terms, half = list(map(term, range(count))), _MOST_TERMS // 2
-    combine = functools.partial(p.apply, _COMBINING[how])
+    combine = functools.partial(p.apply, COMBINING[how])
     while half:
         terms = [
             combine(x, terms[i + half]) if i + half < len(terms) else x

@@ -12,6 +12,7 @@ from ferrule._native.ir import Node
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.functions import FOR_REALS
 from ferrule._native.ir.sizes import Size, numbers, product
+from ferrule._native.passes.rewrites.views import under_views
 from ferrule._native.tensors.steps import Step, Steps, code_of
 from ferrule._native.views import View, merge_axes, typical
 
@@ -20,6 +21,7 @@ _RESCALES, _OWNS_GAPS = 1, 2
 _RELU, _AS_DOTS = 1, 2
 _ROUNDS = 4
 _MAX_DOT_COLUMNS, _MAX_DOT_TERMS = 5, 4096
+_LONG_ROW = 32
 _MAX_GEOMETRY = 1 << 20
 
 
@@ -91,9 +93,15 @@ def free_axes(node: Node, side: int) -> list[int]:
 
 
 def is_better_as_sum(node: Node) -> bool:
-    """Whether a contract would fill just one lane of each vector."""
+    """Whether a contract would fill just one lane of each vector, or would transpose a matrix of
+    long rows to use each element once."""
     known = [side for side in (0, 1) if p.unexpanded(node.inputs[side]).is_constant]
-    return not any(free_axes(node, side) for side in known or (0, 1))
+    wide = [node.inputs[side] for side in known or (0, 1) if free_axes(node, side)]
+    if known or len(wide) != 1:
+        return not wide
+    is_turned = any(view.op == "permute" for view in under_views(wide[0])[1])
+    is_long = typical(wide[0].shape[-1]) >= _LONG_ROW
+    return node["axes"] == (node.rank - 1,) and is_long and not is_turned
 
 
 def _grouped(view: View, *groups: Sequence[int]) -> View | None:

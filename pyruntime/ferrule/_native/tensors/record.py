@@ -30,6 +30,7 @@ _LINES_ABREAST = 24
 _LEAST_RUN = 48
 #: Of a band's work, how much may go to cells that its neighbour computes too.
 _REPEATED_SHARE = 0.03
+_OWN_TO_REPEATED_COST = 8
 _MOST_LINES = 1 << 20
 _LIGHT_STEPS = ("move", "iota", "map", "reduce", "gather", "scatter", "check", "running", "sort")
 #: The scratch memory of a chunk that serves only to keep memory bounded.
@@ -180,19 +181,24 @@ class _StageWriter:
         total = sum(_bytes_of(max(place, key=memory.typical_bytes)) for place in own if place)
         return self.for_one_row(total) - _with_extent(total, self.stage.row_symbol, 0)
 
+    def rows_like_the_rest(self, amount: Size) -> Size:
+        """How many rows take as much of it as all that does not run along them."""
+        rest = _with_extent(amount, self.stage.row_symbol, 0)
+        return rest // sizes.larger(self.for_one_row(amount) - rest, 1)
+
     def cuts(self, scratch: Size, cost: Size) -> list[int]:
         """A stage_cut for the rows, and one for the band."""
         row, band, symbols = self.stage.row_symbol, self.stage.band, list(self.size.symbols)
         rows = bands = [-1, 0, self.size(1), self.size(0)]
         if row is not None:
             # Each chunk repeats what does not run along the rows, which must be its lesser part.
-            one_row, shared = self.for_one_row(scratch), _with_extent(scratch, row, 0)
-            enough = sizes.larger(self.least_rows(), shared // sizes.larger(one_row - shared, 1))
+            enough = sizes.larger(self.least_rows(), self.rows_like_the_rest(scratch))
+            enough = sizes.larger(enough, self.rows_like_the_rest(cost) * _OWN_TO_REPEATED_COST)
             if self.gains_little_from_chunks():
                 enough = sizes.larger(
                     enough, _UNCHUNKED_BYTES // sizes.larger(self.own_row_bytes(), 1)
                 )
-            rows = [symbols.index(row), 0, self.size(enough), self.size(one_row)]
+            rows = [symbols.index(row), 0, self.size(enough), self.size(self.for_one_row(scratch))]
         if band is not None:
 
             def for_lines(size: Size, count: int) -> Size:

@@ -76,7 +76,11 @@ class Scheduler:
                 if found.addend is not None:
                     only_user.pop(found.addend, None)  # a sum joins only one of its terms
 
-        costly = {*self._products, *self._attentions}
+        free = {*self._done, *self._products}.isdisjoint
+        self._bases = indexing.find_bases(pair for pair in only_user.items() if free(pair))
+        self._done.update(scatter for scatter, _ in self._bases.values())
+
+        costly = {*self._products, *self._attentions, *self._bases}
         skipped = (n for n in self._nodes if n.op in _SKIPPED_OPS or n in costly)
         self._sides = {node: sides[node] for node in skipped if sides[node]}
         for condition in {side.condition for each in self._sides.values() for side in each}:
@@ -131,6 +135,10 @@ class Scheduler:
         if node in self._attentions:
             hint = self._hints.get(node)
             return attention.emit_attention(steps, self._attentions[node], values.view, hint)
+        if node in self._bases:
+            scatter, base = self._bases[node]
+            x, index = map(values.view, scatter.inputs)
+            return indexing.emit_scatter(steps, scatter, x, index, values.view(base))
         if op in families.ELEMENTWISE:
             values.add_map(node)
         elif op == "reduce":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Sequence, Union
 
+from ferrule._native.ir.functions import COMBINING
 from ferrule._native.ir.sizes import Size, product
 from ferrule._native.rows.steps import OPS
 from ferrule._native.views import Buffer, View, merge_axes, packed
@@ -27,10 +28,7 @@ PAIRS = {
     ("exp", "sub"): "exp_of_difference",
     ("sub", "sub"): "twice_less",
 }
-_SAME_VALUES = {
-    **{"at_least": "maximum", "at_most": "minimum"},
-    **{"sum": "add", "product": "mul", "max": "maximum", "min": "minimum"},
-}
+_SAME_VALUES = {"at_least": "maximum", "at_most": "minimum", **COMBINING}
 COPY, FOLD = 96, 128
 STRIP_BYTES = 4096
 ELEMENT_COST = 8

@@ -124,7 +124,10 @@ def tensor_variant(
         _stage(replace(program, results={"": scalar}, updates={}, checks=()), symbols[:i])
         for i, scalar in enumerate(program.measures.values())
     ]
-    row_symbol = next((symbol for symbol in independent if _can_chunk(program, symbol)), None)
+    choices = [symbol for symbol in independent if _can_chunk(program, symbol)]
+    # A chunk of a result's first axis is written where it stays.
+    firsts = {extent for result in program.results.values() for extent in result.shape[:1]}
+    row_symbol = max(choices, key=lambda each: sizes.of_factor(each) in firsts, default=None)
     band = next((band for band in bands if band.symbol is not row_symbol), None)
     stages.append(_stage(program, symbols, row_symbol, band))
     record = write_record(stages, data)

@@ -14,6 +14,7 @@ from ferrule._native.errors import NotLowerable
 from ferrule._native.ir import Graph, Node, Size, in_order, sizes
 from ferrule._native.ir import primitives as p
 from ferrule._native.ir.evaluate import moved
+from ferrule._native.ir.functions import COMBINING
 
 #: No tensor of more elements is taken for a shape.
 _MOST_ELEMENTS = 64
@@ -69,8 +70,7 @@ class _Reading:
         if node.op == "cast":
             return _each(functools.partial(self._cast, node.is_real), *inputs)
         if node.op == "reduce":
-            name = {"sum": "add", "product": "mul", "max": "maximum", "min": "minimum"}[node["how"]]
-            combine = np.frompyfunc(functools.partial(self._map, name), 2, 1)
+            combine = np.frompyfunc(functools.partial(self._map, COMBINING[node["how"]]), 2, 1)
             for axis in node["axes"]:
                 inputs[0] = combine.reduce(inputs[0], axis, keepdims=True)
             return inputs[0]

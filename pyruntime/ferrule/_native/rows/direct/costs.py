@@ -23,8 +23,6 @@ _RUN, _COMBINED = 2.0, 4.0
 #: A transposition costs as much as runs of this length do.
 _SQUARE_RUN = 6
 
-_READ_BY_STRIDES = families.VIEWS | families.MARKS
-
 
 def is_better_in_place(nodes: Sequence[Node], results: Sequence[Node]) -> bool:
     """`nodes` are those that vary, in order."""
@@ -34,12 +32,18 @@ def is_better_in_place(nodes: Sequence[Node], results: Sequence[Node]) -> bool:
     for node in nodes:
         runs[node] = _run_of(node, runs)
     ports = [*(node for node in nodes if node.op == "input"), *results]
-    computed = [node for node in nodes if node.op not in _READ_BY_STRIDES | {"input"}]
+    computed = [node for node in nodes if node.op != "input" and not _is_read_by_strides(node)]
     in_blocks = sum(_size(node.shape) for node in ports) * _TRANSPOSED
     in_blocks += sum(map(_terms, computed)) * _IN_A_VECTOR
-    copied = (node for node in results if node.op in _READ_BY_STRIDES)
+    copied = filter(_is_read_by_strides, results)
     in_place = sum(_pass(node.shape, runs.get(node, math.inf)) for node in copied)
     return in_place + sum(_cost_in_place(node, runs) for node in computed) < in_blocks
+
+
+def _is_read_by_strides(node: Node) -> bool:
+    """No strides give the copies of `repeat`, which reshapes what it has expanded."""
+    repeats = node.op == "reshape" and node.inputs[0].op == "expand"
+    return node.op in families.VIEWS | families.MARKS and not repeats
 
 
 def _size(shape: Shape) -> int:
@@ -82,7 +86,7 @@ def _run_of(node: Node, runs: dict[Node, float]) -> float:
     """How many of its elements are adjacent as they are read, or as a map makes them."""
     if node.op in families.ELEMENTWISE or node.op == "expand":
         return min(_run_of_operand(each, node, runs) for each in node.inputs)
-    if node.op not in _READ_BY_STRIDES:
+    if not _is_read_by_strides(node):
         return math.inf
     (source,) = node.inputs
     if node.op == "slice":
@@ -104,6 +108,8 @@ def _cost_in_place(node: Node, runs: dict[Node, float]) -> float:
 
     if node.op in families.ELEMENTWISE:
         return _pass(node.shape, runs[node])
+    if node.op == "reshape":
+        return _pass(node.shape, runs.get(node.inputs[0], math.inf))
     if node.op == "concat":
         return sum(map(copy, node.inputs))
     if node.op == "update":

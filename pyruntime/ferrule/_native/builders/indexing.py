@@ -11,8 +11,8 @@ from ferrule._native.builders.elementwise import Check, equal, guided, is_litera
 from ferrule._native.errors import Misfit
 from ferrule._native.ir import Node, Operand, Size, sizes
 from ferrule._native.ir import primitives as p
+from ferrule._native.ir.functions import COMBINING
 
-_COMBINING = {"sum": "add", "product": "mul", "max": "maximum", "min": "minimum"}
 _ON_TRUTHS = {"sum": "max", "product": "min"}
 #: Up to so many constant places are each written as a slice.
 _MOST_SLICES = 8
@@ -104,20 +104,22 @@ def scatter(base: Node, index: Node, values: Node, axis: int, how: str | None = 
         how = _ON_TRUTHS.get(how, how) if base.dtype == "bool" else how
         combined = p.scatter(how, values, index, axis, extent)
         return combined if how == "sum" and is_literal(base, 0) else _combined(how, base, combined)
-    order = p.expand(shapes.positions(index, axis), index.shape)
-    last = p.scatter("max", order, index, axis, extent)
     if p.unexpanded(values).shape[axis] == 1:
-        result = where(last >= 0, p.unexpanded(values), base)
+        truths = shapes.full(base.graph, index.shape, True, "bool")
+        is_hit = p.scatter("max", truths, index, axis, extent)
+        result = where(is_hit, p.unexpanded(values), base)
     else:
-        own = shapes.positions(base, axis)
-        source = where(last >= 0, p.apply("maximum", last, 0) + extent, own)
+        order = p.expand(shapes.positions(index, axis), index.shape)
+        last, own = p.scatter("max", order, index, axis, extent), shapes.positions(base, axis)
+        is_hit = last >= 0
+        source = where(is_hit, p.apply("maximum", last, 0) + extent, own)
         result = p.gather(p.concat([base, values], axis), source, axis)
     # As in torch, a value that a later one overwrites gets the derivative too.
-    return guided(result, where(last >= 0, p.scatter("sum", values, index, axis, extent), base))
+    return guided(result, where(is_hit, p.scatter("sum", values, index, axis, extent), base))
 
 
 def _combined(how: str, a: Node, b: Node) -> Node:
-    return p.apply(_COMBINING[_ON_TRUTHS.get(how, how) if a.dtype == "bool" else how], a, b)
+    return p.apply(COMBINING[_ON_TRUTHS.get(how, how) if a.dtype == "bool" else how], a, b)
 
 
 def counts(index: Node, axis: int, extent: Size) -> Node:
@@ -235,5 +237,5 @@ def measured(size: Node, check: Check, message: str) -> Size:
 
 def triangle(x: Node, upper: bool, offset: Operand = 0) -> Node:
     """The matrices in the last two axes, with zeros beyond one of their diagonals."""
-    rows, columns = (shapes.positions(x, shapes.axis_of(x, axis)) for axis in (-2, -1))
-    return where(columns >= rows + offset if upper else columns <= rows + offset, x, 0)
+    rows, columns = shapes.diagonals(x, offset)
+    return where(columns >= rows if upper else columns <= rows, x, 0)

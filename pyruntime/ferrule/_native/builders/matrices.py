@@ -35,7 +35,7 @@ _REACH_OF_SERIES = {"float32": 1, "float64": -0.5}
 
 
 def identity(graph: Graph, rows: Size, columns: Size, dtype: str) -> Node:
-    return p.cast(equal(shapes.unsqueeze(graph.iota(rows), 1), graph.iota(columns)), dtype)
+    return p.cast(equal(*shapes.diagonals(shapes.full(graph, (rows, columns), 0, dtype))), dtype)
 
 
 def require_real(matrix: Node) -> None:

@@ -262,6 +262,9 @@ def places_of_adaptive_maxima(x: Node, counts: Sequence[Size]) -> Node:
         return places_of_maxima(x, windows)
     kept = x.rank - len(counts)
     extents = x.shape[kept:]
+    if len(counts) > 1 and all(count == 1 for count in counts):
+        places = places_of_adaptive_maxima(shapes.flatten(x, kept), [1])
+        return p.reshape(places, (*x.shape[:kept], *counts))
     if not (x.is_real and all(map(_are_sliced, counts))):
         return _places(x, [_adaptive(x.graph, n, count) for n, count in zip(extents, counts)])
     x, flat = p.detach(x), None

@@ -11,6 +11,7 @@ from ferrule._native.ir import primitives as p
 
 #: A bound of a slice that is at least this far out stands for "to the end".
 _OPEN_END = 2**31 - 1
+_MOST_STACKED_TAPS = 8
 
 
 def axis_of(x: Node, axis: int, extra: int = 0) -> int:
@@ -55,6 +56,16 @@ def along(vector: Node, axis: int, rank: int) -> Node:
 def positions(x: Node, axis: int) -> Node:
     """0, 1, ... along this axis, shaped to broadcast with `x`."""
     return along(x.graph.iota(x.shape[axis]), axis, x.rank)
+
+
+def diagonals(x: Node, offset: Operand = 0) -> tuple[Node, Node]:
+    """The rows of the matrices in the last two axes, plus the offset, and their columns. They are
+    reals where that is as exact, so that a choice by them stays in the lanes of `x`: no array is
+    so large that both of its extents are beyond what float32 counts."""
+    rows, columns = (positions(x, axis_of(x, axis)) for axis in (-2, -1))
+    is_exact = x.dtype != "int64" and isinstance(offset, int) and abs(offset) < 2**22
+    dtype = "int64" if not is_exact else x.dtype if x.is_real else "float32"
+    return p.cast(rows + offset, dtype), p.cast(columns, dtype)
 
 
 # ---- Rearranging axes ----
@@ -213,6 +224,9 @@ def windows(x: Node, axis: int, size: Size, step: int) -> Node:
     count = (x.shape[axis] - size) // step + 1
     if size == step:
         taken = p.narrow(x, axis, 0, count * size)
+    elif isinstance(size, int) and 0 < size <= _MOST_STACKED_TAPS:
+        taps = [p.narrow(x, axis, tap, count, step) for tap in range(size)]
+        return move_axes(stack(taps, axis + 1), axis + 1, -1)
     else:
         index = unsqueeze(graph.iota(count) * step, 1) + graph.iota(size)
         taken = p.gather(x, along(index, axis, x.rank), axis)

@@ -56,7 +56,7 @@ def search(boundaries: Node, values: Node, right: bool, is_sorted: bool = False)
     boundaries = p.with_rank(p.detach(boundaries), wanted.rank)
 
     def bisected(low: Node, high: Node) -> Sequence[Node]:
-        middle = p.apply("floor_divide", low + high, 2)
+        middle = p.apply("shift_right", low + high, 1)
         boundary = p.gather(boundaries, p.apply("minimum", middle, count - 1), wanted.rank - 1)
         goes_up = is_passed(boundary) & (low < high)
         return where(goes_up, middle + 1, low), where(goes_up, high, middle)

@@ -97,6 +97,8 @@ def _nan_to_num(x: Node, nan: Any = None, posinf: Any = None, neginf: Any = None
     if not x.is_real:
         return x
     most = float(np.finfo(x.dtype).max)
+    if nan is posinf is neginf is None:
+        return e.clamp(e.where(e.is_nan(x), 0, x), -most, most)
     cases = [e.is_nan(x), e.equal(x, math.inf), e.equal(x, -math.inf)]
     for is_case, given, usual in zip(cases, (nan, posinf, neginf), (0, most, -most)):
         x = e.where(is_case, as_node(x.graph, usual if given is None else given, x.dtype), x)

@@ -87,10 +87,10 @@ def _evenly(context: Context, start: Any, end: Any, steps: Size, dtype: str) -> 
     """Each half counts from its own end, so that both ends are met exactly."""
     graph = context.graph
     start, end = (as_node(graph, each, dtype) for each in (start, end))
-    place, last = graph.iota(steps), graph.size(steps - 1)
-    step = (end - start) / p.cast(p.apply("maximum", last, 1), dtype)
-    rising, falling = start + step * p.cast(place, dtype), end - step * p.cast(last - place, dtype)
-    return e.where((place < steps // 2) | e.equal(place, 0), rising, falling)
+    place, last = p.cast(graph.iota(steps), dtype), p.cast(graph.size(steps - 1), dtype)
+    step = (end - start) / p.apply("maximum", last, 1)
+    is_early = place < graph.conditions.larger(steps // 2, 1)
+    return e.where(is_early, start + step * place, end - step * (last - place))
 
 
 def _leave_known_to_torch(*arguments: Any) -> None:

@@ -146,11 +146,13 @@ def _scattered(
     extent = x.shape[axis]
     hits = indexing.counts(index, axis, extent)
     values = p.expand(values, p.replaced(x.shape, axis, index.shape[axis]))
+    onto_x = indexing.scatter(x, index, values, axis, how) if include_self else None
     if include_self:
         # As one scatter, so that `x` shares the derivative with the values that equal it.
         own = p.expand(shapes.positions(x, axis), hits.shape)
         index, values, hits = p.concat([own, index], axis), p.concat([x, values], axis), hits + 1
     result = p.scatter(how, values, index, axis, extent)
+    result = e.guided(onto_x, result) if onto_x else result
     if how in ("max", "min") and x.is_real and not include_self:
         # torch gives an element of `x` that ties its share of the derivative, and then drops that.
         ties = p.cast(e.equal(values, p.gather(result, index, axis)), x.dtype)

@@ -19,6 +19,8 @@ from ferrule._native.ir import primitives as p
 
 Reduction = Callable[[Node, Sequence[int]], Node]
 
+_FEW_POINTS = 8
+
 
 def reduced(function: Reduction, x: Node, dim: Any = None, keepdim: bool = False) -> Node:
     """Over one axis or several, or over all if none is given."""
@@ -185,9 +187,14 @@ def _distances(x1: Node, x2: Node, p: float = 2.0, compute_mode: Any = None) -> 
 
 @rule("pdist", "_pdist_forward")
 def _distances_within(x: Node, p: float = 2.0) -> Node:
+    """Of many points, taking each pair twice is quicker than gathering the points of each."""
     count = x.graph.conditions.fix(x.shape[0])
-    first, second = (indexing.take(x, x.graph.constant(i)) for i in np.triu_indices(count, 1))
-    return _lengths(first - second, p)
+    if 1 < count <= _FEW_POINTS:
+        gaps = (shapes.narrow(x, 0, i, 1) - shapes.sliced(x, 0, i + 1) for i in range(count - 1))
+        return shapes.concat([_lengths(each, p) for each in gaps], 0)
+    first, second = np.triu_indices(count, 1)
+    pairs = x.graph.constant(first * count + second)
+    return indexing.take(shapes.flatten(_distances(x, x, p)), pairs)
 
 
 @rule("pairwise_distance")

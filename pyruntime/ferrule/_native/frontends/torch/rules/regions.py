@@ -46,7 +46,7 @@ def _diagonal_scatter(x: Node, src: Node, offset: int = 0, dim1: int = 0, dim2: 
     starts = [0] * (x.rank - 2) + [max(-offset, 0), max(offset, 0)]
     if count != 0:
         square = p.take_region(x, starts, (*x.shape[:-2], count, count))
-        is_on = e.equal(shapes.positions(square, -2), shapes.positions(square, -1))
+        is_on = e.equal(*shapes.diagonals(square))
         x = p.update(x, e.where(is_on, shapes.unsqueeze(src, -1), square), starts)
     return shapes.move_axes(x, [-2, -1], [dim1, dim2])
 

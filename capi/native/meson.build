@@ -91,6 +91,8 @@ native_dep = declare_dependency(
     'tensors/move.c',
     'tensors/patches.c',
     'tensors/prepare.c',
+    'tensors/prepare_maps.c',
+    'tensors/prepare_products.c',
     'tensors/program.c',
     'tensors/run_steps.c',
     'tensors/sorting.c',

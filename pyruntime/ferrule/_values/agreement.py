@@ -1,7 +1,7 @@
-"""Whether two computations of the same results agree, each column on its own scale.
+"""Whether two computations of the same results agree, each feature on its own scale.
 
 One result may hold pressures of 1e5 beside humidities of 1e-8, so no one tolerance serves it. A
-*column* is all the elements that differ only in their row. Nothing here needs torch.
+*feature* is all the elements that differ only in their row. Nothing here needs torch.
 """
 
 from __future__ import annotations
@@ -21,13 +21,13 @@ Rerun = Callable[[Nudge], Mapping[Any, Value]]
 _EPSILONS = {"64": 2.0**-52, "32": 2.0**-23, "16": 2.0**-10}
 SINGLE_PRECISION = _EPSILONS["32"]
 
-#: Of a column's largest magnitude, by the epsilon of the kind that it is computed in.
+#: Of a feature's largest magnitude, by the epsilon of the kind that it is computed in.
 _TOLERANCES = {_EPSILONS["64"]: 1e-11, _EPSILONS["32"]: 1e-4}
 _NUDGE_IN_EPSILONS = 64
 _PAIRS_OF_NUDGES = 4
 
 
-class Columns(NamedTuple):
+class Features(NamedTuple):
     """Both have the shape of one row."""
 
     #: The largest difference. Equal infinities and NaN in the same place make none.
@@ -44,13 +44,13 @@ def gaps_between(found: Value, expected: Value) -> Array:
         return np.where(is_same, 0, np.fmin(abs(ours - theirs), np.inf))
 
 
-def measure(found: Value, expected: Value, row_axes: Sequence[int] | None = None) -> Columns:
+def measure(found: Value, expected: Value, row_axes: Sequence[int] | None = None) -> Features:
     """Rows lie along `row_axes`. By default that is the first axis, unless it is the only one."""
     gaps, theirs = gaps_between(found, expected), _widened(expected)
     axes = tuple(range(theirs.ndim > 1) if row_axes is None else row_axes)
     with np.errstate(all="ignore"):
         sizes = np.where(np.isfinite(theirs), abs(theirs), 0)
-    return Columns(np.asarray(gaps.max(axes, initial=0)), np.asarray(sizes.max(axes, initial=0)))
+    return Features(np.asarray(gaps.max(axes, initial=0)), np.asarray(sizes.max(axes, initial=0)))
 
 
 def find_disagreement(
@@ -63,12 +63,12 @@ def find_disagreement(
 ) -> str:
     """What is wrong with `found` beyond rounding, or "".
 
-    A column may be small by cancellation, as the forces in a perfect crystal are. Only `rerun` can
-    tell that: an error is then excused if rounding the inputs moves the column as far. It is called
-    only if it is needed. `epsilon` is that of the coarsest kind in the computation, if the
+    A feature may be small by cancellation, as the forces in a perfect crystal are. Only `rerun` can
+    tell that: an error is then excused if rounding the inputs moves the feature as far. It is
+    called only if it is needed. `epsilon` is that of the coarsest kind in the computation, if the
     result's own is finer. `row_axes` is as for `measure`.
     """
-    suspects: dict[Any, Columns] = {}
+    suspects: dict[Any, Features] = {}
     for key, value in found.items():
         if _describe(value) != _describe(expected[key]):
             return f'"{key}" is {_describe(value)}, not {_describe(expected[key])}'
@@ -80,14 +80,14 @@ def find_disagreement(
         error, scale = measure(value, expected[key], row_axes)
         is_off = error > tolerance_of(max(own, epsilon)) * scale
         if is_off.any():
-            suspects[key] = Columns(np.where(is_off, error, 0), scale)
+            suspects[key] = Features(np.where(is_off, error, 0), scale)
     coarsest = max([epsilon, *(epsilon_of(found[key].dtype) for key in suspects)])
     if suspects and rerun and _repeats(rerun, {key: expected[key] for key in suspects}, coarsest):
         for nudge in _nudges(coarsest):
             suspects = _still_unexplained(suspects, rerun(nudge), expected, row_axes)
             if not suspects:
                 break
-    return next((_worst(key, columns) for key, columns in suspects.items()), "")
+    return next((_worst(key, features) for key, features in suspects.items()), "")
 
 
 def epsilon_of(dtype: Any) -> float:
@@ -101,7 +101,7 @@ def epsilon_of(dtype: Any) -> float:
 
 
 def tolerance_of(epsilon: float) -> float:
-    """As a part of a column's largest magnitude."""
+    """As a part of a feature's largest magnitude."""
     return _TOLERANCES.get(epsilon, 16 * epsilon)
 
 
@@ -127,18 +127,18 @@ def _widened(value: Value) -> Array:
 
 
 def _still_unexplained(
-    suspects: dict[Any, Columns],
+    suspects: dict[Any, Features],
     nudged: Mapping[Any, Value],
     expected: Mapping[Any, Value],
     row_axes: Sequence[int] | None,
-) -> dict[Any, Columns]:
+) -> dict[Any, Features]:
     left = {}
     for key, (error, scale) in suspects.items():
         if key in nudged and tuple(nudged[key].shape) == tuple(expected[key].shape):
             noise = measure(nudged[key], expected[key], row_axes).error
             error = np.where((error <= noise) & np.isfinite(noise), 0, error)
         if error.any():
-            left[key] = Columns(error, scale)
+            left[key] = Features(error, scale)
     return left
 
 
@@ -167,8 +167,8 @@ def _nudge(size: float, seed: int) -> Nudge:
     return nudge
 
 
-def _worst(key: Any, columns: Columns) -> str:
-    error, scale = columns
+def _worst(key: Any, features: Features) -> str:
+    error, scale = features
     with np.errstate(all="ignore"):
         index = np.unravel_index(np.where(error > 0, error / scale, 0).argmax(), error.shape)
     where = f" in feature {list(map(int, index))}" if index else ""

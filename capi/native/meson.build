@@ -90,6 +90,7 @@ native_dep = declare_dependency(
     'tensors/indexing.c',
     'tensors/move.c',
     'tensors/patches.c',
+    'tensors/ports.c',
     'tensors/prepare.c',
     'tensors/prepare_maps.c',
     'tensors/prepare_products.c',

@@ -8,20 +8,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/array.h"
 #include "base/error.h"
 #include "division.h"
 #include "fpguard.h"
 #include "narrowing.h"
-#include "overlap.h"
 #include "pool.h"
-#include "run_steps.h"
+#include "ports.h"
 #include "workspace.h"
 
 enum { MAX_STAGES = 64, MAX_SYMBOLS = 256 };
-
-/* The steps of checks and updates have this bit in their need, and few results do. */
-static const uint64_t NO_RESULT = UINT64_C(1) << 63;
 
 ferrule_status tensors_open(const int64_t *words, int64_t count, const bytes *forms,
                             int64_t form_count, const kernel_set *kernels,
@@ -54,191 +49,6 @@ size_t tensors_sizes_bytes(const tensor_program *program) {
     most = most_of(most, each->header.symbols + each->header.early_formulas);
   }
   return most * sizeof(int64_t);
-}
-
-/* ---- The caller's arrays and the state ---- */
-
-/* An input, or a slot of the state. */
-static const ferrule_array *given(const tensor_call *call, const stage *stage, int64_t port) {
-  if (port < stage->header.inputs) return call->inputs[port];
-  return state_find(call->state, stage->data + stage->ports[port].key);
-}
-
-static int32_t own_axis(const ferrule_array *array, bool reversed, int32_t axis) {
-  return reversed ? array->rank - 1 - axis : axis;
-}
-
-static int64_t given_extent(const tensor_call *call, const stage *stage, int64_t port,
-                            int32_t axis) {
-  const ferrule_array *array = given(call, stage, port);
-  return array->shape[own_axis(array, call->reversed && port < stage->header.inputs, axis)];
-}
-
-/* Copies the rows from `first` on that `inside` holds, to or from an array. */
-static void exchange(const step_runner *runner, const view *inside, const ferrule_array *array,
-                     bool reversed, int64_t row_axis, int64_t first, bool is_output) {
-  if (!inside->at.base) return;
-  char *data = array->data;
-  view outside;
-  outside.at = (place){&data, 0};
-  outside.dtype = array->dtype;
-  outside.rank = inside->rank;
-  for (int32_t axis = 0; axis < inside->rank; axis++) {
-    outside.shape[axis] = inside->shape[axis];
-    outside.strides[axis] = array->strides[own_axis(array, reversed, axis)];
-  }
-  if (row_axis >= 0) outside.at.offset = first * outside.strides[row_axis];
-  run_move(runner, is_output ? &outside : inside, is_output ? inside : &outside, is_output);
-}
-
-static char **base_of(bound_stage *bound, int64_t port) {
-  return bound->bases + (bound->ports[port].at.base - bound->bases);
-}
-
-static void end_loan(bound_stage *bound, int64_t port) {
-  if (!bound->loans[port].is_possible) return;
-  *base_of(bound, port) = bound->arena + bound->starts[base_of(bound, port) - bound->bases];
-}
-
-/* The caller's rows from `first` on, if they can stand in for the port's buffer. Otherwise NULL. */
-static char *rows_alike(const bound_stage *bound, int64_t port, const ferrule_array *array,
-                        bool reversed, int64_t row_axis, int64_t first) {
-  if (!bound->loans[port].is_possible) return NULL;
-  const view *inside = &bound->ports[port];
-  char *start = array->data;
-  if (row_axis >= 0) start += first * array->strides[own_axis(array, reversed, row_axis)];
-  bool is_alike = array->dtype == inside->dtype && (uintptr_t)start % dtype_size(array->dtype) == 0;
-  for (int32_t axis = 0; axis < inside->rank; axis++) {
-    is_alike &= inside->shape[axis] == 1 ||
-                inside->strides[axis] == array->strides[own_axis(array, reversed, axis)];
-  }
-  return is_alike ? start : NULL;
-}
-
-/* Whether an output may share memory with the array, leaving out output number `but_for`. */
-static bool meets_an_output(const tensor_call *call, const ferrule_array *array, int32_t but_for) {
-  const address_range own = range_of(array);
-  for (int32_t i = 0; i < call->output_count; i++) {
-    if (i != but_for && ranges_meet(own, range_of(call->outputs[i].array))) return true;
-  }
-  return false;
-}
-
-static bool meets_an_input(const tensor_call *call, const stage *stage, const bound_stage *bound,
-                           const ferrule_array *array) {
-  const address_range own = range_of(array);
-  for (int64_t i = 0; i < stage->header.inputs; i++) {
-    if (bound->ports[i].at.base && ranges_meet(own, range_of(call->inputs[i]))) return true;
-  }
-  return false;
-}
-
-static int64_t port_of(const stage *stage, const tensor_argument *output) {
-  return stage->header.inputs + stage->header.slots + output->port;
-}
-
-/* Which results the steps may write straight to the caller's arrays. */
-typedef enum { DIRECT_NONE, DIRECT_AFTER_CHECKS, DIRECT_ALL } directness;
-
-/* A smaller result is copied in less time than it takes to rule out overlaps among many arrays. */
-enum { LEAST_ELEMENTS_AN_ARRAY = 16 };
-
-static void borrow_outputs(const tensor_call *call, const stage *stage, bound_stage *bound,
-                           directness direct, int cut, int64_t first) {
-  const int64_t results = stage->header.inputs + stage->header.slots;
-  const int64_t least = LEAST_ELEMENTS_AN_ARRAY * (stage->header.inputs + call->output_count);
-  for (int64_t port = results; port < port_count(stage); port++) end_loan(bound, port);
-  for (int32_t i = 0; direct != DIRECT_NONE && i < call->output_count; i++) {
-    const int64_t port = port_of(stage, &call->outputs[i]);
-    const ferrule_array *array = call->outputs[i].array;
-    if (array_elements(array) < least ||
-        (direct != DIRECT_ALL && bound->loans[port].precedes_failure))
-      continue;
-    char *rows =
-        rows_alike(bound, port, array, call->reversed, stage->ports[port].cut_axes[cut], first);
-    if (rows && !meets_an_output(call, array, i) && !meets_an_input(call, stage, bound, array)) {
-      *base_of(bound, port) = rows;
-    }
-  }
-}
-
-static bool borrow_input(const tensor_call *call, const stage *stage, bound_stage *bound,
-                         int64_t port, int cut, int64_t first) {
-  const ferrule_array *array = call->inputs[port];
-  end_loan(bound, port);
-  char *rows =
-      rows_alike(bound, port, array, call->reversed, stage->ports[port].cut_axes[cut], first);
-  if (!rows || (bound->loans[port].is_in_result && meets_an_output(call, array, -1))) return false;
-  *base_of(bound, port) = rows;
-  return true;
-}
-
-static ferrule_array as_array(const stage *stage, const bound_stage *bound, int64_t port,
-                              bool reversed) {
-  const view *of = &bound->ports[port];
-  ferrule_array array = {.data = address_of(of->at),
-                         .key = stage->data + stage->ports[port].key,
-                         .dtype = stage->ports[port].dtype,
-                         .rank = of->rank};
-  for (int32_t axis = 0; axis < of->rank; axis++) {
-    array.shape[own_axis(&array, reversed, axis)] = of->shape[axis];
-    array.strides[own_axis(&array, reversed, axis)] = of->strides[axis];
-  }
-  return array;
-}
-
-static bool serves(const stage *stage, const bound_stage *bound, int64_t port, uint64_t results) {
-  char *const *base = bound->ports[port].at.base;
-  return base && stage->buffers[base - bound->bases].need & results;
-}
-
-/* Takes the inputs' rows from `first` on through the steps. */
-static ferrule_status compute(const tensor_call *call, step_runner *runner, bound_stage *bound,
-                              directness direct, int cut, int64_t first) {
-  const stage *stage = runner->stage;
-  if (!runner_prepare(runner, bound)) return fail_memory();
-  borrow_outputs(call, stage, bound, direct, cut, first);
-  bound->first_row = cut == CUT_ROWS ? first : 0;
-  for (int64_t port = 0; port < stage->header.inputs + stage->header.slots; port++) {
-    const ferrule_array *array = given(call, stage, port);
-    const bool is_input = port < stage->header.inputs, reversed = call->reversed && is_input;
-    const int64_t row_axis = stage->ports[port].cut_axes[cut];
-    if (runner->wanted == NO_RESULT && !serves(stage, bound, port, NO_RESULT)) continue;
-    if (is_input && borrow_input(call, stage, bound, port, cut, first)) continue;
-    exchange(runner, &bound->ports[port], array, reversed, row_axis, first, false);
-  }
-  return run_steps(runner, bound->steps, bound->steps + stage->header.steps);
-}
-
-static void deliver(const tensor_call *call, const step_runner *runner, const bound_stage *bound,
-                    int cut, int64_t first) {
-  const stage *stage = runner->stage;
-  for (const tensor_argument *output = call->outputs; output < call->outputs + call->output_count;
-       output++) {
-    const int64_t port = port_of(stage, output), row_axis = stage->ports[port].cut_axes[cut];
-    const char *rows = rows_alike(bound, port, output->array, call->reversed, row_axis, first);
-    if (rows && rows == address_of(bound->ports[port].at) && bound->loans[port].has_plain_nans)
-      continue;
-    exchange(runner, &bound->ports[port], output->array, call->reversed, row_axis, first, true);
-  }
-}
-
-static ferrule_status reserve_updates(const tensor_call *call, const stage *stage,
-                                      const bound_stage *bound) {
-  for (int64_t port = port_count(stage) - stage->header.updates; port < port_count(stage); port++) {
-    ferrule_array update = as_array(stage, bound, port, false);
-    TRY(call->state ? state_reserve(call->state, &update) : fail_null("state"));
-  }
-  return FERRULE_OK;
-}
-
-static void store_updates(const tensor_call *call, const step_runner *runner,
-                          const bound_stage *bound) {
-  const stage *stage = runner->stage;
-  for (int64_t port = port_count(stage) - stage->header.updates; port < port_count(stage); port++) {
-    ferrule_array update = as_array(stage, bound, port, false);
-    exchange(runner, &bound->ports[port], state_replace(call->state, &update), false, -1, 0, true);
-  }
 }
 
 static ferrule_status report(const tensor_call *call, ferrule_status status, const char *failure) {
@@ -297,7 +107,7 @@ static ferrule_status measure(const tensor_call *call, const stage *stage, int64
   if (result->rank || result->dtype != FERRULE_INT64) return fail_corrupt_stage();
   workspace_enter();
   fp_state host = fp_enter();
-  ferrule_status status = compute(call, &runner, bound, DIRECT_NONE, CUT_ROWS, 0);
+  ferrule_status status = ports_compute(call, &runner, bound, DIRECT_NONE, CUT_ROWS, 0);
   fp_leave(host);
   if (status == FERRULE_OK) memcpy(value, address_of(result->at), sizeof *value);
   workspace_leave();
@@ -349,23 +159,23 @@ static ferrule_status run_whole(const tensor_call *call, step_runner *runner) {
   if (direct != DIRECT_NONE && stage->header.may_fail == FAILS_EARLY &&
       call->sizes[stage->header.cost] > LEAST_SCREENED_COST) {
     step_runner screen = screening(runner);
-    const ferrule_status status = compute(call, &screen, bound, DIRECT_NONE, CUT_ROWS, 0);
+    const ferrule_status status = ports_compute(call, &screen, bound, DIRECT_NONE, CUT_ROWS, 0);
     TRY(report(call, status, screen.failure));
     direct = DIRECT_ALL;
   }
-  ferrule_status status = compute(call, runner, bound, direct, CUT_ROWS, 0);
+  ferrule_status status = ports_compute(call, runner, bound, direct, CUT_ROWS, 0);
   TRY(report(call, status, runner->failure));
   for (int32_t i = 0; i < call->output_count; i++) {
     const int64_t port = port_of(stage, &call->outputs[i]);
     if (!narrows(call->outputs[i].array, bound->ports[port].dtype)) continue;
-    ferrule_array result = as_array(stage, bound, port, call->reversed);
+    ferrule_array result = port_as_array(stage, bound, port, call->reversed);
     TRY(check_result_fits(stage->kernels, call->name, i, &result));
   }
   const char *elsewhere = halo_finish(call->halo, false);
   if (elsewhere) return report(call, FERRULE_ERROR_MODEL, elsewhere);
-  TRY(reserve_updates(call, stage, bound));
-  store_updates(call, runner, bound);
-  deliver(call, runner, bound, CUT_ROWS, 0);
+  TRY(ports_reserve_updates(call, stage, bound));
+  ports_store_updates(call, runner, bound);
+  ports_deliver(call, runner, bound, CUT_ROWS, 0);
   return FERRULE_OK;
 }
 
@@ -422,7 +232,7 @@ static ferrule_status reserve_for_chunks(const shared_chunks *shared) {
 static ferrule_status bind_for_updates(shared_chunks *shared, bound_stage **bound) {
   TRY(bind_chunk(shared, 0, bound));
   if (!runner_prepare(&shared->runner, *bound)) return fail_memory();
-  return reserve_updates(shared->call, shared->runner.stage, *bound);
+  return ports_reserve_updates(shared->call, shared->runner.stage, *bound);
 }
 
 static void *join_chunks(void *context) {
@@ -440,11 +250,11 @@ static void work_on_chunks(void *context, void *own, int64_t first, int64_t end)
     bound_stage *bound;
     ferrule_status status = bind_chunk(shared, chunk, &bound);
     if (status == FERRULE_OK)
-      status = compute(shared->call, &runner, bound, direct, shared->plan.cut,
-                       chunk * shared->plan.chunk);
+      status = ports_compute(shared->call, &runner, bound, direct, shared->plan.cut,
+                             chunk * shared->plan.chunk);
     if (status == FERRULE_OK) {
       if (!runner.screened)
-        deliver(shared->call, &runner, bound, shared->plan.cut, chunk * shared->plan.chunk);
+        ports_deliver(shared->call, &runner, bound, shared->plan.cut, chunk * shared->plan.chunk);
     } else {
       if (runner.failure) shared->failure = runner.failure;
       if (runner.is_failed_check) shared->is_failed_check = true;
@@ -464,7 +274,7 @@ static bool passes_checks_as_a_whole(const tensor_call *call) {
   step_runner runner = {.stage = last_stage(call->program), .wanted = NO_RESULT, .threads = 1};
   bound_stage *bound;
   return stage_bind(runner.stage, call->sizes, &bound) == FERRULE_OK &&
-         compute(call, &runner, bound, DIRECT_NONE, CUT_ROWS, 0) == FERRULE_OK;
+         ports_compute(call, &runner, bound, DIRECT_NONE, CUT_ROWS, 0) == FERRULE_OK;
 }
 
 ferrule_status tensors_run(const tensor_call *call) {
@@ -505,7 +315,7 @@ ferrule_status tensors_finish(const tensor_call *call) {
   bound_stage *bound;
   TRY(bind_for_updates(&shared, &bound));
   const ferrule_status status =
-      compute(call, &shared.runner, bound, DIRECT_NONE, shared.plan.cut, 0);
-  if (status == FERRULE_OK) store_updates(call, &shared.runner, bound);
+      ports_compute(call, &shared.runner, bound, DIRECT_NONE, shared.plan.cut, 0);
+  if (status == FERRULE_OK) ports_store_updates(call, &shared.runner, bound);
   return report(call, status, shared.runner.failure);
 }

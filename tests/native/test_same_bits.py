@@ -1,6 +1,7 @@
 """The elementary functions are accurate on every kernel set, and the sets agree to the bit."""
 
 import struct
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -95,7 +96,8 @@ assert x.size(1) == 360
 g, k = x.view(-1, 2, 9, 20), (x * 1e3).long()
 ranks = [x.topk(5)[0], x.round().sort(stable=True)[1].to(x.dtype), x.median(1, True)[0]]
 sums = [g.cumsum(2), g.cumsum(3), g.sum(2), g @ g.transpose(2, 3), self.depthwise(g)]
-torch.cat(ranks + [each.flatten(1) for each in sums] + [(k % 7 + k // 9).to(x.dtype)], 1)
+rests = k % 7 + k // 9 + (k * 8796093022209 + 1) % 1009
+torch.cat(ranks + [each.flatten(1) for each in sums] + [rests.to(x.dtype)], 1)
 """
     return formula(code, depthwise=torch.nn.Conv2d(2, 2, 3, padding=1, groups=2))
 
@@ -197,6 +199,14 @@ def assert_same_results(found, expected):
 @pytest.mark.skipif("avx512" not in SETS, reason="this CPU has one set at most to compare")
 def test_avx512_and_avx2_give_the_same_bits(results):
     assert_same_results(results["avx2"], results["avx512"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel_set", SETS[1:])
+@pytest.mark.parametrize("topic", ["steps", "operators", "matrices", "trees", "edge_cases"])
+def test_the_sets_that_this_cpu_would_not_choose_pass_the_tests_of_steps(kernel_set, topic):
+    tests = kernels.HERE / f"test_{topic}.py"
+    run([sys.executable, "-m", "pytest", "-q", tests], env={"FERRULE_KERNELS": kernel_set})
 
 
 @pytest.mark.slow

@@ -172,12 +172,13 @@ CHOICE(if_equal, ==, _CMP_EQ_OQ)
  * layouts and CPUs. So all NaNs reach the caller as the same one. */
 INLINE vec with_plain_nans(vec x) { return if_equal(x, x, x, splat(NAN)); }
 
+/* Whether any bit is set. */
 #define any(comparison) any_bits((bits)(comparison))
 INLINE int any_bits(bits mask) {
 #if defined(SIMD_AVX512)
   return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0;
 #elif defined(SIMD_AVX2)
-  return _mm256_movemask_epi8((__m256i)mask) != 0;
+  return !_mm256_testz_si256((__m256i)mask, (__m256i)mask);
 #else
   real_bits all = 0;
   for (int lane = 0; lane < LANES; lane++) all |= mask[lane];

@@ -106,7 +106,7 @@ def test_singular_vectors_are_orthonormal_whatever_the_rank(shape, dtype, tmp_pa
 
 def test_a_matrix_of_two_million_rows_keeps_the_digits_of_its_singular_values(tmp_path):
     x = np.random.default_rng(0).normal(280, 5, (2_000_000, 4)).astype("float32")
-    found = native("torch.linalg.svdvals(x)", x[:9], tmp_path)[0](x)
+    found = native("torch.linalg.svdvals(x)", x[:9], tmp_path)[0](x)[0]
     np.testing.assert_allclose(found, np.linalg.svd(x.astype(float), compute_uv=False), 2e-5)
 
 

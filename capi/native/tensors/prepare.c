@@ -1,3 +1,5 @@
+#include "prepare.h"
+
 #include "fields/fields.h"
 #include "forest.h"
 #include "halo.h"

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "draft.h"
 #include "format.h"
-#include "prepare.h"
 
 enum { ELEMENT_COST = 4, INDEXED_COST = 32 };
 

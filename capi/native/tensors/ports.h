@@ -2,8 +2,8 @@
  * otherwise. */
 #pragma once
 
-#include "program.h"
 #include "run_steps.h"
+#include "tensor_call.h"
 
 /* The steps of checks and updates have this bit in their need, and few results do. */
 static const uint64_t NO_RESULT = UINT64_C(1) << 63;

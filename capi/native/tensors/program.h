@@ -1,52 +1,16 @@
 /* The tensor executor, as the rest of the engine sees it. */
 #pragma once
 
-#include "halo.h"
-#include "stage.h"
-#include "state.h"
+#include "tensor_call.h"
 
 /* How values may make a stage fail. If FAILS_EARLY, only checks and indices can, outside any scan,
  * and the steps that they need are cheap and have the last bit in their need. */
 enum failing { NEVER_FAILS, FAILS_ANYWHERE, FAILS_EARLY };
 
-typedef struct {
-  int64_t stage_count;
-  stage stages[];
-} tensor_program;
-
 /* `*program` is left NULL if the record is corrupt. The caller frees it. */
 ferrule_status tensors_open(const int64_t *words, int64_t count, const bytes *forms,
                             int64_t form_count, const kernel_set *kernels,
                             tensor_program **program);
-
-static inline const stage *last_stage(const tensor_program *program) {
-  return &program->stages[program->stage_count - 1];
-}
-
-/* A caller's array, and the number of the input or result that it is. */
-typedef struct {
-  const ferrule_array *array;
-  int64_t port;
-} tensor_argument;
-
-typedef struct {
-  const tensor_program *program;
-  const char *name; /* of the model, for messages */
-  bool reversed;
-  int32_t threads; /* for threads_for_call */
-  halo_call *halo;
-  native_state *state;
-  const ferrule_array **inputs;
-  tensor_argument *outputs;
-  int32_t output_count;
-
-  /* What tensors_match finds: the last stage's symbols and early formulas; or why it does not fit.
-   */
-  int64_t *sizes;
-  int64_t misfit_port;
-  const char *unmet;
-  ferrule_status failure;
-} tensor_call;
 
 /* The bytes that `sizes` needs. */
 size_t tensors_sizes_bytes(const tensor_program *program);

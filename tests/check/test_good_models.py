@@ -71,3 +71,9 @@ def test_onnx_runs_in_float64_where_its_runtime_has_no_such_convolution():
     expected = in_torch(network.double(), x.astype(float))
     assert expected.min() < 1e-20
     assert_close(np.log(found.results["output"]), np.log(expected))
+
+
+def test_an_index_that_is_clamped_to_a_number_gets_a_trial_with_such_an_axis(load):
+    module = formula("x.gather(1, torch.searchsorted(p, q).clamp(1, 59))", "x, p, q")
+    x, levels, wanted = random(5, 60), np.sort(random(5, 60, seed=1)), random(5, 37, seed=2)
+    assert_native(load(module, "auto"), module, x, levels, wanted)

@@ -12,6 +12,7 @@ from ferrule._native.ir import Node, Program, Size, families, in_order
 from ferrule._native.ir.conditions import Condition
 from ferrule._native.ir.evaluate import evaluate
 from ferrule._native.ir.sizes import is_static, symbols_in, value_of
+from ferrule._native.tensors import ranges
 
 #: Some valid values of each integer and bool input, by key.
 Samples = Mapping[str, np.ndarray]
@@ -22,6 +23,7 @@ Fill = Callable[[Node, Extents, np.random.Generator], np.ndarray]
 _SOME = 4
 #: The values that are searched for those that a model takes. They include every atomic number.
 _CANDIDATES = range(128)
+_LONGEST_WISH = 1024
 
 
 class Integers:
@@ -40,13 +42,21 @@ class Integers:
         return bool(self._users)
 
     def wishes(self) -> list[Condition]:
-        """That indices which must all differ have the room to."""
-        return [
+        """That indices which must all differ have the room to, and that an axis reaches as far as
+        the number that its index is clamped to."""
+        wishes = [
             Condition(extent - node.count, ">=")
             for node in self._users
             if self._overwrites(node)
             for extent in self._indexed(node)
         ]
+        for node in in_order(self._program.roots):
+            if node.op in families.INDEXED:
+                extent = (node.inputs[0] if node.op == "gather" else node).shape[node["axis"]]
+                most = ranges.highest(node.inputs[1])
+                if isinstance(most, int) and most < _LONGEST_WISH and not is_static([extent]):
+                    wishes.append(Condition(extent - most - 1, ">="))
+        return wishes
 
     def fills(self) -> Iterator[Fill]:
         """Those that need no samples, to try in turn until the source takes one."""

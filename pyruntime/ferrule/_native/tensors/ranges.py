@@ -26,6 +26,10 @@ def is_within(index: Node, extent: Size) -> bool:
     return is_at_least(least, 0) and is_at_least(extent, most + 1)
 
 
+def highest(index: Node) -> Size | None:
+    return _ends(index, _DEPTH).most
+
+
 def _ends(node: Node, depth: int) -> _Ends:
     conditions = node.graph.conditions
     if node.dtype == "bool":

@@ -126,6 +126,15 @@ def test_conditions_on_the_batch_become_bounds_or_rule_the_variant_out():
     assert rows.whole(program, Data()) is None
 
 
+def test_a_layer_that_lacks_a_batch_axis_is_not_repeated_along_it():
+    def conditioned(x, condition):
+        return x * products.linear(condition, weight(x, 3, 9))
+
+    for shape, is_direct in ([1, 9], False), (["batch", 9], True):
+        program = program_of(conditioned, ["batch", 3], shape)
+        assert (rows.whole(program, Data(), only_if_quicker=True) is not None) == is_direct
+
+
 def test_a_long_sum_is_accurate():
     def total(x):
         return reductions.total(p.concat([x, x], 1), [1])

@@ -11,7 +11,8 @@ from typing import Sequence
 
 from ferrule._native.ir import Node, families
 from ferrule._native.ir.primitives import broadcast_shape
-from ferrule._native.ir.sizes import Shape, Size, product
+from ferrule._native.ir.sizes import Shape, Size, product, symbols_in
+from ferrule._native.passes.rewrites.views import under_views
 from ferrule._native.rows.numbering import row_shape
 from ferrule._native.views import typical
 
@@ -22,12 +23,17 @@ _RUN, _COMBINED = 2.0, 4.0
 
 #: A transposition costs as much as runs of this length do.
 _SQUARE_RUN = 6
+_WIDE_ROW, _LONG_SUM = 1024, 32
 
 
 def is_better_in_place(nodes: Sequence[Node], results: Sequence[Node]) -> bool:
     """`nodes` are those that vary, in order."""
+    if _is_mostly_repeated(nodes):
+        return True
     if any(node.op == "conv" for node in nodes):
         return False
+    if _is_mostly_a_wide_product(nodes):
+        return True
     runs: dict[Node, float] = {}
     for node in nodes:
         runs[node] = _run_of(node, runs)
@@ -38,6 +44,30 @@ def is_better_in_place(nodes: Sequence[Node], results: Sequence[Node]) -> bool:
     copied = filter(_is_read_by_strides, results)
     in_place = sum(_pass(node.shape, runs.get(node, math.inf)) for node in copied)
     return in_place + sum(_cost_in_place(node, runs) for node in computed) < in_blocks
+
+
+def _is_mostly_repeated(nodes: Sequence[Node]) -> bool:
+    """What lacks one of the batch axes, as a layer on a global input does, would be computed again
+    for each place along that axis."""
+    computed = [node for node in nodes if node.op != "input" and not _is_read_by_strides(node)]
+    axes = {node: {each for size in node.shape for each in symbols_in(size)} for node in computed}
+    batch = set().union(*axes.values())
+    repeated = sum(_terms(node) for node in computed if axes[node] != batch)
+    return 2 * repeated > sum(map(_terms, computed))
+
+
+def _is_mostly_a_wide_product(nodes: Sequence[Node]) -> bool:
+    """A block of such rows leaves the first cache. But only blocks skip the zeros of a ReLU."""
+    largest = max((node for node in nodes if node.op == "contract"), key=_terms, default=None)
+    if largest is None:
+        return False
+    factors = [under_views(each)[0] for each in largest.inputs if not each.is_constant]
+    is_wide = any(_size(each.shape) > _WIDE_ROW for each in (largest, *factors))
+    return (
+        (is_wide or len(factors) == 2)  # If both vary, a block holds every term.
+        and _terms(largest) >= _LONG_SUM * _size(largest.shape)
+        and all(each.attributes.get("function") != "relu" for each in factors)
+    )
 
 
 def _is_read_by_strides(node: Node) -> bool:

@@ -105,10 +105,12 @@ class Group:
         return [axis for axis in order if axis not in folded[-1:]] + folded[-1:]
 
 
-def _laid_out(steps: Steps, view: View) -> View:
+def _laid_out(steps: Steps, view: View, dtype: str) -> View:
     """If its last axis is strided, a constant is stored anew and what repeats is copied once, so
-    that each is read in place."""
+    that each is read in place. What repeats is also converted only once."""
     lean = view.lean()
+    if view.dtype != dtype and lean.shape != view.shape:
+        return steps.copy(lean, dtype=dtype).expanded(view.shape)
     if view.strides[-1] in (0, 1):
         return view
     if view.is_known:
@@ -232,7 +234,7 @@ def emit_group(
     temporaries = max(max(instruction[1] for instruction in instructions) + 1 - len(views), 0)
     parameters = [written, temporaries, *(word for each in instructions for word in each)]
     cost = product(group.shape) * (len(instructions) * ELEMENT_COST)
-    read = [_laid_out(steps, view) for view in views[written:]]
+    read = [_laid_out(steps, view, group.dtype) for view in views[written:]]
     steps.add(Step("map", views[:written], read, parameters, group.dtype, cost))
 
     results = []

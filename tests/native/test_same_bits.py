@@ -96,6 +96,7 @@ assert x.size(1) == 360
 g, k = x.view(-1, 2, 9, 20), (x * 1e3).long()
 ranks = [x.topk(5)[0], x.round().sort(stable=True)[1].to(x.dtype), x.median(1, True)[0]]
 sums = [g.cumsum(2), g.cumsum(3), g.sum(2), g @ g.transpose(2, 3), self.depthwise(g)]
+sums.append(torch.cdist(g[:, 0], x.view(-1, 18, 20), 2.0, 'donot_use_mm_for_euclid_dist'))
 rests = k % 7 + k // 9 + (k * 8796093022209 + 1) % 1009
 torch.cat(ranks + [each.flatten(1) for each in sums] + [rests.to(x.dtype)], 1)
 """

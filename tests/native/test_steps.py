@@ -129,3 +129,18 @@ def test_distances_between_all_pairs_match_torch_and_have_the_bits_of_any_part(l
     model, x = load(module), random(50, width)
     assert_native(model, module, x)
     assert_same_bits(model(x[-1:]), model(x)[-1:])
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2])
+@pytest.mark.parametrize(("count", "width"), [(16, 9), (37, 40), (1100, 12), (50, 700)])
+def test_distances_to_many_points_keep_the_digits_of_their_differences(load, count, width, dtype):
+    points, x = (1e4 + random(n, width, dtype=dtype, seed=n) for n in (count, 101))
+    x[0], x[1, 3], x[2, 5] = points[7], np.nan, np.inf
+    code = "torch.cdist(x, self.points), ((y[None] - x[:, None]) ** 2).sum(2)"
+    model = load(formula(code, "x, y", points=torch.tensor(points)))
+    lengths, squares = model(x, points)
+    expected = ((x.astype(float)[:, None] - points) ** 2).sum(2)
+    np.testing.assert_allclose(squares, expected, 30 * np.finfo(dtype).eps)
+    np.testing.assert_allclose(lengths, expected**0.5, 30 * np.finfo(dtype).eps)
+    for alone, among_all in zip(model(x[9:10], points), (lengths, squares)):
+        assert_same_bits(alone, among_all[9:10])

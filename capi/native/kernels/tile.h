@@ -108,6 +108,7 @@ typedef struct {
   ptrdiff_t terms, a_row, a_term, b_term, b_panel;
   const uint16_t *listed;  /* the number of each term, for AS_LISTED */
   const ptrdiff_t *shifts; /* where each term lies in b, for AT_SHIFTS */
+  int of_gaps;             /* a term is the square of a difference, and no product */
   int fetches;             /* a into the second cache, */
   ptrdiff_t ahead;         /* so far ahead */
 } factors;
@@ -124,7 +125,10 @@ INLINE void add_term(tile_sums sums, const factors *f, const char *a, const char
     const char *from = b + v / PANEL_VECTORS * f->b_panel + v % PANEL_VECTORS * VECTOR_BYTES;
     right[v] = rows > 1 ? load_once(from) : load(from);
   }
-  EACH_SUM(sums[r][v] = add_product(splat(load_real(a + r * f->a_row)), right[v], sums[r][v]))
+  EACH_SUM({
+    const vec left = splat(load_real(a + r * f->a_row)), gap = left - right[v];
+    sums[r][v] = add_product(f->of_gaps ? gap : left, f->of_gaps ? gap : right[v], sums[r][v]);
+  })
 }
 
 INLINE void sum_terms(tile_sums sums, factors f, const int walk, const int rows,

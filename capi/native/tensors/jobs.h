@@ -271,6 +271,7 @@ struct tensor_kernels {
   plane_kernel *(*conversion_for)(int32_t to_dtype, int32_t from_dtype); /* or NULL */
   job_kernel *contract, *dots, *conv, *stacks, *abreast, *ranking, *forest;
   job_kernel *(*running_for)(int64_t code);    /* NULL if this size lacks the code */
+  job_kernel *gaps;                            /* for CONTRACT_OF_GAPS */
   job_kernel *lone_row;                        /* for a product that is one task of one row */
   job_kernel *rounded_contract, *rounded_conv; /* NULL unless the CPU has bfloat16 */
 };

@@ -73,6 +73,10 @@ bool prepare_contract(step_draft *draft) {
   job->column_blocks = parts_of(n, job->block_columns);
   const tensor_kernels *kernels = kernels_of(draft);
   const int64_t tasks = elements_of(c, rank) * job->row_blocks * job->column_blocks;
+  if (draft->parameters[0] & CONTRACT_OF_GAPS) {
+    return draft->parameters[0] == CONTRACT_OF_GAPS &&
+           finish(draft, kernels->gaps, tasks, elements_of(c, c->rank), 2 * k + ELEMENT_COST);
+  }
   if (pairs && kernels->rounded_contract) {
     if (!is_packed || packs_b || !has_adjacent_last_axis(a)) return false;
     job->b = pairs;

@@ -163,7 +163,8 @@ enum {
 enum {
   CONTRACT_RELU = 1,    /* follows the sum */
   CONTRACT_AS_DOTS = 2, /* b is [..., n, k] with few columns, and a is adjacent along k */
-  CONTRACT_ROUNDS = 4   /* it may round to bfloat16: a last operand is b in pairs, as int64 */
+  CONTRACT_ROUNDS = 4,  /* it may round to bfloat16: a last operand is b in pairs, as int64 */
+  CONTRACT_OF_GAPS = 8  /* a term is (a - b)^2, and no product */
 };
 
 enum {

@@ -30,7 +30,7 @@ static void multiply_lines(const query_block *block, product_tile t, ptrdiff_t r
   t.panel_stride = PANEL_BYTES;
   t.last_lanes = LANES;
   for (ptrdiff_t v = 0; v < block->vectors; v += ALONG_OUTPUTS.vectors) {
-    multiply_strip(t, rows, least_of(block->vectors - v, ALONG_OUTPUTS.vectors));
+    multiply_strip(product_tiles, t, rows, least_of(block->vectors - v, ALONG_OUTPUTS.vectors));
     t.b += ALONG_OUTPUTS.vectors * VECTOR_BYTES;
     t.c += ALONG_OUTPUTS.vectors * VECTOR_BYTES;
   }

@@ -16,14 +16,16 @@ typedef struct {
   bool continues, relu; /* c holds the sum of earlier runs */
 } product_tile;
 
-INLINE void multiply_tile(const product_tile *t, const int rows, const int vectors) {
+INLINE void multiply_tile(const product_tile *t, const int of_gaps, const int rows,
+                          const int vectors) {
   const factors f = {.a = t->a,
                      .b = t->b,
                      .terms = t->terms,
                      .a_row = t->a_row,
                      .a_term = t->a_stride,
                      .b_term = t->b_stride,
-                     .b_panel = t->panel_stride};
+                     .b_panel = t->panel_stride,
+                     .of_gaps = of_gaps};
   tile_sums sums;
   EACH_SUM(sums[r][v] = splat(0))
   sum_terms(sums, f, ONE_CHAIN, rows, vectors);
@@ -55,22 +57,22 @@ INLINE void multiply_tile(const product_tile *t, const int rows, const int vecto
   TILES_OF(X, 3) TILES_OF(X, 4) TILES_OF(X, 5) TILES_OF(X, 6) TALLER_TILES(X)
 /* clang-format on */
 
-#define DEFINE_TILE(rows, columns) \
-  static void tile_##rows##_##columns(const product_tile *t) { multiply_tile(t, rows, columns); }
-PRODUCT_TILES(DEFINE_TILE)
+typedef void (*const tile_table[TALL_ROWS + 1][LONE_COLUMNS + 1])(const product_tile *);
 
+#define DEFINE_TILE(rows, columns) \
+  static void tile_##rows##_##columns(const product_tile *t) { multiply_tile(t, 0, rows, columns); }
 #define TILE_ENTRY(rows, columns) [rows][columns] = tile_##rows##_##columns,
-static void (*const product_tiles[TALL_ROWS + 1][LONE_COLUMNS + 1])(const product_tile *) = {
-    PRODUCT_TILES(TILE_ENTRY)};
+PRODUCT_TILES(DEFINE_TILE)
+static tile_table product_tiles = {PRODUCT_TILES(TILE_ENTRY)};
 
 /* One strip of columns, down all the rows, so that its part of b stays in the first cache. */
-INLINE void multiply_strip(product_tile t, ptrdiff_t rows, ptrdiff_t columns) {
-  const ptrdiff_t most = product_tiles[TALL_ROWS][columns] ? TALL_ROWS : ALONG_OUTPUTS.rows;
+INLINE void multiply_strip(tile_table tiles, product_tile t, ptrdiff_t rows, ptrdiff_t columns) {
+  const ptrdiff_t most = tiles[TALL_ROWS][columns] ? TALL_ROWS : ALONG_OUTPUTS.rows;
   for (ptrdiff_t count; rows > 0; rows -= count) {
     count = rows >= most && rows != most + 1 && rows != most + 2 ? most
             : rows <= ALONG_OUTPUTS.rows ? rows
                                          : least_of(rows / 2, ALONG_OUTPUTS.rows);
-    product_tiles[count][columns](&t);
+    tiles[count][columns](&t);
     t.a += count * t.a_row;
     t.c += count * t.c_row;
     if (t.addend) t.addend += count * t.addend_row;
@@ -90,8 +92,8 @@ INLINE void pack_strip(const contract_job *job, product_tile *t, ptrdiff_t colum
   t->b_stride = pitch;
 }
 
-INLINE void multiply_block(const contract_job *job, product_tile block, ptrdiff_t rows,
-                           ptrdiff_t length, char *scratch) {
+INLINE void sum_block(tile_table tiles, const contract_job *job, product_tile block, ptrdiff_t rows,
+                      ptrdiff_t length, char *scratch) {
   const ptrdiff_t vectors = (size_t)(length + LANES - 1) / LANES;
   const ptrdiff_t most = rows == 1 ? LONE_COLUMNS : ALONG_OUTPUTS.vectors;
   const ptrdiff_t run = RUN_TERMS >> PAIRED;
@@ -119,9 +121,14 @@ INLINE void multiply_block(const contract_job *job, product_tile block, ptrdiff_
       t.continues = done > 0;
       t.relu = is_last && job->relu;
       if (job->b_step) pack_strip(job, &t, columns, scratch);
-      multiply_strip(t, rows, columns);
+      multiply_strip(tiles, t, rows, columns);
     }
   } while ((done += run) < job->k);
+}
+
+INLINE void multiply_block(const contract_job *job, product_tile block, ptrdiff_t rows,
+                           ptrdiff_t length, char *scratch) {
+  sum_block(product_tiles, job, block, rows, length, scratch);
 }
 
 INLINE char *matrix_of(const contract_job *job, const view *of, int64_t index) {
@@ -161,6 +168,21 @@ INLINE bool run_blocks(block_product *multiply, const contract_job *job, int64_t
 }
 
 #if !PAIRED
+#define DEFINE_GAP_TILE(rows, columns) \
+  static void gaps_##rows##_##columns(const product_tile *t) { multiply_tile(t, 1, rows, columns); }
+#define GAP_ENTRY(rows, columns) [rows][columns] = gaps_##rows##_##columns,
+PRODUCT_TILES(DEFINE_GAP_TILE)
+static tile_table gap_tiles = {PRODUCT_TILES(GAP_ENTRY)};
+
+INLINE void sum_gaps_of_block(const contract_job *job, product_tile block, ptrdiff_t rows,
+                              ptrdiff_t length, char *scratch) {
+  sum_block(gap_tiles, job, block, rows, length, scratch);
+}
+
+static bool gaps_run(const void *job, int64_t first, int64_t end, char *scratch) {
+  return run_blocks(sum_gaps_of_block, job, first, end, scratch);
+}
+
 INLINE void multiply_lone_strip(const contract_job *job, size_t first, size_t length) {
   const size_t last = length - 1;
   product_tile t = {.a = address_of(job->a->at),

@@ -16,6 +16,7 @@ const tensor_kernels TABLE_NAME = {
     .planes = {{plane_0_0, plane_0_1}, {plane_1_0, plane_1_1}},
     .conversion_for = conversion_for,
     .contract = contract_run,
+    .gaps = gaps_run,
     .lone_row = lone_row_run,
     .dots = dots_run,
     .conv = conv_run,

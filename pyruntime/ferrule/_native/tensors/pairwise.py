@@ -1,5 +1,6 @@
-"""Short reductions over all pairs of two sets of points, as for their distances, or over a few
-constants. Written out term by term, they have their vectors along the points."""
+"""Reductions over all pairs of two sets of points, as for their distances, or over a few constants.
+Their vectors run along the points: short ones are written out term by term, and squared distances
+go through the tiles of a product."""
 
 from __future__ import annotations
 
@@ -11,6 +12,7 @@ from ferrule._native.ir import primitives as p
 from ferrule._native.ir.functions import COMBINING
 from ferrule._native.ir.rewrite import replay
 from ferrule._native.ir.sizes import product
+from ferrule._native.tensors.products import free_axes
 from ferrule._native.views import typical
 
 _MOST_TERMS, _MOST_MAPS, _LEAST_POINTS = 8, 3, 16
@@ -51,3 +53,24 @@ def written_out(how: str, source: Node, axes: Sequence[int]) -> Node | None:
         ]
         half //= 2
     return terms[0] + 0 if how == "sum" and source.is_real else terms[0]
+
+
+def as_product(node: Node) -> Node | None:
+    """For a sum of squared differences between all pairs of two sets of points, the product of
+    those sets, which has the same layout."""
+    if node.op != "reduce" or node["how"] != "sum" or not node.is_real:
+        return None
+    (square,) = node.inputs
+    if square.attributes.get("function") != "mul" or len(set(square.inputs)) > 1:
+        return None
+    gap = square.inputs[0]
+    if gap.attributes.get("function") != "sub":
+        return None
+    a, b = map(p.unexpanded, gap.inputs)
+    pairs = p.contract(a, b, node["axes"]) if a.rank == b.rank else node
+    if pairs.op != "contract" or pairs.inputs != (a, b) or pairs.shape != node.shape:
+        return None
+    # Where there are weights they alone decide, since the batch must not change a sum's order.
+    sides = [side for side in (0, 1) if pairs.inputs[side].is_constant] or [0, 1]
+    counts = [typical(product(pairs.shape[i] for i in free_axes(pairs, side))) for side in sides]
+    return pairs if min(counts) > 1 and max(counts) >= _LEAST_POINTS else None

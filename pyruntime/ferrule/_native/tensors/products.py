@@ -18,8 +18,7 @@ from ferrule._native.views import View, merge_axes, typical
 
 _CONV_PANEL = 8
 _RESCALES, _OWNS_GAPS = 1, 2
-_RELU, _AS_DOTS = 1, 2
-_ROUNDS = 4
+_RELU, _AS_DOTS, _ROUNDS, _OF_GAPS = 1, 2, 4, 8
 _MAX_DOT_COLUMNS, _MAX_DOT_TERMS = 5, 4096
 _LONG_ROW = 32
 _MAX_GEOMETRY = 1 << 20
@@ -182,15 +181,17 @@ def emit_contract(
     addend: View | None,
     relu: bool,
     hint: View | None,
+    of_gaps: bool = False,
 ) -> View:
-    """`addend` and `hint` have the node's shape."""
+    """`addend` and `hint` have the node's shape. With `of_gaps`, squares of the operands'
+    differences take the place of their products."""
     whole = tuple(b if a == 1 else a for a, b in zip(views[0].shape, views[1].shape))
     side = _vector_side(node, views)
     a, b = views[1 - side].expanded(whole), views[side].expanded(whole)
     rows, columns = free_axes(node, 1 - side), free_axes(node, side)
     terms = [axis for axis in a.order() if axis in node["axes"]]
     is_packed = _is_packable(b, [*terms, *columns])
-    as_dots = is_packed and _is_better_as_dots(b, terms, columns)
+    as_dots = is_packed and not of_gaps and _is_better_as_dots(b, terms, columns)
     rounds = is_packed and not as_dots and "rounds" in node.attributes
     if not is_packed:
         columns = [axis for axis in b.order() if axis in columns]
@@ -235,7 +236,7 @@ def emit_contract(
         for h, t in zip(heads, tails)
     )
     uses = product(whole[axis] for axis in rows) if is_packed else None
-    flags = _RELU * relu | _AS_DOTS * as_dots | _ROUNDS * rounds
+    flags = _RELU * relu | _AS_DOTS * as_dots | _ROUNDS * rounds | _OF_GAPS * of_gaps
     steps.add(Step("contract", [c], read, [flags], node.dtype, product(whole), uses))
     return result
 

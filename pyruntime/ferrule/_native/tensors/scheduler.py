@@ -18,6 +18,7 @@ from ferrule._native.tensors import (
     fields,
     indexing,
     matrices,
+    pairwise,
     products,
     running,
 )
@@ -61,6 +62,7 @@ class Scheduler:
 
         self._done: set[Node] = set()
         self._attentions = self._find_attentions()
+        self._distances = self._find_distances()
         taken = {*self._done, *self._attentions}
         only_user = {
             node: found[0]
@@ -80,7 +82,7 @@ class Scheduler:
         self._bases = indexing.find_bases(pair for pair in only_user.items() if free(pair))
         self._done.update(scatter for scatter, _ in self._bases.values())
 
-        costly = {*self._products, *self._attentions, *self._bases}
+        costly = {*self._products, *self._attentions, *self._distances, *self._bases}
         skipped = (n for n in self._nodes if n.op in _SKIPPED_OPS or n in costly)
         self._sides = {node: sides[node] for node in skipped if sides[node]}
         for condition in {side.condition for each in self._sides.values() for side in each}:
@@ -106,6 +108,18 @@ class Scheduler:
             if order and self._done.issuperset(self._users.get(order, ())):
                 self._done.add(order)
         return attentions
+
+    def _find_distances(self) -> dict[Node, Node]:
+        """Those whose differences nothing else reads, each with the product that is like it."""
+        distances = {}
+        for node in self._nodes:
+            if node not in self._done and (pairs := pairwise.as_product(node)):
+                square = node.inputs[0]
+                inner = {square: {node}, square.inputs[0]: {square}}
+                if all(set(self._users.get(each, ())) == inner[each] for each in inner):
+                    distances[node] = pairs
+                    self._done.update(inner)
+        return distances
 
     def compute(self, roots: Sequence[Node]) -> None:
         for node in _needed(roots, self.values.views):
@@ -135,6 +149,9 @@ class Scheduler:
         if node in self._attentions:
             hint = self._hints.get(node)
             return attention.emit_attention(steps, self._attentions[node], values.view, hint)
+        if pairs := self._distances.get(node):
+            points, hint = list(map(values.view, pairs.inputs)), self._hints.get(node)
+            return products.emit_contract(steps, pairs, points, None, False, hint, of_gaps=True)
         if node in self._bases:
             scatter, base = self._bases[node]
             x, index = map(values.view, scatter.inputs)

@@ -77,3 +77,14 @@ def test_an_index_that_is_clamped_to_a_number_gets_a_trial_with_such_an_axis(loa
     module = formula("x.gather(1, torch.searchsorted(p, q).clamp(1, 59))", "x, p, q")
     x, levels, wanted = random(5, 60), np.sort(random(5, 60, seed=1)), random(5, 37, seed=2)
     assert_native(load(module, "auto"), module, x, levels, wanted)
+
+
+def test_attention_that_was_traced_without_gradients_has_the_modules_gradient(load):
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    x, weights = random(3, 5, 8), random(3, 5, 8, seed=1)
+    with torch.no_grad():
+        model = load(torch.jit.trace(layer, torch.tensor(x)))
+    leaf = torch.tensor(x, requires_grad=True)
+    (expected,) = torch.autograd.grad(layer(leaf), leaf, torch.tensor(weights))
+    np.testing.assert_allclose(model.gradient(x, weights), expected, atol=1e-5)

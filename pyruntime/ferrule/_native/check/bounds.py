@@ -20,6 +20,8 @@ Each = TypeVar("Each")
 
 #: The bound has this many times the largest effect that rounding has had in so many pairs of runs.
 _MARGIN, _PAIRS_OF_RUNS = 4, 6
+#: Among so many elements, some get only small errors in that few runs.
+_MANY_ELEMENTS, _PAIRS_FOR_MANY = 4096, 24
 
 
 def together(results: Mapping[str, Each], state: Mapping[str, Each]) -> dict[str, Each]:
@@ -80,6 +82,7 @@ class Bounds:
         self._tolerances: Arrays = {}
         #: Whether rounding can change a shape, or decide whether the call fails.
         self._is_on_an_edge = False
+        self._pairs = _PAIRS_OF_RUNS
         self._exact: Arrays | Refusal
         try:
             self._exact = together(*float64.run(program, trial))
@@ -92,21 +95,25 @@ class Bounds:
             halves = tolerances(self._exact, program, epsilon).items()
             self._tolerances = {key: whole / 2 for key, whole in halves}
             self._effects = dict.fromkeys(self._exact, np.zeros(()))
+            if sum(each.size for each in self._exact.values()) > _MANY_ELEMENTS:
+                self._pairs = _PAIRS_FOR_MANY
 
     def fault_of_plan(self, found: Arrays | Refusal, leeway: Leeway | None = None) -> str:
         if leeway is None:
-            return self._fault(found, _roundings(of_source=False))
+            return self._fault(found, _roundings(self._pairs, of_source=False))
         # The errors that only the plan may make must not excuse a wrong rule.
         own = copy.copy(self)
         own._program, own._effects = leeway.program, dict(self._effects)
-        return own._fault(found, _roundings(of_source=False, rounds_factors=leeway.rounds_factors))
+        return own._fault(
+            found, _roundings(self._pairs, of_source=False, rounds_factors=leeway.rounds_factors)
+        )
 
     def fault_of_source(self, found: Arrays, coarsest: float) -> str:
         """Where the source has no finite value, the trial is outside the model's domain."""
         exact = self._exact
         if not isinstance(exact, Refusal) and _are_alike(found, exact):
             found = {key: np.where(np.isfinite(x), x, exact[key]) for key, x in found.items()}
-        return self._fault(found, _roundings(of_source=True, coarsest=coarsest))
+        return self._fault(found, _roundings(self._pairs, of_source=True, coarsest=coarsest))
 
     def _fault(self, found: Arrays | Refusal, roundings: Iterator[Rounding]) -> str:
         while not self._is_on_an_edge or _are_alike(found, self._exact):
@@ -129,10 +136,10 @@ class Bounds:
 
 
 def _roundings(
-    of_source: bool, coarsest: float = 0, rounds_factors: bool = False
+    pairs: int, of_source: bool, coarsest: float = 0, rounds_factors: bool = False
 ) -> Iterator[Rounding]:
     """In opposite pairs, since a tie is broken to one side only."""
-    for seed, sign in itertools.product(range(_PAIRS_OF_RUNS), (1, -1)):
+    for seed, sign in itertools.product(range(pairs), (1, -1)):
         yield Rounding(2 * seed + of_source, sign, of_source, coarsest, rounds_factors)
 
 

@@ -22,6 +22,8 @@ _OF_A_RESULT, _OF_A_TERM = 8, 2
 _SHORT = 16
 #: In least normal numbers: a result this small may be 0, since a factor of it has underflowed.
 _NEAR_UNDERFLOW = 1024
+#: A value within this factor of the largest number may overflow the partial sums that it enters.
+_NEAR_OVERFLOW = 16
 _ROUNDING = families.ELEMENTWISE | families.PRODUCTS | families.MATRICES | families.TRANSFORMS
 #: Its series ends early, even in float64.
 _OF_TORCHS_TRIGAMMA = 1e-8
@@ -107,6 +109,9 @@ class Rounding:
             moved = moved * (1 + self._errors(node, value, _OF_TORCHS_TRIGAMMA))
         if self._sign < 0:
             moved = np.where(abs(moved) < _NEAR_UNDERFLOW * np.finfo(node.dtype).tiny, 0, moved)
+        elif node.op not in families.LEAVES:
+            is_near = abs(moved) > np.finfo(node.dtype).max / _NEAR_OVERFLOW
+            moved = np.where(is_near & ~is_exact, moved * np.inf, moved)
         return np.asarray(moved, node.dtype)
 
     def to_half(self, node: Node, value: np.ndarray) -> np.ndarray:

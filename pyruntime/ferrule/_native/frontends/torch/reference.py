@@ -118,6 +118,11 @@ def _settled(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _SETTLING[schema_of(operator).name](*results, *args, **kwargs)
 
 
+def _exact_distances(x1: torch.Tensor, x2: torch.Tensor, p: float = 2.0, *mode: Any) -> Any:
+    """From 26 points on torch expands the square, which loses half the digits of a short one."""
+    return torch.cdist(x1, x2, p, "donot_use_mm_for_euclid_dist")
+
+
 class _Mode(DispatchMode):
     supports_higher_order_operators = True
 
@@ -149,6 +154,8 @@ class _Mode(DispatchMode):
             call = functools.partial(self._noise.draw, operator)
         if name in self._settled:
             call = functools.partial(_settled, operator)
+        if self._is_wide and name in ("aten::_euclidean_dist", "aten::_cdist_forward"):
+            call = _exact_distances
         if self._is_wide:
             return call_widened(operator, args, kwargs, call)
         return call(*args, **kwargs)

@@ -58,6 +58,7 @@ def test_forces_from_a_gradient_inside_the_model_need_no_rule(load):
         f"y = {SUMMED}; y - y.mean(0), y.sum(0).tanh() + 1",
         f"y = {SUMMED}; y / y.norm(), x.new_ones(2)",
         "x[ends[0]] * x[ends[1]], x[ends].sum(0)",
+        "j = ends[1][:, None]; x[j, torch.tensor([2, 0, 0, 1])], x[j, torch.tensor([1, 1])]",
         "torch.zeros_like(x).index_add(0, ends[1], x[ends[0]]), (x[:, 0] > 0).long()[ends[1]]",
         "torch.zeros_like(x).index_reduce(0, ends[0], x[ends[1]], 'amax'), x",
         "a, b = torch.cat([ends[0], ends[1]]), torch.cat([ends[1], ends[0]]); "

@@ -126,6 +126,8 @@ INDEXING = [
     "self.scale[i], self.matrix[i], self.matrix[:, i]",
     "self.matrix[i, i.flip(1)], self.scale[i - 6]",
     "F.embedding(i, self.matrix), F.embedding(i % 2, x, 1), F.one_hot(i, 6), F.one_hot(i[:, 0], 7)",
+    "k, z = torch.tensor([2, 0, -1]), x.t() @ y; z[i[..., None], k], z[k[:, None, None], -i]",
+    "k, z = torch.arange(8) % 6, x.t() @ y; z[i[:, :1], k], z[None][:, k[:, None], i[:, 0]]",
     "r = torch.arange(x.size(0)); x[r, i[:, 0]], x[r[:, None], i], x.t()[i, r[:, None]], x[r]",
     "F.embedding_bag(i, self.matrix), F.embedding_bag(i, self.matrix, mode='max', padding_idx=1)",
     "torch.block_diag(x[:2], y[0]), torch.pdist(x.t()), torch.nonzero_static(x > 1, size=9)",

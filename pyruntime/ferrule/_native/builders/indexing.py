@@ -209,9 +209,29 @@ def fitted(values: Node, shape: list[Size]) -> Node:
     return p.expand(shapes.squeeze(values, range(max(values.rank - len(shape), 0))), shape)
 
 
+def _axis_by_axis(x: Node, indices: Mapping[int, Node]) -> Node | None:
+    """For `x[i[:, None], j]` with one constant index. A flat index would hide that the other picks
+    whole rows, as it does of a graph's nodes."""
+    axis = min(indices)
+    if sorted(indices) != [axis, axis + 1] or sum(i.is_constant for i in indices.values()) != 1:
+        return None
+    rank = max(each.rank for each in indices.values())
+    first, second = (p.with_rank(indices[each], rank) for each in (axis, axis + 1))
+    split = max((place + 1 for place, n in enumerate(first.shape) if n != 1), default=0)
+    if any(n != 1 for n in second.shape[:split]) or 0 in (*first.shape, *second.shape):
+        return None
+    first, second = p.reshape(first, first.shape[:split]), p.reshape(second, second.shape[split:])
+    known, extent = (first, x.shape[axis]) if first.is_constant else (second, x.shape[axis + 1])
+    # What lies between the two is then no larger than both the array and the result.
+    shrinks = not x.graph.conditions.is_at_least(known.count, extent)
+    if shrinks == first.is_constant:
+        return take(take(x, first, axis), second, axis + split)
+    return take(take(x, second, axis + 1), first, axis)
+
+
 def index(x: Node, indices: Mapping[int, Node]) -> Node:
     """NumPy's indexing by integer arrays, given by axis. None of their values may be negative."""
-    return _Places(x, indices, is_read=True).read()
+    return _axis_by_axis(x, indices) or _Places(x, indices, is_read=True).read()
 
 
 def put(x: Node, indices: Mapping[int, Node], values: Node, how: str | None = None) -> Node:

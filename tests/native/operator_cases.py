@@ -129,6 +129,7 @@ INDEXING = [
     "k, z = torch.tensor([2, 0, -1]), x.t() @ y; z[i[..., None], k], z[k[:, None, None], -i]",
     "k, z = torch.arange(8) % 6, x.t() @ y; z[i[:, :1], k], z[None][:, k[:, None], i[:, 0]]",
     "r = torch.arange(x.size(0)); x[r, i[:, 0]], x[r[:, None], i], x.t()[i, r[:, None]], x[r]",
+    "k = i[:1].expand(x.size(0), -1); F.embedding(k, self.matrix), self.matrix[k.t(), k.t() % 2]",
     "F.embedding_bag(i, self.matrix), F.embedding_bag(i, self.matrix, mode='max', padding_idx=1)",
     "torch.block_diag(x[:2], y[0]), torch.pdist(x.t()), torch.nonzero_static(x > 1, size=9)",
     "x[i % 2], x[i[:, 0] % 2, i[:, 1]], x.index_select(0, i[:, 0] % 2), x.take(i), x[:, i]",

@@ -178,7 +178,9 @@ class _Places:
 
     def read(self) -> Node:
         picked = gather(self.array, self.index, self.axis)
-        picked = p.reshape(picked, [*self.before, *self.kept, *self.loose, *self.after])
+        # An index may repeat along the axes that it keeps.
+        picked = p.reshape(picked, [*picked.shape[: self.axis], *self.loose, *self.after])
+        picked = p.expand(picked, [*self.before, *self.kept, *self.loose, *self.after])
         return p.permute(picked, self._index_axes(np.argsort(self.index_order).tolist()))
 
     def written(self, x: Node, values: Node, how: str | None) -> Node:

@@ -1,7 +1,6 @@
 """A large call runs a chunk of rows or a band of its grid at a time, and none of that shows."""
 
 import ctypes
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -75,7 +74,7 @@ def scratch_bytes(model, x):
         return thread.submit(first_call).result()
 
 
-@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="that has its own heap")
+@pytest.mark.skipif(hasattr(ctypes.CDLL(None), "__asan_init"), reason="that has its own heap")
 @pytest.mark.parametrize(
     ("code", "shape", "is_divided"),
     [

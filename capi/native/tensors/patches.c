@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "format.h"
 
 enum {
   TILE_BYTES = 6 << 10, /* of one channel of a tile, if the rest then fits */
@@ -10,6 +11,7 @@ enum {
   PATCH_BYTES = 128 << 10, /* these two together stay well within the second cache */
   SUMS_BYTES = 128 << 10,
   ABREAST_BYTES = 64 << 10, /* of a patch with a group in each lane */
+  PART_BYTES = 400,         /* of one output's weights: see parts_of_terms */
   ENOUGH_TASKS = 16,
   COPY_COST = 8,      /* of an element, in multiply-adds */
   TRANSPOSE_COST = 5, /* of an element, where vectors are full */
@@ -76,6 +78,14 @@ static bool can_read_in_place(const conv_job *job) {
   return !job->rounds && job->x->strides[CONV_AXES] == (int64_t)dtype_size(job->x->dtype);
 }
 
+/* A tile of narrow vectors does so little for each term that it would wait for the second cache. So
+ * it takes the terms in parts, whose weights stay in the first. */
+static int64_t parts_of_terms(const conv_job *job, int32_t lanes) {
+  const int64_t size = dtype_size(job->y->dtype);
+  if (lanes * size >= PANEL_BYTES) return 1;
+  return least_of(parts_of(job->channels * job->taps * size, PART_BYTES), job->channels);
+}
+
 static bool is_depthwise(const conv_job *job) { return job->outputs == 1 && job->channels == 1; }
 
 static double in_whole_vectors(int64_t cells, int32_t lanes) {
@@ -100,7 +110,8 @@ static void choose_lines(conv_job *job, int32_t lanes, double span, int64_t flat
   const double copy =
       COPY_COST * job->channels * span / width * in_whole_vectors(width, lanes) / cells;
   const double row_waste = in_whole_vectors(row->tile, lanes) / row->tile;
-  const bool is_direct = lies_as_patch(job), needs_patch = !can_read_in_place(job);
+  const bool is_direct = lies_as_patch(job),
+             needs_patch = !can_read_in_place(job) || parts_of_terms(job, lanes) > 1;
   const double delivery = is_direct ? 0 : COPY_COST * row_waste;
   const double flat =
       job->outputs * (terms * in_whole_vectors(flat_length, lanes) / cells + delivery) + copy;
@@ -167,8 +178,8 @@ static size_t plan_tiles(conv_job *job, int32_t lanes) {
   job->sums_bytes = staggered(flat_length * size + CONV_MARGIN);
   /* In bfloat16 two channels take the room of one. */
   const int64_t layers = job->channels >> job->rounds, layer_bytes = job->phase_bytes * job->phases;
-  const int64_t patches =
-      job->reads_in_place ? 1 : parts_of(layers, most_of(PATCH_BYTES / layer_bytes, 1));
+  const int64_t fewest = parts_of(layers, most_of(PATCH_BYTES / layer_bytes, 1));
+  const int64_t patches = job->reads_in_place ? 1 : most_of(fewest, parts_of_terms(job, lanes));
   job->patch_channels = parts_of(layers, patches) << job->rounds;
   job->patch_bytes = layer_bytes * parts_of(layers, patches) + CONV_MARGIN;
   if (job->reads_in_place) take_input_as_patch(job);

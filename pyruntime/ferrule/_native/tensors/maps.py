@@ -109,7 +109,8 @@ def _laid_out(steps: Steps, view: View, dtype: str) -> View:
     """If its last axis is strided, a constant is stored anew and what repeats is copied once, so
     that each is read in place. What repeats is also converted only once."""
     lean = view.lean()
-    if view.dtype != dtype and lean.shape != view.shape:
+    # The strides of an empty array may be 0 though nothing repeats.
+    if view.dtype != dtype and lean.shape != view.shape and 0 not in view.shape:
         return steps.copy(lean, dtype=dtype).expanded(view.shape)
     if view.strides[-1] in (0, 1):
         return view

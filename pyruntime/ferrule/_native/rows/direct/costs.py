@@ -28,7 +28,8 @@ _WIDE_ROW, _LONG_SUM = 1024, 32
 
 def is_better_in_place(nodes: Sequence[Node], results: Sequence[Node]) -> bool:
     """`nodes` are those that vary, in order."""
-    if _is_mostly_repeated(nodes):
+    computed = [node for node in nodes if node.op != "input" and not _is_read_by_strides(node)]
+    if _is_mostly_repeated(computed):
         return True
     if any(node.op == "conv" for node in nodes):
         return False
@@ -38,7 +39,6 @@ def is_better_in_place(nodes: Sequence[Node], results: Sequence[Node]) -> bool:
     for node in nodes:
         runs[node] = _run_of(node, runs)
     ports = [*(node for node in nodes if node.op == "input"), *results]
-    computed = [node for node in nodes if node.op != "input" and not _is_read_by_strides(node)]
     in_blocks = sum(_size(node.shape) for node in ports) * _TRANSPOSED
     in_blocks += sum(map(_terms, computed)) * _IN_A_VECTOR
     copied = filter(_is_read_by_strides, results)
@@ -46,10 +46,9 @@ def is_better_in_place(nodes: Sequence[Node], results: Sequence[Node]) -> bool:
     return in_place + sum(_cost_in_place(node, runs) for node in computed) < in_blocks
 
 
-def _is_mostly_repeated(nodes: Sequence[Node]) -> bool:
+def _is_mostly_repeated(computed: Sequence[Node]) -> bool:
     """What lacks one of the batch axes, as a layer on a global input does, would be computed again
     for each place along that axis."""
-    computed = [node for node in nodes if node.op != "input" and not _is_read_by_strides(node)]
     axes = {node: {each for size in node.shape for each in symbols_in(size)} for node in computed}
     batch = set().union(*axes.values())
     repeated = sum(_terms(node) for node in computed if axes[node] != batch)
